@@ -1,0 +1,54 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "codistill/core/error.hpp"
+#include "codistill/train/options/option_table.hpp"
+
+// Commands describe themselves in these plain terms, so that only command_line.cpp compiles the parser.
+namespace codistill::app {
+
+struct Parameter {
+  enum Kind { value, repeatable, flag, positional };
+
+  std::string name;  ///< Without dashes.
+  Kind kind;
+  std::string value_name;
+  std::string help;
+  std::string shown_default;
+  std::string section = "Options";
+};
+
+struct Command {
+  std::string name;
+  std::string help;
+  std::vector<Parameter> parameters;
+  /// Gets the parameters that were given; a flag has the value "true" or "false". A positional one is always
+  /// there.
+  std::function<ExitCode(const Settings&)> run;
+  std::vector<Command> subcommands;
+};
+
+inline Parameter json_flag() {
+  return {"json", Parameter::flag, "", "Print the result as one JSON document"};
+}
+
+inline std::string value_of(const Settings& settings, const std::string& name,
+                            const std::string& otherwise = "") {
+  const auto given = settings.find(name);
+  return given == settings.end() ? otherwise : given->second.back();
+}
+
+inline bool is_set(const Settings& settings, const std::string& flag) {
+  return value_of(settings, flag) == "true";
+}
+
+/// Parses the command line and runs the command that it names. Help and version are printed without starting
+/// MPI.
+ExitCode run_command_line(int argc, char** argv, const std::vector<Command>& commands);
+
+Command train_command();
+
+}  // namespace codistill::app

@@ -1,0 +1,112 @@
+#include <CLI/CLI.hpp>
+
+#include "codistill/comm/agreement.hpp"
+#include "codistill/comm/launch.hpp"
+#include "codistill/core/console.hpp"
+#include "codistill/core/system.hpp"
+#include "codistill/core/text.hpp"
+#include "command.hpp"
+
+namespace codistill::app {
+namespace {
+
+std::string spelling(const Parameter& parameter) {
+  return parameter.kind == Parameter::positional ? parameter.name : "--" + parameter.name;
+}
+
+void declare(CLI::App& parser, const Command& command) {
+  parser.allow_extras();  // They are reported below, with a suggestion.
+  parser.require_subcommand(0, 1);
+  for (const Parameter& parameter : command.parameters) {
+    const std::string help = parameter.help;
+    if (parameter.kind == Parameter::flag) {
+      parser.add_flag(spelling(parameter), help)->group(parameter.section);
+      continue;
+    }
+    CLI::Option* option = parser.add_option(spelling(parameter), help)->type_name(parameter.value_name);
+    option->default_str(parameter.shown_default)->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
+    if (parameter.kind != Parameter::positional) option->group(parameter.section);
+  }
+  for (const Command& subcommand : command.subcommands) {
+    declare(*parser.add_subcommand(subcommand.name, subcommand.help), subcommand);
+  }
+}
+
+void refuse_extras(const CLI::App& parser, const Command& command, const std::string& invocation) {
+  std::vector<std::string> names;
+  for (const Command& subcommand : command.subcommands) names.push_back(subcommand.name);
+  const auto extras = parser.remaining();
+  if (extras.empty()) {
+    if (names.empty() || !parser.get_subcommands().empty()) return;
+    throw bad_input("{} needs one of the commands {}. See `{} --help`.", invocation, format_list(names),
+                    invocation);
+  }
+  const std::string word = extras.front().substr(0, extras.front().find('='));
+  const bool is_option = word.starts_with('-');
+  if (is_option) names = {"--help"};
+  for (const Parameter& parameter : command.parameters) {
+    if (is_option && parameter.kind != Parameter::positional) names.push_back(spelling(parameter));
+  }
+  if (names.empty())
+    throw bad_input("{} did not expect \"{}\". See `{} --help`.", invocation, word, invocation);
+  throw bad_input("{} has no {} {}. Did you mean {}?", invocation, is_option ? "option" : "command", word,
+                  nearest(lower_case(word), names));
+}
+
+/// The chosen command, bound to its settings.
+std::function<ExitCode()> chosen(const CLI::App& parser, const Command& command,
+                                 const std::string& invocation) {
+  refuse_extras(parser, command, invocation);
+  for (const Command& subcommand : command.subcommands) {
+    const CLI::App& inner = *parser.get_subcommand(subcommand.name);
+    if (inner.parsed()) return chosen(inner, subcommand, invocation + " " + subcommand.name);
+  }
+  Settings settings;
+  for (const Parameter& parameter : command.parameters) {
+    const std::vector<std::string>& values = parser.get_option(spelling(parameter))->results();
+    if (values.empty() && parameter.kind == Parameter::positional) {
+      throw bad_input("{} needs {}. See `{} --help`.", invocation, parameter.name, invocation);
+    }
+    if (values.empty()) continue;
+    if (values.back().starts_with("--"))
+      throw bad_input("{} needs a value before {}.", spelling(parameter), values.back());
+    // The last one wins, so that a script can append to a standard command.
+    settings[parameter.name] = parameter.kind == Parameter::repeatable ? values : std::vector{values.back()};
+  }
+  return [&command, settings] { return command.run(settings); };
+}
+
+ExitCode report_once(const Error& error) {
+  // Through MPI, or the launcher might kill rank 0 for the others' exit before it has spoken.
+  if (was_launched()) return run_as_job(Seconds(60), [&](Job&) -> ExitCode { throw SharedError(error); });
+  Console(true).error(error.what());
+  return error.code();
+}
+
+}  // namespace
+
+ExitCode run_command_line(int argc, char** argv, const std::vector<Command>& commands) {
+  const Command program{.name = "codistill",
+                        .help = "Trains neural networks on teams of MPI ranks that teach each other.",
+                        .subcommands = commands};
+  CLI::App parser(program.help, program.name);
+  parser.set_version_flag("--version", fmt::format("codistill {}", version()), "Print the version and exit");
+  parser.get_formatter()->column_width(42);
+  declare(parser, program);
+
+  std::function<ExitCode()> command;
+  try {
+    parser.parse(argc, argv);
+    command = chosen(parser, program, program.name);
+  } catch (const CLI::Success& help_or_version) {
+    if (launched_rank() == 0) parser.exit(help_or_version);
+    return ExitCode::done;
+  } catch (const CLI::ParseError& error) {
+    return report_once(bad_input("{}. See --help.", error.what()));
+  } catch (const Error& error) {
+    return report_once(error);
+  }
+  return command();
+}
+
+}  // namespace codistill::app

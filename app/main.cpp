@@ -1,0 +1,14 @@
+#include "codistill/comm/launch.hpp"
+#include "codistill/core/console.hpp"
+#include "command.hpp"
+
+int main(int argc, char** argv) {
+  using namespace codistill;
+  try {
+    return static_cast<int>(app::run_command_line(argc, argv, {app::train_command()}));
+  } catch (...) {
+    const Error error = to_error(std::current_exception());
+    Console(launched_rank() == 0).error(error.what());
+    return static_cast<int>(error.code());
+  }
+}

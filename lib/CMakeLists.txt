@@ -1,0 +1,28 @@
+# One target for each folder of codistill/. A folder may include only from the folders that it USES.
+function(codistill_folder folder)
+  cmake_parse_arguments(PARSE_ARGV 1 ARG "" "" "USES;LIBRARIES;SKIP")
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS codistill/${folder}/*.cpp)
+  foreach(pattern ${ARG_SKIP})
+    list(FILTER sources EXCLUDE REGEX ${pattern})
+  endforeach()
+  list(TRANSFORM ARG_USES PREPEND codistill_)
+  add_library(codistill_${folder} STATIC ${sources})
+  target_include_directories(codistill_${folder} PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+  target_link_libraries(codistill_${folder} PUBLIC fmt::fmt Threads::Threads ${ARG_USES} PRIVATE ${ARG_LIBRARIES})
+endfunction()
+
+codistill_folder(core LIBRARIES codistill::kokkos codistill::random123 PkgConfig::XXHASH PkgConfig::DEFLATE ZLIB::ZLIB)
+codistill_folder(comm USES core LIBRARIES MPI::MPI_CXX)
+codistill_folder(compute USES core LIBRARIES codistill::kokkos codistill::random123 codistill::matmul SKIP "/backends/")
+codistill_folder(storage USES core LIBRARIES HDF5::HDF5 MPI::MPI_CXX)
+codistill_folder(model USES compute)
+codistill_folder(data USES compute storage LIBRARIES ZLIB::ZLIB codistill::random123)
+codistill_folder(checkpoint USES storage comm)
+codistill_folder(report USES storage LIBRARIES nlohmann_json::nlohmann_json)
+codistill_folder(train USES model data checkpoint report
+                 LIBRARIES tomlplusplus::tomlplusplus nlohmann_json::nlohmann_json)
+
+target_sources(codistill_compute PRIVATE codistill/compute/backends/${CODISTILL_MATMUL}.cpp)
+target_compile_options(codistill_compute PRIVATE ${CODISTILL_KERNEL_FLAGS})
+set_source_files_properties(codistill/core/hash.cpp PROPERTIES COMPILE_OPTIONS "${CODISTILL_KERNEL_FLAGS}")
+target_compile_definitions(codistill_core PRIVATE CODISTILL_VERSION="${PROJECT_VERSION}")

@@ -1,0 +1,26 @@
+include(CheckCXXCompilerFlag)
+
+find_program(CCACHE_PROGRAM ccache)
+if(CCACHE_PROGRAM AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE_PROGRAM})
+endif()
+
+add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wno-missing-field-initializers)
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION MATCHES "^12")
+  add_compile_options(-Wno-restrict)  # GCC 12 sees overlapping copies in std::string's own operators.
+endif()
+if(CODISTILL_WERROR)
+  add_compile_options(-Werror)
+endif()
+
+# For the files that hold kernels. None of these flags lets the compiler reorder a sum or assume finite numbers.
+set(CODISTILL_KERNEL_FLAGS -fopenmp-simd -fno-math-errno -fno-trapping-math)
+if(CODISTILL_NATIVE)
+  foreach(flag -march=native -mprefer-vector-width=512)
+    string(MAKE_C_IDENTIFIER "HAS${flag}" supported)
+    check_cxx_compiler_flag(${flag} ${supported})
+    if(${supported})
+      list(APPEND CODISTILL_KERNEL_FLAGS ${flag})
+    endif()
+  endforeach()
+endif()

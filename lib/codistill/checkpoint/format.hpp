@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "codistill/checkpoint/state.hpp"
+#include "codistill/storage/hdf5_dataset.hpp"
+
+// What the writer and the reader of a checkpoint must agree on. docs/checkpoint-format.md specifies it.
+namespace codistill {
+
+constexpr Index kFormatVersion = 1;
+constexpr const char* kVersionAttribute = "format_version";
+constexpr const char* kDatasetChecksum = "crc32";
+constexpr const char* kMetadataChecksum = "metadata_crc32";
+
+struct DatasetInfo {
+  std::string name;
+  hdf5::Type type;
+  Shape shape;
+  std::uint32_t checksum = 0;
+
+  Index bytes() const { return element_count(shape) * size_of(type); }
+};
+
+std::string dataset_name(const State::Tensor& tensor, int team);
+std::string dataset_name(const State::Counter& counter, int team);
+
+/// Covers the root's other attributes, and every dataset's name, type, shape and checksum.
+std::uint32_t metadata_checksum(const hdf5::Attributes& attributes, std::vector<DatasetInfo> datasets);
+
+}  // namespace codistill

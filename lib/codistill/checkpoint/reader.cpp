@@ -1,0 +1,98 @@
+#include "codistill/checkpoint/reader.hpp"
+
+#include <cmath>
+
+#include "codistill/core/hash.hpp"
+#include "codistill/core/text.hpp"
+
+namespace codistill {
+namespace {
+
+template <class T>
+const T& require_attribute(const hdf5::Attributes& attributes, const std::string& name,
+                           const std::string& place) {
+  const auto found = attributes.find(name);
+  if (found == attributes.end() || !std::holds_alternative<T>(found->second)) {
+    throw storage_error("{} lacks the attribute \"{}\" of a checkpoint.", place, name);
+  }
+  return std::get<T>(found->second);
+}
+
+}  // namespace
+
+CheckpointReader::CheckpointReader(const std::string& path)
+    : file_(hdf5::File::open(path, ExitCode::storage)), attributes_(file_.attributes()) {
+  if (number(kVersionAttribute) > kFormatVersion) {
+    throw bad_input("{} has {} {}, but this codistill reads up to {}. Use a newer codistill.", path,
+                    kVersionAttribute, number(kVersionAttribute), kFormatVersion);
+  }
+  for (const std::string& name : file_.dataset_names()) {
+    const hdf5::Dataset dataset = file_.dataset(name);
+    const auto type = dataset.stored() == hdf5::Stored::float64 ? hdf5::Type::float64 : hdf5::Type::float32;
+    const Index checksum = require_attribute<Index>(dataset.attributes(), kDatasetChecksum, dataset.place());
+    datasets_.push_back({name, type, dataset.shape(), static_cast<std::uint32_t>(checksum)});
+  }
+  if (metadata_checksum(attributes_, datasets_) != number(kMetadataChecksum)) {
+    throw storage_error("the metadata of {} does not match its checksum.", path);
+  }
+}
+
+Index CheckpointReader::number(const std::string& attribute) const {
+  return require_attribute<Index>(attributes_, attribute, path());
+}
+
+const std::string& CheckpointReader::text(const std::string& attribute) const {
+  return require_attribute<std::string>(attributes_, attribute, path());
+}
+
+void CheckpointReader::verify(Pulse& pulse, int part, int parts) const {
+  for (Index i = part; i < std::ssize(datasets_); i += parts) verify(datasets_[i], pulse);
+}
+
+void CheckpointReader::verify(const DatasetInfo& dataset, Pulse& pulse) const {
+  const hdf5::Dataset stored = file_.dataset(dataset.name);
+  if (stored_checksum(stored, {0, element_count(dataset.shape)}, dataset.type, pulse) != dataset.checksum) {
+    throw storage_error("{} does not match its checksum.", stored.place());
+  }
+}
+
+void CheckpointReader::restore(const State& state, int team, Pulse& pulse) const {
+  for (const State::Tensor& tensor : state.tensors) read_tensor(file_, tensor, team, pulse);
+  for (const State::Counter& counter : state.counters) {
+    file_.dataset(dataset_name(counter, team)).read({0, 1}, hdf5::Type::float64, counter.value);
+  }
+}
+
+std::uint32_t stored_checksum(const hdf5::Dataset& dataset, Range elements, hdf5::Type type, Pulse& pulse) {
+  std::vector<std::byte> buffer;
+  std::uint32_t checksum = 0;
+  hdf5::Dataset::for_each_piece(elements, type, [&](Range piece) {
+    buffer.resize(piece.count * size_of(type));
+    dataset.read(piece, type, buffer.data());
+    checksum = crc32_of(buffer, checksum);
+    pulse.beat();
+  });
+  return checksum;
+}
+
+void read_tensor(const hdf5::File& file, const State::Tensor& tensor, int team, Pulse& pulse) {
+  const std::string name = dataset_name(tensor, team);
+  if (!file.has(name)) throw bad_input("{} has no dataset /{}, which this run needs.", file.place(), name);
+  const hdf5::Dataset dataset = file.dataset(name);
+  if (dataset.shape() != tensor.shape) {
+    throw bad_input("{} has the shape {}, but this model needs {}. Compare --hidden and the data.",
+                    dataset.place(), format_shape(dataset.shape()), format_shape(tensor.shape));
+  }
+  std::vector<float> buffer;
+  hdf5::Dataset::for_each_piece({tensor.first, tensor.values.size()}, hdf5::Type::float32, [&](Range piece) {
+    buffer.resize(piece.count);
+    dataset.read(piece, hdf5::Type::float32, buffer.data());
+    if (!std::all_of(buffer.begin(), buffer.end(), [](float value) { return std::isfinite(value); })) {
+      throw bad_input("{} holds NaN or infinite values.", dataset.place());
+    }
+    copy_to_device(buffer, tensor.values.window({piece.first - tensor.first, piece.count}));
+    pulse.beat();
+  });
+}
+
+}  // namespace codistill

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "codistill/checkpoint/format.hpp"
+#include "codistill/core/pulse.hpp"
+#include "codistill/storage/hdf5_file.hpp"
+
+namespace codistill {
+
+/// An open checkpoint whose metadata is sound. Damage is an Error with the exit code for storage; a newer
+/// format is bad input.
+class CheckpointReader {
+ public:
+  explicit CheckpointReader(const std::string& path);
+
+  const std::string& path() const { return file_.place(); }
+  const hdf5::Attributes& attributes() const { return attributes_; }
+  Index number(const std::string& attribute) const;
+  const std::string& text(const std::string& attribute) const;
+  const std::vector<DatasetInfo>& datasets() const { return datasets_; }
+
+  /// Compares the data with its checksums. Ranks share the work as part `part` of `parts`.
+  void verify(Pulse& pulse, int part = 0, int parts = 1) const;
+  void verify(const DatasetInfo& dataset, Pulse& pulse) const;
+
+  void restore(const State& state, int team, Pulse& pulse) const;
+
+ private:
+  hdf5::File file_;
+  hdf5::Attributes attributes_;
+  std::vector<DatasetInfo> datasets_;
+};
+
+/// The CRC-32 of some elements, as the file has them.
+std::uint32_t stored_checksum(const hdf5::Dataset& dataset, Range elements, hdf5::Type type, Pulse& pulse);
+
+/// Fills a tensor, or this rank's part of it, from any HDF5 file that has a dataset of its name and shape.
+void read_tensor(const hdf5::File& file, const State::Tensor& tensor, int team, Pulse& pulse);
+
+}  // namespace codistill

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <vector>
+
+#include "codistill/checkpoint/format.hpp"
+
+namespace codistill {
+
+/// A copy, on the host, of the share of a State that this rank writes. Training goes on while it is written.
+class Snapshot {
+ public:
+  struct Piece {
+    std::size_t dataset;  ///< Its place in datasets().
+    Range elements;
+    const void* values;
+  };
+
+  /// Allocates now, so that capture() only copies.
+  Snapshot(const State& state, Seat seat);
+  Snapshot(const Snapshot&) = delete;
+  Snapshot& operator=(const Snapshot&) = delete;
+
+  void capture();
+
+  /// Those of all teams: the same list on every rank.
+  const std::vector<DatasetInfo>& datasets() const { return datasets_; }
+  const std::vector<Piece>& pieces() const { return pieces_; }
+
+ private:
+  void add_tensor(const State::Tensor& tensor, Seat seat);
+
+  std::vector<DatasetInfo> datasets_;
+  std::vector<Piece> pieces_;
+  std::vector<std::pair<ConstFloats, std::vector<float>>> tensors_;
+  std::vector<const double*> counter_sources_;
+  std::vector<double> counters_;
+};
+
+}  // namespace codistill

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "codistill/core/device_memory.hpp"
+
+namespace codistill {
+
+/// The named tensors and counters that a resume needs. Each part of the trainer adds its own; it points to
+/// them.
+struct State {
+  enum class Scope {
+    run,    ///< Every rank holds the whole, and the same.
+    team,   ///< Every rank of a team holds the whole.
+    shard,  ///< Each rank of a team holds a part.
+  };
+  struct Tensor {
+    std::string name;  ///< Below /teams/<t>/, or below / for the run's.
+    Shape shape;
+    Scope scope;
+    Floats values;
+    Index first = 0;  ///< Where a shard's part starts in the tensor.
+  };
+  /// The same on every rank of a team.
+  struct Counter {
+    std::string name;
+    double* value;
+  };
+
+  std::vector<Tensor> tensors;
+  std::vector<Counter> counters;
+};
+
+/// Where a rank stands among those that write a checkpoint.
+struct Seat {
+  int team;
+  int teams;
+  int rank;  ///< In the team.
+  int team_size;
+};
+
+}  // namespace codistill

@@ -1,0 +1,180 @@
+#include "codistill/checkpoint/writer.hpp"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <bit>
+#include <optional>
+#include <utility>
+
+#include "codistill/checkpoint/reader.hpp"
+#include "codistill/comm/agreement.hpp"
+#include "codistill/comm/sharing.hpp"
+#include "codistill/core/hash.hpp"
+#include "codistill/storage/files.hpp"
+
+namespace codistill {
+namespace {
+
+bool all_finite(const void* values, Index count) {
+  constexpr std::uint32_t kExponent = 0x7F800000;
+  std::uint32_t odd = 0;
+  for (const float value : std::span(static_cast<const float*>(values), count)) {
+    odd |= (std::bit_cast<std::uint32_t>(value) & kExponent) == kExponent ? 1 : 0;
+  }
+  return odd == 0;
+}
+
+class Publication {
+ public:
+  Publication(Group group, std::string path, const std::vector<const Snapshot*>& snapshots, Pulse& pulse)
+      : group_(std::move(group)),
+        path_(std::move(path)),
+        temporary_(from_root(group_, temporary_name_for(path_))),
+        pulse_(pulse) {
+    for (const Snapshot* snapshot : snapshots) {
+      for (const Snapshot::Piece& piece : snapshot->pieces())
+        add(piece, snapshot->datasets()[piece.dataset].type);
+      datasets_.insert(datasets_.end(), snapshot->datasets().begin(), snapshot->datasets().end());
+    }
+  }
+
+  ~Publication() {
+    if (group_.rank() == 0) unlink(temporary_.c_str());
+  }
+
+  void run(hdf5::Attributes attributes) {
+    agree_on(group_, failure_of([&] { require_finite(std::get<Index>(attributes.at("step"))); }), false);
+    add_up_checksums();
+    attributes[kVersionAttribute] = kFormatVersion;
+    attributes[kMetadataChecksum] = Index{metadata_checksum(attributes, datasets_)};
+    on_first_rank(group_, [&] { lay_out_file(attributes); });
+    write_in_parallel();
+    together(group_, [&] { read_back(); });
+    on_first_rank(group_, [&] { rename_durably(temporary_, path_); });
+  }
+
+ private:
+  struct Block : Snapshot::Piece {
+    hdf5::Type type;
+    std::uint32_t checksum = 0;
+  };
+
+  void add(const Snapshot::Piece& piece, hdf5::Type type) {
+    hdf5::Dataset::for_each_piece(piece.elements, type, [&](Range part) {
+      const Index offset = (part.first - piece.elements.first) * size_of(type);
+      blocks_.push_back(
+          {{datasets_.size() + piece.dataset, part, static_cast<const std::byte*>(piece.values) + offset},
+           type});
+    });
+  }
+
+  void require_finite(Index step) const {
+    for (const Block& block : blocks_) {
+      if (block.type == hdf5::Type::float32 && !all_finite(block.values, block.elements.count)) {
+        throw Error(ExitCode::numerical,
+                    "{} is not finite at step {}, and was not saved. Lower --lr, or set --clip-norm.",
+                    datasets_[block.dataset].name, step);
+      }
+      pulse_.beat();
+    }
+  }
+
+  void add_up_checksums() {
+    std::vector<std::uint32_t> sums(datasets_.size());
+    for (Block& block : blocks_) {
+      const Index bytes = block.elements.count * size_of(block.type);
+      block.checksum =
+          crc32_of({static_cast<const std::byte*>(block.values), static_cast<std::size_t>(bytes)});
+      const Index bytes_after = datasets_[block.dataset].bytes() - block.elements.end() * size_of(block.type);
+      sums[block.dataset] ^= crc32_share(block.checksum, bytes_after);
+      pulse_.beat();
+    }
+    group_.all_reduce(sums, Reduction::bit_xor);
+    for (std::size_t i = 0; i < sums.size(); ++i) datasets_[i].checksum = sums[i];
+  }
+
+  // One rank writes all the metadata, so that no collective call can meet a full disk.
+  void lay_out_file(const hdf5::Attributes& attributes) const {
+    Index bytes = 16 << 10;
+    for (const DatasetInfo& dataset : datasets_) bytes += dataset.bytes() + 1024;
+    for (const auto& [name, value] : attributes)
+      bytes += value.index() == 1 ? std::ssize(std::get<1>(value)) : 0;
+    const OpenFile room(temporary_, O_WRONLY | O_CREAT | O_EXCL);
+    room.reserve(bytes);  // HDF5 does not recover from failing to create a file, so find out first.
+    hdf5::File file = hdf5::File::create(temporary_, path_);
+    room.reserve(bytes);  // Creating it gave the space back.
+    for (const auto& [name, value] : attributes) file.set_attribute(name, value);
+    for (const DatasetInfo& dataset : datasets_) {
+      file.create_dataset(dataset.name, dataset.type, dataset.shape)
+          .set_attribute(kDatasetChecksum, Index{dataset.checksum});
+    }
+    file.close();
+  }
+
+  void write_in_parallel() const {
+    std::optional<OpenFile> on_disk;
+    together(group_, [&] { on_disk.emplace(temporary_, O_WRONLY); });
+    std::optional<hdf5::File> file;
+    std::optional<Error> failure;
+    group_.with_communicator([&](int communicator) {
+      failure = failure_of([&] { file = hdf5::File::open_in_parallel(temporary_, path_, communicator); });
+    });
+    if (reduced(group_, failure ? 1 : 0, Reduction::max) == 0) {
+      failure = failure_of([&] { write_blocks(*file, *on_disk); });
+      group_.with_communicator([&](int) {
+        const auto closing = failure_of([&] { file->close(); });
+        if (!failure) failure = closing;
+      });
+    } else if (file) {
+      file->abandon();
+    }
+    agree_on(group_, failure ? failure : failure_of([&] { on_disk->sync(); }));
+  }
+
+  void write_blocks(const hdf5::File& file, const OpenFile& on_disk) const {
+    Index unflushed = 0;
+    for (const Block& block : blocks_) {
+      file.dataset(datasets_[block.dataset].name).write(block.elements, block.type, block.values);
+      unflushed += block.elements.count * size_of(block.type);
+      // The disk then works meanwhile, and the final sync is too short to look like a hang.
+      if (unflushed >= hdf5::kPieceBytes) on_disk.start_writeback();
+      unflushed %= hdf5::kPieceBytes;
+      pulse_.beat();
+    }
+  }
+
+  void read_back() const {
+    if (group_.rank() == 0) [[maybe_unused]]
+      const CheckpointReader sound_metadata(temporary_);
+    const auto file = hdf5::File::open(temporary_, ExitCode::storage);
+    for (const Block& block : blocks_) {
+      const std::string& name = datasets_[block.dataset].name;
+      if (stored_checksum(file.dataset(name), block.elements, block.type, pulse_) != block.checksum) {
+        throw storage_error(
+            "/{} reads back differently from what was written. The disk may be full or failing.", name);
+      }
+    }
+  }
+
+  Group group_;
+  std::string path_;
+  std::string temporary_;
+  Pulse& pulse_;
+  std::vector<DatasetInfo> datasets_;
+  std::vector<Block> blocks_;
+};
+
+}  // namespace
+
+void publish_checkpoint(const Group& group, const std::string& path, hdf5::Attributes attributes,
+                        const std::vector<const Snapshot*>& snapshots, Pulse& pulse) {
+  try {
+    Publication(group, path, snapshots, pulse).run(std::move(attributes));
+  } catch (const SharedError& error) {
+    if (error.code() == ExitCode::numerical) throw;
+    throw SharedError(storage_error("{} was not saved: {}", path, error.what()));
+  }
+}
+
+}  // namespace codistill

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "codistill/checkpoint/snapshot.hpp"
+#include "codistill/comm/group.hpp"
+#include "codistill/core/pulse.hpp"
+
+namespace codistill {
+
+/// Writes the snapshots of all ranks of the group as one file, which appears under `path` only when it is on
+/// the disk and has been read back. A failure is a SharedError, and leaves nothing behind. Only the first
+/// rank's attributes count.
+void publish_checkpoint(const Group& group, const std::string& path, hdf5::Attributes attributes,
+                        const std::vector<const Snapshot*>& snapshots, Pulse& pulse);
+
+}  // namespace codistill

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <atomic>
+#include <thread>
+
+#include "codistill/core/index.hpp"
+#include "codistill/core/pulse.hpp"
+
+namespace codistill::detail {
+
+/// What this rank is doing, as its watchdog reports it.
+struct Activity {
+  Pulse pulse;
+  std::atomic<Index> step{-1};
+  /// The operation in which the thread waits for other ranks, or null.
+  std::atomic<const char*> main_thread_wait{nullptr};
+  std::atomic<const char*> background_wait{nullptr};
+  const std::thread::id main_thread = std::this_thread::get_id();
+
+  bool on_main_thread() const { return std::this_thread::get_id() == main_thread; }
+};
+
+/// While it lives, this thread's lack of progress is some other rank's fault.
+class Waiting {
+ public:
+  Waiting(Activity& activity, const char* operation)
+      : pulse_(activity.pulse),
+        wait_(activity.on_main_thread() ? activity.main_thread_wait : activity.background_wait),
+        outer_(wait_.exchange(operation)) {}
+  ~Waiting() {
+    pulse_.beat();
+    wait_ = outer_;
+  }
+  Waiting(const Waiting&) = delete;
+  Waiting& operator=(const Waiting&) = delete;
+
+ private:
+  Pulse& pulse_;
+  std::atomic<const char*>& wait_;
+  const char* outer_;
+};
+
+}  // namespace codistill::detail

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <functional>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "codistill/comm/detail/abort_board.hpp"
+#include "codistill/comm/detail/watchdog.hpp"
+#include "codistill/comm/meetings.hpp"
+#include "codistill/core/periodic_task.hpp"
+
+namespace codistill::detail {
+
+/// The services that must answer whatever the rank is busy with: the watchdog, aborts, health checks and
+/// meetings. A thread serves them; its polling also moves MPI's transfers on while the rank computes. Where
+/// MPI allows no threads, every beat and every wait serves them.
+class Control {
+ public:
+  Control(std::vector<std::string> hosts, std::optional<Seconds> timeout, bool threaded);
+  void close();
+  bool is_open() const { return open_; }
+
+  int rank() const { return mailbox_.rank(); }
+  const std::vector<std::string>& hosts() const { return hosts_; }
+  Activity& activity() { return activity_; }
+  Mailbox& mailbox() { return mailbox_; }
+  Watchdog& watchdog() { return watchdog_; }
+  AbortBoard& aborts() { return aborts_; }
+  Meetings& meetings() { return meetings_; }
+
+  /// Polls `done` as a wait for other ranks. False if the time ran out.
+  bool wait_until(const char* operation, Seconds timeout, const std::function<bool()>& done);
+
+  bool ping(int peer, Seconds timeout);
+
+ private:
+  void serve();
+  void serve_if_nobody_else_does();
+
+  std::vector<std::string> hosts_;
+  bool threaded_;
+  std::atomic<bool> open_ = true;
+  Activity activity_;
+  Mailbox mailbox_;
+  Watchdog watchdog_;
+  AbortBoard aborts_;
+  Meetings meetings_;
+  std::atomic<Index> pings_sent_ = 0;
+  std::vector<std::atomic<Index>> newest_pong_;
+  Stopwatch since_served_;
+  std::mutex thread_mutex_;
+  std::unique_ptr<PeriodicTask> thread_;
+};
+
+}  // namespace codistill::detail

@@ -1,0 +1,118 @@
+#include "codistill/comm/detail/watchdog.hpp"
+
+#include <cmath>
+#include <cstdlib>
+#include <utility>
+
+#include "codistill/comm/detail/mpi.hpp"
+#include "codistill/core/console.hpp"
+
+namespace codistill::detail {
+namespace {
+
+constexpr int kJudge = 0;
+constexpr double kRollCallSeconds = 0.7;
+constexpr double kLongestStagger = 1;
+constexpr double kHoldBackSeconds = 5;
+// A longer gap means that this process itself was suspended, which is not the others' fault.
+constexpr double kLongestTick = 0.25;
+
+}  // namespace
+
+Watchdog::Watchdog(Mailbox& mailbox, const Activity& activity, std::vector<std::string> hosts,
+                   std::optional<Seconds> timeout)
+    : mailbox_(mailbox),
+      activity_(activity),
+      hosts_(std::move(hosts)),
+      timeout_(timeout),
+      reports_(hosts_.size()) {}
+
+void Watchdog::set_roles(DescribeRank describe) {
+  const std::lock_guard lock(mutex_);
+  roles_ = std::move(describe);
+}
+
+void Watchdog::set_advice(std::string advice) {
+  const std::lock_guard lock(mutex_);
+  advice_ = std::move(advice);
+}
+
+void Watchdog::report(const Error& error) {
+  mailbox_.post(kJudge, {Topic::failure, static_cast<Index>(error.code()), 0, error.what()});
+}
+
+void Watchdog::end_job(const Error& error) {
+  mutex_.lock();  // For good: a second thread that comes here must not print.
+  Console(true).error(error.what() + (advice_.empty() ? "" : "\n       " + advice_));
+  MPI_Abort(MPI_COMM_WORLD, static_cast<int>(error.code()));
+  std::_Exit(static_cast<int>(error.code()));
+}
+
+Message Watchdog::own_status(Topic topic) const {
+  const char* operation = activity_.main_thread_wait;
+  if (operation == nullptr) operation = activity_.background_wait;
+  return {topic, static_cast<Index>(activity_.pulse.beats()), activity_.step,
+          operation != nullptr ? operation : "", mailbox_.rank()};
+}
+
+void Watchdog::record(const Message& message) {
+  Report& report = reports_.at(message.sender);
+  const double progressed_at = message.first != report.beats ? now_ : report.progressed_at;
+  report = {now_, progressed_at, message.first, message.second, message.text};
+}
+
+void Watchdog::handle(const Message& message) {
+  if (message.topic == Topic::failure) end_job({static_cast<ExitCode>(message.first), message.text});
+  if (message.sender == kJudge) judge_heard_at_ = now_;
+  if (message.topic == Topic::status || message.topic == Topic::present) record(message);
+  if (message.topic == Topic::status) mailbox_.post(message.sender, {Topic::status_seen});
+  if (message.topic == Topic::roll_call) mailbox_.post(message.sender, own_status(Topic::present));
+  const bool from_roll_call = message.topic == Topic::roll_call || message.topic == Topic::present;
+  if (from_roll_call && message.sender < mailbox_.rank()) {
+    roll_called_at_.reset();
+    hold_back_until_ = now_ + kHoldBackSeconds;
+  }
+}
+
+void Watchdog::tick() {
+  now_ += std::min(since_tick_.lap(), kLongestTick);
+  if (!timeout_ || mailbox_.size() == 1) return;
+  if (mailbox_.rank() != kJudge) watch_the_judge();
+  if (now_ - reported_at_ < std::min(timeout_->count() / 10, 0.5)) return;
+  reported_at_ = now_;
+  if (mailbox_.rank() == kJudge) return judge(false);
+  mailbox_.post(kJudge, own_status(Topic::status));
+}
+
+void Watchdog::watch_the_judge() {
+  // Low ranks go first, and their call holds the others back: few ranks ever call the roll.
+  const double stagger = kLongestStagger * std::log2(mailbox_.rank()) / std::log2(mailbox_.size());
+  if (now_ - judge_heard_at_ < timeout_->count() + stagger || now_ < hold_back_until_) {
+    roll_called_at_.reset();
+  } else if (!roll_called_at_) {
+    roll_called_at_ = now_;
+    for (int rank = 0; rank < mailbox_.size(); ++rank) {
+      if (rank != mailbox_.rank()) mailbox_.post(rank, {Topic::roll_call});
+    }
+  } else if (now_ - *roll_called_at_ >= kRollCallSeconds) {
+    judge(true);
+  }
+}
+
+void Watchdog::judge(bool after_roll_call) {
+  record(own_status(Topic::status));
+  std::vector<RankStatus> ranks;
+  for (const Report& report : reports_) {
+    RankStatus& status =
+        ranks.emplace_back(RankStatus{0, now_ - report.progressed_at, report.operation, report.step});
+    const double missed_roll_call = report.heard_at < roll_called_at_ ? timeout_->count() : 0;
+    status.unheard = after_roll_call ? missed_roll_call : now_ - report.heard_at;
+  }
+  const auto fault = find_fault(ranks, timeout_->count(), [this](int rank) {
+    const std::lock_guard lock(mutex_);
+    return "node " + hosts_[rank] + (roles_ ? ", " + roles_(rank) : "");
+  });
+  if (fault) end_job({ExitCode::peer, *fault});
+}
+
+}  // namespace codistill::detail

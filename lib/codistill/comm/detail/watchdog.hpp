@@ -1,0 +1,68 @@
+#pragma once
+
+#include <mutex>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "codistill/comm/detail/activity.hpp"
+#include "codistill/comm/detail/mailbox.hpp"
+#include "codistill/comm/detail/verdict.hpp"
+#include "codistill/core/clock.hpp"
+#include "codistill/core/error.hpp"
+
+namespace codistill::detail {
+
+/// Ends a job that cannot go on, with one message.
+///
+/// Every rank reports its progress to rank 0, which acknowledges and judges: two messages for each rank and
+/// period. When the acknowledgements stop, the lowest rank that still answers calls the roll and judges in
+/// its place.
+class Watchdog {
+ public:
+  Watchdog(Mailbox& mailbox, const Activity& activity, std::vector<std::string> hosts,
+           std::optional<Seconds> timeout);
+
+  void set_roles(DescribeRank describe);
+  void set_advice(std::string advice);
+
+  /// Asks rank 0 to print the error and end the job, so that a failure on many ranks appears once.
+  void report(const Error& error);
+  [[noreturn]] void end_job(const Error& error);
+
+  void handle(const Message& message);
+  void tick();
+
+ private:
+  struct Report {
+    double heard_at = 0;
+    double progressed_at = 0;
+    Index beats = -1;
+    Index step = -1;
+    std::string operation;
+  };
+
+  Message own_status(Topic topic) const;
+  void record(const Message& message);
+  void watch_the_judge();
+  void judge(bool after_roll_call);
+
+  Mailbox& mailbox_;
+  const Activity& activity_;
+  std::vector<std::string> hosts_;
+  std::optional<Seconds> timeout_;
+
+  std::mutex mutex_;  ///< For the two below; all else belongs to the thread that serves the mailbox.
+  DescribeRank roles_;
+  std::string advice_;
+
+  Stopwatch since_tick_;
+  double now_ = 0;
+  double reported_at_ = 0;
+  double judge_heard_at_ = 0;
+  double hold_back_until_ = 0;
+  std::optional<double> roll_called_at_;
+  std::vector<Report> reports_;
+};
+
+}  // namespace codistill::detail

@@ -1,0 +1,172 @@
+#include "codistill/comm/job.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+#include <numeric>
+#include <set>
+#include <thread>
+
+#include "codistill/comm/detail/group_state.hpp"
+#include "codistill/comm/detail/mpi.hpp"
+#include "codistill/comm/launch.hpp"
+#include "codistill/core/console.hpp"
+#include "codistill/core/hash.hpp"
+#include "codistill/core/system.hpp"
+#include "codistill/core/text.hpp"
+
+namespace codistill {
+namespace {
+
+using detail::check_mpi;
+
+/// Defaults for Open MPI. The user's own settings win.
+void tune_open_mpi() {
+  // These two keep a semaphore or a lock file for each open file, which a killed job leaves behind.
+  setenv("OMPI_MCA_sharedfp", "^sm,lockedfile", 0);
+  // A process that runs alone needs no daemon, and no search for a network.
+  if (!was_launched()) {
+    setenv("OMPI_MCA_ess_singleton_isolated", "1", 0);
+    setenv("OMPI_MCA_pml", "ob1", 0);
+    setenv("OMPI_MCA_btl", "self", 0);
+  }
+}
+
+/// MPI's own start and end have no deadline, and the watchdog is not there during them.
+std::unique_ptr<PeriodicTask> deadline_for(const char* phase, std::optional<Seconds> timeout) {
+  if (!timeout) return nullptr;
+  // Rank 0 speaks first; another does only if rank 0 is the one that hangs.
+  const Seconds limit = std::max(*timeout, Seconds(30)) + Seconds(std::min(launched_rank(), 2) * 3);
+  return std::make_unique<PeriodicTask>(limit, [phase, limit] {
+    Console(true).error(
+        fmt::format("rank {} (node {}) has waited {} for the other ranks to {} MPI. Check the nodes "
+                    "and the network, or raise --timeout.",
+                    launched_rank(), host_name(), format_duration(limit.count()), phase));
+    std::_Exit(static_cast<int>(ExitCode::peer));
+  });
+}
+
+std::vector<std::string> gather_hosts(int size) {
+  using Name = std::array<char, 72>;
+  Name own{};
+  host_name().copy(own.data(), own.size() - 1);
+  std::vector<Name> names(size);
+  check_mpi(
+      MPI_Allgather(own.data(), sizeof(Name), MPI_CHAR, names.data(), sizeof(Name), MPI_CHAR, MPI_COMM_WORLD),
+      "MPI_Allgather");
+  std::vector<std::string> hosts;
+  hosts.reserve(size);
+  for (const Name& name : names) hosts.emplace_back(name.data());
+  return hosts;
+}
+
+}  // namespace
+
+Job::Job(std::optional<Seconds> timeout) : timeout_(timeout) {
+  if (const auto problem = launch_problem()) throw Error(ExitCode::bad_input, *problem);
+  tune_open_mpi();
+  const auto deadline = deadline_for("start", timeout_);
+  int provided = 0;
+  check_mpi(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &provided), "MPI_Init_thread");
+  MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
+  int size = 0;
+  MPI_Comm_size(MPI_COMM_WORLD, &size);
+  if (const auto problem = launch_problem(size)) {
+    MPI_Finalize();
+    throw Error(ExitCode::bad_input, *problem);
+  }
+  check_mpi(MPI_Allreduce(MPI_IN_PLACE, &provided, 1, MPI_INT, MPI_MIN, MPI_COMM_WORLD), "MPI_Allreduce");
+  has_threads_ = provided == MPI_THREAD_MULTIPLE;
+  control_ = std::make_shared<detail::Control>(gather_hosts(size), timeout_, has_threads_);
+  world_ = make_group("world", rank_range(0, size));
+}
+
+Job::~Job() {
+  try {
+    make_group("farewell", rank_range(0, size())).during("end the job").barrier();
+  } catch (...) {
+    fail(to_error(std::current_exception()));
+  }
+  const auto deadline = deadline_for("end", timeout_);
+  shutdown_groups();
+  control_->close();
+  MPI_Finalize();
+}
+
+int Job::rank() const { return control_->rank(); }
+int Job::size() const { return static_cast<int>(control_->hosts().size()); }
+const std::string& Job::host(int rank) const { return control_->hosts().at(rank); }
+
+int Job::ranks_on_this_host() const {
+  return static_cast<int>(std::count(control_->hosts().begin(), control_->hosts().end(), host(rank())));
+}
+
+std::string Job::mpi_version() {
+  std::array<char, MPI_MAX_LIBRARY_VERSION_STRING> text{};
+  int length = 0;
+  MPI_Get_library_version(text.data(), &length);
+  const std::string_view all(text.data());
+  return std::string(all.substr(0, all.find_first_of(",\n")));
+}
+
+Group Job::make_group(const std::string& name, const std::vector<int>& ranks) {
+  const std::set<int> distinct(ranks.begin(), ranks.end());
+  if (!distinct.contains(rank()) || distinct.size() < ranks.size() || *distinct.begin() < 0 ||
+      *distinct.rbegin() >= size()) {
+    throw std::invalid_argument(
+        fmt::format("the group \"{}\" must list distinct ranks from 0 to {}, with rank {}, "
+                    "which makes it, among them",
+                    name, size() - 1, rank()));
+  }
+  Hasher hasher;
+  const Index earlier =
+      groups_made_[hasher.add(bytes_of(name)).add(std::as_bytes(std::span(ranks))).value()]++;
+  const auto id = static_cast<Index>(hasher.add(std::as_bytes(std::span(&earlier, 1))).value() >> 1);
+  auto state = std::make_shared<detail::GroupState>(control_, name, ranks, id);
+  std::erase_if(groups_, [](const auto& group) { return group.expired(); });
+  groups_.push_back(state);
+  return Group(std::move(state));
+}
+
+void Job::shutdown_groups() {
+  for (const auto& group : groups_) {
+    if (const auto state = group.lock()) state->shutdown();
+  }
+}
+
+void Job::restart_groups() {
+  for (const auto& group : groups_) {
+    if (const auto state = group.lock()) state->restart();
+  }
+}
+
+Health Job::check_health(int peer, Seconds timeout) {
+  if (peer < 0 || peer >= size()) {
+    throw std::invalid_argument(fmt::format("a job of {} has no rank {}", counted(size(), "rank"), peer));
+  }
+  return peer == rank() || control_->ping(peer, timeout) ? Health::healthy : Health::unreachable;
+}
+
+Pulse& Job::pulse() { return control_->activity().pulse; }
+Meetings& Job::meetings() { return control_->meetings(); }
+void Job::set_step(Index step) { control_->activity().step.store(step, std::memory_order_relaxed); }
+void Job::set_roles(std::function<std::string(int)> describe) {
+  control_->watchdog().set_roles(std::move(describe));
+}
+void Job::set_advice(std::string advice) { control_->watchdog().set_advice(std::move(advice)); }
+
+void Job::fail(const Error& error) {
+  const Error placed(error.code(), "rank {} (node {}): {}", rank(), host(rank()), error.what());
+  if (rank() != 0) {
+    control_->watchdog().report(placed);
+    control_->wait_until("report a failure", Seconds(4), [] { return false; });
+  }
+  control_->watchdog().end_job(size() > 1 ? placed : error);
+}
+
+std::vector<int> rank_range(int first, int count) {
+  std::vector<int> ranks(count);
+  std::iota(ranks.begin(), ranks.end(), first);
+  return ranks;
+}
+
+}  // namespace codistill

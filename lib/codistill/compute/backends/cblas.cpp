@@ -1,0 +1,32 @@
+#if __has_include(<mkl_cblas.h>)
+#include <mkl_cblas.h>
+#else
+#include <cblas.h>
+#endif
+
+#include <limits>
+
+#include "codistill/compute/matmul.hpp"
+#include "codistill/core/error.hpp"
+
+namespace codistill {
+namespace {
+
+int blas_extent(Index extent) {
+  if (extent > std::numeric_limits<int>::max())
+    throw bad_input("CBLAS cannot take a dimension of {}.", extent);
+  return static_cast<int>(extent);
+}
+
+}  // namespace
+
+void detail::vendor_multiply(const Product& p) {
+  cblas_sgemm(CblasRowMajor, p.a.transposed ? CblasTrans : CblasNoTrans,
+              p.b.transposed ? CblasTrans : CblasNoTrans, blas_extent(p.rows), blas_extent(p.columns),
+              blas_extent(p.depth), 1, p.a.data, blas_extent(p.a_stride()), p.b.data,
+              blas_extent(p.b_stride()), p.accumulate ? 1 : 0, p.result, blas_extent(p.columns));
+}
+
+std::string matrix_library() { return "CBLAS"; }
+
+}  // namespace codistill

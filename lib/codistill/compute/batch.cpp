@@ -1,0 +1,48 @@
+#include "codistill/compute/batch.hpp"
+
+#include "codistill/compute/detail/loops.hpp"
+
+namespace codistill {
+namespace {
+
+template <class T>
+void gather(const T* table, DeviceSpan<const Index> rows, Index width, ConstFloats offsets,
+            ConstFloats scales, float* out) {
+  const Index* row = rows.data();
+  const float* offset = offsets.data();
+  const float* scale = scales.data();
+  if (scales.empty()) {
+    detail::for_each(
+        "gather rows", rows.size(), width, KOKKOS_LAMBDA(Index r, Index c) {
+          out[r * width + c] = static_cast<float>(table[row[r] * width + c]);
+        });
+  } else {
+    detail::for_each(
+        "gather and normalise rows", rows.size(), width, KOKKOS_LAMBDA(Index r, Index c) {
+          out[r * width + c] = (static_cast<float>(table[row[r] * width + c]) - offset[c]) / scale[c];
+        });
+  }
+}
+
+}  // namespace
+
+void gather_rows(DeviceSpan<const std::uint8_t> table, DeviceSpan<const Index> rows, Index width,
+                 ConstFloats offset, ConstFloats scale, Floats out) {
+  gather(table.data(), rows, width, offset, scale, out.data());
+}
+
+void gather_rows(ConstFloats table, DeviceSpan<const Index> rows, Index width, ConstFloats offset,
+                 ConstFloats scale, Floats out) {
+  gather(table.data(), rows, width, offset, scale, out.data());
+}
+
+void gather_classes(DeviceSpan<const std::int32_t> table, DeviceSpan<const Index> rows,
+                    DeviceSpan<std::int32_t> out) {
+  const std::int32_t* from = table.data();
+  const Index* row = rows.data();
+  std::int32_t* to = out.data();
+  detail::for_each(
+      "gather classes", rows.size(), KOKKOS_LAMBDA(Index r) { to[r] = from[row[r]]; });
+}
+
+}  // namespace codistill

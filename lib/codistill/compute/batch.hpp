@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstdint>
+
+#include "codistill/core/device_memory.hpp"
+
+namespace codistill {
+
+/// Rows on the device, ready for a model. It has either classes or targets.
+struct Batch {
+  Index rows = 0;
+  ConstFloats inputs;
+  DeviceSpan<const std::int32_t> classes;
+  ConstFloats targets;
+};
+
+/// out[r, c] = (table[rows[r], c] - offset[c]) / scale[c]. Without offsets and scales it only copies.
+void gather_rows(DeviceSpan<const std::uint8_t> table, DeviceSpan<const Index> rows, Index width,
+                 ConstFloats offset, ConstFloats scale, Floats out);
+void gather_rows(ConstFloats table, DeviceSpan<const Index> rows, Index width, ConstFloats offset,
+                 ConstFloats scale, Floats out);
+void gather_classes(DeviceSpan<const std::int32_t> table, DeviceSpan<const Index> rows,
+                    DeviceSpan<std::int32_t> out);
+
+}  // namespace codistill

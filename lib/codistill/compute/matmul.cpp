@@ -1,0 +1,44 @@
+#include "codistill/compute/matmul.hpp"
+
+#include <dlfcn.h>
+
+#include "codistill/compute/detail/loops.hpp"
+#include "codistill/core/device.hpp"
+
+namespace codistill {
+namespace {
+
+// Left alone, a library starts a thread for each core of the node in every rank. Which threading runtime it
+// brought is known only once it is loaded.
+bool limit_library_threads() {
+  for (const char* name : {"omp_set_num_threads", "openblas_set_num_threads", "MKL_Set_Num_Threads"}) {
+    if (void* setter = dlsym(RTLD_DEFAULT, name)) reinterpret_cast<void (*)(int)>(setter)(Device::threads());
+  }
+  return true;
+}
+
+}  // namespace
+
+void multiply(const Product& product) {
+  [[maybe_unused]] thread_local const bool limited = limit_library_threads();
+  if (product.rows == 0 || product.columns == 0) return;
+  if (product.depth > 0) return detail::vendor_multiply(product);
+  if (!product.accumulate) zero(Floats(product.result, product.rows * product.columns));
+}
+
+void multiply_plainly(const Product& product) {
+  const Product p = product;
+  detail::for_each_item(
+      "plain product", p.rows * p.columns, KOKKOS_LAMBDA(Index item) {
+        const Index i = item / p.columns;
+        const Index j = item % p.columns;
+        double sum = p.accumulate ? p.result[item] : 0;
+        for (Index k = 0; k < p.depth; ++k) {
+          sum += static_cast<double>(p.a.data[p.a.transposed ? k * p.rows + i : i * p.depth + k]) *
+                 p.b.data[p.b.transposed ? j * p.depth + k : k * p.columns + j];
+        }
+        p.result[item] = static_cast<float>(sum);
+      });
+}
+
+}  // namespace codistill

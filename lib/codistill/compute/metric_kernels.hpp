@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+
+#include "codistill/core/device_memory.hpp"
+
+// Reductions whose results stay on the device: each writes the first element of `total`.
+namespace codistill {
+
+using Doubles = DeviceSpan<double>;
+using Classes = DeviceSpan<const std::int32_t>;
+
+/// A running sum of losses, and the first step that made it infinite or NaN.
+struct LossTotal {
+  double sum;
+  double latest;
+  Index steps_until_non_finite;  ///< That step plus one; 0 while all is well.
+};
+
+void add_losses(ConstFloats terms, Index step, DeviceSpan<LossTotal> total);
+
+void sum_values(DeviceSpan<const double> values, Doubles total);
+void sum_squares(ConstFloats values, Doubles total);
+
+/// The sum over rows of -log_p[row, class of the row].
+void sum_class_losses(ConstFloats log_p, Classes classes, Index width, Doubles total);
+
+/// The sum over rows of the mean squared difference.
+void sum_squared_errors(ConstFloats outputs, ConstFloats targets, Index width, Doubles total);
+
+/// The first largest column of each row.
+void choose_classes(ConstFloats scores, Index width, DeviceSpan<std::int32_t> choices);
+
+void count_matches(Classes choices, Classes classes, Doubles total);
+
+/// The rows on which the `count` arrays of choices, lying one after another, are not all the same.
+void count_disagreements(Classes choices, int count, Doubles total);
+
+}  // namespace codistill

@@ -1,0 +1,110 @@
+#include "codistill/compute/optimizer_kernels.hpp"
+
+#include <cmath>
+
+#include "codistill/compute/detail/loops.hpp"
+
+namespace codistill {
+namespace {
+
+constexpr double kBeta1 = 0.9;
+constexpr double kBeta2 = 0.999;
+
+/// Adam's running moments, which LAMB shares.
+class Moments {
+ public:
+  Moments(UpdateSlice slice, Index step, float epsilon)
+      : first_(slice.first_moment.data()),
+        second_(slice.second_moment.data()),
+        first_correction_(static_cast<float>(1 / (1 - std::pow(kBeta1, step + 1)))),
+        second_correction_(static_cast<float>(1 / std::sqrt(1 - std::pow(kBeta2, step + 1)))),
+        epsilon_(epsilon) {}
+
+  /// Takes in a gradient and returns the bias-corrected direction.
+  KOKKOS_FORCEINLINE_FUNCTION float advance(Index i, float gradient) const {
+    const float first = first_[i] + static_cast<float>(1 - kBeta1) * (gradient - first_[i]);
+    const float second =
+        static_cast<float>(kBeta2) * second_[i] + static_cast<float>(1 - kBeta2) * gradient * gradient;
+    first_[i] = first;
+    second_[i] = second;
+    return first * first_correction_ / (std::sqrt(second) * second_correction_ + epsilon_);
+  }
+
+ private:
+  float* first_;
+  float* second_;
+  float first_correction_;
+  float second_correction_;
+  float epsilon_;
+};
+
+}  // namespace
+
+void clip_gradients(Floats gradients, DeviceSpan<const double> squared_norm, double limit) {
+  float* gradient = gradients.data();
+  const double* squared = squared_norm.data();
+  detail::for_each(
+      "clip", gradients.size(), KOKKOS_LAMBDA(Index i) {
+        const auto factor = static_cast<float>(limit / (std::sqrt(*squared) + 1e-6));
+        gradient[i] *= factor > 1 ? 1 : factor;
+      });
+}
+
+void sgd_update(UpdateSlice slice, UpdateRule rule, double momentum) {
+  float* weight = slice.weights.data();
+  const float* gradient = slice.gradients.data();
+  float* velocity = slice.first_moment.data();
+  const auto rate = static_cast<float>(rule.rate);
+  const auto decay = static_cast<float>(rule.weight_decay);
+  const auto inertia = static_cast<float>(momentum);
+  if (slice.first_moment.empty()) {
+    detail::for_each(
+        "sgd", slice.weights.size(),
+        KOKKOS_LAMBDA(Index i) { weight[i] -= rate * (gradient[i] + decay * weight[i]); });
+  } else {
+    detail::for_each(
+        "sgd with momentum", slice.weights.size(), KOKKOS_LAMBDA(Index i) {
+          velocity[i] = inertia * velocity[i] + (gradient[i] + decay * weight[i]);
+          weight[i] -= rate * velocity[i];
+        });
+  }
+}
+
+void adam_update(UpdateSlice slice, UpdateRule rule, bool decoupled) {
+  float* weight = slice.weights.data();
+  const float* gradient = slice.gradients.data();
+  const Moments moments(slice, rule.step, 1e-8F);
+  const auto rate = static_cast<float>(rule.rate);
+  const auto decay = static_cast<float>(decoupled ? 0 : rule.weight_decay);
+  const auto shrink = static_cast<float>(decoupled ? 1 - rule.rate * rule.weight_decay : 1);
+  detail::for_each(
+      "adam", slice.weights.size(), KOKKOS_LAMBDA(Index i) {
+        const float old = weight[i];
+        weight[i] = old * shrink - rate * moments.advance(i, gradient[i] + decay * old);
+      });
+}
+
+void lamb_direction(UpdateSlice slice, UpdateRule rule) {
+  const float* weight = slice.weights.data();
+  float* gradient = slice.gradients.data();
+  const Moments moments(slice, rule.step, 1e-6F);
+  const auto decay = static_cast<float>(rule.weight_decay);
+  detail::for_each(
+      "lamb direction", slice.weights.size(),
+      KOKKOS_LAMBDA(Index i) { gradient[i] = moments.advance(i, gradient[i]) + decay * weight[i]; });
+}
+
+void lamb_update(UpdateSlice slice, UpdateRule rule, DeviceSpan<const double> squared_norms) {
+  float* weight = slice.weights.data();
+  const float* direction = slice.gradients.data();
+  const double* squared = squared_norms.data();
+  const double rate = rule.rate;
+  detail::for_each(
+      "lamb", slice.weights.size(), KOKKOS_LAMBDA(Index i) {
+        const double ratio = std::sqrt(squared[0] / squared[1]);
+        const double trust = squared[0] * squared[1] > 0 ? ratio : 1;
+        weight[i] -= static_cast<float>(rate * trust) * direction[i];
+      });
+}
+
+}  // namespace codistill

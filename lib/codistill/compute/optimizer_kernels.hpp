@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstdint>
+
+#include "codistill/core/device_memory.hpp"
+
+// Each update is one pass over a slice of the flat buffers.
+namespace codistill {
+
+struct UpdateSlice {
+  Floats weights;
+  Floats gradients;
+  Floats first_moment;   ///< SGD's momentum; empty without one.
+  Floats second_moment;  ///< Empty for SGD.
+};
+
+struct UpdateRule {
+  double rate;
+  double weight_decay;
+  Index step;  ///< Counted from 0.
+};
+
+/// Scales the gradients down to a norm of `limit`, given the square of their norm over all slices.
+void clip_gradients(Floats gradients, DeviceSpan<const double> squared_norm, double limit);
+
+void sgd_update(UpdateSlice slice, UpdateRule rule, double momentum);
+
+/// `decoupled` makes it AdamW.
+void adam_update(UpdateSlice slice, UpdateRule rule, bool decoupled);
+
+/// Replaces the gradients by LAMB's direction.
+void lamb_direction(UpdateSlice slice, UpdateRule rule);
+
+/// Takes the step, given the squared norms of the tensor's weights and of its direction, in this order.
+void lamb_update(UpdateSlice slice, UpdateRule rule, DeviceSpan<const double> squared_norms);
+
+}  // namespace codistill

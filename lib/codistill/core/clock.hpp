@@ -1,0 +1,26 @@
+#pragma once
+
+#include <chrono>
+
+namespace codistill {
+
+using Seconds = std::chrono::duration<double>;
+
+class Stopwatch {
+ public:
+  double seconds() const { return Seconds(Clock::now() - start_).count(); }
+
+  /// The seconds so far; then it starts again.
+  double lap() {
+    const auto now = Clock::now();
+    const double seconds = Seconds(now - start_).count();
+    start_ = now;
+    return seconds;
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  Clock::time_point start_ = Clock::now();
+};
+
+}  // namespace codistill

@@ -1,0 +1,109 @@
+#pragma once
+
+#include <concepts>
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <span>
+#include <type_traits>
+#include <vector>
+
+#include "codistill/core/index.hpp"
+
+// Memory of Kokkos's default space, without Kokkos's headers: only the files that hold kernels pay for those.
+namespace codistill {
+
+/// A window into device memory. It has no operator[], because the host must not touch what it points to.
+template <class T>
+class DeviceSpan {
+ public:
+  DeviceSpan() = default;
+  DeviceSpan(T* data, Index size) : data_(data), size_(size) {}
+  template <class U>
+  requires std::same_as<const U, T> DeviceSpan(DeviceSpan<U> other)
+      : data_(other.data()), size_(other.size()) {}
+
+  T* data() const { return data_; }
+  Index size() const { return size_; }
+  bool empty() const { return size_ == 0; }
+  DeviceSpan window(Range range) const { return {data_ + range.first, range.count}; }
+  DeviceSpan first(Index count) const { return {data_, count}; }
+
+ private:
+  T* data_ = nullptr;
+  Index size_ = 0;
+};
+
+using Floats = DeviceSpan<float>;
+using ConstFloats = DeviceSpan<const float>;
+
+namespace detail {
+enum class Place { host, device };
+bool device_is_host();
+std::shared_ptr<void> allocate_zeroed(const char* label, Index count, std::size_t element_bytes);
+void copy_bytes(void* to, Place to_place, const void* from, Place from_place, std::size_t bytes);
+void zero_bytes(void* device, std::size_t bytes);
+}  // namespace detail
+
+template <class T>
+void zero(DeviceSpan<T> values) {
+  detail::zero_bytes(values.data(), values.size() * sizeof(T));
+}
+
+template <class T>
+void copy(DeviceSpan<const std::type_identity_t<T>> from, DeviceSpan<T> to) {
+  detail::copy_bytes(to.data(), detail::Place::device, from.data(), detail::Place::device,
+                     from.size() * sizeof(T));
+}
+
+template <class T>
+void copy_to_device(std::span<const std::type_identity_t<T>> from, DeviceSpan<T> to) {
+  detail::copy_bytes(to.data(), detail::Place::device, from.data(), detail::Place::host, from.size_bytes());
+}
+
+template <class T>
+void copy_to_host(DeviceSpan<const std::type_identity_t<T>> from, std::span<T> to) {
+  detail::copy_bytes(to.data(), detail::Place::host, from.data(), detail::Place::device,
+                     from.size() * sizeof(T));
+}
+
+template <class T>
+std::vector<std::remove_const_t<T>> to_host(DeviceSpan<T> from) {
+  std::vector<std::remove_const_t<T>> values(from.size());
+  copy_to_host(from, std::span(values));
+  return values;
+}
+
+/// Shows the values to the host, in order, without a copy where the host can read them.
+void visit_on_host(ConstFloats values, const std::function<void(std::span<const float>)>& visit);
+
+/// A span that owns its memory: one contiguous Kokkos view, zeroed at first. Copies share it.
+template <class T>
+class DeviceBuffer : public DeviceSpan<T> {
+ public:
+  DeviceBuffer() = default;
+  DeviceBuffer(const char* label, Index size)
+      : DeviceBuffer(detail::allocate_zeroed(label, size, sizeof(T)), size) {}
+
+  /// Moves values to the device. Where that is the host they stay put, so a data set is never held twice.
+  static DeviceBuffer adopt(const char* label, std::vector<T> values) {
+    const auto size = std::ssize(values);
+    if (detail::device_is_host()) {
+      const auto owner = std::make_shared<std::vector<T>>(std::move(values));
+      return {std::shared_ptr<void>(owner, owner->data()), size};
+    }
+    DeviceBuffer buffer(label, size);
+    copy_to_device(std::span<const T>(values), DeviceSpan<T>(buffer));
+    return buffer;
+  }
+
+  long use_count() const { return memory_.use_count(); }
+
+ private:
+  DeviceBuffer(std::shared_ptr<void> memory, Index size)
+      : DeviceSpan<T>(static_cast<T*>(memory.get()), size), memory_(std::move(memory)) {}
+
+  std::shared_ptr<void> memory_;
+};
+
+}  // namespace codistill

@@ -1,0 +1,81 @@
+#include "codistill/core/system.hpp"
+
+#include <fmt/core.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+#include <fstream>
+#include <limits>
+#include <random>
+
+namespace codistill {
+namespace {
+
+constexpr double kUnlimited = std::numeric_limits<double>::infinity();
+
+/// The number after `key` in a file of the kernel's, or its first number where `key` is empty.
+std::optional<double> number_in(const std::string& path, std::string_view key = "") {
+  std::ifstream file(path);
+  for (std::string word; !key.empty() && file >> word && word != key;) {
+  }
+  double value = 0;
+  return file >> value ? std::optional(value) : std::nullopt;
+}
+
+/// The least room under a limit from `folder` upwards. The page cache does not count as used: it gives way.
+double room_in_cgroup(const std::string& root, std::string folder, const char* limit, const char* used) {
+  double room = kUnlimited;
+  while (true) {
+    if (const auto bytes = number_in(root + folder + limit)) {
+      room = std::min(room, *bytes - number_in(root + folder + "/memory.stat", used).value_or(0));
+    }
+    const auto slash = folder.rfind('/');
+    if (slash == std::string::npos) return room;
+    folder.erase(slash);
+  }
+}
+
+}  // namespace
+
+std::string_view version() { return CODISTILL_VERSION; }
+
+std::string host_name() {
+  std::array<char, 256> name{};
+  return gethostname(name.data(), name.size() - 1) == 0 ? name.data() : "unknown";
+}
+
+std::optional<std::string> environment(const char* name) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? std::optional<std::string>(value) : std::nullopt;
+}
+
+std::string unique_token() {
+  std::random_device source;
+  return fmt::format("{:08x}{:08x}", source(), source());
+}
+
+double available_node_memory() {
+  double room = 1024 * number_in("/proc/meminfo", "MemAvailable:").value_or(kUnlimited);
+  std::ifstream cgroups("/proc/self/cgroup");
+  for (std::string line; std::getline(cgroups, line);) {
+    const std::string folder = line.substr(line.find(':', line.find(':') + 1) + 1);
+    if (line.starts_with("0::")) {
+      room = std::min(room, room_in_cgroup("/sys/fs/cgroup", folder, "/memory.max", "anon"));
+    } else if (line.find(":memory:") != std::string::npos) {
+      room = std::min(room,
+                      room_in_cgroup("/sys/fs/cgroup/memory", folder, "/memory.limit_in_bytes", "total_rss"));
+    }
+  }
+  return room;
+}
+
+double available_process_memory() {
+  rlimit limit{};
+  if (getrlimit(RLIMIT_AS, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY) return kUnlimited;
+  return static_cast<double>(limit.rlim_cur) - 1024 * number_in("/proc/self/status", "VmSize:").value_or(0);
+}
+
+}  // namespace codistill

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace codistill {
+
+std::string_view version();
+std::string host_name();
+std::optional<std::string> environment(const char* name);
+
+/// 16 hex digits that no other process will draw.
+std::string unique_token();
+
+/// The bytes that the processes of this node can still allocate together, under the limits of their cgroup.
+double available_node_memory();
+
+/// The bytes that this process can still allocate under `ulimit -v`.
+double available_process_memory();
+
+}  // namespace codistill

@@ -1,0 +1,49 @@
+#include "codistill/core/text.hpp"
+#include "codistill/data/readers.hpp"
+#include "codistill/storage/hdf5_file.hpp"
+
+namespace codistill {
+namespace {
+
+hdf5::Dataset find_numbers(const hdf5::File& file, const std::string& given, const char* usual,
+                           const char* option) {
+  const std::string name = given.empty() ? usual : given;
+  if (!file.has(name)) {
+    std::vector<std::string> contents;
+    for (const std::string& other : file.dataset_names()) {
+      contents.push_back(fmt::format("{} {}", other, format_shape(file.dataset(other).shape())));
+    }
+    throw bad_input("{} has no dataset \"{}\". It holds {}. Name the right one with {}.", file.place(), name,
+                    format_list(contents), option);
+  }
+  hdf5::Dataset dataset = file.dataset(name);
+  if (dataset.stored() == hdf5::Stored::text || dataset.stored() == hdf5::Stored::other) {
+    throw bad_input("{} holds {}, but must hold integers or floats.", dataset.place(),
+                    dataset.stored() == hdf5::Stored::text ? "text" : "records or arrays");
+  }
+  return dataset;
+}
+
+template <class T>
+void read_all(const hdf5::Dataset& dataset, std::vector<T>& values, Pulse& pulse) {
+  const auto type = static_cast<hdf5::Type>(sizeof(T));
+  hdf5::Dataset::for_each_piece({0, std::ssize(values)}, type, [&](Range piece) {
+    dataset.read(piece, type, values.data() + piece.first);
+    pulse.beat();
+  });
+}
+
+}  // namespace
+
+Table read_hdf5_table(const TableSource& source, Pulse& pulse) {
+  const auto file = hdf5::File::open(source.path, ExitCode::bad_input);
+  const hdf5::Dataset features = find_numbers(file, source.features, "x", "--features");
+  const hdf5::Dataset labels = find_numbers(file, source.labels, "y", "--labels");
+  Table table = empty_table({features.place(), features.shape()}, features.stored() == hdf5::Stored::uint8,
+                            {labels.place(), labels.shape()}, source.memory);
+  std::visit([&](auto& values) { read_all(features, values, pulse); }, table.features);
+  read_all(labels, table.labels, pulse);
+  return table;
+}
+
+}  // namespace codistill

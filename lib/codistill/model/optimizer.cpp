@@ -1,0 +1,64 @@
+#include "codistill/model/optimizer.hpp"
+
+#include <utility>
+
+namespace codistill {
+
+std::vector<std::string> OptimizerSpec::moment_names() const {
+  if (kind != OptimizerKind::sgd) return {"exp_avg", "exp_avg_sq"};
+  return momentum > 0 ? std::vector<std::string>{"momentum_buffer"} : std::vector<std::string>{};
+}
+
+Optimizer::Optimizer(OptimizerSpec spec, const Layout& layout, int rank, SumOverTeam sum_over_team)
+    : spec_(spec),
+      parts_(layout.parts_of(rank)),
+      sum_over_team_(std::move(sum_over_team)),
+      norms_("norms", 2 * std::ssize(parts_)) {
+  while (moments_.size() < spec_.moment_names().size()) moments_.emplace_back("moment", layout.shard_size());
+}
+
+UpdateSlice Optimizer::slice_of(const Layout::Part& part, Floats weights, Floats gradients) const {
+  const auto moment = [&](std::size_t i) {
+    return i < moments_.size() ? moments_[i].window(part.in_shard) : Floats();
+  };
+  return {weights.window(part.place), gradients.window(part.place), moment(0), moment(1)};
+}
+
+void Optimizer::update(Floats weights, Floats gradients, double rate, Index step) {
+  const UpdateRule rule{rate, spec_.weight_decay, step};
+  if (spec_.clip_norm > 0) clip(gradients);
+  if (spec_.kind == OptimizerKind::lamb) return update_with_lamb(weights, gradients, rule);
+  for (const Layout::Part& part : parts_) {
+    const UpdateSlice slice = slice_of(part, weights, gradients);
+    if (spec_.kind == OptimizerKind::sgd) {
+      sgd_update(slice, rule, spec_.momentum);
+    } else {
+      adam_update(slice, rule, spec_.kind == OptimizerKind::adamw);
+    }
+  }
+}
+
+void Optimizer::clip(Floats gradients) {
+  const Index count = std::ssize(parts_);
+  const Doubles total = norms_.window({count, 1});
+  for (Index i = 0; i < count; ++i) sum_squares(gradients.window(parts_[i].place), norms_.window({i, 1}));
+  sum_values(norms_.first(count), total);
+  sum_over_team_(total);
+  for (const Layout::Part& part : parts_)
+    clip_gradients(gradients.window(part.place), total, spec_.clip_norm);
+}
+
+void Optimizer::update_with_lamb(Floats weights, Floats gradients, UpdateRule rule) {
+  for (Index i = 0; i < std::ssize(parts_); ++i) {
+    const UpdateSlice slice = slice_of(parts_[i], weights, gradients);
+    lamb_direction(slice, rule);
+    sum_squares(slice.weights, norms_.window({2 * i, 1}));
+    sum_squares(slice.gradients, norms_.window({2 * i + 1, 1}));
+  }
+  sum_over_team_(norms_);
+  for (Index i = 0; i < std::ssize(parts_); ++i) {
+    lamb_update(slice_of(parts_[i], weights, gradients), rule, norms_.window({2 * i, 2}));
+  }
+}
+
+}  // namespace codistill

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "codistill/core/index.hpp"
+
+// Local files. Every failure is an Error with the path, the cause and the exit code for storage.
+namespace codistill {
+
+class OpenFile {
+ public:
+  /// `flags` as for open(2).
+  OpenFile(std::string path, int flags);
+  ~OpenFile();
+  OpenFile(const OpenFile&) = delete;
+  OpenFile& operator=(const OpenFile&) = delete;
+
+  int descriptor() const { return descriptor_; }
+  void write(std::string_view text) const;
+  void truncate(Index bytes) const;
+  /// Claims the disk's blocks now, so that no later write can find it full.
+  void reserve(Index bytes) const;
+  /// Waits for the previous call's data to reach the disk, and starts the rest on its way.
+  void start_writeback() const;
+  void sync() const;
+
+ private:
+  void check(bool succeeded, const char* action) const;
+
+  std::string path_;
+  int descriptor_;
+};
+
+bool path_exists(const std::string& path);
+bool is_folder(const std::string& path);
+bool is_regular_file(const std::string& path);
+std::string absolute_path(const std::string& path);
+std::string parent_of(const std::string& path);
+Index file_size(const std::string& path);
+double seconds_since_modified(const std::string& path);
+
+/// The names in a folder, sorted; none if it does not exist.
+std::vector<std::string> list_folder(const std::string& path);
+std::optional<std::string> read_file(const std::string& path);
+void make_folders(const std::string& path);
+void remove_file(const std::string& path);
+
+/// A hidden name beside `path`, which no other process will choose.
+std::string temporary_name_for(const std::string& path);
+void remove_temporary_files(const std::string& folder);
+
+/// Renames, and syncs the folder so that the new name outlives a power cut.
+void rename_durably(const std::string& from, const std::string& to);
+
+/// Readers see the old content or the new, never a part.
+void replace_file(const std::string& path, std::string_view content);
+
+}  // namespace codistill

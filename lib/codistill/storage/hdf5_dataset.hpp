@@ -1,0 +1,74 @@
+#pragma once
+
+#include <cstddef>
+#include <map>
+#include <span>
+#include <string>
+#include <variant>
+
+#include "codistill/core/index.hpp"
+#include "codistill/storage/hdf5_handle.hpp"
+
+namespace codistill::hdf5 {
+
+/// No single transfer is larger: old MPI-IO fails at 2 GB, and between pieces a rank can show that it is
+/// alive.
+constexpr Index kPieceBytes = Index{16} << 20;
+
+/// Types in memory. Their values are their sizes.
+enum class Type { uint8 = 1, float32 = 4, float64 = 8 };
+constexpr Index size_of(Type type) { return static_cast<Index>(type); }
+
+/// Types in a file.
+enum class Stored { uint8, integer, float32, float64, other_float, text, other };
+
+using Attribute = std::variant<Index, std::string>;
+using Attributes = std::map<std::string, Attribute>;
+
+/// A file's root group, or a dataset.
+class Object {
+ public:
+  Object(Handle handle, Checker checker) : handle_(std::move(handle)), checker_(std::move(checker)) {}
+
+  /// "file.h5" or "file.h5:/x".
+  const std::string& place() const { return checker_.place; }
+
+  /// Those that are one integer or one string of fixed length.
+  Attributes attributes() const;
+  void set_attribute(const std::string& name, const Attribute& value) const;
+
+ protected:
+  Handle handle_;
+  Checker checker_;
+};
+
+class Dataset : public Object {
+ public:
+  Dataset(Handle handle, Checker checker);
+
+  const Shape& shape() const { return shape_; }
+  Stored stored() const;
+
+  /// Elements are counted in row-major order, whatever the shape. The library converts between the types.
+  void read(Range elements, Type type, void* values) const;
+  void write(Range elements, Type type, const void* values) const;
+
+  /// visit(piece) for consecutive pieces of the elements, none above kPieceBytes.
+  template <class Visit>
+  static void for_each_piece(Range elements, Type type, Visit visit) {
+    const Index most = kPieceBytes / size_of(type);
+    for (Index piece = 0; piece < divide_up(elements.count, most); ++piece)
+      visit(elements.block(piece, most));
+  }
+
+ private:
+  template <class Transfer>
+  void for_each_box(Range elements, Transfer transfer) const;
+
+  Shape shape_;
+};
+
+/// The library's identifier of a type.
+std::int64_t native(Type type);
+
+}  // namespace codistill::hdf5

@@ -1,0 +1,91 @@
+#include "codistill/storage/hdf5_file.hpp"
+
+#include <hdf5.h>
+
+#include <algorithm>
+#include <cerrno>
+
+namespace codistill::hdf5 {
+namespace {
+
+Handle access_properties(const Checker& checker) {
+  H5Eset_auto2(H5E_DEFAULT, nullptr, nullptr);  // A thread-safe build keeps this setting for each thread.
+  Handle properties = checker.own(H5Pcreate(H5P_FILE_ACCESS), "open");
+  // Locks fail on some NFS and Lustre mounts, and no file is changed once others can see it.
+  checker.check(H5Pset_file_locking(properties, false, true), "open");
+  errno = 0;
+  return properties;
+}
+
+}  // namespace
+
+File File::open(const std::string& path, ExitCode code) {
+  const Checker checker{path, code};
+  const Handle properties = access_properties(checker);
+  // Pieces cut across compressed chunks, which the default cache of 1 MB would unpack again and again.
+  constexpr std::size_t kCacheSlots = 10007;
+  checker.check(H5Pset_cache(properties, 0, kCacheSlots, 4 * kPieceBytes, 1), "open");
+  return {checker.own(H5Fopen(path.c_str(), H5F_ACC_RDONLY, properties), "read"), checker};
+}
+
+File File::create(const std::string& path, const std::string& shown_as) {
+  const Checker checker{shown_as, ExitCode::storage};
+  const Handle properties = access_properties(checker);
+  checker.check(H5Pset_libver_bounds(properties, H5F_LIBVER_V18, H5F_LIBVER_V18), "write");
+  return {checker.own(H5Fcreate(path.c_str(), H5F_ACC_TRUNC, H5P_DEFAULT, properties), "write"), checker};
+}
+
+File File::open_in_parallel(const std::string& path, const std::string& shown_as, int communicator) {
+  const Checker checker{shown_as, ExitCode::storage};
+  const Handle properties = access_properties(checker);
+  checker.check(H5Pset_fapl_mpio(properties, MPI_Comm_f2c(communicator), MPI_INFO_NULL), "write");
+  return {checker.own(H5Fopen(path.c_str(), H5F_ACC_RDWR, properties), "write"), checker};
+}
+
+std::vector<std::string> File::dataset_names() const {
+  std::vector<std::string> links;
+  const auto collect = [](hid_t, const char* name, const H5L_info_t*, void* list) -> herr_t {
+    static_cast<std::vector<std::string>*>(list)->emplace_back(name);
+    return 0;
+  };
+  checker_.check(H5Lvisit(handle_, H5_INDEX_NAME, H5_ITER_NATIVE, collect, &links), "list the contents of");
+  std::erase_if(links, [&](const std::string& name) { return !has(name); });
+  std::sort(links.begin(), links.end());
+  return links;
+}
+
+bool File::has(const std::string& name) const {
+  const Handle object(H5Oopen(handle_, name.c_str(), H5P_DEFAULT));
+  return object >= 0 && H5Iget_type(object) == H5I_DATASET;
+}
+
+Checker File::checker_for(const std::string& name) const {
+  return {fmt::format("{}:{}{}", place(), name.starts_with('/') ? "" : "/", name), checker_.code};
+}
+
+Dataset File::dataset(const std::string& name) const {
+  const Checker checker = checker_for(name);
+  return {checker.own(H5Dopen2(handle_, name.c_str(), H5P_DEFAULT), "open"), checker};
+}
+
+Dataset File::create_dataset(const std::string& name, Type type, const Shape& shape) const {
+  const Checker checker = checker_for(name);
+  const std::vector<hsize_t> extents(shape.begin(), shape.end());
+  const Handle space =
+      checker.own(H5Screate_simple(static_cast<int>(shape.size()), extents.data(), nullptr), "create");
+  const Handle link = checker.own(H5Pcreate(H5P_LINK_CREATE), "create");
+  checker.check(H5Pset_create_intermediate_group(link, 1), "create");
+  const Handle layout = checker.own(H5Pcreate(H5P_DATASET_CREATE), "create");
+  checker.check(H5Pset_alloc_time(layout, H5D_ALLOC_TIME_EARLY), "create");
+  checker.check(H5Pset_fill_time(layout, H5D_FILL_TIME_NEVER), "create");
+  return {checker.own(H5Dcreate2(handle_, name.c_str(), native(type), space, link, layout, H5P_DEFAULT),
+                      "create"),
+          checker};
+}
+
+void File::close() {
+  errno = 0;
+  checker_.check(H5Fclose(handle_.release()), "finish writing");
+}
+
+}  // namespace codistill::hdf5

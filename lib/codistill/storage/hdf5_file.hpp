@@ -1,0 +1,40 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "codistill/storage/hdf5_dataset.hpp"
+
+namespace codistill::hdf5 {
+
+class File : public Object {
+ public:
+  /// Its errors carry `code`: what a bad file means depends on whose it is.
+  static File open(const std::string& path, ExitCode code);
+
+  /// In the format of HDF5 1.8, whose metadata has checksums. Errors name `shown_as`, the file's future name.
+  static File create(const std::string& path, const std::string& shown_as);
+
+  /// For writing through MPI-IO. This and close() are collective over the communicator, given as
+  /// MPI_Comm_c2f's number.
+  static File open_in_parallel(const std::string& path, const std::string& shown_as, int communicator);
+
+  /// Every dataset's path without the leading slash, sorted.
+  std::vector<std::string> dataset_names() const;
+  bool has(const std::string& name) const;
+  Dataset dataset(const std::string& name) const;
+
+  /// Contiguous, with its place in the file fixed at once, so that any rank can write any part on its own.
+  Dataset create_dataset(const std::string& name, Type type, const Shape& shape) const;
+
+  /// Unlike the destructor, it reports a failure.
+  void close();
+  /// Leaves the file open for good, where a collective close would wait for ranks that never opened it.
+  void abandon() { handle_.release(); }
+
+ private:
+  using Object::Object;
+  Checker checker_for(const std::string& name) const;
+};
+
+}  // namespace codistill::hdf5

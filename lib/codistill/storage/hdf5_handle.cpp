@@ -1,0 +1,57 @@
+#include "codistill/storage/hdf5_handle.hpp"
+
+#include <hdf5.h>
+
+#include <cerrno>
+#include <string_view>
+
+namespace codistill::hdf5 {
+namespace {
+
+/// The description of the deepest call on the library's error stack.
+std::string deepest_cause() {
+  std::string cause = "HDF5 gave no reason";
+  const auto keep_first = [](unsigned position, const H5E_error2_t* error, void* text) -> herr_t {
+    if (position == 0 && error->desc != nullptr) *static_cast<std::string*>(text) = error->desc;
+    return 0;
+  };
+  H5Ewalk2(H5E_DEFAULT, H5E_WALK_UPWARD, keep_first, &cause);
+  H5Eclear2(H5E_DEFAULT);
+  constexpr std::string_view kSystemError = "error message = '";
+  if (const auto at = cause.find(kSystemError); at != std::string::npos) {
+    const auto start = at + kSystemError.size();
+    return cause.substr(start, cause.find('\'', start) - start);
+  }
+  if (cause.starts_with("truncated file")) return "the file is truncated";
+  if (cause.starts_with("file signature not found")) return "it is not an HDF5 file";
+  return cause;
+}
+
+}  // namespace
+
+void initialize() {
+  H5dont_atexit();
+  H5open();
+}
+
+std::string library_version() {
+  unsigned major = 0;
+  unsigned minor = 0;
+  unsigned release = 0;
+  H5get_libversion(&major, &minor, &release);
+  return fmt::format("HDF5 {}.{}.{}", major, minor, release);
+}
+
+Handle::~Handle() {
+  if (id_ >= 0) H5Idec_ref(id_);
+}
+
+void Checker::fail(const char* action) const {
+  // MPI-IO hides the system's reason behind a code of its own.
+  const int number = errno;
+  const bool out_of_room = number == ENOSPC || number == EDQUOT || number == EFBIG;
+  throw Error(code, "cannot {} {}: {}.", action, place,
+              out_of_room ? system_message(number) : deepest_cause());
+}
+
+}  // namespace codistill::hdf5

@@ -1,0 +1,81 @@
+#include "codistill/train/banner.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <set>
+
+#include "codistill/compute/matmul.hpp"
+#include "codistill/core/device.hpp"
+#include "codistill/core/system.hpp"
+#include "codistill/core/text.hpp"
+#include "codistill/train/options/resolve.hpp"
+
+namespace codistill {
+namespace {
+
+std::string describe_ranks(const Context& context) {
+  std::set<std::string> hosts;
+  for (int rank = 0; rank < context.job.size(); ++rank) hosts.insert(context.job.host(rank));
+  const Topology& topology = context.topology;
+  return fmt::format("{} on {}: {} of {}{}", counted(context.job.size(), "rank"),
+                     counted(std::ssize(hosts), "node"), counted(topology.teams(), "team"),
+                     counted(topology.team_size(), "rank"),
+                     topology.evaluators() > 0 ? ", " + counted(topology.evaluators(), "evaluator") : "");
+}
+
+std::string describe_rows(const TrainOptions& options, const TrainingData& data) {
+  std::vector<std::string> parts;
+  const bool same_rows = !options.split_data && !options.has_data_for_each_team();
+  for (const Index rows : data.rows_of_teams) {
+    if (parts.empty() || !same_rows) parts.push_back(format_count(rows));
+  }
+  std::string text = fmt::format("{} training rows{}", format_list(parts, 4), same_rows ? "" : " (by team)");
+  if (!data.rows.validation.empty())
+    text += ", " + counted(std::ssize(data.rows.validation), "validation row");
+  return fmt::format("{}, {}; {}", text, data.test ? counted(data.test->rows(), "test row") : "no test set",
+                     counted(data.inputs, "feature"));
+}
+
+std::string describe_task(const TrainingData& data) {
+  if (data.task == Task::regress) return "regress, " + counted(data.outputs, "target");
+  std::vector<std::string> labels;
+  labels.reserve(data.classes.size());
+  for (const double label : data.classes) labels.push_back(fmt::format("{:.0f}", label));
+  return fmt::format("classify, {} classes: {}", data.outputs, format_list(labels));
+}
+
+std::string describe_distillation(const TrainOptions& options) {
+  if (options.distill == Distill::none) return "none: the teams are independent";
+  const std::string start = fmt::format("from step {}", options.distill_burn_in);
+  if (options.distill == Distill::logit) return "logits, in every step " + start;
+  return fmt::format(
+      "weights{}, every {} {}{}", options.exchange_dtype == ExchangeType::bf16 ? " as bf16" : "",
+      counted(options.distill_every, "step"), start, options.distill_overlap ? ", overlapped" : "");
+}
+
+}  // namespace
+
+void print_banner(const Context& context, const Plan& plan, const TrainingData& data) {
+  const TrainOptions& options = context.options;
+  const auto parameters = static_cast<Index>(Perceptron::parameter_count(plan.widths));
+  std::vector<std::vector<std::string>> rows{
+      {"  ranks", describe_ranks(context)},
+      {"  device", fmt::format("{} ({})", Device::kind(), Device::description())},
+      {"  transport", fmt::format("{} ({})", context.job.world().transport(), Job::mpi_version())},
+      {"  matrix library", matrix_library()},
+      {"  data", describe_rows(options, data)},
+      {"  task", describe_task(data)},
+      {"  model", fmt::format("{}, {}", fmt::join(plan.widths, "-"), counted(parameters, "parameter"))},
+      {"  length", fmt::format("{}, {} in an epoch, batch {}", counted(plan.total_steps, "step"),
+                               format_count(plan.steps_per_epoch), options.batch_size)}};
+  if (options.team_count() > 1) rows.push_back({"  distillation", describe_distillation(options)});
+  context.console.info("codistill {}\n{}", version(), format_table(rows));
+
+  for (const std::string& note : idle_options(options)) context.console.warn("{}", note);
+  if (!context.job.has_threads()) {
+    context.console.warn("this MPI lacks MPI_THREAD_MULTIPLE, so checkpoints are written in the foreground.");
+  }
+}
+
+}  // namespace codistill

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <atomic>
+#include <optional>
+#include <string>
+
+#include "codistill/comm/meetings.hpp"
+#include "codistill/core/clock.hpp"
+
+namespace codistill {
+
+/// Why ranks call a meeting.
+enum Reason : Meetings::Reasons {
+  checkpoint_time = 1U << 0,
+  failure_found = 1U << 1,
+  time_limit_near = 1U << 2,
+  got_sigterm = 1U << 3,
+  got_sigint = 1U << 4,
+  got_sigusr1 = 1U << 5,
+  got_sigusr2 = 1U << 6,
+};
+
+/// "SIGTERM" or "the time limit"; nothing if none of the reasons asks to stop.
+std::optional<std::string> cause_to_stop(Meetings::Reasons reasons);
+
+/// The signals and the time limit that end a launch early.
+class Interruptions {
+ public:
+  /// Make it first of all: the time counts from here, and from here on these signals no longer kill the
+  /// process.
+  Interruptions();
+
+  /// Without a limit of the user's, it takes Slurm's end time less a margin. Call it before MPI starts: it
+  /// may fork.
+  void set_time_limit(std::optional<double> seconds);
+  std::optional<double> time_limit() const { return limit_; }
+
+  /// The time that stopping would take now.
+  void set_reserve(double seconds) { reserve_ = seconds; }
+
+  /// From any thread.
+  Meetings::Reasons pending() const;
+
+ private:
+  Stopwatch since_start_;
+  std::optional<double> limit_;
+  std::atomic<double> reserve_ = 0;
+};
+
+}  // namespace codistill

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "codistill/model/objective.hpp"
+#include "codistill/model/optimizer.hpp"
+#include "codistill/train/peers.hpp"
+
+namespace codistill {
+
+/// What one rank has done since it was last asked.
+struct RankWork {
+  LossSums losses;
+  double rows = 0;
+  double distilled_rows = 0;
+  double busy_seconds = 0;  ///< In steps, with the waits below.
+  double reduce_seconds = 0;
+  PeerTraffic traffic;
+
+  double compute_seconds() const { return busy_seconds - reduce_seconds - traffic.wait_seconds; }
+};
+
+/// One rank's replica of its team's model, and the training step.
+class Learner {
+ public:
+  Learner(const Context& context, const Plan& plan, const TrainingData& data, const TeamGroups& groups,
+          Model& model);
+
+  void step(Index step);
+
+  Floats weights() const { return weights_; }
+  Peers& peers() { return *peers_; }
+  void add_to(State& state);
+  RankWork take_work();
+
+ private:
+  void backward(const Batch& batch, ConstFloats output_gradient, Index pass);
+  void finish_transfers();
+
+  const Plan& plan_;
+  const Dataset& dataset_;
+  Model& model_;
+  Pulse& pulse_;
+  Group team_;
+  std::uint64_t seed_;
+  std::vector<std::string> moment_names_;
+  Sampler sampler_;
+  BatchRoom room_;
+  DeviceBuffer<float> weights_, gradients_, outputs_;
+  Objective objective_;
+  Optimizer optimizer_;
+  std::unique_ptr<Peers> peers_;
+  std::vector<Request> transfers_;
+  RankWork work_;
+};
+
+}  // namespace codistill

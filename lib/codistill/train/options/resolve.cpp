@@ -1,0 +1,129 @@
+#include "codistill/train/options/resolve.hpp"
+
+#include "codistill/core/error.hpp"
+#include "codistill/core/text.hpp"
+#include "codistill/train/options/config_file.hpp"
+
+namespace codistill {
+namespace {
+
+void refuse_if(bool nonsense, const std::string& reason) {
+  if (nonsense) throw Error(ExitCode::bad_input, reason);
+}
+
+void check_teams(const TrainOptions& o) {
+  const int teams = o.team_count();
+  refuse_if(o.distill != Distill::none && teams == 1,
+            "--distill needs at least 2 teams, since teams learn from each other, but --teams is 1.");
+  refuse_if(o.has_data_for_each_team() && std::ssize(o.data) != teams,
+            fmt::format("--data is given {} times, but --teams is {}. Give it once, or once for each team.",
+                        o.data.size(), teams));
+  refuse_if(o.split_data && teams == 1,
+            "--split-data divides the rows among teams, but there is only one. Add --teams.");
+  refuse_if(o.split_data && o.has_data_for_each_team(),
+            "--split-data divides one data set, but each team has its own --data already.");
+  refuse_if(
+      o.distill == Distill::logit && (o.split_data || o.has_data_for_each_team()),
+      fmt::format("--distill logit compares the teams' outputs on the same rows, but {} gives them different "
+                  "rows. Use --distill weights.",
+                  o.split_data ? "--split-data" : "one --data for each team"));
+  refuse_if(o.distill != Distill::weights && o.distill_overlap,
+            "--distill-overlap hides the exchange of weights, so it needs --distill weights.");
+  refuse_if(o.distill != Distill::weights && o.exchange_dtype != ExchangeType::f32,
+            "--exchange-dtype is the type in which weights are exchanged, so it needs --distill weights.");
+  refuse_if(o.distill == Distill::logit && o.distill_every != TrainOptions().distill_every,
+            "--distill-every is for --distill weights: logits are exchanged in every step.");
+}
+
+void check_combination(const TrainOptions& o) {
+  refuse_if(o.data.empty(), "--data is missing. Give an HDF5 file or a folder of IDX files to train on.");
+  refuse_if(o.out.empty(), "--out is missing. Give a folder for the run's checkpoints and metrics.");
+  refuse_if(o.out.find("://") != std::string::npos,
+            "--out is a URL, but must be a folder that every rank can see.");
+  check_teams(o);
+  refuse_if(o.momentum > 0 && o.optimizer != OptimizerKind::sgd,
+            "--momentum is for --optimizer sgd; the others have moments of their own.");
+  refuse_if(o.patience > 0 && o.validation_fraction == 0,
+            "--patience judges by the validation loss, never by the test set. Add --validation-fraction.");
+  refuse_if(
+      o.evaluators > 0 && o.validation_fraction > 0 && o.has_data_for_each_team(),
+      "--evaluators would have to open each team's own --data for its validation rows. Drop --evaluators or "
+      "--validation-fraction.");
+  refuse_if(o.transport == TransportChoice::nccl,
+            "--transport nccl needs GPUs, but this codistill is built for CPUs.");
+}
+
+}  // namespace
+
+void apply_settings(const Settings& settings, const std::string& place, TrainOptions& options) {
+  const std::string prefix = place.empty() ? "--" : place + ": ";
+  refuse_if(settings.contains("epochs") && settings.contains("steps"),
+            fmt::format("{}epochs and {}steps both give the run's length. Keep one.", prefix,
+                        place.empty() ? "--" : ""));
+  if (settings.contains("steps")) options.epochs.reset();
+  if (settings.contains("epochs")) options.steps.reset();
+  if (settings.contains("data")) options.data.clear();
+  for (const OptionSpec& option : all_options()) {
+    const auto given = settings.find(option.name);
+    if (given == settings.end()) continue;
+    for (const std::string& value : given->second) {
+      try {
+        option.codec.read(options, value);
+      } catch (const std::invalid_argument& expected) {
+        throw bad_input("{}{} is \"{}\", but must be {}.", prefix, option.name, value, expected.what());
+      }
+    }
+  }
+}
+
+TrainOptions resolve_options(const Settings& command_line, const std::string& config_path) {
+  TrainOptions options;
+  if (!config_path.empty()) apply_settings(read_config(config_path), config_path, options);
+  apply_settings(command_line, "", options);
+  if (!options.teams)
+    options.teams = std::max<Index>(std::ssize(options.data), options.distill == Distill::none ? 1 : 2);
+  check_combination(options);
+  return options;
+}
+
+TrainOptions with_task(TrainOptions options, Task task) {
+  options.task = task;
+  const bool regress = task == Task::regress;
+  if (!options.distill_loss) options.distill_loss = regress ? DistillLoss::mse : DistillLoss::cross_entropy;
+  refuse_if(regress && options.distill_loss != DistillLoss::mse,
+            fmt::format("--distill-loss {} compares class probabilities, but this is a regression. Use mse.",
+                        options.distill_loss == DistillLoss::kl ? "kl" : "cross_entropy"));
+  refuse_if(regress && options.label_smoothing > 0,
+            "--label-smoothing needs classes, but this is a regression.");
+  return options;
+}
+
+std::vector<std::string> idle_options(const TrainOptions& o) {
+  const TrainOptions usual;
+  std::vector<std::string> notes;
+  if (o.distill == Distill::none) {
+    if (o.distill_weight != usual.distill_weight || o.distill_burn_in != usual.distill_burn_in ||
+        o.distill_every != usual.distill_every || o.temperature != usual.temperature) {
+      notes.emplace_back("the options of distillation do nothing without --distill weights or logit.");
+    }
+  } else if (o.distill_loss == DistillLoss::mse && o.temperature != usual.temperature) {
+    notes.emplace_back("--temperature does nothing with --distill-loss mse.");
+  }
+  if (o.hidden.empty() && o.dropout > 0) notes.emplace_back("--dropout does nothing without a hidden layer.");
+  return notes;
+}
+
+std::vector<std::string> changed_options(const TrainOptions& before, const TrainOptions& now) {
+  std::vector<std::string> changes;
+  for (const OptionSpec& option : all_options()) {
+    const auto was = option.codec.show(before);
+    const auto is = option.codec.show(now);
+    if (option.on_resume == OptionSpec::fixed && was != is) {
+      changes.push_back(
+          fmt::format("--{} was {} and is now {}", option.name, format_list(was), format_list(is)));
+    }
+  }
+  return changes;
+}
+
+}  // namespace codistill

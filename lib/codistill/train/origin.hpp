@@ -1,0 +1,32 @@
+#pragma once
+
+#include <optional>
+#include <set>
+#include <string>
+
+#include "codistill/checkpoint/state.hpp"
+#include "codistill/storage/hdf5_dataset.hpp"
+#include "codistill/train/plan.hpp"
+#include "codistill/train/run_folder.hpp"
+
+namespace codistill {
+
+/// Where a launch starts from.
+struct Origin {
+  std::optional<std::string> checkpoint;
+  bool in_run_folder = false;
+  Index step = 0;
+  std::string run_id;
+  std::set<std::string> damaged;  ///< Checkpoints that were passed over, and must stay on the disk.
+};
+
+/// Collective over the training ranks. Finds the checkpoint that --resume asks for, verifies it, checks that
+/// this run may continue it, and restores the states from it.
+Origin restore_run(const Context& context, const Plan& plan, const TrainingData& data,
+                   const TeamGroups& groups, const CheckpointStore& store,
+                   const std::vector<const State*>& states);
+
+/// What every checkpoint of this run says about it, and what restore_run() compares.
+hdf5::Attributes run_attributes(const Context& context, const TrainingData& data, const Origin& origin);
+
+}  // namespace codistill

@@ -1,0 +1,64 @@
+#include "codistill/train/plan.hpp"
+
+#include "codistill/core/system.hpp"
+#include "codistill/core/text.hpp"
+
+namespace codistill {
+namespace {
+
+/// How many buffers of the size of the weights a rank holds.
+double copies_of_the_weights(const Context& context) {
+  const TrainOptions& o = context.options;
+  const double teams = o.team_count();
+  if (context.is_evaluator()) return teams;
+  const double share = 1.0 / context.topology.team_size();
+  const auto moments = static_cast<double>(o.optimizer_spec().moment_names().size());
+  // Weights, gradients, blocks received for reduction, the optimizer's shard, and the snapshot of shard and
+  // weights.
+  double copies = 2 + (1 - share) + moments * share + (moments + 1) * share;
+  if (o.distill == Distill::weights) copies += 2 * teams + share + (o.distill_overlap ? 1 + share : 0);
+  if (o.validation_fraction > 0) copies += 2 + 2 * share;
+  return copies + (o.evaluators > 0 ? 1 : 0);
+}
+
+}  // namespace
+
+Plan::Plan(const Context& context, const TrainingData& data)
+    : widths(context.options.hidden),
+      steps_per_epoch(divide_up(data.most_rows(), context.options.batch_size)),
+      total_steps(context.options.total_steps(steps_per_epoch)),
+      schedule{context.options.lr, context.options.schedule, context.options.warmup_steps, total_steps} {
+  widths.insert(widths.begin(), data.inputs);
+  widths.push_back(data.outputs);
+  const Index rank_rows =
+      divide_up(std::min(context.options.batch_size, data.most_rows()), context.topology.team_size());
+  passes = std::min(context.options.accumulate, rank_rows);
+  pass_rows = divide_up(rank_rows, passes);
+}
+
+void require_memory(const Context& context, const Plan& plan) {
+  const double parameters = Perceptron::parameter_count(plan.widths);
+  const double outputs_for_each_row =
+      (7 + 3.0 * context.options.team_count()) * static_cast<double>(plan.widths.back());
+  const double batch_values = static_cast<double>(plan.pass_rows + kScoringRows) *
+                              (static_cast<double>(plan.widths.front()) + outputs_for_each_row);
+  const double needed = sizeof(float) * (parameters * copies_of_the_weights(context) + batch_values) +
+                        Perceptron::working_bytes(plan.widths, {plan.pass_rows, kScoringRows});
+  const int neighbours = context.job.ranks_on_this_host();
+  const double available = std::min(available_node_memory() / neighbours, available_process_memory());
+  if (needed <= available) return;
+  throw bad_input(
+      "a model of {:.3g} parameters (layers {}) needs about {} of memory on each rank, but node {} has {} "
+      "for each of its {}. Use a smaller --hidden or --batch-size, or fewer ranks on each node.",
+      parameters, format_shape(plan.widths), format_bytes(needed), host_name(), format_bytes(available),
+      counted(neighbours, "rank"));
+}
+
+std::unique_ptr<Model> make_model(const Context& context, const Plan& plan) {
+  const PerceptronSpec spec{plan.widths, context.options.activation,
+                            static_cast<float>(context.options.dropout)};
+  return std::make_unique<Perceptron>(spec, context.topology.team_size(),
+                                      RowLimits{plan.pass_rows, kScoringRows});
+}
+
+}  // namespace codistill

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <memory>
+
+#include "codistill/model/model.hpp"
+#include "codistill/model/schedule.hpp"
+#include "codistill/train/training_data.hpp"
+
+namespace codistill {
+
+/// Scoring goes in blocks of this many rows wherever it runs, so that its results do not depend on who does
+/// it.
+constexpr Index kScoringRows = 512;
+
+/// The sizes that follow from the options and the data. They are the same on every rank.
+struct Plan {
+  Plan(const Context& context, const TrainingData& data);
+
+  Shape widths;
+  Index steps_per_epoch;
+  Index total_steps;
+  Index passes;     ///< For each step.
+  Index pass_rows;  ///< The most rows that a rank has in one pass.
+  Schedule schedule;
+
+  bool is_due(Cadence cadence, Index steps_done) const {
+    return cadence.seconds == 0 && steps_done % (cadence.steps > 0 ? cadence.steps : steps_per_epoch) == 0;
+  }
+};
+
+/// Throws unless the model and all that goes with it fit into the memory that this rank has left.
+void require_memory(const Context& context, const Plan& plan);
+
+/// The one place that knows which architecture is trained.
+std::unique_ptr<Model> make_model(const Context& context, const Plan& plan);
+
+}  // namespace codistill

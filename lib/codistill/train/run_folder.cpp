@@ -1,0 +1,104 @@
+#include "codistill/train/run_folder.hpp"
+
+#include <cstdlib>
+#include <thread>
+
+#include "codistill/comm/agreement.hpp"
+#include "codistill/comm/sharing.hpp"
+#include "codistill/core/text.hpp"
+#include "codistill/report/summary.hpp"
+
+namespace codistill {
+namespace {
+
+std::string without_trailing_slashes(std::string path) {
+  while (path.size() > 1 && path.ends_with('/')) path.pop_back();
+  return path;
+}
+
+}  // namespace
+
+RunFolder::RunFolder(const Context& context, const Group& training)
+    : context_(context),
+      group_(training.during("use the run folder")),
+      path_(without_trailing_slashes(context.options.out)),
+      store_(CheckpointStore::of_run(path_)) {
+  if (from_root(group_, path_exists(path_))) claim();
+}
+
+void RunFolder::claim() {
+  on_first_rank(group_, [&] {
+    if (path_exists(path_) && !is_folder(path_))
+      throw bad_input("--out {} is a file, but must be a folder.", path_);
+    make_folders(path_);
+    lock_.emplace(path_, context_.job.pulse());
+  });
+  require_visible(from_root(group_, lock_ ? lock_->token() : ""));
+  if (!from_root(group_, lock_ && lock_->file_system_locks())) {
+    // On NFS, Open MPI locks what it writes, and gives up if it cannot.
+    setenv("OMPI_MCA_fs_ufs_lock_algorithm", "1", 0);
+  }
+  claimed_ = true;
+}
+
+void RunFolder::require_visible(const std::string& token) const {
+  // A network file system may take a moment to show what another node has made.
+  constexpr double kPatienceSeconds = 5;
+  bool visible = false;
+  for (const Stopwatch waited; waited.seconds() < kPatienceSeconds; context_.job.pulse().beat()) {
+    failure_of([&] { visible = FolderLock::shows(path_, token); });
+    if (visible) break;
+    std::this_thread::sleep_for(Seconds(0.1));
+  }
+  const std::vector<int> sights = from_all(group_, visible ? 1 : 0);
+  std::vector<int> blind;
+  for (int rank = 0; rank < group_.size(); ++rank) {
+    if (sights[rank] == 0) blind.push_back(rank);
+  }
+  if (blind.empty()) return;
+  throw SharedError(bad_input(
+      "{} (node {}) cannot see the folder {} that rank 0 (node {}) uses. All ranks write each checkpoint "
+      "together, so "
+      "--out must be on a file system that every node shares, not on a node's own disk such as /tmp.",
+      format_ranks(blind), group_.host(blind.front()), path_, group_.host(0)));
+}
+
+void RunFolder::begin(Index step, const std::string& config) {
+  const bool was_new = !claimed_;
+  if (was_new) claim();
+  on_first_rank(group_, [&] {
+    if (was_new && !store_.list().empty())
+      throw bad_input("another job has just written to {}. Start again.", path_);
+    make_folders(store_.folder());
+    remove_temporary_files(path_);
+    remove_temporary_files(store_.folder());
+    replace_file(file("config.toml"), config);
+    remove_file(file("summary.json"));
+    metrics_.emplace(file("metrics.jsonl"), step);
+  });
+}
+
+std::optional<std::string> RunFolder::summary_at(Index step) const {
+  std::string json;
+  on_first_rank(group_, [&] {
+    json = read_file(file("summary.json")).value_or("");
+    if (summary_step(json) != step) json.clear();
+    json.erase(json.find_last_not_of('\n') + 1);
+  });
+  json = from_root(group_, json);
+  return json.empty() ? std::nullopt : std::optional(json);
+}
+
+void RunFolder::write_summary(const std::string& json) const {
+  on_first_rank(group_, [&] { replace_file(file("summary.json"), json + '\n'); });
+}
+
+void RunFolder::append_metrics(const StepReport& report) const {
+  if (metrics_) metrics_->append(report);
+}
+
+void RunFolder::sync_metrics() const {
+  if (metrics_) metrics_->sync();
+}
+
+}  // namespace codistill

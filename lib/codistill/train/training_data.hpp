@@ -1,0 +1,34 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "codistill/data/dataset.hpp"
+#include "codistill/data/labels.hpp"
+#include "codistill/data/sampler.hpp"
+#include "codistill/train/context.hpp"
+
+namespace codistill {
+
+/// The data sets of one rank, and what all ranks have agreed about them.
+struct TrainingData {
+  Task task;
+  std::vector<double> classes;
+  Index inputs;
+  Index outputs;
+  Normalization normalization;
+  std::vector<Index> rows_of_teams;
+  std::string fingerprints;  ///< Of each training set's contents.
+
+  std::optional<Dataset> training;  ///< An evaluator has it only for its validation rows.
+  std::optional<Dataset> test;
+  RowSplit rows;  ///< Of this rank's team.
+
+  Index most_rows() const { return *std::max_element(rows_of_teams.begin(), rows_of_teams.end()); }
+};
+
+/// Every rank of the job calls it, and opens only what it needs. Bad data is a SharedError.
+TrainingData load_training_data(const Context& context);
+
+}  // namespace codistill
