@@ -1,0 +1,50 @@
+find_package(GTest REQUIRED)
+# The system's Python comes first: that is where the distribution's h5py and pytest are.
+find_program(CODISTILL_PYTHON python3 HINTS /usr/bin REQUIRED DOC "A Python with numpy, h5py, xxhash and pytest")
+
+set(test_environment
+    OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
+    OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
+    OMPI_MCA_hwloc_base_binding_policy=none PRTE_MCA_hwloc_default_binding_policy=none
+    OMPI_MCA_mpi_yield_when_idle=1 OMPI_MCA_pml=ob1)
+
+add_library(test_support STATIC support/main.cpp support/ranks.cpp)
+target_include_directories(test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(test_support PUBLIC GTest::gmock codistill_comm codistill_storage)
+
+# Builds the GoogleTest suite in a folder, and runs it at 1, 2, 3 and 4 ranks.
+function(codistill_suite folder)
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  add_executable(test_${folder} ${sources})
+  target_link_libraries(test_${folder} PRIVATE test_support codistill_${folder})
+  foreach(ranks RANGE 1 4)
+    add_test(NAME ${folder}.${ranks}-ranks
+             COMMAND ${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG} ${ranks} $<TARGET_FILE:test_${folder}>)
+    set_tests_properties(${folder}.${ranks}-ranks PROPERTIES ENVIRONMENT "${test_environment}" TIMEOUT 300)
+  endforeach()
+endfunction()
+
+file(GLOB folders CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *)
+foreach(folder ${folders})
+  if(TARGET codistill_${folder})
+    codistill_suite(${folder})
+  endif()
+endforeach()
+
+# Libraries that the end-to-end tests preload, to plant a fault under the unchanged executable.
+file(GLOB faults CONFIGURE_DEPENDS faults/*.cpp)
+foreach(source ${faults})
+  cmake_path(GET source STEM name)
+  add_library(fault_${name} MODULE ${source})
+  target_link_libraries(fault_${name} PRIVATE MPI::MPI_CXX ${CMAKE_DL_LIBS})
+  set_target_properties(fault_${name} PROPERTIES PREFIX "" OUTPUT_NAME ${name} LIBRARY_OUTPUT_DIRECTORY faults)
+endforeach()
+
+file(GLOB scripts CONFIGURE_DEPENDS e2e/test_*.py)
+foreach(script ${scripts})
+  cmake_path(GET script STEM name)
+  string(REPLACE test_ e2e. name ${name})
+  add_test(NAME ${name} COMMAND ${CODISTILL_PYTHON} -B -m pytest -q -rs -p no:cacheprovider ${script})
+  set_tests_properties(${name} PROPERTIES TIMEOUT 600 ENVIRONMENT
+                       "CODISTILL_BUILD=${PROJECT_BINARY_DIR};CODISTILL_MPIRUN=${MPIEXEC_EXECUTABLE}")
+endforeach()
