@@ -17,7 +17,7 @@ codistill_folder(compute USES core LIBRARIES codistill::kokkos codistill::random
 codistill_folder(storage USES core LIBRARIES HDF5::HDF5 MPI::MPI_CXX)
 codistill_folder(model USES compute)
 codistill_folder(data USES compute storage LIBRARIES ZLIB::ZLIB codistill::random123)
-codistill_folder(checkpoint USES storage comm)
+codistill_folder(checkpoint USES storage comm LIBRARIES nlohmann_json::nlohmann_json)
 codistill_folder(report USES storage LIBRARIES nlohmann_json::nlohmann_json)
 codistill_folder(train USES model data checkpoint report
                  LIBRARIES tomlplusplus::tomlplusplus nlohmann_json::nlohmann_json)

@@ -13,19 +13,19 @@ namespace {
 constexpr std::string_view kPrefix = "checkpoint-";
 constexpr std::string_view kEnding = ".h5";
 
-std::optional<Index> number_in_name(std::string_view name) {
+}  // namespace
+
+std::optional<Index> CheckpointStore::number_of(std::string_view path) {
+  const std::string_view name = path.substr(path.rfind('/') + 1);
   if (!name.starts_with(kPrefix) || !name.ends_with(kEnding)) return std::nullopt;
   const auto digits = name.substr(kPrefix.size(), name.size() - kPrefix.size() - kEnding.size());
   return digits.size() <= 18 ? std::optional<Index>(parse_number<std::uint64_t>(digits)) : std::nullopt;
 }
 
-}  // namespace
-
 std::vector<StoredCheckpoint> CheckpointStore::list() const {
   std::vector<StoredCheckpoint> found;
   for (const std::string& name : list_folder(folder_)) {
-    if (const auto number = number_in_name(name))
-      found.push_back({*number, fmt::format("{}/{}", folder_, name)});
+    if (const auto number = number_of(name)) found.push_back({*number, fmt::format("{}/{}", folder_, name)});
   }
   std::sort(found.begin(), found.end(), [](const auto& a, const auto& b) { return a.number < b.number; });
   return found;

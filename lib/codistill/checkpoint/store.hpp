@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -25,6 +26,9 @@ class CheckpointStore {
 
   const std::string& folder() const { return folder_; }
   std::string best_path() const { return folder_ + "/best.h5"; }
+
+  /// The number in a name like checkpoint-000007.h5.
+  static std::optional<Index> number_of(std::string_view path);
 
   /// Whatever is named like a checkpoint, sound or not, by rising number.
   std::vector<StoredCheckpoint> list() const;
