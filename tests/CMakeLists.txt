@@ -30,6 +30,11 @@ foreach(folder ${folders})
     codistill_suite(${folder})
   endif()
 endforeach()
+foreach(suite test_comm test_compute)
+  if(TARGET ${suite})
+    target_link_libraries(${suite} PRIVATE codistill::kokkos)
+  endif()
+endforeach()
 
 # Libraries that the end-to-end tests preload, to plant a fault under the unchanged executable.
 file(GLOB faults CONFIGURE_DEPENDS faults/*.cpp)
