@@ -19,7 +19,8 @@ function(codistill_suite folder)
   target_link_libraries(test_${folder} PRIVATE test_support codistill_${folder})
   foreach(ranks RANGE 1 4)
     add_test(NAME ${folder}.${ranks}-ranks
-             COMMAND ${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG} ${ranks} $<TARGET_FILE:test_${folder}>)
+             COMMAND ${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG} ${ranks} $<TARGET_FILE:test_${folder}>
+                     --gtest_color=no)
     set_tests_properties(${folder}.${ranks}-ranks PROPERTIES ENVIRONMENT "${test_environment}" TIMEOUT 300)
   endforeach()
 endfunction()

@@ -1,0 +1,12 @@
+#!/usr/bin/env bash
+# Installs what is missing, builds everything, and runs every test. Arguments go to ctest: `-R e2e.resume` runs one.
+set -euo pipefail
+# shellcheck source=jobs/setup.sh
+source "$(dirname "$0")/setup.sh"
+
+install_packages "${build_packages[@]}" "${test_packages[@]}"
+build -DBUILD_TESTING=ON -DCODISTILL_WERROR="${CI:-OFF}"
+ctest --test-dir "$root/build" --parallel "$(nproc)" --output-on-failure --no-tests=error "$@"
+
+# ctest shows only the output of what fails, but a skipped test should not pass unseen.
+grep -hE '^SKIPPED|^\[  SKIPPED \] .* ms\)' "$root/build/Testing/Temporary/LastTest.log" || true

@@ -1,0 +1,225 @@
+#!/usr/bin/env python3
+"""codistill's arithmetic in plain PyTorch: the numerical reference and the speed peer.
+
+One process simulates every team. Under `torchrun --nproc-per-node N` it trains one team with DistributedDataParallel.
+It reads the datasets `x` and `y`, takes the options of `codistill train`, and prints a JSON summary.
+"""
+
+import argparse
+import copy
+import json
+import math
+import os
+import time
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
+
+import h5py
+import torch
+import torch.distributed as dist
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+ACTIVATIONS = {"relu": F.relu, "gelu": F.gelu, "tanh": torch.tanh, "none": lambda x: x}
+TEAM_SEED_STRIDE = 12345
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("--data", required=True)
+    add("--test-data")
+    add("--init-from")
+    add("--save", help="HDF5 file for the final weights")
+    add("--hidden", default="256")
+    add("--activation", default="relu", choices=ACTIVATIONS)
+    add("--label-smoothing", type=float, default=0.0)
+    add("--optimizer", default="adam", choices=["adam", "adamw", "sgd", "lamb"])
+    add("--lr", type=float, default=1e-3)
+    add("--weight-decay", type=float, default=0.0)
+    add("--momentum", type=float, default=0.0)
+    add("--clip-norm", type=float)
+    add("--schedule", default="constant", choices=["constant", "linear", "cosine"])
+    add("--warmup-steps", type=int, default=0)
+    add("--batch-size", type=int, default=128)
+    add("--epochs", type=int, default=5)
+    add("--steps", type=int)
+    add("--seed", type=int, default=42)
+    add("--data-seed", type=int, default=12345)
+    add("--no-shuffle", action="store_true")
+    add("--distill", default="none", choices=["none", "weights", "logit"])
+    add("--teams", type=int)
+    add("--distill-weight", type=float, default=1.0)
+    add("--distill-burn-in", type=int, default=0)
+    add("--distill-every", type=int, default=50)
+    add("--distill-overlap", action="store_true")
+    add("--distill-loss", choices=["cross_entropy", "kl", "mse"])
+    add("--temperature", type=float, default=1.0)
+    add("--threads", type=int, default=1)
+    add("--device", default="cpu")
+    options = parser.parse_args()
+    options.teams = options.teams or (1 if options.distill == "none" else 2)
+    return options
+
+
+class Network(nn.Module):
+    def __init__(self, widths: list[int], activation: str) -> None:
+        super().__init__()
+        self.layers = nn.ModuleList(nn.Linear(a, b) for a, b in pairwise(widths))
+        self.activation = ACTIVATIONS[activation]
+
+    def forward(self, x: Tensor) -> Tensor:
+        *hidden, last = self.layers
+        for layer in hidden:
+            x = self.activation(layer(x))
+        return last(x)
+
+
+class Lamb(torch.optim.Optimizer):
+    def __init__(self, parameters: Iterable[Tensor], lr: float, weight_decay: float) -> None:
+        super().__init__(parameters, {"lr": lr, "weight_decay": weight_decay})
+
+    @torch.no_grad()
+    def step(self) -> None:
+        (group,) = self.param_groups
+        for w in group["params"]:
+            state = self.state[w]
+            t = state["t"] = state.get("t", 0) + 1
+            m = state["m"] = 0.9 * state.get("m", 0) + 0.1 * w.grad
+            v = state["v"] = 0.999 * state.get("v", 0) + 0.001 * w.grad**2
+            update = m / (1 - 0.9**t) / ((v / (1 - 0.999**t)).sqrt() + 1e-6) + group["weight_decay"] * w
+            trust = w.norm() / update.norm() if w.norm() > 0 and update.norm() > 0 else 1.0
+            w -= group["lr"] * trust * update
+
+
+def make_optimizer(model: nn.Module, o: argparse.Namespace) -> torch.optim.Optimizer:
+    common = {"lr": o.lr, "weight_decay": o.weight_decay}
+    if o.optimizer == "lamb":
+        return Lamb(model.parameters(), **common)
+    if o.optimizer == "sgd":
+        return torch.optim.SGD(model.parameters(), momentum=o.momentum, fused=True, **common)
+    kind = torch.optim.Adam if o.optimizer == "adam" else torch.optim.AdamW
+    return kind(model.parameters(), fused=True, **common)
+
+
+def learning_rate(step: int, total: int, o: argparse.Namespace) -> float:
+    if step < o.warmup_steps:
+        return o.lr * (step + 1) / o.warmup_steps
+    done = (step - o.warmup_steps) / (total - o.warmup_steps)
+    return o.lr * {"constant": 1.0, "linear": 1 - done, "cosine": (1 + math.cos(math.pi * done)) / 2}[o.schedule]
+
+
+def load(path: str, device: str) -> tuple[Tensor, Tensor]:
+    with h5py.File(path) as file:
+        x, y = torch.from_numpy(file["x"][:]), torch.from_numpy(file["y"][:])
+    x = x.flatten(1).float() / (255 if x.dtype == torch.uint8 else 1)
+    y = y.float().reshape(len(y), -1) if y.is_floating_point() else y.long().flatten()
+    return x.to(device), y.to(device)
+
+
+def batches(rows: int, team: int, o: argparse.Namespace) -> Iterator[Tensor]:
+    seed = o.data_seed + (0 if o.distill == "logit" else TEAM_SEED_STRIDE * team)
+    generator = torch.Generator().manual_seed(seed)
+    while True:
+        order = torch.arange(rows) if o.no_shuffle else torch.randperm(rows, generator=generator)
+        yield from order.to(o.device).split(o.batch_size)
+
+
+def task_loss(z: Tensor, y: Tensor, smoothing: float = 0.0) -> Tensor:
+    return F.mse_loss(z, y) if y.is_floating_point() else F.cross_entropy(z, y, label_smoothing=smoothing)
+
+
+def distillation_loss(z: Tensor, peers: list[Tensor], kind: str, temperature: float) -> Tensor:
+    others = torch.stack(peers).detach()
+    if kind == "mse":
+        return F.mse_loss(z, others.mean(0))
+    log_p, q = F.log_softmax(z / temperature, -1), F.softmax(others / temperature, -1).mean(0)
+    rows = -(q * log_p) if kind == "cross_entropy" else log_p.exp() * (log_p - q.log())
+    return temperature**2 * rows.sum(-1).mean()
+
+
+def make_model(team: int, widths: list[int], o: argparse.Namespace) -> Network:
+    torch.manual_seed(o.seed + TEAM_SEED_STRIDE * team)
+    model = Network(widths, o.activation)
+    if o.init_from:
+        with h5py.File(o.init_from) as file:
+            model.load_state_dict({k: torch.from_numpy(v[:]) for k, v in file[f"teams/{team}/model"].items()})
+    return model.to(o.device)
+
+
+def train(models: list[nn.Module], x: Tensor, y: Tensor, total: int, o: argparse.Namespace) -> int:
+    """Runs `total` steps and returns the number of samples that all teams saw."""
+    rank, ranks = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
+    kind = o.distill_loss or ("mse" if y.is_floating_point() else "cross_entropy")
+    optimizers = [make_optimizer(model, o) for model in models]
+    streams = [batches(len(x), team, o) for team in range(o.teams)]
+    copies, in_flight, samples = None, None, 0
+    for step in range(total):
+        distilling = o.distill != "none" and step >= o.distill_burn_in
+        if distilling and o.distill == "weights" and (step - o.distill_burn_in) % o.distill_every == 0:
+            sent = [copy.deepcopy(model).requires_grad_(False) for model in models]
+            copies, in_flight = (in_flight or sent) if o.distill_overlap else sent, sent
+        rows = [next(stream) for stream in streams]
+        samples += sum(len(r) for r in rows)
+        rows = [r.tensor_split(ranks)[rank] for r in rows] if ranks > 1 else rows
+        inputs = [x.index_select(0, r) for r in rows]
+        outputs = [model(batch) for model, batch in zip(models, inputs, strict=True)]
+        for team, (model, optimizer) in enumerate(zip(models, optimizers, strict=True)):
+            loss = task_loss(outputs[team], y[rows[team]], o.label_smoothing)
+            if distilling:
+                others = [t for t in range(o.teams) if t != team]
+                peers = [outputs[t] if o.distill == "logit" else copies[t](inputs[team]) for t in others]
+                loss = loss + o.distill_weight * distillation_loss(outputs[team], peers, kind, o.temperature)
+            optimizer.zero_grad()
+            loss.backward()
+            if o.clip_norm:
+                nn.utils.clip_grad_norm_(model.parameters(), o.clip_norm)
+            optimizer.param_groups[0]["lr"] = learning_rate(step, total, o)
+            optimizer.step()
+    return samples
+
+
+@torch.no_grad()
+def score(model: nn.Module, x: Tensor, y: Tensor) -> dict[str, float]:
+    z = model(x)
+    accuracy = {} if y.is_floating_point() else {"test_accuracy": (z.argmax(1) == y).float().mean().item()}
+    return {"test_loss": task_loss(z, y).item(), **accuracy}
+
+
+def main() -> None:
+    o = parse_options()
+    torch.set_num_threads(o.threads)
+    torch.set_flush_denormal(True)
+    x, y = load(o.data, o.device)
+    hidden = [] if o.hidden == "none" else [int(width) for width in o.hidden.split(",")]
+    widths = [x.shape[1], *hidden, y.shape[1] if y.is_floating_point() else int(y.max()) + 1]
+    models = [make_model(team, widths, o) for team in range(o.teams)]
+    trained: list[nn.Module] = list(models)
+    if "RANK" in os.environ:
+        assert o.teams == 1, "under torchrun there is one team"
+        dist.init_process_group("gloo" if o.device == "cpu" else "nccl")
+        trained = [nn.parallel.DistributedDataParallel(models[0], gradient_as_bucket_view=True)]
+
+    total = o.steps or o.epochs * math.ceil(len(x) / o.batch_size)
+    make_optimizer(models[0], o)  # The first optimizer imports for a second or more; keep that out of the timing.
+    start = time.perf_counter()
+    samples = train(trained, x, y, total, o)
+    if o.device != "cpu":
+        torch.cuda.synchronize()
+    seconds = time.perf_counter() - start
+
+    if int(os.environ.get("RANK", 0)) == 0:
+        test = load(o.test_data, o.device) if o.test_data else None
+        teams = [{"team": t, **(score(model, *test) if test else {})} for t, model in enumerate(models)]
+        print(json.dumps({"steps": total, "samples_per_second": samples / seconds, "teams": teams}))
+        if o.save:
+            with h5py.File(o.save, "w") as file:
+                for team, model in enumerate(models):
+                    for name, tensor in model.state_dict().items():
+                        file[f"teams/{team}/model/{name}"] = tensor.cpu().numpy()
+    if dist.is_initialized():
+        dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main()
