@@ -1,5 +1,5 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(codistill ${sources})
-target_link_libraries(codistill PRIVATE codistill_train CLI11::CLI11)
+target_link_libraries(codistill PRIVATE codistill_train codistill_check CLI11::CLI11)
 set_target_properties(codistill PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 install(TARGETS codistill)

@@ -50,6 +50,7 @@ inline bool is_set(const Settings& settings, const std::string& flag) {
 ExitCode run_command_line(int argc, char** argv, const std::vector<Command>& commands);
 
 Command train_command();
+Command check_command();
 Command ckpt_command();
 
 }  // namespace codistill::app

@@ -12,7 +12,7 @@ function(codistill_folder folder)
 endfunction()
 
 codistill_folder(core LIBRARIES codistill::kokkos codistill::random123 PkgConfig::XXHASH PkgConfig::DEFLATE ZLIB::ZLIB)
-codistill_folder(comm USES core LIBRARIES MPI::MPI_CXX)
+codistill_folder(comm USES core LIBRARIES MPI::MPI_CXX ${CMAKE_DL_LIBS})
 codistill_folder(compute USES core LIBRARIES codistill::kokkos codistill::random123 codistill::matmul SKIP "/backends/")
 codistill_folder(storage USES core LIBRARIES HDF5::HDF5 MPI::MPI_CXX)
 codistill_folder(model USES compute)
@@ -21,6 +21,7 @@ codistill_folder(checkpoint USES storage comm LIBRARIES nlohmann_json::nlohmann_
 codistill_folder(report USES storage LIBRARIES nlohmann_json::nlohmann_json)
 codistill_folder(train USES model data checkpoint report
                  LIBRARIES tomlplusplus::tomlplusplus nlohmann_json::nlohmann_json)
+codistill_folder(check USES model checkpoint LIBRARIES HDF5::HDF5 MPI::MPI_CXX nlohmann_json::nlohmann_json)
 
 target_sources(codistill_compute PRIVATE codistill/compute/backends/${CODISTILL_MATMUL}.cpp)
 target_compile_options(codistill_compute PRIVATE ${CODISTILL_KERNEL_FLAGS})

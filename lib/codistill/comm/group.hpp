@@ -143,9 +143,10 @@ class Group {
     std::shared_ptr<const void> owner;
     if constexpr (requires { values.span_is_contiguous(); }) {
       if (!values.span_is_contiguous()) throw std::invalid_argument("a group needs a contiguous view");
-      owner =
-          std::make_shared<std::remove_cv_t<Values>>(values);  // MPI may still write to it after an abort.
     }
+    // After an abort MPI may still write to the memory, so whatever shares in owning it is held.
+    if constexpr (requires { values.use_count(); })
+      owner = std::make_shared<std::remove_cv_t<Values>>(values);
     return start({pattern, const_cast<T*>(values.data()), static_cast<Index>(values.size()),
                   detail::element_of<T>(), sizeof(T), reduction, peer},
                  std::move(owner));

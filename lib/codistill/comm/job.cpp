@@ -154,13 +154,20 @@ void Job::set_roles(std::function<std::string(int)> describe) {
 }
 void Job::set_advice(std::string advice) { control_->watchdog().set_advice(std::move(advice)); }
 
+void Job::set_last_words(std::function<void(const Error&)> speak) {
+  control_->watchdog().set_last_words(std::move(speak));
+}
+
 void Job::fail(const Error& error) {
-  const Error placed(error.code(), "rank {} (node {}): {}", rank(), host(rank()), error.what());
+  end(size() > 1 ? Error(error.code(), "rank {} (node {}): {}", rank(), host(rank()), error.what()) : error);
+}
+
+void Job::end(const Error& error) {
   if (rank() != 0) {
-    control_->watchdog().report(placed);
+    control_->watchdog().report(error);
     control_->wait_until("report a failure", Seconds(4), [] { return false; });
   }
-  control_->watchdog().end_job(size() > 1 ? placed : error);
+  control_->watchdog().end_job(error);
 }
 
 std::vector<int> rank_range(int first, int count) {

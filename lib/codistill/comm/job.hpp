@@ -58,9 +58,14 @@ class Job {
   void set_step(Index step);
   void set_roles(std::function<std::string(int)> describe);
   void set_advice(std::string advice);
+  /// Called just before that message, or that of fail() or end(), on the rank that prints it and on any
+  /// thread.
+  void set_last_words(std::function<void(const Error&)> speak);
 
   /// For a failure that the other ranks cannot learn of in good order: prints it once, and ends them all.
   [[noreturn]] void fail(const Error& error);
+  /// The same without this rank's name in front, for a message that already says who is at fault.
+  [[noreturn]] void end(const Error& error);
 
  private:
   friend class Pool;

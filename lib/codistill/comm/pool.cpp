@@ -78,6 +78,13 @@ std::vector<std::string> Pool::join(Timeout timeout) {
   for (int rank = 0; rank < job_.size(); ++rank) {
     if (outcomes[rank] == worst) culprits.push_back(rank);
   }
+  const auto thrower = std::find(outcomes.begin(), outcomes.end(), Outcome::threw);
+  if (worst == Outcome::waiting && thrower != outcomes.end()) {
+    // They wait in some other group than the pool's, which nobody has aborted.
+    const RankError error = error_from(static_cast<int>(thrower - outcomes.begin()));
+    throw PoolTimeout(fmt::format("{}, and left {} waiting", error.what(), format_ranks(culprits)),
+                      {error.rank});
+  }
   if (worst >= Outcome::waiting) {
     throw PoolTimeout(fmt::format("{} ({}node {}) {} after {}", format_ranks(culprits),
                                   culprits.size() > 1 ? "the first on " : "", job_.host(culprits.front()),
@@ -88,14 +95,14 @@ std::vector<std::string> Pool::join(Timeout timeout) {
   running_.get();
   if (worst == Outcome::returned) return from_all(results_, result_);
   group_.restart();
-  throw_from(culprits.front());
+  throw error_from(culprits.front());
 }
 
-void Pool::throw_from(int rank) {
-  const RankError own = error_.value_or(RankError(ExitCode::failed, rank, "", "", ""));
+RankError Pool::error_from(int rank) {
+  const RankError own = rank == job_.rank() ? error_.value() : RankError(ExitCode::failed, rank, "", "", "");
   const auto code = from_root(results_, own.code(), rank);
   auto type = from_root(results_, own.type, rank);
-  throw RankError(code, rank, job_.host(rank), std::move(type), from_root(results_, own.message, rank));
+  return {code, rank, job_.host(rank), std::move(type), from_root(results_, own.message, rank)};
 }
 
 }  // namespace codistill

@@ -96,7 +96,7 @@ class Pool {
   void launch(std::function<std::string(const Group&)> function);
   std::vector<std::string> join(Timeout timeout);
   Outcome wait_here(Timeout timeout);
-  [[noreturn]] void throw_from(int rank);
+  RankError error_from(int rank);
 
   Job& job_;
   Group group_;

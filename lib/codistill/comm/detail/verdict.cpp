@@ -59,7 +59,8 @@ std::string who_waits(const Statuses& ranks, const std::vector<int>& culprits) {
                         place_of(ranks[party.front()]));
   }
   const Index step = ranks[culprits.front()].step;
-  return text.empty() && step >= 0 ? fmt::format(" It was last seen at step {}.", step) : text;
+  const bool has_step = !parties.empty() && ranks[parties.front().front()].step >= 0;
+  return has_step || step < 0 ? text : fmt::format("{} The last report was from step {}.", text, step);
 }
 
 }  // namespace
@@ -83,13 +84,18 @@ std::optional<std::string> find_fault(const Statuses& ranks, double timeout, con
   if (!stuck.empty() && !waiting.empty()) return blame(stuck, "made no progress");
 
   const auto moving = ranks_where(ranks, [&](const auto& status) { return status.idle < timeout; });
-  if (waiting.size() < ranks.size() || !moving.empty()) return std::nullopt;
+  if (!moving.empty()) return std::nullopt;
+  if (waiting.empty()) {
+    return fmt::format(
+        "no rank has made progress for {}, and none waits for another. A file system may hang.{}",
+        format_duration(timeout), who_waits(ranks, stuck));
+  }
   const std::vector<int> odd = waiting_parties(ranks, {}).back();
   if (odd.size() == ranks.size()) {
     return fmt::format("all ranks answer, but have waited {} for {}. A link between two of them may be down.",
                        place_of(ranks.front()), format_duration(timeout));
   }
-  return blame(odd, "waited " + place_of(ranks[odd.front()]) + ",");
+  return blame(odd, "waited " + place_of(ranks[odd.front()]));
 }
 
 }  // namespace codistill::detail

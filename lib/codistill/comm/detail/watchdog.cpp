@@ -1,5 +1,7 @@
 #include "codistill/comm/detail/watchdog.hpp"
 
+#include <dlfcn.h>
+
 #include <cmath>
 #include <cstdlib>
 #include <utility>
@@ -16,6 +18,12 @@ constexpr double kLongestStagger = 1;
 constexpr double kHoldBackSeconds = 5;
 // A longer gap means that this process itself was suspended, which is not the others' fault.
 constexpr double kLongestTick = 0.25;
+
+/// Open MPI 4 follows MPI_Abort with a banner that points at the rank that gave the verdict, not at the one
+/// at fault. Setting this switch from the start would also hide its explanations of a failed start-up.
+void silence_abort_banner() {
+  if (void* quiet = dlsym(RTLD_DEFAULT, "orte_execute_quiet")) *static_cast<bool*>(quiet) = true;
+}
 
 }  // namespace
 
@@ -37,13 +45,21 @@ void Watchdog::set_advice(std::string advice) {
   advice_ = std::move(advice);
 }
 
+void Watchdog::set_last_words(std::function<void(const Error&)> speak) {
+  const std::lock_guard lock(mutex_);
+  last_words_ = std::move(speak);
+}
+
 void Watchdog::report(const Error& error) {
   mailbox_.post(kJudge, {Topic::failure, static_cast<Index>(error.code()), 0, error.what()});
 }
 
 void Watchdog::end_job(const Error& error) {
   mutex_.lock();  // For good: a second thread that comes here must not print.
-  Console(true).error(error.what() + (advice_.empty() ? "" : "\n       " + advice_));
+  if (last_words_) last_words_(error);
+  const std::string& advice = advice_.empty() ? judges_advice_ : advice_;
+  Console(true).error(error.what() + (advice.empty() ? "" : "\n       " + advice));
+  silence_abort_banner();
   MPI_Abort(MPI_COMM_WORLD, static_cast<int>(error.code()));
   std::_Exit(static_cast<int>(error.code()));
 }
@@ -65,13 +81,26 @@ void Watchdog::handle(const Message& message) {
   if (message.topic == Topic::failure) end_job({static_cast<ExitCode>(message.first), message.text});
   if (message.sender == kJudge) judge_heard_at_ = now_;
   if (message.topic == Topic::status || message.topic == Topic::present) record(message);
-  if (message.topic == Topic::status) mailbox_.post(message.sender, {Topic::status_seen});
+  if (message.topic == Topic::status) acknowledge(message.sender);
+  if (message.topic == Topic::status_seen) learn_from_the_judge(message);
   if (message.topic == Topic::roll_call) mailbox_.post(message.sender, own_status(Topic::present));
   const bool from_roll_call = message.topic == Topic::roll_call || message.topic == Topic::present;
   if (from_roll_call && message.sender < mailbox_.rank()) {
     roll_called_at_.reset();
     hold_back_until_ = now_ + kHoldBackSeconds;
   }
+}
+
+// Whoever judges in rank 0's place may be an evaluator, which knows of no step or checkpoint by itself.
+void Watchdog::acknowledge(int rank) {
+  const std::lock_guard lock(mutex_);
+  mailbox_.post(rank, {Topic::status_seen, 0, activity_.step, advice_});
+}
+
+void Watchdog::learn_from_the_judge(const Message& message) {
+  reports_[kJudge].step = message.second;
+  const std::lock_guard lock(mutex_);
+  judges_advice_ = message.text;
 }
 
 void Watchdog::tick() {

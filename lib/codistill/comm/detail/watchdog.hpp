@@ -25,6 +25,7 @@ class Watchdog {
 
   void set_roles(DescribeRank describe);
   void set_advice(std::string advice);
+  void set_last_words(std::function<void(const Error&)> speak);
 
   /// Asks rank 0 to print the error and end the job, so that a failure on many ranks appears once.
   void report(const Error& error);
@@ -44,6 +45,8 @@ class Watchdog {
 
   Message own_status(Topic topic) const;
   void record(const Message& message);
+  void acknowledge(int rank);
+  void learn_from_the_judge(const Message& message);
   void watch_the_judge();
   void judge(bool after_roll_call);
 
@@ -52,9 +55,11 @@ class Watchdog {
   std::vector<std::string> hosts_;
   std::optional<Seconds> timeout_;
 
-  std::mutex mutex_;  ///< For the two below; all else belongs to the thread that serves the mailbox.
+  std::mutex mutex_;  ///< For the four below; all else belongs to the thread that serves the mailbox.
   DescribeRank roles_;
   std::string advice_;
+  std::string judges_advice_;
+  std::function<void(const Error&)> last_words_;
 
   Stopwatch since_tick_;
   double now_ = 0;

@@ -1,0 +1,162 @@
+#include "codistill/check/check.hpp"
+
+#include <algorithm>
+#include <filesystem>
+
+#include "codistill/check/findings.hpp"
+#include "codistill/comm/agreement.hpp"
+#include "codistill/comm/pool.hpp"
+#include "codistill/core/console.hpp"
+#include "codistill/core/device.hpp"
+#include "codistill/core/system.hpp"
+#include "codistill/core/text.hpp"
+#include "codistill/storage/hdf5_handle.hpp"
+
+namespace codistill {
+namespace {
+
+// A probe's own deadline knows more, so it comes first. The watchdog is for ranks that no longer answer.
+constexpr Seconds kWatchdogDelay{1};
+
+/// A measurement as a probe. It fails only by an error or by its deadline.
+template <class Figures>
+Probe measuring(const char* name, const char* what, Figures (*measure)(const Group&), Figures& figures,
+                std::string reason_to_skip) {
+  const auto run = [measure, &figures](const Group& all) {
+    figures = measure(all);
+    return Complaint();
+  };
+  return {Stage::speed, name, what, run, std::move(reason_to_skip)};
+}
+
+void print(const Findings& findings, bool json) {
+  for (const std::string& warning : findings.warnings()) Console(true).warn("{}", warning);
+  Console(true).result(json ? findings_as_json(findings) : findings_as_text(findings));
+}
+
+/// The file system may be what hangs, so this does not wait long.
+void remove_in_haste(const std::string& folder) {
+  std::packaged_task<void()> removal([folder] { std::filesystem::remove_all(folder); });
+  const std::future<void> removed = removal.get_future();
+  std::thread(std::move(removal)).detach();
+  removed.wait_for(Seconds(0.5));
+}
+
+class Checker {
+ public:
+  Checker(Job& job, const CheckRequest& request)
+      : job_(job),
+        request_(request),
+        scratch_(
+            from_root(job.world(), fmt::format("{}/.codistill-check-{}", request.folder, unique_token()))),
+        pool_(job, [](const Group&) { hdf5::initialize(); }) {
+    for (int rank = 0; rank < job.size(); ++rank) findings_.hosts.push_back(job.host(rank));
+    findings_.transport = job.world().transport();
+  }
+
+  ExitCode run() {
+    const std::vector<Probe> probes = all_probes();
+    for (const Probe& probe : probes) findings_.rows.push_back({probe.stage, probe.name, probe.expectation});
+    for (std::size_t row = 0; row < probes.size() && !findings_.failure; ++row) attempt(probes[row], row);
+    job_.set_last_words({});
+    pool_.run([this](const Group&) { device_.reset(); });
+    if (job_.rank() == 0) print(findings_, request_.json);
+    if (!findings_.failure) return ExitCode::done;
+    const Findings::Failure& failure = *findings_.failure;
+    throw SharedError({failure.code, "the probe \"{}\" failed: {}", probes[failure.row].name, failure.error});
+  }
+
+ private:
+  std::vector<Probe> all_probes() {
+    std::vector<Probe> probes{
+        {Stage::environment, "start", "the device starts, and the ranks meet", [this](const Group& all) {
+           device_.emplace();  // On the thread that will use it.
+           environments_ = gather_environments(job_, all);
+           return Complaint();
+         }}};
+    for (const auto& more : {device_probes(), group_probes(job_), training_probes(job_),
+                             std::vector{storage_probe(job_, scratch_)}}) {
+      probes.insert(probes.end(), more.begin(), more.end());
+    }
+    const auto unless = [&](bool possible, const char* reason) {
+      return request_.quick ? "--quick" : possible ? "" : reason;
+    };
+    probes.push_back(measuring("matrix rate", "no rank far below the median", measure_matrix_rates,
+                               speeds_.flops, unless(true, "")));
+    probes.push_back(measuring("all-reduce speed", "latency and bus bandwidth by size", measure_all_reduce,
+                               speeds_.all_reduce, unless(job_.size() > 1, "needs two ranks")));
+    probes.push_back(measuring("links", "no pair of nodes far below the median", measure_links, speeds_.links,
+                               unless(job_.ranks_on_this_host() < job_.size(), "needs two nodes")));
+    return probes;
+  }
+
+  void attempt(const Probe& probe, std::size_t row) {
+    Findings::Row& line = findings_.rows[row];
+    if (!probe.reason_to_skip.empty()) {
+      line.result = Findings::Result::skipped;
+      line.note = probe.reason_to_skip;
+      return;
+    }
+    prepare_last_words(row, {});
+    const ExitCode code = code_for(probe.stage);
+    const Stopwatch stopwatch;
+    try {
+      const std::vector<Complaint> complaints = pool_.run(probe.run, request_.timeout);
+      line.result = Findings::Result::passed;
+      findings_.environments = environments_;
+      findings_.speeds = speeds_;
+      hear(complaints, row, code);
+    } catch (const RankError& error) {
+      findings_.fail({row, error.what(), {error.rank}, error.code() == ExitCode::peer ? error.code() : code});
+    } catch (const PoolTimeout& error) {
+      // Nothing can take a thread out of the call that it hangs in, so the job cannot end in good order.
+      prepare_last_words(row, error.ranks);
+      job_.end({code, error.what()});
+    }
+    line.seconds = stopwatch.seconds();
+  }
+
+  void hear(const std::vector<Complaint>& complaints, std::size_t row, ExitCode code) {
+    std::vector<int> ranks;
+    for (int rank = 0; rank < job_.size(); ++rank) {
+      if (!complaints[rank].empty()) ranks.push_back(rank);
+    }
+    if (ranks.empty()) return;
+    const int first = ranks.front();
+    std::string error = complaints[first];
+    if (std::count(complaints.begin(), complaints.end(), error) < job_.size()) {
+      error = fmt::format("rank {} (node {}): {}", first, job_.host(first), error);
+      if (ranks.size() > 1) error += fmt::format("; it failed on {}", format_ranks(ranks));
+    }
+    findings_.fail({row, error, ranks, code});
+  }
+
+  /// Whichever rank has to end the job prints the findings first, from a copy: that is on another thread.
+  void prepare_last_words(std::size_t row, const std::vector<int>& culprits) {
+    job_.set_advice(fmt::format("That was in the probe \"{}\".", findings_.rows[row].name));
+    job_.set_last_words([findings = findings_, row, culprits, json = request_.json,
+                         scratch = scratch_](const Error& error) mutable {
+      findings.fail({row, error.what(), culprits, error.code()});
+      print(findings, json);
+      remove_in_haste(scratch);
+    });
+  }
+
+  Job& job_;
+  const CheckRequest& request_;
+  std::string scratch_;
+  Findings findings_;
+  // The pool's thread writes these three.
+  std::optional<Device> device_;
+  std::vector<RankEnvironment> environments_;
+  Speeds speeds_;
+  Pool pool_;
+};
+
+}  // namespace
+
+ExitCode check(const CheckRequest& request) {
+  return run_as_job(request.timeout + kWatchdogDelay, [&](Job& job) { return Checker(job, request).run(); });
+}
+
+}  // namespace codistill

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <string>
+
+#include "codistill/core/clock.hpp"
+#include "codistill/core/error.hpp"
+
+namespace codistill {
+
+struct CheckRequest {
+  std::string folder;  ///< Where the checkpoint is tried.
+  Seconds timeout;     ///< For each probe.
+  bool quick;
+  bool json;
+};
+
+/// The whole of `codistill check`: runs the probes in order until one fails, and prints what they found.
+ExitCode check(const CheckRequest& request);
+
+}  // namespace codistill

@@ -1,0 +1,140 @@
+#include "codistill/check/environment.hpp"
+
+#include <H5public.h>
+#include <sched.h>
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "codistill/comm/sharing.hpp"
+#include "codistill/compute/matmul.hpp"
+#include "codistill/core/device.hpp"
+#include "codistill/core/hash.hpp"
+#include "codistill/core/system.hpp"
+#include "codistill/core/text.hpp"
+#include "codistill/storage/files.hpp"
+
+namespace codistill {
+namespace {
+
+using Ranks = std::vector<RankEnvironment>;
+
+std::vector<int> own_cores() {
+  cpu_set_t allowed;
+  std::vector<int> cores;
+  if (sched_getaffinity(0, sizeof(allowed), &allowed) != 0) return cores;
+  for (int core = 0; core < CPU_SETSIZE; ++core) {
+    if (CPU_ISSET(core, &allowed)) cores.push_back(core);
+  }
+  return cores;
+}
+
+/// The ranks of a node take its visible GPUs in turn.
+std::string own_gpu(const Job& job) {
+  if (Device::kind() != "gpu") return "";
+  std::vector<std::string> visible = list_folder("/proc/driver/nvidia/gpus");
+  if (const auto chosen = environment("CUDA_VISIBLE_DEVICES")) visible = split(*chosen, ',');
+  std::size_t place = 0;
+  for (int rank = 0; rank < job.rank(); ++rank) place += job.host(rank) == job.host(job.rank()) ? 1 : 0;
+  return visible.empty() ? "" : visible[place % visible.size()];
+}
+
+std::string own_versions() {
+  unsigned major = 0, minor = 0, release = 0;
+  H5get_libversion(&major, &minor, &release);
+  return fmt::format("codistill {}; {}; {}; HDF5 {}.{}.{}; {}", version(), Device::description(),
+                     Job::mpi_version(), major, minor, release, matrix_library());
+}
+
+template <class Key>
+std::map<std::string, std::vector<int>> ranks_by(const Ranks& ranks, Key key) {
+  std::map<std::string, std::vector<int>> parties;
+  for (int rank = 0; rank < std::ssize(ranks); ++rank) parties[key(ranks[rank])].push_back(rank);
+  return parties;
+}
+
+void warn_of_shared_cores(const Ranks& ranks, const std::vector<int>& on_node,
+                          std::vector<std::string>& warnings) {
+  std::set<std::vector<int>> bindings;
+  for (const int rank : on_node) bindings.insert(ranks[rank].cores);
+  for (const std::vector<int>& cores : bindings) {
+    std::vector<int> confined;
+    Index threads = 0;
+    for (const int rank : on_node) {
+      const std::vector<int>& own = ranks[rank].cores;
+      if (own.empty() || !std::includes(cores.begin(), cores.end(), own.begin(), own.end())) continue;
+      confined.push_back(rank);
+      threads += ranks[rank].threads;
+    }
+    if (confined.size() < 2 || threads <= std::ssize(cores)) continue;
+    warnings.push_back(fmt::format(
+        "{} share {} ({}) on node {}, and will slow each other down. Start fewer ranks there, or change "
+        "their binding.",
+        format_ranks(confined), counted(std::ssize(cores), "core"), format_cores(cores),
+        ranks[on_node.front()].host));
+  }
+}
+
+void warn_of_gpus(const Ranks& ranks, const std::vector<int>& on_node, std::vector<std::string>& warnings) {
+  std::map<std::string, std::vector<int>> users;
+  for (const int rank : on_node) {
+    if (ranks[rank].device == "gpu") users[ranks[rank].gpu].push_back(rank);
+  }
+  const std::string& host = ranks[on_node.front()].host;
+  for (const auto& [gpu, party] : users) {
+    if (gpu.empty()) {
+      warnings.push_back(
+          fmt::format("this build is for GPUs, but {} found none on node {}.", format_ranks(party), host));
+    } else if (party.size() > 1) {
+      warnings.push_back(fmt::format("{} share GPU {} on node {}. Start one rank for each GPU.",
+                                     format_ranks(party), gpu, host));
+    }
+  }
+}
+
+}  // namespace
+
+Ranks gather_environments(const Job& job, const Group& all) {
+  const std::string executable = read_file("/proc/self/exe").value_or("");
+  const auto devices = from_all(all, Device::kind());
+  const auto gpus = from_all(all, own_gpu(job));
+  const auto cores = from_all(all, own_cores());
+  const auto threads = from_all(all, Device::threads());
+  const auto versions = from_all(all, own_versions());
+  const auto hashes = from_all(all, Hasher().add(bytes_of(executable)).value());
+  Ranks ranks(all.size());
+  for (int i = 0; i < all.size(); ++i) {
+    ranks[i] = {all.host(i), devices[i], gpus[i], cores[i], threads[i], versions[i], format_hash(hashes[i])};
+  }
+  return ranks;
+}
+
+std::vector<std::string> environment_warnings(const Ranks& ranks) {
+  std::vector<std::string> warnings;
+  for (const auto& [host, on_node] : ranks_by(ranks, [](const auto& rank) { return rank.host; })) {
+    warn_of_gpus(ranks, on_node, warnings);
+    warn_of_shared_cores(ranks, on_node, warnings);
+  }
+  const auto builds = ranks_by(ranks, [](const auto& rank) {
+    return fmt::format("{}; executable {}", rank.versions, rank.executable_hash);
+  });
+  if (builds.size() > 1) {
+    std::string& warning = warnings.emplace_back("the builds differ between ranks.");
+    for (const auto& [build, party] : builds)
+      warning += fmt::format("\n  {}: {}", format_ranks(party), build);
+  }
+  return warnings;
+}
+
+std::string format_cores(const std::vector<int>& cores) {
+  std::string text;
+  for (std::size_t first = 0, last = 0; first < cores.size(); first = ++last) {
+    while (last + 1 < cores.size() && cores[last + 1] == cores[last] + 1) ++last;
+    text += fmt::format("{}{}", first > 0 ? "," : "", cores[first]);
+    if (last > first) text += fmt::format("-{}", cores[last]);
+  }
+  return text;
+}
+
+}  // namespace codistill
