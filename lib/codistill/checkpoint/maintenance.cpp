@@ -57,8 +57,8 @@ Json faults_of(const std::string& path) {
       if (damage) faults.push_back({{"dataset", "/" + dataset.name}, {"error", damage->what()}});
     }
   });
-  if (unreadable && unreadable->code() == ExitCode::bad_input)
-    throw Error(*unreadable);  // Newer, not damaged.
+  const bool is_newer = unreadable && unreadable->code() == ExitCode::bad_input;
+  if (is_newer) throw Error(*unreadable);
   if (unreadable) faults.push_back({{"dataset", nullptr}, {"error", unreadable->what()}});
   return faults;
 }
@@ -139,7 +139,11 @@ Answer prune_checkpoints(const std::string& path, Index keep, bool dry_run) {
   Pulse pulse;
   std::optional<FolderLock> lock;
   const std::string run_folder = parent_of(absolute_path(store.folder()));
-  if (!dry_run && path_exists(run_folder + "/config.toml")) lock.emplace(run_folder, pulse);
+  if (!dry_run && path_exists(run_folder + "/config.toml")) {
+    // A full disk has no room for the lock, and that is when pruning is needed most.
+    const auto refusal = failure_of([&] { lock.emplace(run_folder, pulse); });
+    if (refusal && refusal->code() != ExitCode::storage) throw Error(*refusal);
+  }
 
   const auto is_sound = [&](const CheckpointReader& reader) {
     return !failure_of([&] { reader.verify(pulse); });

@@ -4,6 +4,7 @@
 
 #include "codistill/core/hash.hpp"
 #include "codistill/core/text.hpp"
+#include "codistill/storage/files.hpp"
 
 namespace codistill {
 namespace {
@@ -18,10 +19,16 @@ const T& require_attribute(const hdf5::Attributes& attributes, const std::string
   return std::get<T>(found->second);
 }
 
+hdf5::File open_checkpoint(const std::string& path) {
+  // Opening a pipe would wait for ever.
+  if (path_exists(path) && !is_regular_file(path)) throw storage_error("{} is not a regular file.", path);
+  return hdf5::File::open(path, ExitCode::storage);
+}
+
 }  // namespace
 
 CheckpointReader::CheckpointReader(const std::string& path)
-    : file_(hdf5::File::open(path, ExitCode::storage)), attributes_(file_.attributes()) {
+    : file_(open_checkpoint(path)), attributes_(file_.attributes()) {
   if (number(kVersionAttribute) > kFormatVersion) {
     throw bad_input("{} has {} {}, but this codistill reads up to {}. Use a newer codistill.", path,
                     kVersionAttribute, number(kVersionAttribute), kFormatVersion);

@@ -34,7 +34,11 @@ std::vector<StoredCheckpoint> CheckpointStore::list() const {
 StoredCheckpoint CheckpointStore::next() const {
   const auto present = list();
   const Index number = present.empty() ? 0 : present.back().number + 1;
-  return {number, fmt::format("{}/{}{:06}{}", folder_, kPrefix, number, kEnding)};
+  return {number, path_of(number)};
+}
+
+std::string CheckpointStore::path_of(Index number) const {
+  return fmt::format("{}/{}{:06}{}", folder_, kPrefix, number, kEnding);
 }
 
 std::vector<StoredCheckpoint> CheckpointStore::surplus(
@@ -47,7 +51,7 @@ std::vector<StoredCheckpoint> CheckpointStore::surplus(
   for (auto stored = present.rbegin(); stored != present.rend(); ++stored) {
     try {
       const CheckpointReader reader(stored->path);
-      if (reader.number("number") != stored->number) continue;
+      if (path_of(reader.number("number")) != stored->path) continue;
       if (!run) run = reader.text("run_id");
       if (run == reader.text("run_id") && counts(reader) && ++kept > keep)
         surplus.insert(surplus.begin(), *stored);

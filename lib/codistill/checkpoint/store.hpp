@@ -36,12 +36,14 @@ class CheckpointStore {
   StoredCheckpoint next() const;
 
   /// What pruning to `keep` would remove. A file counts, and can go, only if its metadata is sound, it still
-  /// has the number that it was written under, it is of the same run as the newest such file, and `counts`
+  /// has the name that it was written under, it is of the same run as the newest such file, and `counts`
   /// agrees.
   std::vector<StoredCheckpoint> surplus(Index keep,
                                         const std::function<bool(const CheckpointReader&)>& counts) const;
 
  private:
+  std::string path_of(Index number) const;
+
   std::string folder_;
 };
 

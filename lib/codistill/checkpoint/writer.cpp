@@ -130,6 +130,7 @@ class Publication {
       file->abandon();
     }
     agree_on(group_, failure ? failure : failure_of([&] { on_disk->sync(); }));
+    on_disk->drop_cache();
   }
 
   void write_blocks(const hdf5::File& file, const OpenFile& on_disk) const {
@@ -145,8 +146,9 @@ class Publication {
   }
 
   void read_back() const {
-    if (group_.rank() == 0) [[maybe_unused]]
-      const CheckpointReader sound_metadata(temporary_);
+    if (group_.rank() == 0) {
+      const CheckpointReader verifies_the_metadata(temporary_);
+    }
     const auto file = hdf5::File::open(temporary_, ExitCode::storage);
     for (const Block& block : blocks_) {
       const std::string& name = datasets_[block.dataset].name;

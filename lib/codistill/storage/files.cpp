@@ -74,6 +74,8 @@ void OpenFile::start_writeback() const {
 
 void OpenFile::sync() const { check(fsync(descriptor_) == 0 || errno == EINVAL, "sync"); }
 
+void OpenFile::drop_cache() const { posix_fadvise(descriptor_, 0, 0, POSIX_FADV_DONTNEED); }
+
 bool path_exists(const std::string& path) { return access(path.c_str(), F_OK) == 0; }
 
 bool is_folder(const std::string& path) {
@@ -157,8 +159,10 @@ std::string temporary_name_for(const std::string& path) {
 
 void remove_temporary_files(const std::string& folder) {
   for (const std::string& name : list_folder(folder)) {
-    if (name.starts_with('.') && name.ends_with(kTemporaryEnding))
+    // MPI-IO keeps files of its own beside an open one, under longer names.
+    if (name.starts_with('.') && name.find(kTemporaryEnding) != std::string::npos) {
       remove_file(fmt::format("{}/{}", folder, name));
+    }
   }
 }
 

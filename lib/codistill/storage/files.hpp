@@ -26,6 +26,8 @@ class OpenFile {
   /// Waits for the previous call's data to reach the disk, and starts the rest on its way.
   void start_writeback() const;
   void sync() const;
+  /// After sync(): the next read comes from the disk, and not from this node's memory.
+  void drop_cache() const;
 
  private:
   void check(bool succeeded, const char* action) const;

@@ -45,7 +45,11 @@ FolderLock::FolderLock(const std::string& folder, Pulse& pulse)
     : path_(lock_path(folder)), token_(unique_token()) {
   take_lock(folder);
   if (holder_lives(read_file(path_).value_or(""), pulse)) throw folder_in_use(folder);
-  if (!write_claim()) throw storage_error("cannot write {}: {}.", path_, system_message(errno));
+  if (!write_claim()) {
+    const std::string cause = system_message(errno);
+    unlink(path_.c_str());
+    throw storage_error("cannot write {}: {}.", path_, cause);
+  }
   if (!locked_) {
     // Of two jobs that came at the same moment, the one that wrote last stays.
     std::this_thread::sleep_for(kBeatPeriod / 2);

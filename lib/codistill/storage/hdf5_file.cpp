@@ -32,7 +32,13 @@ File File::create(const std::string& path, const std::string& shown_as) {
   const Checker checker{shown_as, ExitCode::storage};
   const Handle properties = access_properties(checker);
   checker.check(H5Pset_libver_bounds(properties, H5F_LIBVER_V18, H5F_LIBVER_V18), "write");
-  return {checker.own(H5Fcreate(path.c_str(), H5F_ACC_TRUNC, H5P_DEFAULT, properties), "write"), checker};
+  // Attributes and links stay in their objects' headers, which are verified as they are read. Heaps have
+  // parts that a reader never loads, and no checksum for an attribute above 4 kB.
+  constexpr unsigned kMostInHeader = 1000;
+  const Handle creation = checker.own(H5Pcreate(H5P_FILE_CREATE), "write");
+  checker.check(H5Pset_attr_phase_change(creation, kMostInHeader, kMostInHeader), "write");
+  checker.check(H5Pset_link_phase_change(creation, kMostInHeader, kMostInHeader), "write");
+  return {checker.own(H5Fcreate(path.c_str(), H5F_ACC_TRUNC, creation, properties), "write"), checker};
 }
 
 File File::open_in_parallel(const std::string& path, const std::string& shown_as, int communicator) {

@@ -2,6 +2,8 @@
 
 #include <hdf5.h>
 
+#include <algorithm>
+#include <array>
 #include <cerrno>
 #include <string_view>
 
@@ -24,6 +26,8 @@ std::string deepest_cause() {
   }
   if (cause.starts_with("truncated file")) return "the file is truncated";
   if (cause.starts_with("file signature not found")) return "it is not an HDF5 file";
+  // A write that takes the last free blocks is short, and MPI-IO does not try the rest, which would say why.
+  if (cause == "file write failed") return system_message(ENOSPC) + ", or in the quota";
   return cause;
 }
 
@@ -49,9 +53,10 @@ Handle::~Handle() {
 void Checker::fail(const char* action) const {
   // MPI-IO hides the system's reason behind a code of its own.
   const int number = errno;
-  const bool out_of_room = number == ENOSPC || number == EDQUOT || number == EFBIG;
+  constexpr std::array kOfTheDisk{ENOSPC, EDQUOT, EFBIG, EIO, EROFS, ESTALE};
+  const bool of_the_disk = std::find(kOfTheDisk.begin(), kOfTheDisk.end(), number) != kOfTheDisk.end();
   throw Error(code, "cannot {} {}: {}.", action, place,
-              out_of_room ? system_message(number) : deepest_cause());
+              of_the_disk ? system_message(number) : deepest_cause());
 }
 
 }  // namespace codistill::hdf5

@@ -10,7 +10,8 @@ Journal::Journal(const Context& context, const Plan& plan, const TeamGroups& gro
     : plan_(plan),
       groups_(groups),
       gatherers_(context.job.make_group("records", groups.partners.members()).during("collect metrics")),
-      outlets_(outlets) {}
+      outlets_(outlets),
+      writes_in_foreground_(!context.job.has_threads()) {}
 
 void Journal::add(Milestone milestone, const TeamRecord& own_team) {
   Entry& entry =
@@ -20,6 +21,9 @@ void Journal::add(Milestone milestone, const TeamRecord& own_team) {
   const std::span fields(reinterpret_cast<double*>(entry.teams.data()), entry.teams.size() * kFields);
   // Only the chief needs the records, so only the masters talk.
   if (groups_.team.rank() == 0) entry.gathering = gatherers_.start_all_reduce(fields);
+  // A rank that writes in the foreground cannot train, so all must begin between the same two steps.
+  const bool may_write = entry.saved || (entry.scored && !outlets_.best.best.empty());
+  if (writes_in_foreground_ && may_write) settle_all();
 }
 
 void Journal::settle(Index step) {

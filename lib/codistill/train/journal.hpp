@@ -70,6 +70,7 @@ class Journal {
   const TeamGroups& groups_;
   Group gatherers_;
   Outlets outlets_;
+  bool writes_in_foreground_;
   std::deque<Entry> entries_;
   StepReport report_;
   std::optional<Error> failure_;

@@ -58,8 +58,8 @@ void RunFolder::require_visible(const std::string& token) const {
   if (blind.empty()) return;
   throw SharedError(bad_input(
       "{} (node {}) cannot see the folder {} that rank 0 (node {}) uses. All ranks write each checkpoint "
-      "together, so "
-      "--out must be on a file system that every node shares, not on a node's own disk such as /tmp.",
+      "together, so --out must be on a file system that every node shares, not on a node's own disk such "
+      "as /tmp.",
       format_ranks(blind), group_.host(blind.front()), path_, group_.host(0)));
 }
 

@@ -50,8 +50,8 @@ void Saver::write_checkpoint(Index step, std::optional<Error> veto) {
     const Stopwatch writing;
     StoredCheckpoint next{};
     on_first_rank(group_, [&] {
-      folder_.sync_metrics();  // Or a power cut could lose lines that a resume from here would never write
-                               // again.
+      // Or a power cut could lose lines that a resume from here would never write again.
+      folder_.sync_metrics();
       next = folder_.checkpoints().next();
     });
     next.path = from_root(group_, next.path);
