@@ -1,0 +1,111 @@
+"""A real Slurm of one node. It has no authentication, so it lives in a network namespace of its own."""
+
+import contextlib
+import os
+import socket
+import subprocess
+import time
+
+from harness import MPI_ENVIRONMENT
+from resuming import require
+
+# The process namespace ends the daemons and all their jobs together with this command.
+ISOLATED = "unshare --net --pid --fork --mount-proc --kill-child"
+CONFIGURATION = """\
+ClusterName=test
+SlurmctldHost=localhost
+SlurmUser=root
+AuthType=auth/none
+CredType=cred/none
+AuthInfo=cred_expire=10
+StateSaveLocation={home}/state
+SlurmdSpoolDir={home}/spool
+SlurmctldPidFile={home}/controller.pid
+SlurmdPidFile={home}/node.pid
+ProctrackType=proctrack/linuxproc
+TaskPlugin=task/none
+SelectType=select/cons_tres
+SelectTypeParameters=CR_CPU
+SchedulerParameters=sched_interval=1,batch_sched_delay=0
+SlurmdParameters=config_overrides
+ReturnToService=2
+KillOnBadExit=1
+KillWait=30
+NodeName={host} NodeAddr=127.0.0.1 CPUs=16
+PartitionName=all Nodes=ALL Default=YES State=UP
+"""
+START = """\
+ip link set lo up && ip address add 127.0.0.2/8 dev lo || exit
+slurmctld -D -c > controller.log 2>&1 &
+slurmd -D > node.log 2>&1 &
+echo isolated
+read -r _
+"""
+
+
+class Cluster:
+    def __init__(self, home, holder, env):
+        self.home, self.holder, self.env = home, holder, env
+
+    def call(self, *command, env=None, check=True):
+        """Runs a command in the cluster's network."""
+        enter = ["nsenter", f"--net=/proc/{self.holder.pid}/ns/net"]
+        done = subprocess.run(
+            [*enter, *map(str, command)],
+            env={**self.env, **(env or {})},
+            cwd=self.home,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            timeout=120,
+            check=False,
+        )
+        assert not check or done.returncode == 0, done.stderr
+        return done
+
+    def submit(self, *arguments, env=None):
+        return self.call("sbatch", "--parsable", "--output=%j.log", *arguments, env=env).stdout.strip()
+
+    def facts(self, job):
+        words = self.call("scontrol", "show", "job", job).stdout.split()
+        return dict(word.split("=", 1) for word in words if "=" in word)
+
+    def log(self, job):
+        path = self.home / f"{job}.log"
+        return path.read_text() if path.exists() else ""
+
+    def wait_until(self, condition):
+        deadline = time.monotonic() + 120
+        while not condition():
+            assert time.monotonic() < deadline, "\n".join(log.read_text() for log in self.home.glob("*.log"))
+            time.sleep(0.1)
+
+    def finish(self, job):
+        """Waits for the job's end, and returns its facts. A job that was requeued need not sit out its hold."""
+
+        def has_ended():
+            state = self.facts(job)["JobState"]
+            if state == "PENDING":
+                self.call("scontrol", "update", f"JobId={job}", "StartTime=now", check=False)
+            return state not in ("PENDING", "RUNNING", "COMPLETING")
+
+        self.wait_until(has_ended)
+        return self.facts(job)
+
+
+@contextlib.contextmanager
+def running_cluster(home):
+    require("command -v slurmctld && command -v slurmd && command -v sbatch && command -v ip", "slurm-wlm and iproute2")
+    require(f"{ISOLATED} true", "the right to make namespaces")
+    for name in ("state", "spool"):
+        (home / name).mkdir()
+    (home / "slurm.conf").write_text(CONFIGURATION.format(home=home, host=socket.gethostname().split(".")[0]))
+    (home / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
+    env = {name: value for name, value in os.environ.items() if not name.startswith(("SLURM", "SBATCH", "SRUN"))}
+    env |= {**MPI_ENVIRONMENT, "SLURM_CONF": str(home / "slurm.conf"), "OMPI_MCA_oob_tcp_if_include": "lo"}
+    command = [*ISOLATED.split(), "sh", "-c", START]
+    with subprocess.Popen(command, env=env, cwd=home, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
+        assert holder.stdout.readline() == b"isolated\n"
+        cluster = Cluster(home, holder, env)
+        cluster.wait_until(lambda: cluster.call("sinfo", "-h", "-o", "%T", check=False).stdout == "idle\n")
+        yield cluster

@@ -1,0 +1,73 @@
+"""The shipped job script under a real Slurm."""
+
+import re
+
+import pytest
+from harness import BUILD, EXECUTABLE, ROOT, RunFolder
+from resuming import MODEL, ONE_TEAM, assert_same_run, numbers, step_of, unbroken
+from slurm_cluster import running_cluster
+
+SCRIPT = ROOT / "jobs" / "train_cpu.sbatch"
+THIS_BUILD = {"CODISTILL": str(EXECUTABLE)}
+
+
+@pytest.fixture(scope="module")
+def slurm(tmp_path_factory):
+    with running_cluster(tmp_path_factory.mktemp("slurm")) as cluster:
+        yield cluster
+
+
+def braked_build(folder):
+    """An executable whose checkpoints are slow while the returned file exists, so that a signal cannot be late."""
+    brake, program = folder / "brake", folder / "codistill"
+    brake.touch()
+    settings = f"LD_PRELOAD={BUILD}/tests/faults/disk.so DISK_FAULT='slow rename checkpoint-' DISK_GATE={brake}"
+    program.write_text(f'#!/bin/sh\n{settings} exec {EXECUTABLE} "$@"\n')
+    program.chmod(0o755)
+    return {"CODISTILL": str(program)}, brake
+
+
+def test_a_signalled_job_requeues_and_ends_with_the_same_weights(slurm, tmp_path):
+    out, arguments = tmp_path / "run", f"{MODEL[4]} --steps 200 --schedule cosine --checkpoint-every 3"
+    env, brake = braked_build(tmp_path)
+    job = slurm.submit("--ntasks=4", SCRIPT, "--out", out, *arguments.split(), env=env)
+    slurm.wait_until(lambda: numbers(out))
+    slurm.call("scancel", "--signal=USR1", job)
+    slurm.wait_until(lambda: "Stopped by SIGUSR1" in slurm.log(job))
+    brake.unlink()
+    facts, log = slurm.finish(job), slurm.log(job)
+    assert (facts["JobState"], facts["Restarts"]) == ("COMPLETED", "1"), log
+    assert re.search(r"Stopped by SIGUSR1 at step (\d+) .*Requeueing.*Resuming from \S+ at step \1\.", log, re.DOTALL)
+    assert RunFolder(out).summary["ranks"] == 4
+    assert_same_run(RunFolder(out), unbroken(arguments, 4))
+
+
+def test_a_cancelled_job_saves_and_stays_cancelled(slurm, tmp_path):
+    arguments = (
+        f"--out {tmp_path} {ONE_TEAM} --steps 100000000 --checkpoint-every 1h --log-every 1000 --eval-every 1000"
+    )
+    job = slurm.submit("--ntasks=2", SCRIPT, *arguments.split(), env=THIS_BUILD)
+    slurm.wait_until((tmp_path / "metrics.jsonl").exists)
+    slurm.call("scancel", job)
+    facts = slurm.finish(job)
+    assert (facts["JobState"], facts["Restarts"]) == ("CANCELLED", "0")
+    assert step_of(RunFolder(tmp_path).checkpoints[-1]) > 0
+
+
+def test_a_failed_job_is_not_requeued(slurm, tmp_path):
+    job = slurm.submit("--ntasks=2", SCRIPT, "--out", tmp_path, "--data", "missing.h5", env=THIS_BUILD)
+    facts = slurm.finish(job)
+    assert (facts["JobState"], facts["ExitCode"], facts["Restarts"]) == ("FAILED", "2:0", "0")
+
+
+def test_the_default_time_limit_is_the_jobs_less_a_margin(slurm, tmp_path):
+    job = slurm.submit("--ntasks=2", "--time=100", SCRIPT, "--out", tmp_path, *ONE_TEAM.split(), env=THIS_BUILD)
+    assert slurm.finish(job)["JobState"] == "COMPLETED"
+    assert re.search(r"saves and stops within 9[78] min", slurm.log(job))
+
+
+def test_srun_without_pmix_is_explained(slurm, tmp_path):
+    srun = ["srun", "--ntasks=2", "--mpi=none", "--kill-on-bad-exit=0"]
+    done = slurm.call(*srun, EXECUTABLE, "train", "--out", tmp_path, *ONE_TEAM.split(), check=False)
+    assert done.returncode == 2
+    assert done.stderr.count("srun --mpi=pmix") == 1

@@ -1,0 +1,51 @@
+#include "codistill/storage/files.hpp"
+
+#include "codistill/storage/folder_lock.hpp"
+#include "storage/scratch_folder.hpp"
+#include "support/ranks.hpp"
+
+namespace codistill {
+namespace {
+
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+using ::testing::ThrowsMessage;
+
+TEST(Files, ReplacingLeavesOnlyTheNewContent) {
+  const testing::ScratchFolder folder;
+  replace_file(folder / "a.txt", "a longer first text");
+  replace_file(folder / "a.txt", "second");
+  EXPECT_EQ(read_file(folder / "a.txt"), "second");
+  EXPECT_THAT(list_folder(folder.path()), ElementsAre("a.txt"));
+}
+
+TEST(Files, AFailureNamesTheFileAndNotItsTemporary) {
+  const testing::ScratchFolder folder;
+  EXPECT_THAT([&] { replace_file(folder / "missing/a.txt", ""); },
+              ThrowsMessage<Error>(HasSubstr("missing/a.txt: No such file or directory")));
+}
+
+TEST(Files, OnlyOurOwnTemporariesAreRemoved) {
+  const testing::ScratchFolder folder;
+  const std::string temporary = temporary_name_for(folder / "a.h5");
+  for (const auto& path : {temporary, temporary + ".data.1", folder / ".hidden", folder / "notes.tmp"}) {
+    replace_file(path, "");
+  }
+  remove_temporary_files(folder.path());
+  EXPECT_THAT(list_folder(folder.path()), ElementsAre(".hidden", "notes.tmp"));
+}
+
+TEST(FolderLock, KeepsOthersOutWhileItLives) {
+  const testing::ScratchFolder folder;
+  Pulse pulse;
+  {
+    const FolderLock lock(folder.path(), pulse);
+    EXPECT_THAT([&] { const FolderLock second(folder.path(), pulse); },
+                ThrowsMessage<Error>(HasSubstr("in use by another job")));
+    EXPECT_TRUE(FolderLock::shows(folder.path(), lock.token()));
+  }
+  EXPECT_THAT(list_folder(folder.path()), ElementsAre());
+}
+
+}  // namespace
+}  // namespace codistill
