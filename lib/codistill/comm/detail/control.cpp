@@ -1,5 +1,7 @@
 #include "codistill/comm/detail/control.hpp"
 
+#include <pthread.h>
+
 #include <thread>
 #include <utility>
 
@@ -25,7 +27,11 @@ Control::Control(std::vector<std::string> hosts, std::optional<Seconds> timeout,
       newest_pong_(hosts_.size()) {
   const std::lock_guard lock(thread_mutex_);
   if (threaded_) {
-    thread_ = std::make_unique<PeriodicTask>(kPollPeriod, [this] { serve(); });
+    thread_ = std::make_unique<PeriodicTask>(kPollPeriod, [this] {
+      // For `top -H`, and for measuring what the thread costs.
+      [[maybe_unused]] thread_local const int named = pthread_setname_np(pthread_self(), "control");
+      serve();
+    });
   } else {
     activity_.pulse.set_listener([this] { serve_if_nobody_else_does(); });
   }

@@ -15,6 +15,7 @@ enum class Topic : Index {
   roll_call,
   present,
   failure,
+  verdict_given,
   ping,
   pong,
   abort,

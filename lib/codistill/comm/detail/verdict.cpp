@@ -46,7 +46,7 @@ std::vector<std::vector<int>> waiting_parties(const Statuses& ranks, const std::
 }
 
 std::string place_of(const RankStatus& status) {
-  return fmt::format("in \"{}\"{}", status.operation,
+  return fmt::format("in {}{}", status.operation,
                      status.step >= 0 ? fmt::format(", step {}", status.step) : "");
 }
 

@@ -13,7 +13,7 @@ namespace codistill::detail {
 struct RankStatus {
   double unheard = 0;     ///< Seconds since its last report.
   double idle = 0;        ///< Seconds since its last progress.
-  std::string operation;  ///< Where it waits for others; empty if it does not.
+  std::string operation;  ///< Where it waits for others, in quotes; empty if it does not.
   Index step = -1;
 };
 

@@ -1,12 +1,10 @@
 #include "codistill/comm/detail/watchdog.hpp"
 
-#include <dlfcn.h>
-
 #include <cmath>
-#include <cstdlib>
+#include <set>
 #include <utility>
 
-#include "codistill/comm/detail/mpi.hpp"
+#include "codistill/comm/detail/ending.hpp"
 #include "codistill/core/console.hpp"
 
 namespace codistill::detail {
@@ -18,12 +16,6 @@ constexpr double kLongestStagger = 1;
 constexpr double kHoldBackSeconds = 5;
 // A longer gap means that this process itself was suspended, which is not the others' fault.
 constexpr double kLongestTick = 0.25;
-
-/// Open MPI 4 follows MPI_Abort with a banner that points at the rank that gave the verdict, not at the one
-/// at fault. Setting this switch from the start would also hide its explanations of a failed start-up.
-void silence_abort_banner() {
-  if (void* quiet = dlsym(RTLD_DEFAULT, "orte_execute_quiet")) *static_cast<bool*>(quiet) = true;
-}
 
 }  // namespace
 
@@ -54,21 +46,22 @@ void Watchdog::report(const Error& error) {
   mailbox_.post(kJudge, {Topic::failure, static_cast<Index>(error.code()), 0, error.what()});
 }
 
-void Watchdog::end_job(const Error& error) {
+void Watchdog::end_job(const Error& error, bool host_is_lost) {
   mutex_.lock();  // For good: a second thread that comes here must not print.
   if (last_words_) last_words_(error);
   const std::string& advice = advice_.empty() ? judges_advice_ : advice_;
   Console(true).error(error.what() + (advice.empty() ? "" : "\n       " + advice));
-  silence_abort_banner();
-  MPI_Abort(MPI_COMM_WORLD, static_cast<int>(error.code()));
-  std::_Exit(static_cast<int>(error.code()));
+  if (host_is_lost) keep_mpirun_from_hanging();
+  abort_job(error.code());
 }
 
 Message Watchdog::own_status(Topic topic) const {
-  const char* operation = activity_.main_thread_wait;
-  if (operation == nullptr) operation = activity_.background_wait;
-  return {topic, static_cast<Index>(activity_.pulse.beats()), activity_.step,
-          operation != nullptr ? operation : "", mailbox_.rank()};
+  std::string operations;
+  for (const char* operation : {activity_.main_thread_wait.load(), activity_.background_wait.load()}) {
+    if (operation != nullptr)
+      operations += fmt::format("{}\"{}\"", operations.empty() ? "" : " and ", operation);
+  }
+  return {topic, static_cast<Index>(activity_.pulse.beats()), activity_.step, operations, mailbox_.rank()};
 }
 
 void Watchdog::record(const Message& message) {
@@ -79,6 +72,7 @@ void Watchdog::record(const Message& message) {
 
 void Watchdog::handle(const Message& message) {
   if (message.topic == Topic::failure) end_job({static_cast<ExitCode>(message.first), message.text});
+  if (message.topic == Topic::verdict_given) await_abort(ExitCode::peer);
   if (message.sender == kJudge) judge_heard_at_ = now_;
   if (message.topic == Topic::status || message.topic == Topic::present) record(message);
   if (message.topic == Topic::status) acknowledge(message.sender);
@@ -141,7 +135,19 @@ void Watchdog::judge(bool after_roll_call) {
     const std::lock_guard lock(mutex_);
     return "node " + hosts_[rank] + (roles_ ? ", " + roles_(rank) : "");
   });
-  if (fault) end_job({ExitCode::peer, *fault});
+  if (fault) pronounce(*fault, ranks);
+}
+
+void Watchdog::pronounce(const std::string& fault, const std::vector<RankStatus>& ranks) {
+  std::set<std::string> lost_hosts(hosts_.begin(), hosts_.end());
+  for (int rank = 0; rank < mailbox_.size(); ++rank) {
+    if (ranks[rank].unheard >= timeout_->count() / 2) continue;
+    lost_hosts.erase(hosts_[rank]);
+    // The launcher may not reach them all, and none of them should judge again.
+    if (rank != mailbox_.rank()) mailbox_.post(rank, {Topic::verdict_given});
+  }
+  mailbox_.exchange();
+  end_job({ExitCode::peer, fault}, !lost_hosts.empty());
 }
 
 }  // namespace codistill::detail

@@ -29,7 +29,7 @@ class Watchdog {
 
   /// Asks rank 0 to print the error and end the job, so that a failure on many ranks appears once.
   void report(const Error& error);
-  [[noreturn]] void end_job(const Error& error);
+  [[noreturn]] void end_job(const Error& error, bool host_is_lost = false);
 
   void handle(const Message& message);
   void tick();
@@ -49,6 +49,7 @@ class Watchdog {
   void learn_from_the_judge(const Message& message);
   void watch_the_judge();
   void judge(bool after_roll_call);
+  [[noreturn]] void pronounce(const std::string& fault, const std::vector<RankStatus>& ranks);
 
   Mailbox& mailbox_;
   const Activity& activity_;
