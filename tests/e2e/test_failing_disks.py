@@ -116,6 +116,7 @@ def test_pruning_makes_room_on_a_full_disk(disk):
         (2, "garble write", 0, "was not saved"),
         (2, "fail write", 1, "Input/output error"),
         (4, "fail sync", 2, "Input/output error"),
+        (2, "fail reserve", 0, "Input/output error"),
         (2, "fail rename", 0, "Input/output error"),
     ],
 )

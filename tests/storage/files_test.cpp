@@ -1,5 +1,9 @@
 #include "codistill/storage/files.hpp"
 
+#include <random>
+
+#include "codistill/core/hash.hpp"
+#include "codistill/storage/direct_reader.hpp"
 #include "codistill/storage/folder_lock.hpp"
 #include "storage/scratch_folder.hpp"
 #include "support/ranks.hpp"
@@ -33,6 +37,22 @@ TEST(Files, OnlyOurOwnTemporariesAreRemoved) {
   }
   remove_temporary_files(folder.path());
   EXPECT_THAT(list_folder(folder.path()), ElementsAre(".hidden", "notes.tmp"));
+}
+
+TEST(DirectReader, ChecksumsAnyBytesOfAFile) {
+  const testing::ScratchFolder folder;
+  std::mt19937 random(1);
+  std::string content(9'000'001, '\0');
+  for (char& byte : content) byte = static_cast<char>(random());
+  replace_file(folder / "a", content);
+  DirectReader reader(folder / "a");
+  std::vector<Range> ranges{{0, 0}, {4096, 4096}, {4095, 2}, {1, 9'000'000}, {9'000'000, 1}};
+  while (ranges.size() < 50) ranges.push_back({Index(random() % 8'000'000), Index(random() % 20'000)});
+  for (const auto [first, count] : ranges) {
+    EXPECT_EQ(reader.checksum({first, count}), crc32_of(bytes_of(content).subspan(first, count))) << first;
+  }
+  const Range past_the_end{9'000'000, 2};
+  EXPECT_THAT([&] { reader.checksum(past_the_end); }, ThrowsMessage<Error>(HasSubstr("truncated")));
 }
 
 TEST(FolderLock, KeepsOthersOutWhileItLives) {

@@ -19,6 +19,18 @@ const T& require_attribute(const hdf5::Attributes& attributes, const std::string
   return std::get<T>(found->second);
 }
 
+std::uint32_t stored_checksum(const hdf5::Dataset& dataset, hdf5::Type type, Pulse& pulse) {
+  std::vector<std::byte> buffer;
+  std::uint32_t checksum = 0;
+  hdf5::Dataset::for_each_piece({0, element_count(dataset.shape())}, type, [&](Range piece) {
+    buffer.resize(piece.count * size_of(type));
+    dataset.read(piece, type, buffer.data());
+    checksum = crc32_of(buffer, checksum);
+    pulse.beat();
+  });
+  return checksum;
+}
+
 hdf5::File open_checkpoint(const std::string& path) {
   // Opening a pipe would wait for ever.
   if (path_exists(path) && !is_regular_file(path)) throw storage_error("{} is not a regular file.", path);
@@ -58,7 +70,7 @@ void CheckpointReader::verify(Pulse& pulse, int part, int parts) const {
 
 void CheckpointReader::verify(const DatasetInfo& dataset, Pulse& pulse) const {
   const hdf5::Dataset stored = file_.dataset(dataset.name);
-  if (stored_checksum(stored, {0, element_count(dataset.shape)}, dataset.type, pulse) != dataset.checksum) {
+  if (stored_checksum(stored, dataset.type, pulse) != dataset.checksum) {
     throw storage_error("{} does not match its checksum.", stored.place());
   }
 }
@@ -68,18 +80,6 @@ void CheckpointReader::restore(const State& state, int team, Pulse& pulse) const
   for (const State::Counter& counter : state.counters) {
     file_.dataset(dataset_name(counter, team)).read({0, 1}, hdf5::Type::float64, counter.value);
   }
-}
-
-std::uint32_t stored_checksum(const hdf5::Dataset& dataset, Range elements, hdf5::Type type, Pulse& pulse) {
-  std::vector<std::byte> buffer;
-  std::uint32_t checksum = 0;
-  hdf5::Dataset::for_each_piece(elements, type, [&](Range piece) {
-    buffer.resize(piece.count * size_of(type));
-    dataset.read(piece, type, buffer.data());
-    checksum = crc32_of(buffer, checksum);
-    pulse.beat();
-  });
-  return checksum;
 }
 
 void read_tensor(const hdf5::File& file, const State::Tensor& tensor, int team, Pulse& pulse) {

@@ -33,9 +33,6 @@ class CheckpointReader {
   std::vector<DatasetInfo> datasets_;
 };
 
-/// The CRC-32 of some elements, as the file has them.
-std::uint32_t stored_checksum(const hdf5::Dataset& dataset, Range elements, hdf5::Type type, Pulse& pulse);
-
 /// Fills a tensor, or this rank's part of it, from any HDF5 file that has a dataset of its name and shape.
 void read_tensor(const hdf5::File& file, const State::Tensor& tensor, int team, Pulse& pulse);
 

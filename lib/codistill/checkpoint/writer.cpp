@@ -11,10 +11,14 @@
 #include "codistill/comm/agreement.hpp"
 #include "codistill/comm/sharing.hpp"
 #include "codistill/core/hash.hpp"
+#include "codistill/storage/direct_reader.hpp"
 #include "codistill/storage/files.hpp"
 
 namespace codistill {
 namespace {
+
+/// So many bytes stay in the processor's cache between two passes over them.
+constexpr Index kCachedBytes = 512 << 10;
 
 bool all_finite(const void* values, Index count) {
   constexpr std::uint32_t kExponent = 0x7F800000;
@@ -44,7 +48,10 @@ class Publication {
   }
 
   void run(hdf5::Attributes attributes) {
-    agree_on(group_, failure_of([&] { require_finite(std::get<Index>(attributes.at("step"))); }), false);
+    const auto non_finite = failure_of([&] {
+      for (Block& block : blocks_) examine(block, std::get<Index>(attributes.at("step")));
+    });
+    agree_on(group_, non_finite, false);
     add_up_checksums();
     attributes[kVersionAttribute] = kFormatVersion;
     attributes[kMetadataChecksum] = Index{metadata_checksum(attributes, datasets_)};
@@ -58,6 +65,11 @@ class Publication {
   struct Block : Snapshot::Piece {
     hdf5::Type type;
     std::uint32_t checksum = 0;
+
+    Range bytes() const { return {elements.first * size_of(type), elements.count * size_of(type)}; }
+    Range place_in(const hdf5::Dataset& stored) const {
+      return {stored.offset() + bytes().first, bytes().count};
+    }
   };
 
   void add(const Snapshot::Piece& piece, hdf5::Type type) {
@@ -69,26 +81,25 @@ class Publication {
     });
   }
 
-  void require_finite(Index step) const {
-    for (const Block& block : blocks_) {
-      if (block.type == hdf5::Type::float32 && !all_finite(block.values, block.elements.count)) {
+  void examine(Block& block, Index step) const {
+    for (Index i = 0; i < divide_up(block.bytes().count, kCachedBytes); ++i) {
+      const Range part = Range{0, block.bytes().count}.block(i, kCachedBytes);
+      const Bytes bytes(static_cast<const std::byte*>(block.values) + part.first, part.count);
+      block.checksum = crc32_of(bytes, block.checksum);
+      if (block.type == hdf5::Type::float32 && !all_finite(bytes.data(), part.count / size_of(block.type))) {
         throw Error(ExitCode::numerical,
                     "{} is not finite at step {}, and was not saved. Lower --lr, or set --clip-norm.",
                     datasets_[block.dataset].name, step);
       }
-      pulse_.beat();
     }
+    pulse_.beat();
   }
 
   void add_up_checksums() {
     std::vector<std::uint32_t> sums(datasets_.size());
-    for (Block& block : blocks_) {
-      const Index bytes = block.elements.count * size_of(block.type);
-      block.checksum =
-          crc32_of({static_cast<const std::byte*>(block.values), static_cast<std::size_t>(bytes)});
-      const Index bytes_after = datasets_[block.dataset].bytes() - block.elements.end() * size_of(block.type);
-      sums[block.dataset] ^= crc32_share(block.checksum, bytes_after);
-      pulse_.beat();
+    for (const Block& block : blocks_) {
+      sums[block.dataset] ^=
+          crc32_share(block.checksum, datasets_[block.dataset].bytes() - block.bytes().end());
     }
     group_.all_reduce(sums, Reduction::bit_xor);
     for (std::size_t i = 0; i < sums.size(); ++i) datasets_[i].checksum = sums[i];
@@ -130,32 +141,38 @@ class Publication {
       file->abandon();
     }
     agree_on(group_, failure ? failure : failure_of([&] { on_disk->sync(); }));
-    on_disk->drop_cache();
   }
 
   void write_blocks(const hdf5::File& file, const OpenFile& on_disk) const {
-    Index unflushed = 0;
+    // Enough is under way that the disk never idles, and so little that the final sync cannot look like a
+    // hang.
+    constexpr std::size_t kBlocksUnderWay = 4;
+    constexpr Index kLargeBytes = 1 << 20;
+    std::vector<Range> sent;
     for (const Block& block : blocks_) {
-      file.dataset(datasets_[block.dataset].name).write(block.elements, block.type, block.values);
-      unflushed += block.elements.count * size_of(block.type);
-      // The disk then works meanwhile, and the final sync is too short to look like a hang.
-      if (unflushed >= hdf5::kPieceBytes) on_disk.start_writeback();
-      unflushed %= hdf5::kPieceBytes;
+      const hdf5::Dataset dataset = file.dataset(datasets_[block.dataset].name);
+      dataset.write(block.elements, block.type, block.values);
       pulse_.beat();
+      if (block.bytes().count < kLargeBytes) continue;
+      sent.push_back(block.place_in(dataset));
+      on_disk.write_back(sent.back(), false);
+      if (sent.size() > kBlocksUnderWay) on_disk.write_back(sent[sent.size() - 1 - kBlocksUnderWay], true);
     }
   }
 
   void read_back() const {
+    DirectReader disk(temporary_);
     if (group_.rank() == 0) {
       const CheckpointReader verifies_the_metadata(temporary_);
     }
     const auto file = hdf5::File::open(temporary_, ExitCode::storage);
     for (const Block& block : blocks_) {
       const std::string& name = datasets_[block.dataset].name;
-      if (stored_checksum(file.dataset(name), block.elements, block.type, pulse_) != block.checksum) {
+      if (disk.checksum(block.place_in(file.dataset(name))) != block.checksum) {
         throw storage_error(
             "/{} reads back differently from what was written. The disk may be full or failing.", name);
       }
+      pulse_.beat();
     }
   }
 

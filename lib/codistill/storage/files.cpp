@@ -66,15 +66,14 @@ void OpenFile::reserve(Index bytes) const {
                       parent_of(path_), cause);
 }
 
-void OpenFile::start_writeback() const {
-  const int status = sync_file_range(descriptor_, 0, 0, SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE);
+void OpenFile::write_back(Range bytes, bool wait) const {
+  const unsigned flags = SYNC_FILE_RANGE_WRITE | (wait ? SYNC_FILE_RANGE_WAIT_AFTER : 0);
+  const int status = sync_file_range(descriptor_, bytes.first, bytes.count, flags);
   // A write error is reported only once, so it cannot be left for sync() to find.
   check(status == 0 || (errno != EIO && errno != ENOSPC && errno != EDQUOT), "write");
 }
 
 void OpenFile::sync() const { check(fsync(descriptor_) == 0 || errno == EINVAL, "sync"); }
-
-void OpenFile::drop_cache() const { posix_fadvise(descriptor_, 0, 0, POSIX_FADV_DONTNEED); }
 
 bool path_exists(const std::string& path) { return access(path.c_str(), F_OK) == 0; }
 

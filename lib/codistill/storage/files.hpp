@@ -23,11 +23,9 @@ class OpenFile {
   void truncate(Index bytes) const;
   /// Claims the disk's blocks now, so that no later write can find it full.
   void reserve(Index bytes) const;
-  /// Waits for the previous call's data to reach the disk, and starts the rest on its way.
-  void start_writeback() const;
+  /// Starts these bytes on their way to the disk; with `wait`, returns when they are there.
+  void write_back(Range bytes, bool wait) const;
   void sync() const;
-  /// After sync(): the next read comes from the disk, and not from this node's memory.
-  void drop_cache() const;
 
  private:
   void check(bool succeeded, const char* action) const;

@@ -77,6 +77,8 @@ Stored Dataset::stored() const {
   }
 }
 
+Index Dataset::offset() const { return checker_.check(static_cast<Index>(H5Dget_offset(handle_)), "locate"); }
+
 // A run of elements is a few boxes: the rest of a row, whole rows, the start of a row, and so on for more
 // dimensions.
 template <class Transfer>

@@ -48,6 +48,8 @@ class Dataset : public Object {
 
   const Shape& shape() const { return shape_; }
   Stored stored() const;
+  /// Where a contiguous dataset's values start in the file.
+  Index offset() const;
 
   /// Elements are counted in row-major order, whatever the shape. The library converts between the types.
   void read(Range elements, Type type, void* values) const;
