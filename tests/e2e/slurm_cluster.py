@@ -5,8 +5,9 @@ import os
 import socket
 import subprocess
 import time
+from pathlib import Path
 
-from harness import MPI_ENVIRONMENT
+from harness import MPI_ENVIRONMENT, descendants
 from resuming import require
 
 # The process namespace ends the daemons and all their jobs together with this command.
@@ -69,6 +70,14 @@ class Cluster:
     def facts(self, job):
         words = self.call("scontrol", "show", "job", job).stdout.split()
         return dict(word.split("=", 1) for word in words if "=" in word)
+
+    def rank_pid(self, rank):
+        """Of the one job that is running."""
+        for pid in descendants(self.holder.pid):
+            with contextlib.suppress(OSError):
+                if f"PMIX_RANK={rank}".encode() in Path(f"/proc/{pid}/environ").read_bytes().split(b"\0"):
+                    return pid
+        raise AssertionError(f"rank {rank} is not running")
 
     def log(self, job):
         path = self.home / f"{job}.log"

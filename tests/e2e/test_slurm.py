@@ -1,6 +1,8 @@
 """The shipped job script under a real Slurm."""
 
+import os
 import re
+import signal
 
 import pytest
 from harness import BUILD, EXECUTABLE, ROOT, RunFolder
@@ -71,3 +73,24 @@ def test_srun_without_pmix_is_explained(slurm, tmp_path):
     done = slurm.call(*srun, EXECUTABLE, "train", "--out", tmp_path, *ONE_TEAM.split(), check=False)
     assert done.returncode == 2
     assert done.stderr.count("srun --mpi=pmix") == 1
+
+
+def test_a_job_that_loses_a_rank_ends_and_the_same_command_finishes_it(slurm, tmp_path):
+    out, arguments = tmp_path / "run", f"{ONE_TEAM} --steps 200 --checkpoint-every 3"
+    env, brake = braked_build(tmp_path)
+    submission = ["--ntasks=2", SCRIPT, "--out", out, *arguments.split()]
+    job = slurm.submit(*submission, "--timeout", "2s", env=env)
+    slurm.wait_until(lambda: numbers(out))
+    os.kill(slurm.rank_pid(1), signal.SIGKILL)
+    assert slurm.finish(job)["JobState"] != "COMPLETED"
+    brake.unlink()
+    job = slurm.submit(*submission, env=env)
+    assert slurm.finish(job)["JobState"] == "COMPLETED"
+    assert "Resuming" in slurm.log(job)
+    assert_same_run(RunFolder(out), unbroken(arguments, 2))
+
+
+def test_the_check_script_passes(slurm, tmp_path):
+    job = slurm.submit("--ntasks=2", ROOT / "jobs" / "check.sbatch", "--dir", tmp_path, "--json", env=THIS_BUILD)
+    assert slurm.finish(job)["JobState"] == "COMPLETED", slurm.log(job)
+    assert re.search(r'"ranks": 2\b', slurm.log(job)), slurm.log(job)
