@@ -37,7 +37,7 @@ std::string_view setting(const char* name) {
 bool allows(const char* name, long value) {
   return setting(name).empty() || std::atol(setting(name).data()) == value;
 }
-int own_rank() { return std::atoi(setting("OMPI_COMM_WORLD_RANK").data()); }
+int own_rank() { return std::atoi(setting("PMIX_RANK").data()); }
 
 Action strike(std::string_view call, long size = 0) {
   static std::atomic<long> seen = 0;

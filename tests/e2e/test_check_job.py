@@ -1,0 +1,30 @@
+"""jobs/check.sbatch under a real Slurm."""
+
+import pytest
+from harness import BUILD, EXECUTABLE, ROOT
+from slurm_cluster import running_cluster
+
+SCRIPT = ROOT / "jobs" / "check.sbatch"
+
+
+@pytest.fixture(scope="module")
+def slurm(tmp_path_factory):
+    with running_cluster(tmp_path_factory.mktemp("slurm")) as cluster:
+        yield cluster
+
+
+def test_the_script_checks_its_ranks(slurm, tmp_path):
+    job = slurm.submit("--ntasks=2", SCRIPT, "--quick", "--dir", tmp_path, env={"CODISTILL": str(EXECUTABLE)})
+    assert slurm.finish(job)["JobState"] == "COMPLETED", slurm.log(job)
+    assert "codistill works on 2 CPU ranks" in slurm.log(job)
+
+
+def test_a_stopped_rank_fails_the_job_and_is_named(slurm, tmp_path):
+    program = tmp_path / "codistill"
+    fault = f"LD_PRELOAD={BUILD}/tests/faults/bad_node.so BAD_CALL=MPI_Ibcast BAD_SIZE=70000 BAD_ACTION=stop BAD_RANK=1"
+    program.write_text(f'#!/bin/sh\n{fault} exec {EXECUTABLE} "$@"\n')
+    program.chmod(0o755)
+    job = slurm.submit("--ntasks=2", SCRIPT, "--timeout", "2s", "--dir", tmp_path, env={"CODISTILL": str(program)})
+    facts, log = slurm.finish(job), slurm.log(job)
+    assert facts["JobState"] == "FAILED"
+    assert "Failing probe: broadcast" in log and log.count("error: rank 1 (node ") == 1
