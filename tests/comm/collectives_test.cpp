@@ -3,6 +3,7 @@
 #include <random>
 
 #include "codistill/comm/sharing.hpp"
+#include "codistill/core/system.hpp"
 #include "comm/example.hpp"
 #include "support/ranks.hpp"
 
@@ -127,6 +128,7 @@ TEST(Collectives, WorkOnAnyListOfRanksInItsOrder) {
 
 TEST(Collectives, CarryMoreThanTwoToThe31Bytes) {
   if (job().size() != 2) GTEST_SKIP() << "needs exactly 2 ranks";
+  if (reduced(job().world(), available_node_memory(), Reduction::min) < 10e9) GTEST_SKIP() << "needs 10 GB";
   on_all_ranks([](const Group& group) {
     constexpr Index kCount = (Index{1} << 31) + 4096;
     const Kokkos::View<std::uint8_t*, Kokkos::HostSpace> bytes("bytes", kCount);
