@@ -5,6 +5,7 @@
 #include "codistill/core/console.hpp"
 #include "codistill/core/system.hpp"
 #include "codistill/core/text.hpp"
+#include "codistill/train/options/suggestion.hpp"
 #include "command.hpp"
 
 namespace codistill::app {
@@ -32,6 +33,15 @@ void declare(CLI::App& parser, const Command& command) {
   }
 }
 
+/// In `--data $UNSET --lr 1`, the parser takes --lr for the path.
+void refuse_swallowed_options(const CLI::App& parser, const Command& command) {
+  for (const Parameter& parameter : command.parameters) {
+    for (const std::string& value : parser.get_option(spelling(parameter))->results()) {
+      if (value.starts_with("--")) throw bad_input("{} needs a value before {}.", spelling(parameter), value);
+    }
+  }
+}
+
 void refuse_extras(const CLI::App& parser, const Command& command, const std::string& invocation) {
   std::vector<std::string> names;
   for (const Command& subcommand : command.subcommands) names.push_back(subcommand.name);
@@ -42,20 +52,35 @@ void refuse_extras(const CLI::App& parser, const Command& command, const std::st
                     invocation);
   }
   const std::string word = extras.front().substr(0, extras.front().find('='));
-  const bool is_option = word.starts_with('-');
-  if (is_option) names = {"--help"};
-  for (const Parameter& parameter : command.parameters) {
-    if (is_option && parameter.kind != Parameter::positional) names.push_back(spelling(parameter));
+  if (word.starts_with('-')) {
+    names = {"help"};
+    if (parser.get_version_ptr() != nullptr) names.emplace_back("version");
+    for (const Parameter& parameter : command.parameters) {
+      if (parameter.kind != Parameter::positional) names.push_back(parameter.name);
+    }
+    throw bad_input("{} has no option {}. Did you mean --{}?", invocation, word, suggest_option(word, names));
   }
-  if (names.empty())
-    throw bad_input("{} did not expect \"{}\". See `{} --help`.", invocation, word, invocation);
-  throw bad_input("{} has no {} {}. Did you mean {}?", invocation, is_option ? "option" : "command", word,
+  if (names.empty()) {
+    throw bad_input("{} did not expect \"{}\": an option takes one value, and a flag none. See `{} --help`.",
+                    invocation, extras.front(), invocation);
+  }
+  throw bad_input("{} has no command {}. Did you mean {}?", invocation, word,
                   nearest(lower_case(word), names));
+}
+
+/// CLI11 says "--lr: 1 required RATE missing".
+Error in_plain_words(const CLI::ParseError& error) {
+  const std::string text = error.what();
+  if (text.starts_with("--") && text.ends_with(" missing")) {
+    return bad_input("{} needs a value. See --help.", text.substr(0, text.find(':')));
+  }
+  return bad_input("{}. See --help.", text);
 }
 
 /// The chosen command, bound to its settings.
 std::function<ExitCode()> chosen(const CLI::App& parser, const Command& command,
                                  const std::string& invocation) {
+  refuse_swallowed_options(parser, command);
   refuse_extras(parser, command, invocation);
   for (const Command& subcommand : command.subcommands) {
     const CLI::App& inner = *parser.get_subcommand(subcommand.name);
@@ -68,8 +93,6 @@ std::function<ExitCode()> chosen(const CLI::App& parser, const Command& command,
       throw bad_input("{} needs {}. See `{} --help`.", invocation, parameter.name, invocation);
     }
     if (values.empty()) continue;
-    if (values.back().starts_with("--"))
-      throw bad_input("{} needs a value before {}.", spelling(parameter), values.back());
     // The last one wins, so that a script can append to a standard command.
     settings[parameter.name] = parameter.kind == Parameter::repeatable ? values : std::vector{values.back()};
   }
@@ -102,7 +125,7 @@ ExitCode run_command_line(int argc, char** argv, const std::vector<Command>& com
     if (launched_rank() == 0) parser.exit(help_or_version);
     return ExitCode::done;
   } catch (const CLI::ParseError& error) {
-    return report_once(bad_input("{}. See --help.", error.what()));
+    return report_once(in_plain_words(error));
   } catch (const Error& error) {
     return report_once(error);
   }

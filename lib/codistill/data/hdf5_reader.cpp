@@ -33,10 +33,18 @@ void read_all(const hdf5::Dataset& dataset, std::vector<T>& values, Pulse& pulse
   });
 }
 
+hdf5::File open_data(const std::string& path) {
+  try {
+    return hdf5::File::open(path, ExitCode::bad_input);
+  } catch (const Error& error) {
+    throw bad_input("{} A data set is an HDF5 file, or the folder that holds IDX files.", error.what());
+  }
+}
+
 }  // namespace
 
 Table read_hdf5_table(const TableSource& source, Pulse& pulse) {
-  const auto file = hdf5::File::open(source.path, ExitCode::bad_input);
+  const hdf5::File file = open_data(source.path);
   const hdf5::Dataset features = find_numbers(file, source.features, "x", "--features");
   const hdf5::Dataset labels = find_numbers(file, source.labels, "y", "--labels");
   Table table = empty_table({features.place(), features.shape()}, features.stored() == hdf5::Stored::uint8,

@@ -76,8 +76,10 @@ std::vector<std::int32_t> encode_labels(const Table& table, const std::vector<do
     const double label = class_label(table, row);
     const auto found = std::lower_bound(classes.begin(), classes.end(), label);
     if (found == classes.end() || *found != label) {
-      throw bad_input("{} row {} holds the label {}, which no training row has.", table.labels_place, row,
-                      label);
+      throw bad_input(
+          "{} row {} holds the label {}, which no training row has. Remove the row, or, to predict a "
+          "quantity, pass --task regress.",
+          table.labels_place, row, label);
     }
     codes[row] = static_cast<std::int32_t>(found - classes.begin());
   }

@@ -84,6 +84,10 @@ std::uint64_t Table::fingerprint(Pulse& pulse) const {
 }
 
 Table read_table(const TableSource& source, Pulse& pulse) {
+  if (source.path.find("://") != std::string::npos) {
+    throw bad_input("{} is a URL, but a data set must be a file or a folder. Copy it here first.",
+                    source.path);
+  }
   if (access(source.path.c_str(), R_OK) != 0)
     throw bad_input("cannot read {}: {}.", source.path, system_message(errno));
   Table table = is_folder(source.path) ? read_idx_table(source, pulse) : read_hdf5_table(source, pulse);

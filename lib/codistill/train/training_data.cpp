@@ -188,7 +188,20 @@ class Loader {
       throw SharedError(bad_input("every label of {} is {}, so there is nothing to classify.", path_of(0),
                                   *classes.begin()));
     }
+    warn_of_rare_classes(std::ssize(classes));
     return {classes.begin(), classes.end()};
+  }
+
+  /// Prices, ages and counts are whole numbers too.
+  void warn_of_rare_classes(Index classes) const {
+    Index rows = 0;
+    for (std::size_t set = 0; set < options_.data.size(); ++set)
+      rows += outline_of(static_cast<int>(set)).training.rows;
+    if (options_.task != Task::automatic || classes <= 20 || classes * 5 <= rows) return;
+    context_.console.warn(
+        "the labels are whole numbers and so are taken as classes, but there are {} of them in {}. "
+        "To predict a quantity, pass --task regress.",
+        format_count(classes), counted(rows, "row"));
   }
 
   Normalization agree_on_normalization() const {

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <stdexcept>
 
+#include "codistill/core/system.hpp"
 #include "codistill/core/text.hpp"
 #include "codistill/train/options/option_table.hpp"
 #include "codistill/train/options/options.hpp"
@@ -104,14 +105,27 @@ inline std::string not_empty(const std::string& text) {
   return text;
 }
 
+/// No shell has expanded the ~ of a config file or of --out=~/run, and nobody wants a folder of that name.
+inline std::string expand_home(const std::string& path) {
+  if (path != "~" && !path.starts_with("~/")) return not_empty(path);
+  const auto home = environment("HOME");
+  if (!home) throw std::invalid_argument("a path without ~, because HOME is not set");
+  return *home + path.substr(1);
+}
+
 inline OptionCodec text(std::string TrainOptions::*member, std::string value_name, Form form = Form::text) {
-  return codec(member, form, std::move(value_name), not_empty,
+  return codec(member, form, std::move(value_name), form == Form::path ? expand_home : not_empty,
+               [](const std::string& value) { return value; });
+}
+
+inline OptionCodec word_or_path(std::string TrainOptions::*member, std::string value_name) {
+  return codec(member, Form::text, std::move(value_name), expand_home,
                [](const std::string& value) { return value; });
 }
 
 inline OptionCodec paths(Texts TrainOptions::*member) {
   return {Form::paths, "PATH",
-          [=](TrainOptions& o, const std::string& path) { (o.*member).push_back(not_empty(path)); },
+          [=](TrainOptions& o, const std::string& path) { (o.*member).push_back(expand_home(path)); },
           [=](const TrainOptions& o) { return o.*member; }};
 }
 

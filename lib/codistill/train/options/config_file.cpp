@@ -10,6 +10,7 @@
 #include "codistill/core/text.hpp"
 #include "codistill/storage/files.hpp"
 #include "codistill/train/options/options.hpp"
+#include "codistill/train/options/suggestion.hpp"
 
 namespace codistill {
 namespace {
@@ -46,8 +47,7 @@ const OptionSpec& option_named(const std::string& key, const toml::node& node, c
   }
   if (node.is_table())
     throw bad_input("{}: the options stand at the top of the file, not in a table [{}].", line, key);
-  throw bad_input("{}: there is no option \"{}\". Did you mean {}?", line, key,
-                  nearest(lower_case(key), names));
+  throw bad_input("{}: there is no option \"{}\". Did you mean {}?", line, key, suggest_option(key, names));
 }
 
 /// Always in TOML's double quotes. A path need not be UTF-8, but TOML must.

@@ -100,7 +100,7 @@ Options run_folder_options() {
       {"eval-every", kFree, cadence(&O::eval_every, false), "When to score; always at the end too"},
       {"checkpoint-every", kFree, cadence(&O::checkpoint_every, true), "When to save; always at the end too"},
       {"keep", kFree, whole(&O::keep, "N", 0), "Checkpoints to keep; 0 keeps all"},
-      {"resume", kFree, text(&O::resume, "auto|never|FILE"),
+      {"resume", kFree, word_or_path(&O::resume, "auto|never|FILE"),
        "auto continues from the newest sound checkpoint"},
   };
 }

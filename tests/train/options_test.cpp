@@ -1,0 +1,101 @@
+#include <random>
+
+#include "codistill/train/options/config_file.hpp"
+#include "codistill/train/options/resolve.hpp"
+#include "support/ranks.hpp"
+
+namespace codistill {
+namespace {
+
+using ::testing::HasSubstr;
+using ::testing::ThrowsMessage;
+
+TrainOptions from_toml(const std::string& text) {
+  TrainOptions options;
+  apply_settings(parse_config(text, "run.toml"), "run.toml", options);
+  return options;
+}
+
+TEST(Options, EveryValueThatIsAcceptedSurvivesTheConfigFile) {
+  const std::vector<std::string> values{"0",           "1",
+                                        "7",           "1e4",
+                                        "0.1",         "0.30000000000000004",
+                                        "1e-7",        "1e20",
+                                        "1e-320",      "9223372036854775807",
+                                        "-1",          "nan",
+                                        "true",        "none",
+                                        "lamb",        "gelu",
+                                        "cosine",      "kl",
+                                        "logit",       "bf16",
+                                        "standard",    "regress",
+                                        "epoch",       "90s",
+                                        "1h30m",       "0.15s",
+                                        "3,2",         "/a b/\"c\"\\d",
+                                        "/größe\t'\n#"};
+  std::mt19937 random(1);
+  for (int trial = 0; trial < 100; ++trial) {
+    TrainOptions options;
+    for (const OptionSpec& option : all_options()) {
+      const std::string& value = values[random() % values.size()];
+      const bool is_path = option.codec.form == OptionCodec::Form::path ||
+                           option.codec.form == OptionCodec::Form::paths || option.name == "resume";
+      try {
+        apply_settings({{option.name, {is_path ? "/x" + value : value}}}, "", options);
+      } catch (const Error& error) {
+        ASSERT_THAT(error.what(), HasSubstr("--" + option.name + " is"));
+      }
+    }
+    const TrainOptions read = from_toml(format_config(options));
+    for (const OptionSpec& option : all_options()) {
+      EXPECT_EQ(option.codec.show(read), option.codec.show(options)) << option.name;
+    }
+  }
+}
+
+TEST(Options, ReadsTomlAsPeopleWriteIt) {
+  const TrainOptions options = from_toml(
+      "\xEF\xBB\xBF# saved on Windows\r\nhidden = [64, 32]\r\nsteps = 1e4\r\nlr = '0.5'\r\noptimizer = "
+      "\"AdamW\"\r\n"
+      "batch-size = 1_024\r\ncheckpoint-every = \"10m\"\r\neval-every = 50");
+  EXPECT_EQ(options.hidden, (Shape{64, 32}));
+  EXPECT_EQ(options.total_steps(3), 10'000);
+  EXPECT_EQ(options.lr, 0.5);
+  EXPECT_EQ(options.optimizer, OptimizerKind::adamw);
+  EXPECT_EQ(options.batch_size, 1024);
+  EXPECT_EQ(options.checkpoint_every.seconds, 600);
+  EXPECT_EQ(options.eval_every.steps, 50);
+  EXPECT_EQ(from_toml("hidden = []").hidden, Shape{});
+}
+
+TEST(Options, NamesWhatIsWrongInAConfigFile) {
+  const std::vector<std::pair<std::string, std::string>> cases{
+      {"lr = 1\nbatch_size = 3",
+       "run.toml line 2: there is no option \"batch_size\". Did you mean batch-size?"},
+      {"learning_rate = 3", "Did you mean lr?"},
+      {"[train]\nlr = 1", "not in a table [train]"},
+      {"out = runs/a", "line 1, column 7 is not valid TOML"},
+      {"lr = 1\nlr = 2", "line 2"},
+      {"lr = [1, 2]", "lr takes a number"},
+      {"lr = nan", "lr is \"nan\""},
+      {"epochs = 2.5", "epochs is \"2.5\", but must be a whole number"},
+      {"epochs = 2\nsteps = 3", "Keep one"},
+      {"hidden = [4, 0]", "widths above 0"},
+      {"split-data = 1", "true or false"},
+      {"\xFF\xFEl", "UTF-16"}};
+  for (const auto& bad : cases) {
+    EXPECT_THAT([&] { from_toml(bad.first); }, ThrowsMessage<Error>(HasSubstr(bad.second))) << bad.first;
+  }
+}
+
+TEST(Options, CountsTheTeams) {
+  const auto teams = [](Settings settings) {
+    settings.insert({{"data", {"a"}}, {"out", {"run"}}});
+    return resolve_options(settings, "").team_count();
+  };
+  EXPECT_EQ(teams({}), 1);
+  EXPECT_EQ(teams({{"distill", {"logit"}}}), 2);
+  EXPECT_EQ(teams({{"distill", {"weights"}}, {"data", {"a", "b", "c"}}}), 3);
+}
+
+}  // namespace
+}  // namespace codistill
