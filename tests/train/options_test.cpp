@@ -17,20 +17,35 @@ TrainOptions from_toml(const std::string& text) {
 }
 
 TEST(Options, EveryValueThatIsAcceptedSurvivesTheConfigFile) {
-  const std::vector<std::string> values{"0",           "1",
-                                        "7",           "1e4",
-                                        "0.1",         "0.30000000000000004",
-                                        "1e-7",        "1e20",
-                                        "1e-320",      "9223372036854775807",
-                                        "-1",          "nan",
-                                        "true",        "none",
-                                        "lamb",        "gelu",
-                                        "cosine",      "kl",
-                                        "logit",       "bf16",
-                                        "standard",    "regress",
-                                        "epoch",       "90s",
-                                        "1h30m",       "0.15s",
-                                        "3,2",         "/a b/\"c\"\\d",
+  const std::vector<std::string> values{"0",
+                                        "1",
+                                        "7",
+                                        "1e4",
+                                        "0.1",
+                                        "0.30000000000000004",
+                                        "1e-7",
+                                        "1e20",
+                                        "1e-320",
+                                        "-0.0",
+                                        "9223372036854775807",
+                                        "-1",
+                                        "nan",
+                                        "true",
+                                        "none",
+                                        "lamb",
+                                        "gelu",
+                                        "cosine",
+                                        "kl",
+                                        "logit",
+                                        "bf16",
+                                        "standard",
+                                        "regress",
+                                        "epoch",
+                                        "90s",
+                                        "1h30m",
+                                        "0.15s",
+                                        "3,2",
+                                        "/a b/\"c\"\\d",
                                         "/größe\t'\n#"};
   std::mt19937 random(1);
   for (int trial = 0; trial < 100; ++trial) {
@@ -40,7 +55,9 @@ TEST(Options, EveryValueThatIsAcceptedSurvivesTheConfigFile) {
       const bool is_path = option.codec.form == OptionCodec::Form::path ||
                            option.codec.form == OptionCodec::Form::paths || option.name == "resume";
       try {
-        apply_settings({{option.name, {is_path ? "/x" + value : value}}}, "", options);
+        TrainOptions changed = options;
+        apply_settings({{option.name, {is_path ? "/x" + value : value}}}, "", changed);
+        options = changed;
       } catch (const Error& error) {
         ASSERT_THAT(error.what(), HasSubstr("--" + option.name + " is"));
       }

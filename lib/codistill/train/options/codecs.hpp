@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <cmath>
 #include <stdexcept>
 
 #include "codistill/core/system.hpp"
@@ -71,8 +72,10 @@ constexpr Interval kFraction{0, 1, "a number from 0 to below 1"};
 inline OptionCodec real(double TrainOptions::*member, std::string value_name, Interval interval) {
   const auto parse = [=](const std::string& text) {
     const auto value = parse_number<double>(text);
-    if (value && *value >= interval.least && *value < interval.below) return *value;
-    throw std::invalid_argument(interval.words);
+    if (!value || !(*value >= interval.least && *value < interval.below))
+      throw std::invalid_argument(interval.words);
+    // A denormal number or -0 would come back from a checkpoint's config as 0, and look like a change.
+    return std::isnormal(*value) ? *value : 0.0;
   };
   return codec(member, Form::number, std::move(value_name), parse,
                [](double value) { return fmt::format("{}", value); });
