@@ -93,8 +93,11 @@ class Cluster:
         """Waits for the job's end, and returns its facts. A job that was requeued need not sit out its hold."""
 
         def has_ended():
-            state = self.facts(job)["JobState"]
-            if state == "PENDING":
+            facts = self.facts(job)
+            state = facts["JobState"]
+            if state == "PENDING" and facts["Reason"] == "BeginTime":
+                # The node refuses a launch in the same second in which it has ended the job's last one.
+                time.sleep(1.1)
                 self.call("scontrol", "update", f"JobId={job}", "StartTime=now", check=False)
             return state not in ("PENDING", "RUNNING", "COMPLETING")
 
