@@ -2,7 +2,7 @@ cmake_minimum_required(VERSION 3.22)
 # C is there because FindHDF5 probes with it.
 project(codistill VERSION 0.1.0 LANGUAGES C CXX)
 
-set(CODISTILL_MATMUL onednn CACHE STRING "Matrix library: onednn or cblas")
+set(CODISTILL_MATMUL onednn CACHE STRING "Matrix library on CPUs: onednn or cblas")
 set_property(CACHE CODISTILL_MATMUL PROPERTY STRINGS onednn cblas)
 option(CODISTILL_NATIVE "Use every vector instruction of the processor that builds" ON)
 option(CODISTILL_WERROR "Treat compiler warnings as errors" OFF)

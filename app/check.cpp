@@ -2,6 +2,7 @@
 
 #include "codistill/comm/agreement.hpp"
 #include "codistill/core/text.hpp"
+#include "codistill/train/options/resolve.hpp"
 #include "command.hpp"
 
 namespace codistill::app {
@@ -22,7 +23,14 @@ ExitCode run_check(const Settings& settings) {
   }
   const std::string folder = value_of(settings, "dir", ".");
   if (folder.empty()) return refuse(bad_input("--dir is empty, but must name a folder."));
-  return check({folder, Seconds(*timeout), is_set(settings, "quick"), is_set(settings, "json")});
+  TrainOptions as_in_train;
+  if (const auto error = failure_of([&] {
+        apply_settings({{"transport", {value_of(settings, "transport", "auto")}}}, "", as_in_train);
+      })) {
+    return refuse(*error);
+  }
+  return check({folder, Seconds(*timeout), is_set(settings, "quick"), is_set(settings, "json"),
+                as_in_train.transport});
 }
 
 }  // namespace
@@ -33,6 +41,7 @@ Command check_command() {
           {{"dir", Parameter::value, "DIR", "The folder in which to try a checkpoint", "."},
            {"quick", Parameter::flag, "", "Skip the speed measurements"},
            {"timeout", Parameter::value, "TIME", "How long each probe may take", kDefaultTimeout},
+           {"transport", Parameter::value, "auto|mpi|nccl", "auto is nccl on GPUs and mpi on CPUs", "auto"},
            json_flag()},
           run_check};
 }

@@ -12,17 +12,21 @@ add_library(test_support STATIC support/main.cpp support/ranks.cpp)
 target_include_directories(test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(test_support PUBLIC GTest::gmock codistill_comm codistill_storage)
 
-# Builds the GoogleTest suite in a folder, and runs it at 1, 2, 3 and 4 ranks.
+# Runs a GoogleTest executable at each of the rank counts that follow it.
+function(codistill_add_runs name target)
+  foreach(ranks ${ARGN})
+    add_test(NAME ${name}.${ranks}-ranks
+             COMMAND ${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG} ${ranks} $<TARGET_FILE:${target}> --gtest_color=no)
+    set_tests_properties(${name}.${ranks}-ranks PROPERTIES ENVIRONMENT "${test_environment}" TIMEOUT 300)
+  endforeach()
+endfunction()
+
+# Builds the suite in a folder, and runs it at 1, 2, 3 and 4 ranks.
 function(codistill_suite folder)
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
   add_executable(test_${folder} ${sources})
   target_link_libraries(test_${folder} PRIVATE test_support codistill_${folder})
-  foreach(ranks RANGE 1 4)
-    add_test(NAME ${folder}.${ranks}-ranks
-             COMMAND ${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG} ${ranks} $<TARGET_FILE:test_${folder}>
-                     --gtest_color=no)
-    set_tests_properties(${folder}.${ranks}-ranks PROPERTIES ENVIRONMENT "${test_environment}" TIMEOUT 300)
-  endforeach()
+  codistill_add_runs(${folder} test_${folder} 1 2 3 4)
 endfunction()
 
 file(GLOB folders CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *)
@@ -31,11 +35,11 @@ foreach(folder ${folders})
     codistill_suite(${folder})
   endif()
 endforeach()
-foreach(suite test_comm test_compute)
-  if(TARGET ${suite})
-    target_link_libraries(${suite} PRIVATE codistill::kokkos)
-  endif()
-endforeach()
+target_link_libraries(test_comm PRIVATE codistill::kokkos)
+
+if(TARGET codistill::cuda AND NOT CODISTILL_CUDA)
+  add_subdirectory(stand_in)
+endif()
 
 # Libraries that the end-to-end tests preload, to plant a fault under the unchanged executable.
 file(GLOB faults CONFIGURE_DEPENDS faults/*.cpp)
@@ -52,5 +56,5 @@ foreach(script ${scripts})
   string(REPLACE test_ e2e. name ${name})
   add_test(NAME ${name} COMMAND ${CODISTILL_PYTHON} -B -m pytest -q -rs -p no:cacheprovider ${script})
   set_tests_properties(${name} PROPERTIES TIMEOUT 600 ENVIRONMENT
-                       "CODISTILL_BUILD=${PROJECT_BINARY_DIR};CODISTILL_MPIRUN=${MPIEXEC_EXECUTABLE}")
+                       "CODISTILL_BUILD=${PROJECT_BINARY_DIR};CODISTILL_MPIRUN=${MPIEXEC_EXECUTABLE};CODISTILL_CUDA=${CODISTILL_CUDA}")
 endforeach()

@@ -1,11 +1,15 @@
 include(CheckCXXCompilerFlag)
 
 find_program(CCACHE_PROGRAM ccache)
-if(CCACHE_PROGRAM AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+# With CUDA, Kokkos has a launcher of its own, which hands the files that use it to nvcc.
+if(CCACHE_PROGRAM AND NOT CMAKE_CXX_COMPILER_LAUNCHER AND NOT CODISTILL_CUDA)
   set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE_PROGRAM})
 endif()
 
-add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wno-missing-field-initializers)
+add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers)
+if(NOT CODISTILL_CUDA)
+  add_compile_options(-Wpedantic)  # The code that nvcc generates is not.
+endif()
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION MATCHES "^12")
   add_compile_options(-Wno-restrict)  # GCC 12 sees overlapping copies in std::string's own operators.
 endif()

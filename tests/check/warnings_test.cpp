@@ -25,10 +25,9 @@ TEST(Environment, MoreThreadsThanCoresGetAWarning) {
               ElementsAre(StartsWith("ranks 1 and 2 share 3 cores (2-3,5) on node a")));
 }
 
-TEST(Environment, ASharedOrMissingGpuGetsAWarning) {
-  EXPECT_THAT(environment_warnings({gpu("a", "0"), gpu("a", "0"), gpu("b", "")}),
-              ElementsAre(StartsWith("ranks 0 and 1 share GPU 0 on node a"),
-                          "this build is for GPUs, but rank 2 found none on node b."));
+TEST(Environment, ASharedGpuGetsAWarning) {
+  EXPECT_THAT(environment_warnings({gpu("a", "0"), gpu("a", "0"), gpu("b", "0")}),
+              ElementsAre(StartsWith("ranks 0 and 1 share GPU 0 on node a")));
 }
 
 TEST(Environment, AnotherExecutableOfTheSameVersionGetsAWarning) {

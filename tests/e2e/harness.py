@@ -13,11 +13,14 @@ from pathlib import Path
 
 import h5py
 import numpy as np
+import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("CODISTILL_BUILD", ROOT / "build"))
 EXECUTABLE = BUILD / "bin" / "codistill"
 MPIRUN = os.environ.get("CODISTILL_MPIRUN", "mpirun")
+ON_GPUS = os.environ.get("CODISTILL_CUDA") == "ON"
+DEVICE, TRANSPORT, UNIT = ("gpu", "nccl", "GPU") if ON_GPUS else ("cpu", "mpi", "CPU rank")
 SAMPLES = ROOT / "tests" / "samples"
 FASHION_MNIST = Path(os.environ.get("FASHION_MNIST", "/usr/share/datasets/fashion-mnist"))
 MPI_ENVIRONMENT = {
@@ -51,14 +54,21 @@ class Result:
         return errors[0]
 
 
+def skip_on_gpus():
+    if ON_GPUS:
+        pytest.skip("its fault is planted in MPI or a matrix library for CPUs, which a GPU build does not compute with")
+
+
 class Launch:
     """A running `codistill ARGUMENTS`. Without `ranks` it runs alone; `prefix` goes in front of the whole command.
 
     `fault` names a library of tests/faults to preload into the ranks. Use it in a `with`, which ends what is left.
     """
 
-    def __init__(self, arguments, ranks=None, env=None, cwd=None, fault=None, prefix=()):
-        program = [str(EXECUTABLE), *shlex.split(arguments)]
+    def __init__(self, arguments, ranks=None, env=None, cwd=None, fault=None, prefix=(), executable=EXECUTABLE):
+        if "BAD_CALL" in (env or {}):
+            skip_on_gpus()
+        program = [str(executable), *shlex.split(arguments)]
         if fault:
             program = ["env", f"LD_PRELOAD={BUILD}/tests/faults/{fault}.so", *program]
         launcher = [MPIRUN, "-n", str(ranks)] if ranks else []

@@ -5,7 +5,7 @@ import os
 
 import pytest
 from bad_node import NAMED_NODES, TIMEOUT, bad, blamed, finish_after_strike
-from harness import Launch, run
+from harness import UNIT, Launch, run
 
 SINGLE_DEVICE = "codistill works on a single device only"
 
@@ -17,7 +17,7 @@ def results(report):
 def test_alone_it_prints_a_table_and_a_verdict_and_leaves_nothing(tmp_path):
     result = run("check --quick", cwd=tmp_path)
     lines = result.stdout.splitlines()
-    assert lines[-1] == "codistill works on 1 CPU rank"
+    assert lines[-1] == f"codistill works on 1 {UNIT}"
     assert any("Adam step" in line and "passed" in line for line in lines)
     assert any("team exchange" in line and "needs an even number of ranks" in line for line in lines)
     assert any("matrix rate" in line and "--quick" in line for line in lines)
@@ -27,7 +27,7 @@ def test_alone_it_prints_a_table_and_a_verdict_and_leaves_nothing(tmp_path):
 
 def test_json_has_every_probe_rank_and_figure(tmp_path):
     report = json.loads(run(f"check --json --dir {tmp_path}", 4, **NAMED_NODES).stdout)
-    assert (report["ok"], report["verdict"], report["failure"]) == (True, "codistill works on 4 CPU ranks", None)
+    assert (report["ok"], report["verdict"], report["failure"]) == (True, f"codistill works on 4 {UNIT}s", None)
     assert set(results(report).values()) == {"passed"}
     stages = list(dict.fromkeys(probe["stage"] for probe in report["probes"]))
     assert stages == ["environment", "one device", "all ranks", "storage", "speed"]
@@ -108,7 +108,7 @@ def test_a_probe_that_does_not_return_meets_its_deadline(probe, code, culprit, f
 def test_a_missing_folder_is_a_storage_failure(tmp_path):
     result = run(f"check --quick --dir {tmp_path}/absent", 2, expect=3)
     assert f"there is no folder {tmp_path}/absent" in result.error
-    assert "codistill works on 2 CPU ranks, but cannot keep checkpoints" in result.stdout
+    assert f"codistill works on 2 {UNIT}s, but cannot keep checkpoints" in result.stdout
     assert list(tmp_path.iterdir()) == []
 
 

@@ -1,7 +1,7 @@
 """jobs/check.sbatch under a real Slurm."""
 
 import pytest
-from harness import BUILD, EXECUTABLE, ROOT
+from harness import BUILD, EXECUTABLE, ROOT, UNIT, skip_on_gpus
 from slurm_cluster import running_cluster
 
 SCRIPT = ROOT / "jobs" / "check.sbatch"
@@ -16,10 +16,11 @@ def slurm(tmp_path_factory):
 def test_the_script_checks_its_ranks(slurm, tmp_path):
     job = slurm.submit("--ntasks=2", SCRIPT, "--quick", "--dir", tmp_path, env={"CODISTILL": str(EXECUTABLE)})
     assert slurm.finish(job)["JobState"] == "COMPLETED", slurm.log(job)
-    assert "codistill works on 2 CPU ranks" in slurm.log(job)
+    assert f"codistill works on 2 {UNIT}s" in slurm.log(job)
 
 
 def test_a_stopped_rank_fails_the_job_and_is_named(slurm, tmp_path):
+    skip_on_gpus()
     program = tmp_path / "codistill"
     fault = f"LD_PRELOAD={BUILD}/tests/faults/bad_node.so BAD_CALL=MPI_Ibcast BAD_SIZE=70000 BAD_ACTION=stop BAD_RANK=1"
     program.write_text(f'#!/bin/sh\n{fault} exec {EXECUTABLE} "$@"\n')

@@ -11,7 +11,7 @@ import subprocess
 import tomllib
 
 import pytest
-from harness import EXECUTABLE, MPI_ENVIRONMENT, MPIRUN, ROOT, RunFolder, run, train
+from harness import DEVICE, EXECUTABLE, MPI_ENVIRONMENT, MPIRUN, ROOT, TRANSPORT, RunFolder, run, train
 
 OPTIONS_PAGE = ROOT / "docs" / "options.md"
 
@@ -37,7 +37,12 @@ def test_the_manual_has_a_row_for_every_option_and_no_other():
 def test_teams_report_once_and_in_documented_fields(data, test_data, tmp_path):
     options = f"--data {data} --test-data {test_data} --distill weights --validation-fraction 0.1 --hidden 8"
     result = run(f"train --out {tmp_path} {options}", 4)
-    banner = ["ranks +4 ranks on 1 node: 2 teams of 2 ranks", "device +cpu", "transport +mpi", "matrix library +\\w"]
+    banner = [
+        "ranks +4 ranks on 1 node: 2 teams of 2 ranks",
+        f"device +{DEVICE}",
+        f"transport +{TRANSPORT}",
+        "matrix library +\\w",
+    ]
     for line in [*banner, "task +classify, 4 classes", "data +180 training rows, 20 validation rows, 1,100 test rows"]:
         assert len(re.findall(f"^  {line}", result.stderr, re.MULTILINE)) == 1, result.stderr
     folder = RunFolder(tmp_path)

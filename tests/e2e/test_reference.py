@@ -10,9 +10,9 @@ REFERENCE = SAMPLES / "reference"
 CASES = json.loads((REFERENCE / "cases.json").read_text())
 
 
-def assert_matches_pytorch(name, out, ranks_per_team, extra=""):
+def assert_matches_pytorch(name, out, ranks_per_team, extra="", **options):
     case = CASES[name]
-    folder = train(out, f"{case['arguments']} {extra}", ranks_per_team * len(case["teams"]), cwd=REFERENCE)
+    folder = train(out, f"{case['arguments']} {extra}", ranks_per_team * len(case["teams"]), cwd=REFERENCE, **options)
     for expected, actual in zip(case["teams"], folder.summary["teams"], strict=True):
         weights = folder.weights(expected["team"])
         expected_weights = read_weights(REFERENCE / case["weights"], expected["team"])
@@ -21,6 +21,7 @@ def assert_matches_pytorch(name, out, ranks_per_team, extra=""):
             np.testing.assert_allclose(weights[tensor], values, rtol=0, atol=1e-4, err_msg=tensor)
         assert actual["test_loss"] == pytest.approx(expected["test_loss"], abs=1e-5)
         assert actual["test_accuracy"] == pytest.approx(expected.get("test_accuracy"), abs=1e-6)
+    return folder
 
 
 @pytest.mark.parametrize("ranks_per_team", [1, 2, 3])

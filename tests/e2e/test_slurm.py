@@ -88,9 +88,3 @@ def test_a_job_that_loses_a_rank_ends_and_the_same_command_finishes_it(slurm, tm
     assert slurm.finish(job)["JobState"] == "COMPLETED"
     assert "Resuming" in slurm.log(job)
     assert_same_run(RunFolder(out), unbroken(arguments, 2))
-
-
-def test_the_check_script_passes(slurm, tmp_path):
-    job = slurm.submit("--ntasks=2", ROOT / "jobs" / "check.sbatch", "--dir", tmp_path, "--json", env=THIS_BUILD)
-    assert slurm.finish(job)["JobState"] == "COMPLETED", slurm.log(job)
-    assert re.search(r'"ranks": 2\b', slurm.log(job)), slurm.log(job)

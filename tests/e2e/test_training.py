@@ -7,7 +7,7 @@ import numpy as np
 import numpy_model
 import pytest
 import xxhash
-from harness import RunFolder, make_rows, read_weights, run, train, write_h5
+from harness import TRANSPORT, RunFolder, make_rows, read_weights, run, train, write_h5
 from numpy_model import distance, random_model, read_rows, train_teams, write_models
 
 SMALL = "--hidden 8 --activation tanh"
@@ -79,7 +79,7 @@ def test_summary_of_three_teams_matches_numpy(data, test_data, tmp_path):
     for team in range(3):
         tensors = [folder.weights(team)[f"layers.{i}.{kind}"] for i in (0, 1) for kind in ("weight", "bias")]
         assert folder.hashes[team] == xxhash.xxh3_64_hexdigest(b"".join(tensor.tobytes() for tensor in tensors))
-    assert (summary["steps"], summary["ranks"], summary["transport"]) == (6, 6, "mpi")
+    assert (summary["steps"], summary["ranks"], summary["transport"]) == (6, 6, TRANSPORT)
     assert [(line["step"], line["team"]) for line in folder.metrics] == [(s, t) for s in (2, 4, 6) for t in range(3)]
     assert folder.metrics[-1]["ensemble"] == summary["ensemble"]
 

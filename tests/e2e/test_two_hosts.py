@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 from bad_node import GRACE, TIMEOUT, finish_in_time
-from harness import Launch, run, train
+from harness import UNIT, Launch, run, train
 
 
 class Host:
@@ -72,7 +72,7 @@ def cluster(tmp_path):
 def test_check_and_train_work_across_hosts_and_a_cut_link_names_the_lost_one(cluster, data, tmp_path):
     far, options = cluster
     report = json.loads(run(f"check --json --dir {tmp_path}", 4, **options).stdout)
-    assert report["verdict"] == "codistill works on 4 CPU ranks"
+    assert report["verdict"] == f"codistill works on 4 {UNIT}s"
     assert [rank["host"] for rank in report["environment"]] == ["alpha", "alpha", "beta", "beta"]
     assert [link["nodes"] for link in report["speed"]["links"]] == [["alpha", "beta"]]
 

@@ -9,7 +9,7 @@ import h5py
 import numpy as np
 import pytest
 from bad_node import NAMED_NODES, TIMEOUT, bad, blamed, finish_after_strike, finish_in_time
-from harness import Launch, RunFolder, run, write_h5
+from harness import UNIT, Launch, RunFolder, run, write_h5
 
 
 def endless(data, out, extra="--checkpoint-every 50"):
@@ -44,7 +44,7 @@ def test_a_stopped_rank_ends_the_job_and_is_named(ranks, victim, extra, data, tm
 
 def test_an_mpi_without_threads_is_checked_and_watched_too(data, tmp_path):
     no_threads = bad("MPI_Init_thread", "skip")
-    assert run("check --quick", 2, cwd=tmp_path, **no_threads).stdout.endswith("works on 2 CPU ranks\n")
+    assert run("check --quick", 2, cwd=tmp_path, **no_threads).stdout.endswith(f"works on 2 {UNIT}s\n")
     with Launch(endless(data, tmp_path), 3, **no_threads) as launch:
         launch.wait_until(second_checkpoint(tmp_path).exists)
         os.kill(launch.rank_pids()[0], signal.SIGSTOP)

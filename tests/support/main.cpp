@@ -1,6 +1,6 @@
+#include "codistill/comm/job_device.hpp"
 #include "codistill/comm/sharing.hpp"
 #include "codistill/core/console.hpp"
-#include "codistill/core/device.hpp"
 #include "codistill/storage/hdf5_handle.hpp"
 #include "support/ranks.hpp"
 
@@ -27,7 +27,7 @@ class FailurePrinter final : public ::testing::EmptyTestEventListener {
 int run_tests() {
   hdf5::initialize();
   Job whole_job(Seconds(150));
-  const Device device;
+  const JobDevice device(whole_job);
   if (whole_job.rank() != 0) {
     ::testing::TestEventListeners& listeners = ::testing::UnitTest::GetInstance()->listeners();
     delete listeners.Release(listeners.default_result_printer());

@@ -51,7 +51,7 @@ class Checker {
             from_root(job.world(), fmt::format("{}/.codistill-check-{}", request.folder, unique_token()))),
         pool_(job, [](const Group&) { hdf5::initialize(); }) {
     for (int rank = 0; rank < job.size(); ++rank) findings_.hosts.push_back(job.host(rank));
-    findings_.transport = job.world().transport();
+    findings_.transport = job.transport();
   }
 
   ExitCode run() {
@@ -70,8 +70,8 @@ class Checker {
   std::vector<Probe> all_probes() {
     std::vector<Probe> probes{
         {Stage::environment, "start", "the device starts, and the ranks meet", [this](const Group& all) {
-           device_.emplace();  // On the thread that will use it.
-           environments_ = gather_environments(job_, all);
+           device_.emplace(job_, request_.transport);  // On the thread that will use it.
+           environments_ = gather_environments(all);
            return Complaint();
          }}};
     for (const auto& more : {device_probes(), group_probes(job_), training_probes(job_),
@@ -103,6 +103,7 @@ class Checker {
     try {
       const std::vector<Complaint> complaints = pool_.run(probe.run, request_.timeout);
       line.result = Findings::Result::passed;
+      findings_.transport = job_.transport();
       findings_.environments = environments_;
       findings_.speeds = speeds_;
       hear(complaints, row, code);
@@ -147,7 +148,7 @@ class Checker {
   std::string scratch_;
   Findings findings_;
   // The pool's thread writes these three.
-  std::optional<Device> device_;
+  std::optional<JobDevice> device_;
   std::vector<RankEnvironment> environments_;
   Speeds speeds_;
   Pool pool_;

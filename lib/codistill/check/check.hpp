@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "codistill/comm/job_device.hpp"
 #include "codistill/core/clock.hpp"
 #include "codistill/core/error.hpp"
 
@@ -12,6 +13,7 @@ struct CheckRequest {
   Seconds timeout;     ///< For each probe.
   bool quick;
   bool json;
+  TransportChoice transport = TransportChoice::automatic;
 };
 
 /// The whole of `codistill check`: runs the probes in order until one fails, and prints what they found.

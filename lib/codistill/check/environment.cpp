@@ -30,15 +30,8 @@ std::vector<int> own_cores() {
   return cores;
 }
 
-/// The ranks of a node take its visible GPUs in turn.
-std::string own_gpu(const Job& job) {
-  if (Device::kind() != "gpu") return "";
-  std::vector<std::string> visible = list_folder("/proc/driver/nvidia/gpus");
-  if (const auto chosen = environment("CUDA_VISIBLE_DEVICES")) visible = split(*chosen, ',');
-  std::size_t place = 0;
-  for (int rank = 0; rank < job.rank(); ++rank) place += job.host(rank) == job.host(job.rank()) ? 1 : 0;
-  return visible.empty() ? "" : visible[place % visible.size()];
-}
+/// As `nvidia-smi -L` begins it. A GPU's number would depend on which ones the rank can see.
+std::string own_gpu() { return Device::gpu() ? "GPU-" + Device::gpu()->uuid.substr(0, 8) : ""; }
 
 std::string own_versions() {
   unsigned major = 0, minor = 0, release = 0;
@@ -83,10 +76,7 @@ void warn_of_gpus(const Ranks& ranks, const std::vector<int>& on_node, std::vect
   }
   const std::string& host = ranks[on_node.front()].host;
   for (const auto& [gpu, party] : users) {
-    if (gpu.empty()) {
-      warnings.push_back(
-          fmt::format("this build is for GPUs, but {} found none on node {}.", format_ranks(party), host));
-    } else if (party.size() > 1) {
+    if (party.size() > 1) {
       warnings.push_back(fmt::format("{} share GPU {} on node {}. Start one rank for each GPU.",
                                      format_ranks(party), gpu, host));
     }
@@ -95,10 +85,10 @@ void warn_of_gpus(const Ranks& ranks, const std::vector<int>& on_node, std::vect
 
 }  // namespace
 
-Ranks gather_environments(const Job& job, const Group& all) {
+Ranks gather_environments(const Group& all) {
   const std::string executable = read_file("/proc/self/exe").value_or("");
   const auto devices = from_all(all, Device::kind());
-  const auto gpus = from_all(all, own_gpu(job));
+  const auto gpus = from_all(all, own_gpu());
   const auto cores = from_all(all, own_cores());
   const auto threads = from_all(all, Device::threads());
   const auto versions = from_all(all, own_versions());

@@ -19,7 +19,7 @@ struct RankEnvironment {
 };
 
 /// Every rank's, on every rank.
-std::vector<RankEnvironment> gather_environments(const Job& job, const Group& all);
+std::vector<RankEnvironment> gather_environments(const Group& all);
 
 std::vector<std::string> environment_warnings(const std::vector<RankEnvironment>& ranks);
 

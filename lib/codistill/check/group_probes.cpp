@@ -126,7 +126,12 @@ Complaint shutdown_and_restart(const Group& group) {
 
 std::vector<Probe> group_probes(Job& job) {
   const std::string forms = "exact, for float, double and int64";
-  return {{Stage::ranks, "send and receive", forms, in_all_forms<Ring>},
+  const auto connect = [](const Group& all) {
+    all.restart();  // It was made before the devices, so until now MPI carried everything.
+    return Complaint();
+  };
+  return {{Stage::ranks, "connect", "the transport joins all ranks", connect},
+          {Stage::ranks, "send and receive", forms, in_all_forms<Ring>},
           {Stage::ranks, "barrier", "no rank leaves before all have entered", barrier},
           {Stage::ranks, "broadcast", forms, in_all_forms<Broadcast>},
           {Stage::ranks, "all-reduce", forms, in_all_forms<AllReduce>},

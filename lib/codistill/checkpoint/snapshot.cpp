@@ -24,12 +24,13 @@ void Snapshot::add_tensor(const State::Tensor& tensor, Seat seat) {
   const Range own = tensor.scope == State::Scope::shard ? held : held.share(seat.rank, seat.team_size);
   if (seat.team >= copies || own.count == 0) return;
   const auto& [source, copy] =
-      tensors_.emplace_back(tensor.values.window(own), std::vector<float>(own.count));
+      tensors_.emplace_back(tensor.values.window(own), PinnedBuffer<float>(own.count));
   pieces_.push_back({own_dataset, {tensor.first + own.first, own.count}, copy.data()});
 }
 
 void Snapshot::capture() {
-  for (auto& [source, copy] : tensors_) copy_to_host(source, std::span(copy));
+  for (const auto& [source, copy] : tensors_) copy.download(source);
+  copied_.set();
   for (std::size_t i = 0; i < counters_.size(); ++i) counters_[i] = *counter_sources_[i];
 }
 

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "codistill/checkpoint/format.hpp"
+#include "codistill/core/pinned_buffer.hpp"
 
 namespace codistill {
 
@@ -20,7 +21,9 @@ class Snapshot {
   Snapshot(const Snapshot&) = delete;
   Snapshot& operator=(const Snapshot&) = delete;
 
+  /// Starts the copy, behind the kernels launched so far. The pieces hold it once wait() has returned.
   void capture();
+  void wait() const { copied_.wait(); }
 
   /// Those of all teams: the same list on every rank.
   const std::vector<DatasetInfo>& datasets() const { return datasets_; }
@@ -31,7 +34,8 @@ class Snapshot {
 
   std::vector<DatasetInfo> datasets_;
   std::vector<Piece> pieces_;
-  std::vector<std::pair<ConstFloats, std::vector<float>>> tensors_;
+  std::vector<std::pair<ConstFloats, PinnedBuffer<float>>> tensors_;
+  Marker copied_;
   std::vector<const double*> counter_sources_;
   std::vector<double> counters_;
 };

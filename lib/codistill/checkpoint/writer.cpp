@@ -37,6 +37,7 @@ class Publication {
         temporary_(from_root(group_, temporary_name_for(path_))),
         pulse_(pulse) {
     for (const Snapshot* snapshot : snapshots) {
+      snapshot->wait();
       for (const Snapshot::Piece& piece : snapshot->pieces())
         add(piece, snapshot->datasets()[piece.dataset].type);
       datasets_.insert(datasets_.end(), snapshot->datasets().begin(), snapshot->datasets().end());

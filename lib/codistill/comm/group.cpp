@@ -1,7 +1,6 @@
 #include "codistill/comm/group.hpp"
 
 #include <array>
-#include <limits>
 
 #include "codistill/comm/detail/group_state.hpp"
 
@@ -30,14 +29,23 @@ void validate(const detail::Operation& operation, int size) {
 }  // namespace
 
 bool Request::test() {
-  if (state_ && state_->poll(generation_, ticket_)) state_.reset();
+  if (state_ && state_->poll(generation_, ticket_, false) == detail::Progress::done) state_.reset();
   return !state_;
 }
 
-void Request::wait() { wait_for(Seconds(std::numeric_limits<double>::infinity())); }
+void Request::wait() { wait_for(kForever); }
 
 bool Request::wait_for(Seconds timeout) {
   return test() || state_->control().wait_until(label_, timeout, [this] { return test(); });
+}
+
+void Request::before_next_kernel() {
+  const auto hand_over = [this] {
+    const detail::Progress progress = state_->poll(generation_, ticket_, true);
+    if (progress == detail::Progress::done) state_.reset();
+    return progress >= detail::Progress::handed_over;
+  };
+  if (state_ && !hand_over()) state_->control().wait_until(label_, kForever, hand_over);
 }
 
 int Group::rank() const { return state_->rank(); }
@@ -57,9 +65,9 @@ Group Group::during(const char* label) const {
 Request Group::start(const detail::Operation& operation, std::shared_ptr<const void> owner) const {
   validate(operation, size());
   detail::Transport& transport = state_->usable_transport();
-  const bool between_two = operation.pattern == Pattern::send || operation.pattern == Pattern::receive;
+
   Request request;
-  if (size() == 1 && !between_two) return request;
+  if (size() == 1 && !is_message(operation)) return request;
   request.ticket_ = transport.start(operation, std::move(owner));
   request.generation_ = state_->generation();
   request.label_ = label_ != nullptr ? label_ : kPatternNames.at(static_cast<std::size_t>(operation.pattern));

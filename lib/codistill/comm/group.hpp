@@ -8,6 +8,7 @@
 
 #include "codistill/comm/operation.hpp"
 #include "codistill/core/clock.hpp"
+#include "codistill/core/device_memory.hpp"
 #include "codistill/core/error.hpp"
 
 namespace codistill {
@@ -34,6 +35,9 @@ class Request {
   /// The deadline is the job's: its watchdog ends the job when the rank that this waits for has gone silent.
   void wait();
   bool wait_for(Seconds timeout);
+  /// Makes the kernels that are launched from now on see the result. Over NCCL the host does not wait for
+  /// that, and a test() or wait() must still follow.
+  void before_next_kernel();
 
  private:
   friend class Group;
@@ -43,6 +47,9 @@ class Request {
   int ticket_ = 0;
   const char* label_ = nullptr;
 };
+
+/// What a group is made for. Either kind carries any memory, but only the first takes an NCCL communicator.
+enum class Traffic { bulk, light };
 
 /// A handle to some ranks of the job, made by Job::make_group. Copies refer to the same group.
 ///
@@ -138,6 +145,15 @@ class Group {
   }
 
   template <class Values>
+  static bool is_on_device(const Values& values) {
+    if constexpr (requires { typename Values::memory_space; }) {
+      return detail::is_device_space(Values::memory_space::name());
+    } else {
+      return requires { DeviceSpan(values); };
+    }
+  }
+
+  template <class Values>
   Request start(detail::Pattern pattern, Values& values, Reduction reduction, int peer) const {
     using T = std::remove_cv_t<std::remove_pointer_t<decltype(values.data())>>;
     std::shared_ptr<const void> owner;
@@ -148,7 +164,7 @@ class Group {
     if constexpr (requires { values.use_count(); })
       owner = std::make_shared<std::remove_cv_t<Values>>(values);
     return start({pattern, const_cast<T*>(values.data()), static_cast<Index>(values.size()),
-                  detail::element_of<T>(), sizeof(T), reduction, peer},
+                  detail::element_of<T>(), sizeof(T), reduction, peer, is_on_device(values)},
                  std::move(owner));
   }
   Request start(const detail::Operation& operation, std::shared_ptr<const void> owner) const;

@@ -10,6 +10,7 @@
 #include "codistill/comm/detail/mpi.hpp"
 #include "codistill/comm/launch.hpp"
 #include "codistill/core/console.hpp"
+#include "codistill/core/device.hpp"
 #include "codistill/core/hash.hpp"
 #include "codistill/core/system.hpp"
 #include "codistill/core/text.hpp"
@@ -77,12 +78,12 @@ Job::Job(std::optional<Seconds> timeout) : timeout_(timeout) {
   check_mpi(MPI_Allreduce(MPI_IN_PLACE, &provided, 1, MPI_INT, MPI_MIN, MPI_COMM_WORLD), "MPI_Allreduce");
   has_threads_ = provided == MPI_THREAD_MULTIPLE;
   control_ = std::make_shared<detail::Control>(gather_hosts(size), timeout_, has_threads_);
-  world_ = make_group("world", rank_range(0, size));
+  world_ = make_group("world", rank_range(0, size), Traffic::light);
 }
 
 Job::~Job() {
   try {
-    make_group("farewell", rank_range(0, size())).during("end the job").barrier();
+    make_group("farewell", rank_range(0, size()), Traffic::light).during("end the job").barrier();
   } catch (...) {
     fail(to_error(std::current_exception()));
   }
@@ -100,6 +101,9 @@ int Job::ranks_on_this_host() const {
   return static_cast<int>(std::count(control_->hosts().begin(), control_->hosts().end(), host(rank())));
 }
 
+std::string Job::transport() const { return control_->uses_nccl ? "nccl" : "mpi"; }
+void Job::use_nccl(bool wanted) { control_->uses_nccl = wanted; }
+
 std::string Job::mpi_version() {
   std::array<char, MPI_MAX_LIBRARY_VERSION_STRING> text{};
   int length = 0;
@@ -108,7 +112,7 @@ std::string Job::mpi_version() {
   return std::string(all.substr(0, all.find_first_of(",\n")));
 }
 
-Group Job::make_group(const std::string& name, const std::vector<int>& ranks) {
+Group Job::make_group(const std::string& name, const std::vector<int>& ranks, Traffic traffic) {
   const std::set<int> distinct(ranks.begin(), ranks.end());
   if (!distinct.contains(rank()) || distinct.size() < ranks.size() || *distinct.begin() < 0 ||
       *distinct.rbegin() >= size()) {
@@ -121,7 +125,7 @@ Group Job::make_group(const std::string& name, const std::vector<int>& ranks) {
   const Index earlier =
       groups_made_[hasher.add(bytes_of(name)).add(std::as_bytes(std::span(ranks))).value()]++;
   const auto id = static_cast<Index>(hasher.add(std::as_bytes(std::span(&earlier, 1))).value() >> 1);
-  auto state = std::make_shared<detail::GroupState>(control_, name, ranks, id);
+  auto state = std::make_shared<detail::GroupState>(control_, name, ranks, id, traffic == Traffic::bulk);
   std::erase_if(groups_, [](const auto& group) { return group.expired(); });
   groups_.push_back(state);
   return Group(std::move(state));
@@ -159,7 +163,9 @@ void Job::set_last_words(std::function<void(const Error&)> speak) {
 }
 
 void Job::fail(const Error& error) {
-  end(size() > 1 ? Error(error.code(), "rank {} (node {}): {}", rank(), host(rank()), error.what()) : error);
+  const std::string gpu = Device::gpu() ? fmt::format(", GPU {}", Device::gpu()->number) : "";
+  if (size() == 1 && gpu.empty()) end(error);
+  end({error.code(), "rank {} (node {}{}): {}", rank(), host(rank()), gpu, error.what()});
 }
 
 void Job::end(const Error& error) {

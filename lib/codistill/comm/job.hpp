@@ -39,11 +39,17 @@ class Job {
   bool has_threads() const { return has_threads_; }
   static std::string mpi_version();
 
+  /// "nccl" or "mpi": what carries the bulk traffic of groups made, or restarted, from now on. JobDevice sets
+  /// it.
+  std::string transport() const;
+  void use_nccl(bool wanted);
+
+  /// For light traffic.
   const Group& world() const { return *world_; }
 
   /// Called by the listed ranks, and only by them, with the same arguments. Ranks that share several groups
   /// make them in the same order.
-  Group make_group(const std::string& name, const std::vector<int>& ranks);
+  Group make_group(const std::string& name, const std::vector<int>& ranks, Traffic traffic = Traffic::bulk);
   /// For every group that this rank has, the world included.
   void shutdown_groups();
   void restart_groups();

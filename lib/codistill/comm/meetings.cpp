@@ -1,6 +1,5 @@
 #include "codistill/comm/meetings.hpp"
 
-#include <limits>
 #include <utility>
 
 #include "codistill/comm/detail/control.hpp"
@@ -40,7 +39,7 @@ Meetings::Reasons Meetings::reached(Index step) {
     called_ &= ~reasons;
     return true;
   };
-  if (!pass()) control_.wait_until("agree on a step", Seconds(std::numeric_limits<double>::infinity()), pass);
+  if (!pass()) control_.wait_until("agree on a step", kForever, pass);
   return reasons;
 }
 

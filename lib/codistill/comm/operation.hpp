@@ -32,7 +32,12 @@ struct Operation {
   Index element_bytes = 1;
   Reduction reduction = Reduction::sum;
   int peer = 0;  ///< The root, the receiver or the sender.
+  bool on_device = false;
 };
+
+inline bool is_message(const Operation& operation) {
+  return operation.pattern == Pattern::send || operation.pattern == Pattern::receive;
+}
 
 }  // namespace detail
 }  // namespace codistill

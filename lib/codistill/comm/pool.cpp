@@ -39,7 +39,8 @@ RankError::RankError(ExitCode code, int from_rank, const std::string& host, std:
 Pool::Pool(Job& job, const std::function<void(const Group&)>& initializer)
     : job_(job),
       group_(job.make_group("pool", rank_range(0, job.size()))),
-      results_(job.make_group("pool results", rank_range(0, job.size())).during("join the pool")),
+      results_(
+          job.make_group("pool results", rank_range(0, job.size()), Traffic::light).during("join the pool")),
       thread_(job.has_threads()) {
   if (initializer) run(initializer);
 }

@@ -48,7 +48,7 @@ std::vector<int> Topology::partners(int place) const {
 
 TeamGroups::TeamGroups(Job& job, const Topology& topology)
     : index(topology.team_of(job.rank())),
-      training(job.make_group("training", rank_range(0, topology.training_ranks()))),
+      training(job.make_group("training", rank_range(0, topology.training_ranks()), Traffic::light)),
       team(job.make_group("team", topology.team(index))),
       partners(job.make_group("partners", topology.partners(team.rank()))),
       model_groups(topology.teams()) {

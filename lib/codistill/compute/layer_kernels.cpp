@@ -110,14 +110,17 @@ void sum_columns(ConstFloats matrix, Floats sums, bool accumulate) {
   const Index rows = matrix.size() / width;
   const float* value = matrix.data();
   float* sum = sums.data();
-  if (!accumulate) zero(sums);
   detail::for_each_item(
       "sum columns", divide_up(width, kStrip), KOKKOS_LAMBDA(Index strip) {
-        const Index end = (strip + 1) * kStrip < width ? (strip + 1) * kStrip : width;
+        const Index first = strip * kStrip;
+        const Index count = first + kStrip < width ? kStrip : width - first;
+        float partial[kStrip] = {};
         for (Index r = 0; r < rows; ++r) {
 #pragma omp simd
-          for (Index c = strip * kStrip; c < end; ++c) sum[c] += value[r * width + c];
+          for (Index c = 0; c < count; ++c) partial[c] += value[r * width + first + c];
         }
+        for (Index c = 0; c < count; ++c)
+          sum[first + c] = accumulate ? sum[first + c] + partial[c] : partial[c];
       });
 }
 

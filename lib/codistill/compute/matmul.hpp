@@ -12,6 +12,9 @@ struct Operand {
   bool transposed = false;
 };
 
+/// Of the multiplications inside a product. Operands, sums and results are float32 in each case.
+enum class Precision { fp32, tf32, bf16 };
+
 /// result[rows, columns] = (or +=) a[rows, depth] · b[depth, columns], by the vendor's library.
 struct Product {
   Index rows;
@@ -21,6 +24,7 @@ struct Product {
   Operand b;
   float* result;
   bool accumulate = false;
+  Precision precision = Precision::fp32;
 
   Index a_stride() const { return a.transposed ? rows : depth; }
   Index b_stride() const { return b.transposed ? depth : columns; }
@@ -34,8 +38,11 @@ void multiply_plainly(const Product& product);
 /// "oneDNN 2.6.3".
 std::string matrix_library();
 
+/// Throws, with the reason, unless this library and device can multiply so.
+void require_precision(Precision precision);
+
 namespace detail {
-/// What each file of backends/ provides, beside matrix_library(). No dimension is 0.
+/// What each file of backends/ provides, beside the two functions above. No dimension is 0.
 void vendor_multiply(const Product& product);
 }  // namespace detail
 

@@ -1,10 +1,12 @@
 #pragma once
 
 #include <chrono>
+#include <limits>
 
 namespace codistill {
 
 using Seconds = std::chrono::duration<double>;
+constexpr Seconds kForever{std::numeric_limits<double>::infinity()};
 
 class Stopwatch {
  public:

@@ -1,11 +1,11 @@
 #include "codistill/core/device.hpp"
 
 #include <fmt/core.h>
-
-#include <array>
-#include <cstdlib>
+#include <sched.h>
+#include <unistd.h>
 
 #include "codistill/core/kokkos.hpp"
+#include "codistill/core/system.hpp"
 #include "codistill/core/text.hpp"
 
 #if defined(__SSE__)
@@ -27,15 +27,34 @@ void flush_denormals_on_this_thread() {
 #endif
 }
 
+/// The cores that this process may use, but no more than its share where the ranks of a node are not bound
+/// apart.
+int threads_for(Placement placement) {
+  if (const auto asked = parse_number<int>(split(environment("OMP_NUM_THREADS").value_or(""), ',').front())) {
+    return std::max(1, *asked);
+  }
+  cpu_set_t allowed;
+  const int own = sched_getaffinity(0, sizeof(allowed), &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
+  return std::clamp(static_cast<int>(sysconf(_SC_NPROCESSORS_ONLN)) / placement.ranks_on_node, 1, own);
+}
+
+template <class Space>
+void* stream_of(const Space& space) {
+  if constexpr (requires { space.cuda_stream(); }) {
+    return space.cuda_stream();
+  } else {
+    return nullptr;
+  }
+}
+
+std::optional<GpuIdentity> chosen_gpu;
+
 }  // namespace
 
-Device::Device() {
-  // Kokkos would take --help, --device and --threads out of the real command line.
-  std::string program = "codistill";
-  std::string quiet = "--kokkos-disable-warnings";
-  std::array<char*, 3> arguments{program.data(), quiet.data(), nullptr};
-  int count = 2;
-  Kokkos::initialize(count, arguments.data());
+Device::Device(Placement placement) {
+  chosen_gpu = backend::choose_gpu(placement);
+  initialize_kokkos(chosen_gpu ? chosen_gpu->number : 0, threads_for(placement));
+  backend::use_stream(stream_of(ExecutionSpace()));
   flush_denormals_on_this_thread();
   using Host = Kokkos::DefaultHostExecutionSpace;
   Kokkos::parallel_for("flush denormals", Kokkos::RangePolicy<Host>(0, Host().concurrency()),
@@ -44,15 +63,18 @@ Device::Device() {
 
 Device::~Device() { Kokkos::finalize(); }
 
-std::string Device::kind() { return kDeviceIsHost ? "cpu" : "gpu"; }
+const std::optional<GpuIdentity>& Device::gpu() { return chosen_gpu; }
 
 std::string Device::description() {
-  return fmt::format("Kokkos {}.{}.{} {}, {}", KOKKOS_VERSION / 10000, KOKKOS_VERSION / 100 % 100,
-                     KOKKOS_VERSION % 100, ExecutionSpace::name(), counted(threads(), "thread"));
+  const std::string kokkos =
+      fmt::format("Kokkos {}.{}.{} {}", KOKKOS_VERSION / 10000, KOKKOS_VERSION / 100 % 100,
+                  KOKKOS_VERSION % 100, ExecutionSpace::name());
+  return gpu() ? fmt::format("{}, {}", gpu()->name, kokkos)
+               : fmt::format("{}, {}", kokkos, counted(threads(), "thread"));
 }
 
 int Device::threads() { return Kokkos::DefaultHostExecutionSpace().concurrency(); }
 
-void Device::wait() { Kokkos::fence(); }
+void Device::wait() { ExecutionSpace().fence(); }
 
 }  // namespace codistill

@@ -1,20 +1,26 @@
 #pragma once
 
+#include <optional>
 #include <string>
+
+#include "codistill/core/backend.hpp"
 
 namespace codistill {
 
-/// Kokkos's lifetime. Every DeviceBuffer must be gone before this is.
+/// Chooses this process's GPU or its share of the cores, and is Kokkos's lifetime. Every DeviceBuffer must be
+/// gone before this is.
 class Device {
  public:
-  Device();
+  explicit Device(Placement placement = {});
   ~Device();
   Device(const Device&) = delete;
   Device& operator=(const Device&) = delete;
 
-  /// "cpu".
-  static std::string kind();
-  /// "Kokkos 3.4.1 Serial, 1 thread".
+  /// "cpu" or "gpu".
+  static std::string kind() { return backend::is_gpu() ? "gpu" : "cpu"; }
+  /// Nothing on a CPU, or before there is a Device.
+  static const std::optional<GpuIdentity>& gpu();
+  /// "Kokkos 3.4.1 Serial, 1 thread", or "NVIDIA H100, Kokkos 4.6.1 Cuda".
   static std::string description();
   static int threads();
   /// Returns once every kernel has finished.

@@ -5,6 +5,7 @@
 #include <functional>
 #include <memory>
 #include <span>
+#include <string_view>
 #include <type_traits>
 #include <vector>
 
@@ -40,6 +41,8 @@ using ConstFloats = DeviceSpan<const float>;
 namespace detail {
 enum class Place { host, device };
 bool device_is_host();
+/// Takes the name of one of Kokkos's memory spaces.
+bool is_device_space(std::string_view name);
 std::shared_ptr<void> allocate_zeroed(const char* label, Index count, std::size_t element_bytes);
 void copy_bytes(void* to, Place to_place, const void* from, Place from_place, std::size_t bytes);
 void zero_bytes(void* device, std::size_t bytes);

@@ -4,7 +4,7 @@
 
 #include "codistill/core/index.hpp"
 
-// The names under which the project uses Kokkos. All of them mean the same from version 3.4 to 5.
+// The names under which the project uses Kokkos. What differs between versions 3.4 and 5 stays in here.
 namespace codistill {
 
 using ExecutionSpace = Kokkos::DefaultExecutionSpace;
@@ -12,5 +12,16 @@ using MemorySpace = ExecutionSpace::memory_space;
 using RangePolicy = Kokkos::RangePolicy<ExecutionSpace, Kokkos::IndexType<Index>>;
 
 constexpr bool kDeviceIsHost = Kokkos::SpaceAccessibility<Kokkos::HostSpace, MemorySpace>::accessible;
+
+/// Without the command line, from which Kokkos would take --help, --device and --threads.
+inline void initialize_kokkos(int gpu, int threads) {
+#if KOKKOS_VERSION >= 30700
+  Kokkos::initialize(
+      Kokkos::InitializationSettings().set_device_id(gpu).set_num_threads(threads).set_disable_warnings(
+          true));
+#else
+  Kokkos::initialize(Kokkos::InitArguments(threads, -1, gpu, true));
+#endif
+}
 
 }  // namespace codistill

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "codistill/compute/batch.hpp"
+#include "codistill/data/feature_store.hpp"
 #include "codistill/data/normalization.hpp"
 #include "codistill/data/table.hpp"
 
@@ -20,21 +21,22 @@ struct BatchRoom {
   DeviceBuffer<std::int32_t> classes;
 };
 
-/// A data set on the device. Bytes stay bytes until a batch is gathered.
+/// A data set, ready for the device. Its labels are always there.
 class Dataset {
  public:
   /// Without classes, the labels are a regression's targets.
-  Dataset(Table table, const std::vector<double>& classes, Normalization normalization);
+  Dataset(Table table, const std::vector<double>& classes, Normalization normalization,
+          Residence residence = Residence::device);
 
   Index rows() const { return rows_; }
-  Batch gather(DeviceSpan<const Index> rows, const BatchRoom& room) const;
+  Batch gather(Rows rows, const BatchRoom& room) const;
 
  private:
   Index rows_;
   Index width_;
   Index target_width_;
   Normalization normalization_;
-  std::variant<DeviceBuffer<std::uint8_t>, DeviceBuffer<float>> features_;
+  std::unique_ptr<FeatureStore> features_;
   DeviceBuffer<std::int32_t> classes_;
   DeviceBuffer<float> targets_;
 };

@@ -36,19 +36,17 @@ RowSplit hold_out(Index rows, Index count, std::uint64_t seed) {
 }
 
 Sampler::Sampler(std::vector<Index> rows, Index batch_size, std::optional<std::uint64_t> seed)
-    : rows_(std::move(rows)), batch_size_(batch_size), seed_(seed), order_("row order", std::ssize(rows_)) {
-  copy_to_device(rows_, order_);
-}
+    : rows_(std::move(rows)), batch_size_(batch_size), seed_(seed), order_(rows_) {}
 
-DeviceSpan<const Index> Sampler::rows_for(Index step) {
+Rows Sampler::rows_for(Index step) {
   const Index steps_in_pass = divide_up(order_.size(), batch_size_);
   if (seed_ && step / steps_in_pass != pass_) {
     pass_ = step / steps_in_pass;
-    shuffled_ = rows_;
-    shuffle_rows(shuffled_, *seed_, Draw::shuffle, pass_);
-    copy_to_device(shuffled_, order_);
+    std::vector<Index> shuffled = rows_;
+    shuffle_rows(shuffled, *seed_, Draw::shuffle, pass_);
+    order_.assign(std::move(shuffled));
   }
-  return order_.window(Range{0, order_.size()}.block(step % steps_in_pass, batch_size_));
+  return order_.all().window(Range{0, order_.size()}.block(step % steps_in_pass, batch_size_));
 }
 
 }  // namespace codistill

@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "codistill/core/device_memory.hpp"
+#include "codistill/data/row_list.hpp"
 
 namespace codistill {
 
@@ -27,15 +27,14 @@ class Sampler {
   Sampler(std::vector<Index> rows, Index batch_size, std::optional<std::uint64_t> seed);
 
   /// The last batch of a pass over the rows may be short. Valid until a step of another pass is asked for.
-  DeviceSpan<const Index> rows_for(Index step);
+  Rows rows_for(Index step);
 
  private:
   std::vector<Index> rows_;
   Index batch_size_;
   std::optional<std::uint64_t> seed_;
   Index pass_ = -1;
-  std::vector<Index> shuffled_;
-  DeviceBuffer<Index> order_;
+  RowList order_;
 };
 
 }  // namespace codistill

@@ -5,8 +5,6 @@
 #include <cmath>
 #include <utility>
 
-#include "codistill/compute/matmul.hpp"
-
 namespace codistill {
 namespace {
 
@@ -69,7 +67,8 @@ void Perceptron::apply(Index layer, ConstFloats weights, ConstFloats inputs, Flo
             .depth = spec_.widths[layer],
             .a = {inputs.data()},
             .b = {weights.window(weight_of(layer)).data(), true},
-            .result = outputs.data()});
+            .result = outputs.data(),
+            .precision = spec_.precision});
   const Activation activation = layer == last_layer() ? Activation::none : spec_.activation;
   add_bias_and_activate(activation, weights.window(bias_of(layer)), outputs, slopes);
 }
@@ -109,7 +108,8 @@ void Perceptron::backward(const Layout::Bucket& bucket, ConstFloats weights, con
               .a = {errors.data(), true},
               .b = {inputs.data()},
               .result = gradients.window(weight_of(layer)).data(),
-              .accumulate = accumulate});
+              .accumulate = accumulate,
+              .precision = spec_.precision});
     sum_columns(errors.first(batch.rows * width), gradients.window(bias_of(layer)), accumulate);
     if (layer == 0) break;
 
@@ -119,7 +119,8 @@ void Perceptron::backward(const Layout::Bucket& bucket, ConstFloats weights, con
               .depth = width,
               .a = {errors.data()},
               .b = {weights.window(weight_of(layer)).data()},
-              .result = errors_below.data()});
+              .result = errors_below.data(),
+              .precision = spec_.precision});
     multiply_elements(errors_below, slopes_[layer - 1]);
   }
 }

@@ -3,6 +3,7 @@
 #include <array>
 #include <vector>
 
+#include "codistill/compute/matmul.hpp"
 #include "codistill/model/model.hpp"
 
 namespace codistill {
@@ -11,6 +12,7 @@ struct PerceptronSpec {
   Shape widths;  ///< Inputs, hidden layers, outputs.
   Activation activation = Activation::relu;
   float dropout = 0;
+  Precision precision = Precision::fp32;
 };
 
 /// The most rows that one call will bring.

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <array>
 #include <set>
 
 #include "codistill/compute/matmul.hpp"
@@ -62,8 +63,9 @@ void print_banner(const Context& context, const Plan& plan, const TrainingData& 
   std::vector<std::vector<std::string>> rows{
       {"  ranks", describe_ranks(context)},
       {"  device", fmt::format("{} ({})", Device::kind(), Device::description())},
-      {"  transport", fmt::format("{} ({})", context.job.world().transport(), Job::mpi_version())},
-      {"  matrix library", matrix_library()},
+      {"  transport", context.device.transport_description()},
+      {"  matrix library",
+       matrix_library() + std::array{"", ", in tf32", ", in bf16"}.at(static_cast<int>(options.precision))},
       {"  data", describe_rows(options, data)},
       {"  task", describe_task(data)},
       {"  model", fmt::format("{}, {}", fmt::join(plan.widths, "-"), counted(parameters, "parameter"))},
@@ -73,6 +75,11 @@ void print_banner(const Context& context, const Plan& plan, const TrainingData& 
   context.console.info("codistill {}\n{}", version(), format_table(rows));
 
   for (const std::string& note : idle_options(options)) context.console.warn("{}", note);
+  if (const auto sharing = context.device.sharing_warning()) context.console.warn("{}", *sharing);
+  if (data.residence == Residence::host) {
+    context.console.info(
+        "The data would take more than half of the GPU's free memory, so batches come from the host.");
+  }
   if (!context.job.has_threads()) {
     context.console.warn("this MPI lacks MPI_THREAD_MULTIPLE, so checkpoints are written in the foreground.");
   }

@@ -10,6 +10,7 @@ namespace codistill {
 /// What every part of a run may use.
 struct Context {
   Job& job;
+  const JobDevice& device;
   TrainOptions options;
   Topology topology;
   Console console;

@@ -51,8 +51,9 @@ EvaluatorLink::EvaluatorLink(const Context& context, const TrainingData& data)
     : context_(context), data_(data) {
   Job& job = context.job;
   const int first = context.topology.training_ranks();
+  // Not over NCCL: it needs one order for all transfers, and the training would wait behind a busy evaluator.
   if (job.rank() <= first) {
-    line_ = job.make_group("evaluators' line", rank_range(0, first + 1))
+    line_ = job.make_group("evaluators' line", rank_range(0, first + 1), Traffic::light)
                 .during(job.rank() < first ? "wait for scores" : "wait for weights to score");
   }
   if (job.rank() >= first) {

@@ -9,7 +9,8 @@ namespace codistill {
 Journal::Journal(const Context& context, const Plan& plan, const TeamGroups& groups, Outlets outlets)
     : plan_(plan),
       groups_(groups),
-      gatherers_(context.job.make_group("records", groups.partners.members()).during("collect metrics")),
+      gatherers_(context.job.make_group("records", groups.partners.members(), Traffic::light)
+                     .during("collect metrics")),
       outlets_(outlets),
       writes_in_foreground_(!context.job.has_threads()) {}
 

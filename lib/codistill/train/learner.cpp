@@ -18,9 +18,10 @@ ObjectiveSpec objective_spec(const TrainOptions& options) {
 }
 
 std::unique_ptr<Peers> make_peers(const Context& context, const Plan& plan, const TeamGroups& groups,
-                                  Model& model) {
-  if (context.options.distill == Distill::weights) return make_weight_peers(context, plan, groups, model);
-  if (context.options.distill == Distill::logit) return make_logit_peers(context, plan, groups);
+                                  Model& model, StepTransfers& transfers) {
+  if (context.options.distill == Distill::weights)
+    return make_weight_peers(context, plan, groups, model, transfers);
+  if (context.options.distill == Distill::logit) return make_logit_peers(context, plan, groups, transfers);
   return std::make_unique<Peers>();
 }
 
@@ -44,17 +45,17 @@ Learner::Learner(const Context& context, const Plan& plan, const TrainingData& d
                  context.topology.teams() - 1),
       optimizer_(context.options.optimizer_spec(), model.layout(), team_.rank(),
                  [this](Doubles norms) {
-                   transfers_.push_back(team_.start_all_reduce(norms));
-                   finish_transfers();
+                   transfers_.add(team_.start_all_reduce(norms));
+                   await_transfers();
                  }),
-      peers_(make_peers(context, plan, groups, model)) {
+      peers_(make_peers(context, plan, groups, model, transfers_)) {
   model_.initialize(weights_, seed_);
 }
 
 void Learner::step(Index step) {
   const Stopwatch busy;
   peers_->before_step(step, weights_);
-  const DeviceSpan<const Index> team_rows = sampler_.rows_for(step);
+  const Rows team_rows = sampler_.rows_for(step);
   const Range own_rows = Range{0, team_rows.size()}.share(team_.rank(), team_.size());
 
   for (Index pass = 0; pass < plan_.passes; ++pass) {
@@ -66,13 +67,14 @@ void Learner::step(Index step) {
     backward(batch, objective_.differentiate(outputs, batch, peer_outputs, team_rows.size(), step), pass);
     work_.distilled_rows += peer_outputs.empty() ? 0 : static_cast<double>(rows.count);
   }
-  finish_transfers();
+  await_transfers();
 
   optimizer_.update(weights_, gradients_, plan_.schedule.rate(step), step);
   for (const Layout::Bucket& bucket : model_.layout().buckets()) {
-    transfers_.push_back(team_.during("share weights").start_all_gather(weights_.window(bucket.place)));
+    transfers_.add(team_.during("share weights").start_all_gather(weights_.window(bucket.place)));
   }
-  finish_transfers();
+  await_transfers();
+  transfers_.end_step();
   work_.rows += static_cast<double>(own_rows.count);
   work_.busy_seconds += busy.seconds();
 }
@@ -83,15 +85,14 @@ void Learner::backward(const Batch& batch, ConstFloats output_gradient, Index pa
   for (auto bucket = buckets.rbegin(); bucket != buckets.rend(); ++bucket) {
     model_.backward(*bucket, weights_, batch, output_gradient, gradients_, pass > 0);
     if (pass == plan_.passes - 1)
-      transfers_.push_back(team_.start_reduce_scatter(gradients_.window(bucket->place)));
+      transfers_.add(team_.start_reduce_scatter(gradients_.window(bucket->place)));
     pulse_.beat();
   }
 }
 
-void Learner::finish_transfers() {
+void Learner::await_transfers() {
   const Stopwatch waited;
-  for (Request& transfer : transfers_) transfer.wait();
-  transfers_.clear();
+  transfers_.before_next_kernel();
   work_.reduce_seconds += waited.seconds();
 }
 
@@ -103,7 +104,13 @@ void Learner::add_to(State& state) {
   peers_->add_to(state);
 }
 
+void Learner::finish() {
+  transfers_.finish();
+  peers_->finish();
+}
+
 RankWork Learner::take_work() {
+  transfers_.finish();
   work_.losses = objective_.take_sums();
   work_.traffic = std::exchange(peers_->traffic, {});
   return std::exchange(work_, {});

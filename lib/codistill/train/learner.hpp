@@ -33,10 +33,12 @@ class Learner {
   Peers& peers() { return *peers_; }
   void add_to(State& state);
   RankWork take_work();
+  /// Waits for whatever is in flight.
+  void finish();
 
  private:
   void backward(const Batch& batch, ConstFloats output_gradient, Index pass);
-  void finish_transfers();
+  void await_transfers();
 
   const Plan& plan_;
   const Dataset& dataset_;
@@ -50,8 +52,8 @@ class Learner {
   DeviceBuffer<float> weights_, gradients_, outputs_;
   Objective objective_;
   Optimizer optimizer_;
+  StepTransfers transfers_;
   std::unique_ptr<Peers> peers_;
-  std::vector<Request> transfers_;
   RankWork work_;
 };
 

@@ -6,8 +6,9 @@ namespace {
 /// Partners hold the same rows, and swap the outputs of their own forward passes.
 class LogitPeers final : public Peers {
  public:
-  LogitPeers(const Context& context, const Plan& plan, const TeamGroups& groups)
-      : partners_(groups.partners.during("exchange logits")),
+  LogitPeers(const Context& context, const Plan& plan, const TeamGroups& groups, StepTransfers& transfers)
+      : transfers_(transfers),
+        partners_(groups.partners.during("exchange logits")),
         burn_in_(context.options.distill_burn_in),
         gathered_("partners' outputs", partners_.size() * plan.pass_rows * plan.widths.back()) {}
 
@@ -18,7 +19,8 @@ class LogitPeers final : public Peers {
     const Floats own_block = gathered_.window({partners_.rank() * size, size});
     copy(own_outputs, own_block);
     const Stopwatch waited;
-    partners_.all_gather(gathered_.first(partners_.size() * size));
+    transfers_.add(partners_.start_all_gather(gathered_.first(partners_.size() * size)));
+    transfers_.before_next_kernel();
     traffic.wait_seconds += waited.seconds();
     traffic.bytes_sent += static_cast<double>(others * size) * sizeof(float);
     // Only the peers' mean matters, so the last block may fill the gap.
@@ -27,6 +29,7 @@ class LogitPeers final : public Peers {
   }
 
  private:
+  StepTransfers& transfers_;
   Group partners_;
   Index burn_in_;
   DeviceBuffer<float> gathered_;
@@ -34,8 +37,9 @@ class LogitPeers final : public Peers {
 
 }  // namespace
 
-std::unique_ptr<Peers> make_logit_peers(const Context& context, const Plan& plan, const TeamGroups& groups) {
-  return std::make_unique<LogitPeers>(context, plan, groups);
+std::unique_ptr<Peers> make_logit_peers(const Context& context, const Plan& plan, const TeamGroups& groups,
+                                        StepTransfers& transfers) {
+  return std::make_unique<LogitPeers>(context, plan, groups, transfers);
 }
 
 }  // namespace codistill

@@ -5,6 +5,7 @@
 #include "codistill/checkpoint/state.hpp"
 #include "codistill/model/model.hpp"
 #include "codistill/train/plan.hpp"
+#include "codistill/train/step_transfers.hpp"
 
 namespace codistill {
 
@@ -34,8 +35,9 @@ class Peers {
   PeerTraffic traffic;
 };
 
-std::unique_ptr<Peers> make_logit_peers(const Context& context, const Plan& plan, const TeamGroups& groups);
+std::unique_ptr<Peers> make_logit_peers(const Context& context, const Plan& plan, const TeamGroups& groups,
+                                        StepTransfers& transfers);
 std::unique_ptr<Peers> make_weight_peers(const Context& context, const Plan& plan, const TeamGroups& groups,
-                                         Model& model);
+                                         Model& model, StepTransfers& transfers);
 
 }  // namespace codistill

@@ -45,18 +45,23 @@ void require_memory(const Context& context, const Plan& plan) {
   const double needed = sizeof(float) * (parameters * copies_of_the_weights(context) + batch_values) +
                         Perceptron::working_bytes(plan.widths, {plan.pass_rows, kScoringRows});
   const int neighbours = context.job.ranks_on_this_host();
-  const double available = std::min(available_node_memory() / neighbours, available_process_memory());
+  const auto on_gpu = context.device.free_gpu_memory();
+  const double available =
+      on_gpu.value_or(std::min(available_node_memory() / neighbours, available_process_memory()));
   if (needed <= available) return;
+  const std::string supply = on_gpu ? fmt::format("GPU {} of node {} has {} free for it",
+                                                  Device::gpu()->number, host_name(), format_bytes(available))
+                                    : fmt::format("node {} has {} for each of its {}", host_name(),
+                                                  format_bytes(available), counted(neighbours, "rank"));
   throw bad_input(
-      "a model of {:.3g} parameters (layers {}) needs about {} of memory on each rank, but node {} has {} "
-      "for each of its {}. Use a smaller --hidden or --batch-size, or fewer ranks on each node.",
-      parameters, format_shape(plan.widths), format_bytes(needed), host_name(), format_bytes(available),
-      counted(neighbours, "rank"));
+      "a model of {:.3g} parameters (layers {}) needs about {} of memory on each rank, but {}. Use a smaller "
+      "--hidden or --batch-size, or fewer ranks on each node.",
+      parameters, format_shape(plan.widths), format_bytes(needed), supply);
 }
 
 std::unique_ptr<Model> make_model(const Context& context, const Plan& plan) {
   const PerceptronSpec spec{plan.widths, context.options.activation,
-                            static_cast<float>(context.options.dropout)};
+                            static_cast<float>(context.options.dropout), context.options.precision};
   return std::make_unique<Perceptron>(spec, context.topology.team_size(),
                                       RowLimits{plan.pass_rows, kScoringRows});
 }

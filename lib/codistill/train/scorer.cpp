@@ -36,8 +36,8 @@ Scorer::Scorer(const Context& context, const TrainingData& data, Model& model, G
       partners_(std::move(partners)),
       teams_(context.topology.teams()),
       room_(kScoringRows, data.inputs, data.outputs),
-      test_rows_(DeviceBuffer<Index>::adopt("test rows", all_rows(data.test ? data.test->rows() : 0))),
-      validation_rows_(DeviceBuffer<Index>::adopt("validation rows", data.rows.validation)),
+      test_rows_(all_rows(data.test ? data.test->rows() : 0)),
+      validation_rows_(data.rows.validation),
       answers_("all teams' answers", teams_ * kScoringRows * data.outputs),
       outputs_("scored outputs", kScoringRows * data.outputs),
       scratch_("scoring scratch", kScoringRows * data.outputs),
@@ -47,17 +47,17 @@ std::vector<double> Scorer::score(const std::vector<ConstFloats>& weights) {
   std::vector<double> sheet = sheet_.blank();
   if (!data_.test && validation_rows_.empty()) return sheet;
   const std::span<double> sets(sheet);
-  if (data_.test) score_set(*data_.test, test_rows_, weights, teams_ > 1, sets.first(sheet_.columns()));
+  if (data_.test) score_set(*data_.test, test_rows_.all(), weights, teams_ > 1, sets.first(sheet_.columns()));
   if (!validation_rows_.empty()) {
-    score_set(data_.training.value(), validation_rows_, weights, false, sets.last(sheet_.columns()));
+    score_set(data_.training.value(), validation_rows_.all(), weights, false, sets.last(sheet_.columns()));
   }
   // Each column comes from one team and is 0 elsewhere, so every rank ends up with the very same numbers.
   if (partners_) partners_->all_reduce(sheet);
   return sheet;
 }
 
-void Scorer::score_set(const Dataset& dataset, DeviceSpan<const Index> rows,
-                       const std::vector<ConstFloats>& weights, bool with_ensemble, std::span<double> means) {
+void Scorer::score_set(const Dataset& dataset, Rows rows, const std::vector<ConstFloats>& weights,
+                       bool with_ensemble, std::span<double> means) {
   const Index blocks = divide_up(rows.size(), kScoringRows);
   const Index columns = sheet_.columns();
   const DeviceBuffer<double> on_device("sums of blocks", blocks * columns);

@@ -39,8 +39,8 @@ class Scorer {
   std::vector<double> score(const std::vector<ConstFloats>& weights);
 
  private:
-  void score_set(const Dataset& dataset, DeviceSpan<const Index> rows,
-                 const std::vector<ConstFloats>& weights, bool with_ensemble, std::span<double> means);
+  void score_set(const Dataset& dataset, Rows rows, const std::vector<ConstFloats>& weights,
+                 bool with_ensemble, std::span<double> means);
   void judge(const Batch& batch, ConstFloats answers, DeviceSpan<std::int32_t> choices, Doubles sums) const;
   void score_block(const Batch& batch, const std::vector<ConstFloats>& weights, bool with_ensemble,
                    Doubles sums);
@@ -53,7 +53,7 @@ class Scorer {
   std::optional<Group> partners_;
   int teams_;
   BatchRoom room_;
-  DeviceBuffer<Index> test_rows_, validation_rows_;
+  RowList test_rows_, validation_rows_;
   DeviceBuffer<float> answers_, outputs_,
       scratch_;  ///< Answers are log-probabilities, or a regression's outputs.
   DeviceBuffer<std::int32_t> choices_;

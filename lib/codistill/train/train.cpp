@@ -2,7 +2,7 @@
 
 #include "codistill/comm/agreement.hpp"
 #include "codistill/comm/sharing.hpp"
-#include "codistill/core/device.hpp"
+
 #include "codistill/core/text.hpp"
 #include "codistill/storage/hdf5_handle.hpp"
 #include "codistill/train/banner.hpp"
@@ -60,9 +60,10 @@ Outcome run_job(Job& job, const TrainOptions& options, Interruptions& interrupti
   job.set_roles([topology](int rank) { return topology.describe(rank); });
   job.meetings().watch([&interruptions] { return interruptions.pending(); });
 
-  const Device device;
+  const JobDevice device(job, options.transport);
+  together(world, [&] { require_precision(options.precision); });
   WorkerThread io(job.has_threads());
-  Context context{job, options, topology, Console(job.rank() == 0), io};
+  Context context{job, device, options, topology, Console(job.rank() == 0), io};
   const TrainingData data = load_training_data(context);
   const Plan plan(context, data);
   together(world, [&] {

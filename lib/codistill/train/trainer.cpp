@@ -64,7 +64,7 @@ Outcome Trainer::run() {
   }
 
   journal_->settle_all();
-  learner_.peers().finish();
+  learner_.finish();
   display_->clear();
   throw_any_failure();
   return conclude();
@@ -230,7 +230,7 @@ Outcome Trainer::conclude() {
                      .ranks = context_.job.size(),
                      .evaluators = context_.topology.evaluators(),
                      .task = data_.task == Task::classify ? "classify" : "regress",
-                     .transport = groups_.team.transport(),
+                     .transport = context_.job.transport(),
                      .device = Device::kind(),
                      .matrix_library = matrix_library(),
                      .out_of_patience = step_ < plan_.total_steps,

@@ -42,6 +42,7 @@ class Loader {
     // Before anyone allocates, or the late ranks would count the early ones' data twice.
     memory_ =
         std::min(available_node_memory() / context_.job.ranks_on_this_host(), available_process_memory());
+    gpu_memory_ = context_.device.free_gpu_memory();
     world_.barrier();
     outlines_ = from_all(world_, together(world_, [&] { return read_tables(); }));
     together(world_, [&] { compare_outlines(); });
@@ -55,9 +56,11 @@ class Loader {
     if (data.task == Task::classify) data.classes = agree_on_classes();
     data.outputs = data.task == Task::classify ? std::ssize(data.classes) : outlines_[0].training.label_width;
     data.normalization = agree_on_normalization();
+    data.residence = gpu_memory_ && bytes_ > *gpu_memory_ / 2 ? Residence::host : Residence::device;
     together(world_, [&] {
-      if (training_) data.training.emplace(std::move(*training_), data.classes, data.normalization);
-      if (test_) data.test.emplace(std::move(*test_), data.classes, data.normalization);
+      if (training_)
+        data.training.emplace(std::move(*training_), data.classes, data.normalization, data.residence);
+      if (test_) data.test.emplace(std::move(*test_), data.classes, data.normalization, data.residence);
     });
     data.rows = {own_part(), std::move(split_.validation)};
     return data;
@@ -81,9 +84,9 @@ class Loader {
 
   Outline read(const std::string& path, Split split, std::optional<Table>& table) {
     context_.io.run([&] {
-      table = read_table({path, split, options_.features, options_.labels, memory_}, pulse_);
+      table = read_table({path, split, options_.features, options_.labels, memory_ - bytes_}, pulse_);
     });
-    memory_ -= static_cast<double>(table->rows * table->width) * (table->holds_bytes() ? 1 : 4);
+    bytes_ += static_cast<double>(table->rows * table->width) * (table->holds_bytes() ? 1 : 4);
     return {table->rows, table->width, table->label_width, table->holds_bytes(), table->fingerprint(pulse_)};
   }
 
@@ -223,6 +226,8 @@ class Loader {
   Pulse& pulse_;
   int team_;
   double memory_ = 0;
+  std::optional<double> gpu_memory_;
+  double bytes_ = 0;  ///< Of the features that have been read.
   std::optional<Table> training_;
   std::optional<Table> test_;
   RowSplit split_;

@@ -23,6 +23,7 @@ struct TrainingData {
 
   std::optional<Dataset> training;  ///< An evaluator has it only for its validation rows.
   std::optional<Dataset> test;
+  Residence residence = Residence::device;
   RowSplit rows;  ///< Of this rank's team.
 
   Index most_rows() const { return *std::max_element(rows_of_teams.begin(), rows_of_teams.end()); }

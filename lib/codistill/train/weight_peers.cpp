@@ -20,11 +20,13 @@ void decode(DeviceSpan<const std::uint16_t> wire, Floats weights) { from_bfloat1
 template <class Wire>
 class WeightPeers final : public Peers {
  public:
-  WeightPeers(const Context& context, const Plan& plan, const TeamGroups& groups, Model& model)
+  WeightPeers(const Context& context, const Plan& plan, const TeamGroups& groups, Model& model,
+              StepTransfers& step_transfers)
       : options_(context.options),
         topology_(context.topology),
         groups_(groups),
         model_(model),
+        step_transfers_(step_transfers),
         in_flight_("weights in flight", options_.distill_overlap ? model.layout().size() : 0),
         outputs_("peers' outputs", (topology_.teams() - 1) * plan.pass_rows * model.outputs()) {
     for (int team = 0; team < topology_.teams(); ++team) {
@@ -35,10 +37,7 @@ class WeightPeers final : public Peers {
 
   void before_step(Index step, ConstFloats weights) override {
     const Index since_first = step - options_.distill_burn_in;
-    if (since_first < 0 || since_first % options_.distill_every != 0) {
-      std::erase_if(transfers_, [](Request& transfer) { return transfer.test(); });
-      return;
-    }
+    if (since_first < 0 || since_first % options_.distill_every != 0) return move_transfers_on();
     const Stopwatch waited;
     const bool used_at_once = !options_.distill_overlap || since_first == 0;
     if (!used_at_once) adopt();
@@ -85,29 +84,36 @@ class WeightPeers final : public Peers {
   void send(ConstFloats weights) {
     encode(weights, wire_[groups_.index]);
     if (groups_.team.rank() != 0) return;
-    const Group own_group = groups_.model_groups[groups_.index]->during(kLabel);
-    for (int team = 0; team < topology_.teams(); ++team) {
-      if (team == groups_.index) continue;
-      const std::vector<int>& members = own_group.members();
-      const auto master =
-          std::find(members.begin(), members.end(), topology_.master_of(team)) - members.begin();
-      transfers_.push_back(groups_.model_groups[team]->during(kLabel).start_receive(wire_[team], 0));
-      transfers_.push_back(own_group.start_send(wire_[groups_.index], static_cast<int>(master)));
+    // Group by group, in the same order on every master: NCCL deadlocks otherwise.
+    for (int owner = 0; owner < topology_.teams(); ++owner) {
+      const Group group = groups_.model_groups[owner]->during(kLabel);
+      if (owner != groups_.index) transfers_.push_back(group.start_receive(wire_[owner], 0));
+      for (int place = 1; owner == groups_.index && place < group.size(); place += topology_.team_size()) {
+        transfers_.push_back(group.start_send(wire_[owner], place));
+      }
     }
+    move_transfers_on();
+  }
+
+  void move_transfers_on() {
+    std::erase_if(transfers_, [](Request& transfer) { return transfer.test(); });
   }
 
   void adopt() {
     finish();
     for (int team = 0; team < topology_.teams(); ++team) {
-      if (team != groups_.index) groups_.team.during(kLabel).broadcast(wire_[team], 0);
-      decode(wire_[team], copies_[team]);
+      if (team != groups_.index)
+        step_transfers_.add(groups_.team.during(kLabel).start_broadcast(wire_[team], 0));
     }
+    step_transfers_.before_next_kernel();
+    for (int team = 0; team < topology_.teams(); ++team) decode(wire_[team], copies_[team]);
   }
 
   const TrainOptions& options_;
   const Topology& topology_;
   const TeamGroups& groups_;
   Model& model_;
+  StepTransfers& step_transfers_;
   std::vector<DeviceBuffer<Wire>> wire_;
   std::vector<DeviceBuffer<float>> copies_;
   DeviceBuffer<float> in_flight_;
@@ -118,11 +124,11 @@ class WeightPeers final : public Peers {
 }  // namespace
 
 std::unique_ptr<Peers> make_weight_peers(const Context& context, const Plan& plan, const TeamGroups& groups,
-                                         Model& model) {
+                                         Model& model, StepTransfers& transfers) {
   if (context.options.exchange_dtype == ExchangeType::bf16) {
-    return std::make_unique<WeightPeers<std::uint16_t>>(context, plan, groups, model);
+    return std::make_unique<WeightPeers<std::uint16_t>>(context, plan, groups, model, transfers);
   }
-  return std::make_unique<WeightPeers<float>>(context, plan, groups, model);
+  return std::make_unique<WeightPeers<float>>(context, plan, groups, model, transfers);
 }
 
 }  // namespace codistill

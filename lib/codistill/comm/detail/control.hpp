@@ -35,6 +35,9 @@ class Control {
 
   bool ping(int peer, Seconds timeout);
 
+  /// For the groups that start from now on.
+  std::atomic<bool> uses_nccl = false;
+
  private:
   void serve();
   void serve_if_nobody_else_does();

@@ -4,16 +4,19 @@
 #include <utility>
 
 #include "codistill/comm/group.hpp"
+#include "codistill/core/backend.hpp"
 
 namespace codistill::detail {
 
-GroupState::GroupState(std::shared_ptr<Control> control, std::string name, std::vector<int> members, Index id)
+GroupState::GroupState(std::shared_ptr<Control> control, std::string name, std::vector<int> members, Index id,
+                       bool may_use_nccl)
     : control_(std::move(control)),
       name_(std::move(name)),
       members_(std::move(members)),
       rank_(
           static_cast<int>(std::find(members_.begin(), members_.end(), control_->rank()) - members_.begin())),
       id_(id),
+      may_use_nccl_(may_use_nccl),
       notice_(control_->aborts().notice_for(id)) {
   restart();
 }
@@ -33,14 +36,15 @@ Transport& GroupState::usable_transport() {
   return *transport_;
 }
 
-bool GroupState::poll(Index generation, int ticket) {
+Progress GroupState::poll(Index generation, int ticket, bool hand_over) {
   if (generation != generation_) {
     throw Error(ExitCode::failed, "the group \"{}\" was restarted before this operation had finished.",
                 name_);
   }
-  const Progress progress = usable_transport().poll(ticket);
+  Transport& transport = usable_transport();
+  const Progress progress = hand_over ? transport.hand_over(ticket) : transport.poll(ticket);
   if (progress != Progress::none) control_->activity().pulse.beat();
-  return progress == Progress::done;
+  return progress;
 }
 
 void GroupState::shutdown() {
@@ -54,7 +58,16 @@ void GroupState::restart() {
   ++generation_;
   constexpr Index kLargestPortableTag = 32767;
   const Waiting waiting(control_->activity(), "start a group");
-  transport_ = make_mpi_transport(members_, static_cast<int>(id_ % kLargestPortableTag));
+  auto transport = make_mpi_transport(members_, static_cast<int>(id_ % kLargestPortableTag));
+  if (backend::is_gpu()) transport = make_staged_transport(std::move(transport));
+  if (may_use_nccl_ && control_->uses_nccl && members_.size() > 1) {
+    const auto is_aborted = [notice = notice_, generation = generation()] {
+      return notice->generation >= generation;
+    };
+    transport = make_nccl_transport(std::move(transport),
+                                    {*control_, rank_, static_cast<int>(members_.size()), is_aborted});
+  }
+  transport_ = std::move(transport);
 }
 
 void GroupState::abort(const std::string& reason) {

@@ -14,7 +14,8 @@ namespace codistill::detail {
 class GroupState {
  public:
   /// `id` is the same on all members, and differs from that of their other groups.
-  GroupState(std::shared_ptr<Control> control, std::string name, std::vector<int> members, Index id);
+  GroupState(std::shared_ptr<Control> control, std::string name, std::vector<int> members, Index id,
+             bool may_use_nccl);
   ~GroupState();
 
   Control& control() const { return *control_; }
@@ -24,7 +25,7 @@ class GroupState {
 
   /// Throws if the group is shut down or aborted.
   Transport& usable_transport();
-  bool poll(Index generation, int ticket);
+  Progress poll(Index generation, int ticket, bool hand_over);
 
   void shutdown();
   void restart();
@@ -36,6 +37,7 @@ class GroupState {
   std::vector<int> members_;
   int rank_;
   Index id_;
+  bool may_use_nccl_;
   std::atomic<Index> generation_ = 0;
   std::shared_ptr<const AbortBoard::Notice> notice_;
   std::unique_ptr<Transport> transport_;

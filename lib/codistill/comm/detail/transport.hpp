@@ -1,6 +1,8 @@
 #pragma once
 
+#include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -8,7 +10,9 @@
 
 namespace codistill::detail {
 
-enum class Progress { none, some, done };
+class Control;
+
+enum class Progress { none, some, handed_over, done };
 
 /// Moves one group's bytes. It never blocks: deadlines and aborts are the caller's.
 class Transport {
@@ -20,6 +24,9 @@ class Transport {
   /// is in use.
   virtual int start(const Operation& operation, std::shared_ptr<const void> owner) = 0;
   virtual Progress poll(int ticket) = 0;
+  /// Like poll(), but may say handed_over before the end: the device then holds later kernels back on its
+  /// own.
+  virtual Progress hand_over(int ticket) { return poll(ticket); }
   /// Gives up whatever is pending. Only the destructor may follow.
   virtual void abandon() = 0;
   virtual int mpi_handle() const = 0;
@@ -27,5 +34,22 @@ class Transport {
 
 /// Called by every member, and by them alone. `tag` keeps apart groups that are made at the same time.
 std::unique_ptr<Transport> make_mpi_transport(const std::vector<int>& members, int tag);
+
+/// Lets it carry a GPU's memory too.
+std::unique_ptr<Transport> make_staged_transport(std::unique_ptr<Transport> mpi);
+
+/// What a transport needs to connect a group's members, which is the one time that it waits.
+struct GroupSite {
+  Control& control;
+  int rank;
+  int size;
+  std::function<bool()> is_aborted;
+};
+
+// Each file of backends/ provides these two.
+/// Nothing in a build without NCCL.
+std::optional<std::string> nccl_version();
+/// `fallback` carries what is on the host, and what NCCL cannot.
+std::unique_ptr<Transport> make_nccl_transport(std::unique_ptr<Transport> fallback, const GroupSite& site);
 
 }  // namespace codistill::detail

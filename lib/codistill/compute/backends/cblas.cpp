@@ -27,6 +27,13 @@ void detail::vendor_multiply(const Product& p) {
               blas_extent(p.b_stride()), p.accumulate ? 1 : 0, p.result, blas_extent(p.columns));
 }
 
+void require_precision(Precision precision) {
+  if (precision == Precision::fp32) return;
+  throw bad_input("--precision {} needs {}, but this codistill is built with CBLAS. Use fp32.",
+                  precision == Precision::tf32 ? "tf32" : "bf16",
+                  precision == Precision::tf32 ? "a GPU" : "oneDNN or a GPU");
+}
+
 std::string matrix_library() { return "CBLAS"; }
 
 }  // namespace codistill

@@ -1,13 +1,67 @@
-#include <dnnl.h>
-
+#include <dnnl.hpp>
 #include <new>
+#include <vector>
 
+#include "codistill/compute/bfloat16.hpp"
 #include "codistill/compute/matmul.hpp"
 #include "codistill/core/error.hpp"
 
 namespace codistill {
 
+namespace {
+
+dnnl::memory::desc layout_of(Index rows, Index columns, bool transposed, dnnl::memory::data_type type) {
+  return {{rows, columns}, type, transposed ? dnnl::memory::format_tag::ba : dnnl::memory::format_tag::ab};
+}
+
+dnnl::memory rounded(Operand operand, Index rows, Index columns, std::vector<std::uint16_t>& room,
+                     const dnnl::engine& engine) {
+  const Index size = rows * columns;
+  room.resize(std::max<std::size_t>(room.size(), size));
+  to_bfloat16({operand.data, size}, {room.data(), size});
+  return {layout_of(rows, columns, operand.transposed, dnnl::memory::data_type::bf16), engine, room.data()};
+}
+
+// oneDNN has a cache of primitives, so making one for a shape that it has seen is cheap.
+void multiply_in_bfloat16(const Product& p) {
+  static const dnnl::engine engine(dnnl::engine::kind::cpu, 0);
+  thread_local dnnl::stream stream(engine);
+  thread_local std::vector<std::uint16_t> a_room;
+  thread_local std::vector<std::uint16_t> b_room;
+  const dnnl::memory a = rounded(p.a, p.rows, p.depth, a_room, engine);
+  const dnnl::memory b = rounded(p.b, p.depth, p.columns, b_room, engine);
+  const dnnl::memory result(layout_of(p.rows, p.columns, false, dnnl::memory::data_type::f32), engine,
+                            p.result);
+  dnnl::post_ops afterwards;
+  if (p.accumulate) afterwards.append_sum(1.0F);
+  dnnl::primitive_attr attributes;
+  attributes.set_post_ops(afterwards);
+#if DNNL_VERSION_MAJOR >= 3
+  const dnnl::matmul::primitive_desc plan(engine, a.get_desc(), b.get_desc(), result.get_desc(), attributes);
+#else
+  const dnnl::matmul::primitive_desc plan({a.get_desc(), b.get_desc(), result.get_desc()}, attributes,
+                                          engine);
+#endif
+  dnnl::matmul(plan).execute(stream, {{DNNL_ARG_SRC, a}, {DNNL_ARG_WEIGHTS, b}, {DNNL_ARG_DST, result}});
+  stream.wait();
+}
+
+}  // namespace
+
+void require_precision(Precision precision) {
+  if (precision == Precision::tf32) {
+    throw bad_input("--precision tf32 needs a GPU, but this codistill is built for CPUs. Use fp32.");
+  }
+  const bool has_bfloat16 =
+      (dnnl_get_effective_cpu_isa() & dnnl_cpu_isa_avx512_core_bf16) == dnnl_cpu_isa_avx512_core_bf16;
+  if (precision == Precision::bf16 && !has_bfloat16) {
+    throw bad_input(
+        "--precision bf16 needs a processor with AVX512-BF16 or AMX, and this one has neither. Use fp32.");
+  }
+}
+
 void detail::vendor_multiply(const Product& p) {
+  if (p.precision == Precision::bf16) return multiply_in_bfloat16(p);
   const dnnl_status_t status =
       dnnl_sgemm(p.a.transposed ? 'T' : 'N', p.b.transposed ? 'T' : 'N', p.rows, p.columns, p.depth, 1,
                  p.a.data, p.a_stride(), p.b.data, p.b_stride(), p.accumulate ? 1 : 0, p.result, p.columns);

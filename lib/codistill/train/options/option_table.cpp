@@ -48,6 +48,8 @@ Options model_options() {
       {"init-from", kFree, text(&O::init_from, "FILE", Form::path),
        "Start from the weights in this HDF5 file"},
       {"seed", kFixed, whole(&O::seed, "N", 0, kLargestSeed), "Seed of the initial weights and of dropout"},
+      {"precision", kFixed, choice(&O::precision, {"fp32", "tf32", "bf16"}),
+       "Of the matrix products; the weights stay float32"},
   };
 }
 
@@ -113,7 +115,8 @@ Options job_options() {
        "Save and exit 75 within this time; by default Slurm's"},
       {"timeout", kFree, duration(&O::timeout, 1),
        "How long a rank may be silent before the job fails and names it"},
-      {"transport", kFree, choice(&O::transport, {"auto", "mpi", "nccl"}), "This build has mpi only"},
+      {"transport", kFree, choice(&O::transport, {"auto", "mpi", "nccl"}),
+       "auto is nccl on GPUs and mpi on CPUs"},
   };
 }
 

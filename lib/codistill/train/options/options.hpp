@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "codistill/comm/job_device.hpp"
 #include "codistill/data/labels.hpp"
 #include "codistill/data/normalization.hpp"
 #include "codistill/model/objective.hpp"
@@ -15,7 +16,6 @@ namespace codistill {
 
 enum class Distill { none, weights, logit };
 enum class ExchangeType { f32, bf16 };
-enum class TransportChoice { automatic, mpi, nccl };
 
 /// Every so many steps, every so many seconds, or, with neither, each epoch.
 struct Cadence {
@@ -42,6 +42,7 @@ struct TrainOptions {
   double label_smoothing = 0;
   std::string init_from;
   Index seed = 42;
+  Precision precision = Precision::fp32;
 
   OptimizerKind optimizer = OptimizerKind::adam;
   double lr = 1e-3;

@@ -49,8 +49,6 @@ void check_combination(const TrainOptions& o) {
       o.evaluators > 0 && o.validation_fraction > 0 && o.has_data_for_each_team(),
       "--evaluators would have to open each team's own --data for its validation rows. Drop --evaluators or "
       "--validation-fraction.");
-  refuse_if(o.transport == TransportChoice::nccl,
-            "--transport nccl needs GPUs, but this codistill is built for CPUs.");
 }
 
 }  // namespace

@@ -1,0 +1,13 @@
+#include "codistill/comm/detail/transport.hpp"
+#include "codistill/core/error.hpp"
+
+namespace codistill::detail {
+
+std::optional<std::string> nccl_version() { return std::nullopt; }
+
+std::unique_ptr<Transport> make_nccl_transport(std::unique_ptr<Transport> /*fallback*/,
+                                               const GroupSite& /*site*/) {
+  throw Error(ExitCode::failed, "internal error: this codistill is built without NCCL.");
+}
+
+}  // namespace codistill::detail

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <string>
+
+// What a kind of device provides beside Kokkos. Each file of backends/ is one kind, and CMake picks it.
+namespace codistill {
+
+/// Where a process stands in its job and on its node.
+struct Placement {
+  int rank = 0;
+  int rank_on_node = 0;
+  int ranks_on_node = 1;
+};
+
+struct GpuIdentity {
+  int number;        ///< Among those that this process can see.
+  std::string name;  ///< "NVIDIA H100".
+  std::string uuid;  ///< The same for all processes that use this card, whatever they can see.
+};
+
+/// A point in the order of the kernels.
+class Marker {
+ public:
+  Marker();
+  /// Behind all that has been launched so far.
+  void set();
+  /// From any thread: returns once the device has passed it, or at once if it was never set.
+  void wait() const;
+
+ private:
+  std::shared_ptr<void> event_;
+};
+
+namespace backend {
+
+bool is_gpu();
+/// Before Kokkos starts. Nothing on a CPU; throws where a GPU build finds none.
+std::optional<GpuIdentity> choose_gpu(Placement placement);
+/// Once Kokkos has started: the stream of its kernels.
+void use_stream(void* stream);
+/// Nothing where the device's memory is the host's.
+std::optional<double> free_gpu_memory();
+
+/// Zeroed host memory that the device can copy from and to on its own.
+std::shared_ptr<void> allocate_pinned(std::size_t bytes);
+/// In the order of the kernels, without waiting for them.
+void download(void* pinned, const void* device, std::size_t bytes);
+/// Starts at once, beside the kernels that are running; those launched from now on wait for it.
+void upload(void* device, const void* pinned, std::size_t bytes);
+
+}  // namespace backend
+}  // namespace codistill

@@ -1,0 +1,170 @@
+#include "codistill/core/backends/cuda.hpp"
+
+#include <unistd.h>
+
+#include <csignal>
+#include <cstring>
+#include <thread>
+
+#include "codistill/core/backend.hpp"
+#include "codistill/core/clock.hpp"
+#include "codistill/core/error.hpp"
+#include "codistill/core/system.hpp"
+
+namespace codistill {
+namespace {
+
+/// A process has one GPU for life, as Kokkos does.
+struct Gpu {
+  int number = 0;
+  cudaStream_t kernel_stream = nullptr;
+  std::string place = "the GPU";
+  std::string last_words;
+};
+Gpu gpu;
+
+// After an error that spoils the context, such as an illegal address, Kokkos prints the call and aborts.
+void say_where_it_aborted(int /*signal*/) {
+  [[maybe_unused]] const auto written = write(STDERR_FILENO, gpu.last_words.data(), gpu.last_words.size());
+  _exit(static_cast<int>(ExitCode::failed));
+}
+
+Error no_gpu(cudaError_t status) {
+  std::string causes;
+  if (const auto visible = environment("CUDA_VISIBLE_DEVICES")) {
+    causes += fmt::format("CUDA_VISIBLE_DEVICES, which is \"{}\", hides them; ", *visible);
+  }
+  if (environment("SLURM_JOB_ID")) causes += "the job did not ask Slurm for any (--gpus-per-task=1); ";
+  return {
+      ExitCode::failed,
+      "this codistill is built for GPUs, but finds none on node {}: {}. Likely causes: {}this is a login "
+      "node; the "
+      "driver is missing, or too old for CUDA {}.{}. To train on CPUs, use a build with a Kokkos for CPUs.",
+      host_name(),
+      status == cudaSuccess ? "CUDA counts 0 devices" : cudaGetErrorString(status),
+      causes,
+      CUDART_VERSION / 1000,
+      CUDART_VERSION % 1000 / 10};
+}
+
+}  // namespace
+
+namespace cuda {
+
+const std::string& place() { return gpu.place; }
+
+void check(cudaError_t status, const char* call) {
+  if (status == cudaSuccess) return;
+  throw Error(status == cudaErrorMemoryAllocation ? ExitCode::bad_input : ExitCode::failed,
+              "{} failed on {}: {}.", call, place(), cudaGetErrorString(status));
+}
+
+void use_gpu_on_this_thread() {
+  [[maybe_unused]] thread_local const bool chosen = (check(cudaSetDevice(gpu.number), "cudaSetDevice"), true);
+}
+
+cudaStream_t kernel_stream() {
+  use_gpu_on_this_thread();
+  return gpu.kernel_stream;
+}
+
+Event::Event() {
+  use_gpu_on_this_thread();
+  check(cudaEventCreateWithFlags(&event_, cudaEventDisableTiming), "cudaEventCreateWithFlags");
+}
+
+void Event::record(cudaStream_t stream) const { check(cudaEventRecord(event_, stream), "cudaEventRecord"); }
+
+void Event::hold_back(cudaStream_t stream) const {
+  check(cudaStreamWaitEvent(stream, event_, 0), "cudaStreamWaitEvent");
+}
+
+bool Event::has_happened() const {
+  use_gpu_on_this_thread();
+  const cudaError_t status = cudaEventQuery(event_);
+  if (status != cudaErrorNotReady) check(status, "cudaEventQuery");
+  return status == cudaSuccess;
+}
+
+SideStream::SideStream() {
+  use_gpu_on_this_thread();
+  int lowest = 0;
+  int highest = 0;
+  check(cudaDeviceGetStreamPriorityRange(&lowest, &highest), "cudaDeviceGetStreamPriorityRange");
+  check(cudaStreamCreateWithPriority(&stream_, cudaStreamNonBlocking, highest),
+        "cudaStreamCreateWithPriority");
+}
+
+}  // namespace cuda
+
+Marker::Marker() : event_(std::make_shared<cuda::Event>()) {}
+
+void Marker::set() { static_cast<const cuda::Event*>(event_.get())->record(cuda::kernel_stream()); }
+
+void Marker::wait() const {
+  for (const Stopwatch waited; !static_cast<const cuda::Event*>(event_.get())->has_happened();) {
+    if (waited.seconds() > 1e-3) std::this_thread::sleep_for(Seconds(50e-6));
+  }
+}
+
+namespace backend {
+
+bool is_gpu() { return true; }
+
+std::optional<GpuIdentity> choose_gpu(Placement placement) {
+  int visible = 0;
+  if (const cudaError_t status = cudaGetDeviceCount(&visible); status != cudaSuccess || visible == 0)
+    throw no_gpu(status);
+  // Under --gpus-per-task each rank sees only its own, as number 0.
+  gpu.number = placement.rank_on_node % visible;
+  gpu.place = fmt::format("GPU {} of node {} (rank {})", gpu.number, host_name(), placement.rank);
+  gpu.last_words =
+      fmt::format("error: the process with {} aborted; the lines above say in which call.\n", gpu.place);
+  std::signal(SIGABRT, say_where_it_aborted);
+  cuda::use_gpu_on_this_thread();
+
+  cudaDeviceProp properties{};
+  cuda::check(cudaGetDeviceProperties(&properties, gpu.number), "cudaGetDeviceProperties");
+  std::string uuid;
+  for (const char byte : properties.uuid.bytes)
+    uuid += fmt::format("{:02x}", static_cast<unsigned char>(byte));
+  return GpuIdentity{gpu.number, properties.name, uuid};
+}
+
+void use_stream(void* stream) { gpu.kernel_stream = static_cast<cudaStream_t>(stream); }
+
+std::optional<double> free_gpu_memory() {
+  cuda::use_gpu_on_this_thread();
+  std::size_t free = 0;
+  std::size_t total = 0;
+  cuda::check(cudaMemGetInfo(&free, &total), "cudaMemGetInfo");
+  return static_cast<double>(free);
+}
+
+std::shared_ptr<void> allocate_pinned(std::size_t bytes) {
+  if (bytes == 0) return nullptr;
+  cuda::use_gpu_on_this_thread();
+  void* memory = nullptr;
+  cuda::check(cudaMallocHost(&memory, bytes), "cudaMallocHost");
+  return {std::memset(memory, 0, bytes), cudaFreeHost};
+}
+
+void download(void* pinned, const void* device, std::size_t bytes) {
+  if (bytes == 0) return;
+  cuda::check(cudaMemcpyAsync(pinned, device, bytes, cudaMemcpyDeviceToHost, cuda::kernel_stream()),
+              "cudaMemcpyAsync");
+}
+
+void upload(void* device, const void* pinned, std::size_t bytes) {
+  if (bytes == 0) return;
+  // Never destroyed: at exit, CUDA may be gone first.
+  static const auto* const lane = new cuda::SideStream;
+  static const auto* const arrived = new cuda::Event;
+  cudaStream_t kernels = cuda::kernel_stream();
+  cuda::check(cudaMemcpyAsync(device, pinned, bytes, cudaMemcpyHostToDevice, *lane), "cudaMemcpyAsync");
+  arrived->record(*lane);
+  arrived->hold_back(kernels);
+}
+
+}  // namespace backend
+}  // namespace codistill

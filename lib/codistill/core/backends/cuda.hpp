@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <string>
+
+// For the CUDA back ends of all folders.
+namespace codistill::cuda {
+
+/// "GPU 1 of node gpu-017 (rank 5)".
+const std::string& place();
+void check(cudaError_t status, const char* call);
+
+/// CUDA keeps the current device for each thread.
+void use_gpu_on_this_thread();
+cudaStream_t kernel_stream();
+
+class Event {
+ public:
+  Event();
+  ~Event() { cudaEventDestroy(event_); }
+  Event(const Event&) = delete;
+  Event& operator=(const Event&) = delete;
+
+  void record(cudaStream_t stream) const;
+  /// What is launched on the stream from now on waits for the event. The host does not.
+  void hold_back(cudaStream_t stream) const;
+  bool has_happened() const;
+
+ private:
+  cudaEvent_t event_ = nullptr;
+};
+
+/// Runs beside the kernels, and gets the GPU ahead of them: the transfers on it are what they will wait for.
+class SideStream {
+ public:
+  SideStream();
+  ~SideStream() { cudaStreamDestroy(stream_); }
+  SideStream(const SideStream&) = delete;
+  SideStream& operator=(const SideStream&) = delete;
+
+  operator cudaStream_t() const { return stream_; }
+
+ private:
+  cudaStream_t stream_ = nullptr;
+};
+
+}  // namespace codistill::cuda

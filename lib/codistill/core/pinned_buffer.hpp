@@ -1,0 +1,32 @@
+#pragma once
+
+#include <memory>
+#include <span>
+
+#include "codistill/core/backend.hpp"
+#include "codistill/core/device_memory.hpp"
+
+namespace codistill {
+
+/// Host memory that the device copies from and to while the host goes on. A Marker tells when a copy is over.
+template <class T>
+class PinnedBuffer {
+ public:
+  explicit PinnedBuffer(Index size = 0) : memory_(backend::allocate_pinned(size * sizeof(T))), size_(size) {}
+
+  T* data() const { return static_cast<T*>(memory_.get()); }
+  Index size() const { return size_; }
+
+  /// What the kernels launched so far leave there.
+  void download(DeviceSpan<const T> from) const {
+    backend::download(data(), from.data(), from.size() * sizeof(T));
+  }
+  /// No kernel that is still running may use `to`. Later ones see the values.
+  void upload(DeviceSpan<T> to) const { backend::upload(to.data(), data(), to.size() * sizeof(T)); }
+
+ private:
+  std::shared_ptr<void> memory_;
+  Index size_;
+};
+
+}  // namespace codistill

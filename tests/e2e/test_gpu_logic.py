@@ -1,0 +1,137 @@
+"""The CUDA, cuBLAS and NCCL back ends in a build for CPUs: against tests/stand_in, and linked to the real libraries."""
+
+import json
+import os
+import re
+import signal
+
+import numpy as np
+import pytest
+from harness import BUILD, Launch, RunFolder, make_rows, run, train, write_h5
+from test_reference import CASES, assert_matches_pytorch
+
+STAND_IN = {"executable": BUILD / "tests" / "stand_in" / "codistill_stand_in"}
+REAL_LIBRARIES = BUILD / "tests" / "stand_in" / "codistill_real_libraries"
+EVERYTHING = "--hidden 16 --batch-size 32 --distill weights --distill-overlap --distill-every 4 --dropout 0.1"
+
+pytestmark = pytest.mark.skipif(not REAL_LIBRARIES.exists(), reason="needs a CPU build, the CUDA toolkit and NCCL")
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_reference_case_over_nccl(name, tmp_path):
+    summary = assert_matches_pytorch(name, tmp_path, 2, **STAND_IN).summary
+    assert (summary["transport"], summary["device"]) == ("nccl", "gpu")
+    assert summary["matrix_library"].startswith("cuBLAS")
+
+
+@pytest.mark.parametrize("name", ["lamb-linear", "logit", "weights-overlap"])
+def test_reference_case_staged_through_mpi(name, tmp_path):
+    assert assert_matches_pytorch(name, tmp_path, 2, "--transport mpi", **STAND_IN).summary["transport"] == "mpi"
+
+
+def test_checkpoints_move_between_cpu_and_gpu(data, test_data, tmp_path):
+    options = f"--data {data} --test-data {test_data} {EVERYTHING} --validation-fraction 0.2"
+    unbroken = train(tmp_path / "cpu", f"{options} --steps 27", 2)
+    train(tmp_path / "mixed", f"{options} --steps 9", 2)
+    train(tmp_path / "mixed", f"{options} --steps 18 --evaluators 1", 5, **STAND_IN)
+    mixed = train(tmp_path / "mixed", f"{options} --steps 27", 2)
+    for team in (0, 1):
+        for name, values in unbroken.weights(team).items():
+            np.testing.assert_allclose(mixed.weights(team)[name], values, rtol=0, atol=1e-5)
+    expected, actual = ({line["step"]: line for line in run.metrics if line["team"] == 1} for run in (unbroken, mixed))
+    assert actual[15]["test_loss"] == pytest.approx(expected[15]["test_loss"], abs=1e-5)
+
+
+@pytest.mark.parametrize("dtype", ["u1", "f4"])
+def test_data_that_does_not_fit_comes_from_the_host_with_the_same_result(dtype, tmp_path):
+    x, y = make_rows(rows=20_000, features=40)
+    path = write_h5(tmp_path / "large.h5", x=(x * 20 + 128).astype(dtype), y=y)
+    options = f"train --data {path} --test-data {path} --hidden 8 --steps 30 --normalize standard --json"
+    roomy = run(f"{options} --out {tmp_path}/roomy", **STAND_IN)
+    tight = run(f"{options} --out {tmp_path}/tight", env={"STAND_IN_FREE_BYTES": "1000000"}, **STAND_IN)
+    assert "batches come from the host" in tight.stderr
+    assert "batches come from the host" not in roomy.stderr
+    for field in ("weights_hash", "test_loss"):
+        assert json.loads(tight.stdout)["teams"][0][field] == json.loads(roomy.stdout)["teams"][0][field]
+
+
+def test_precision_reaches_the_products_and_weights_stay_float32(data, tmp_path):
+    options = f"--data {data} --hidden 16 --optimizer sgd --lr 0.1 --steps 5"
+    weights = {
+        precision: train(tmp_path / precision, f"{options} --precision {precision}", **STAND_IN).weights()
+        for precision in ("fp32", "tf32", "bf16")
+    }
+    tf32, bf16 = (
+        np.abs(weights[p]["layers.1.weight"] - weights["fp32"]["layers.1.weight"]).max() for p in ("tf32", "bf16")
+    )
+    assert 0 < tf32 < bf16 < 1e-2
+    assert (weights["bf16"]["layers.1.weight"].view("u4") & 0xFFFF).any()
+
+
+def cards_of(result):
+    return [int(card, 16) for card in re.findall(r'"gpu": "GPU-([0-9a-f]{8})"', result.stdout)]
+
+
+def test_ranks_take_the_visible_gpus_in_turn_and_may_share_one(tmp_path):
+    result = run(f"check --quick --json --dir {tmp_path}", 3, env={"CUDA_VISIBLE_DEVICES": "5,2"}, **STAND_IN)
+    assert cards_of(result) == [5, 2, 5]
+    assert json.loads(result.stdout)["transport"] == "nccl"
+    assert any("ranks 0 and 2 share GPU" in line for line in result.lines("warning: "))
+
+
+def test_each_rank_may_see_only_its_own_gpu(tmp_path):
+    wrapper = tmp_path / "gpus-per-task"
+    wrapper.write_text(
+        f'#!/bin/sh\nCUDA_VISIBLE_DEVICES=$((3 + OMPI_COMM_WORLD_RANK)) exec {STAND_IN["executable"]} "$@"\n'
+    )
+    wrapper.chmod(0o755)
+    result = run(f"check --quick --json --dir {tmp_path}", 4, executable=wrapper)
+    assert cards_of(result) == [3, 4, 5, 6]
+    assert "codistill works on 4 GPUs" in result.stdout
+    assert "share GPU" not in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("call", "nth", "code", "cause"),
+    [
+        ("ncclCommInitRankConfig", 1, 4, "network error"),
+        ("ncclAllGather", 7, 4, "network error"),
+        ("cublasGemmEx", 20, 1, "failed to launch"),
+        ("cudaMallocHost", 1, 2, "out of memory"),
+    ],
+)
+def test_an_error_names_rank_host_gpu_and_call(call, nth, code, cause, data, tmp_path):
+    env = {"STAND_IN_FAIL": f"{call} 1 {nth}"}
+    result = run(f"train --data {data} --out {tmp_path} --hidden 8 --epochs 50", 2, code, env=env, **STAND_IN)
+    assert re.search(rf"{call} failed on GPU 1 of node \S+ \(rank 1\): .*{cause}", result.error)
+
+
+def test_a_model_too_large_for_the_gpu_is_refused(data, tmp_path):
+    arguments = f"train --data {data} --out {tmp_path}/run --hidden 1000,1000"
+    result = run(arguments, expect=2, env={"STAND_IN_FREE_BYTES": "9000000"}, **STAND_IN)
+    assert re.search(r"GPU 0 of node \S+ has 9.0 MB free", result.error)
+    assert not (tmp_path / "run").exists()
+
+
+def test_signals_and_the_watchdog_work_as_over_mpi(data, tmp_path):
+    arguments = f"train --data {data} --out {tmp_path} {EVERYTHING} --steps 10000000 --checkpoint-every 50 --timeout 3s"
+    for number, code in ((signal.SIGUSR1, 75), (signal.SIGSTOP, 4)):
+        before = RunFolder(tmp_path).checkpoints
+        with Launch(arguments, 4, **STAND_IN) as launch:
+            launch.wait_until(lambda before=before: RunFolder(tmp_path).checkpoints != before)
+            os.kill(launch.rank_pids()[3], number)
+            result = launch.finish(code)
+    assert re.match(r"error: rank 3 \(node \S+, team 1\) has been silent", result.error)
+
+
+def test_with_the_real_libraries_and_no_gpu_it_says_so_and_ckpt_still_works(data, tmp_path):
+    options = {"executable": REAL_LIBRARIES, "env": {"CUDA_VISIBLE_DEVICES": ""}}
+    for ranks in (None, 2):
+        error = run(f"train --data {data} --out {tmp_path}/run", ranks, 1, **options).error
+        assert "built for GPUs, but finds none on node" in error
+        assert "CUDA_VISIBLE_DEVICES" in error and "login node" in error
+    assert not (tmp_path / "run").exists()
+    assert "finds none" in run(f"check --quick --dir {tmp_path}", expect=1, **options).error
+    train(tmp_path / "run", f"--data {data} --steps 2")
+    assert "sound" in run(f"ckpt verify {tmp_path}/run", **options).stdout
+    assert run("--version", **options).stdout.startswith("codistill ")

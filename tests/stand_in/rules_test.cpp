@@ -1,0 +1,96 @@
+#include <nccl.h>
+
+#include <stdexcept>
+#include <utility>
+
+#include "codistill/core/backends/cuda.hpp"
+#include "stand_in.hpp"
+#include "support/ranks.hpp"
+#include "support/values.hpp"
+
+// The other suites prove little over the stand-in unless it objects when they break NCCL's rules.
+namespace codistill {
+namespace {
+
+using ::testing::HasSubstr;
+using ::testing::ThrowsMessage;
+
+class StandIn : public ::testing::Test {
+ protected:
+  StandIn() {
+    usual_handler_ = std::exchange(stand_in::on_broken_rule,
+                                   [](const std::string& rule) { throw std::logic_error(rule); });
+    ncclGetUniqueId(&id_);
+    config_.blocking = 0;
+  }
+  ~StandIn() override { stand_in::on_broken_rule = usual_handler_; }
+
+  ncclResult_t connect() { return ncclCommInitRankConfig(&comm_, 1, id_, 0, &config_); }
+  void settle() const {
+    for (ncclResult_t state = ncclInProgress; state == ncclInProgress;) ncclCommGetAsyncError(comm_, &state);
+  }
+  ncclResult_t reduce() {
+    event_.hold_back(stream_);
+    return ncclAllReduce(&input_, &output_, 1, ncclFloat32, ncclSum, comm_, stream_);
+  }
+  static void expect_refusal(const std::function<void()>& call, const char* rule) {
+    EXPECT_THAT(call, ThrowsMessage<std::logic_error>(HasSubstr(rule)));
+  }
+
+  std::function<void(const std::string&)> usual_handler_;
+  ncclUniqueId id_{};
+  ncclConfig_t config_ = NCCL_CONFIG_INITIALIZER;
+  ncclComm_t comm_ = nullptr;
+  cuda::SideStream stream_;
+  cuda::Event event_;
+  float input_ = 3;
+  float output_ = 0;
+};
+
+TEST_F(StandIn, RefusesABlockingCommunicator) {
+  config_.blocking = 1;
+  expect_refusal([&] { connect(); }, "non-blocking");
+}
+
+TEST_F(StandIn, RefusesCallsWhileOneIsInProgressAndAfterAnAbort) {
+  ASSERT_EQ(connect(), ncclInProgress);
+  expect_refusal([&] { reduce(); }, "while another is in progress");
+  settle();
+  for (int tries = 0; reduce() != ncclInProgress; ++tries) ASSERT_LT(tries, 10);
+  expect_refusal([&] { event_.record(stream_); }, "nothing goes onto a stream");
+  expect_refusal([&] { ncclCommDestroy(comm_); }, "finalized");
+  ncclCommAbort(comm_);
+  expect_refusal([&] { reduce(); }, "not used after");
+}
+
+TEST_F(StandIn, MovesDataOnlyWhenItsStreamIsWaitedFor) {
+  connect();
+  settle();
+  expect_refusal([&] { ncclAllReduce(&input_, &output_, 1, ncclFloat32, ncclSum, comm_, stream_); },
+                 "waits for the kernels");
+  reduce();
+  settle();
+  event_.record(stream_);
+  EXPECT_EQ(output_, 0);
+  event_.hold_back(cuda::kernel_stream());
+  EXPECT_EQ(output_, 3);
+  ncclCommAbort(comm_);
+}
+
+TEST(OverNccl, BulkGroupsHaveACommunicatorAndLightOnesStageThroughMpi) {
+  testing::on_all_ranks({.ranks = 2, .gpus = 2}, [](const Group& group) {
+    EXPECT_EQ(group.transport(), "nccl");
+    const Group light = testing::job().make_group("light", group.members(), Traffic::light);
+    EXPECT_EQ(light.transport(), "mpi");
+    for (const Group& either : {group, light}) {
+      const auto values = testing::on_device<float>({1, 2});
+      Request sum = either.start_all_reduce(values);
+      sum.before_next_kernel();
+      EXPECT_THAT(to_host(values), ::testing::ElementsAre(group.size(), 2 * group.size()));
+      sum.wait();
+    }
+  });
+}
+
+}  // namespace
+}  // namespace codistill
