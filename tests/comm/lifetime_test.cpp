@@ -19,8 +19,6 @@ using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using ::testing::ThrowsMessage;
 
-int head_count(const Group& group) { return reduced(group, 1, Reduction::sum); }
-
 TEST(Restart, GivesTheSameSumAndUseInBetweenIsAnError) {
   on_all_ranks({.ranks = 2}, [](const Group& all) {
     if (all.rank() > 1) return;
@@ -54,7 +52,9 @@ TEST(Restart, OfAllGroupsAtOnce) {
 
 TEST(Restart, AThousandTimesWithStaggeredRanksLeaksNothing) {
   on_all_ranks([](const Group& all) {
-    const Group group = job().make_group("cycled", all.members());
+    // A real NCCL takes up to seconds for each cycle. The other tests restart it a few times.
+    const Traffic traffic = detail::device_is_host() ? Traffic::bulk : Traffic::light;
+    const Group group = job().make_group("cycled", all.members(), traffic);
     std::mt19937 random(group.rank());
     const auto cycle = [&](int times) {
       for (int i = 0; i < times; ++i) {

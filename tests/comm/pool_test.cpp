@@ -26,7 +26,6 @@ Exception caught(Work work) {
   throw std::logic_error("nothing was thrown");
 }
 
-int head_count(const Group& group) { return reduced(group, 1, Reduction::sum); }
 int last_rank() { return job().size() - 1; }
 
 TEST(Pool, InitializesOnceAndRunsManyTimesOnTheSameProcessesAndThreads) {

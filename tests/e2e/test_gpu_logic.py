@@ -106,6 +106,25 @@ def test_an_error_names_rank_host_gpu_and_call(call, nth, code, cause, data, tmp
     assert re.search(rf"{call} failed on GPU 1 of node \S+ \(rank 1\): .*{cause}", result.error)
 
 
+def test_a_network_error_names_the_rank_that_is_gone(data, tmp_path):
+    env = {"STAND_IN_STOP": "ncclAllGather 3 1", "STAND_IN_FAIL": "ncclAllGather 1 2000"}
+    never = "--log-every 1e6 --eval-every 1e6 --checkpoint-every 1e6"
+    result = run(
+        f"train --data {data} --out {tmp_path} --teams 2 --hidden 2 --steps 1e6 {never}", 4, 4, env=env, **STAND_IN
+    )
+    assert re.match(r"error: rank 3 \(node \S+\) stopped answering by step \d+. .* ncclAllGather failed", result.error)
+
+
+def test_a_failure_while_the_peers_keep_their_communicators_open_keeps_its_message(data, tmp_path):
+    wrapper = tmp_path / "short-of-memory"
+    limit = '[ "$OMPI_COMM_WORLD_RANK" = 1 ] && ulimit -v 900000'
+    wrapper.write_text(f'#!/bin/sh\n{limit}\nexec {STAND_IN["executable"]} "$@"\n')
+    wrapper.chmod(0o755)
+    arguments = f"train --data {data} --out {tmp_path}/run --hidden 8000,8000 --steps 1 --timeout 10s"
+    result = run(arguments, 2, 2, executable=wrapper, env={"MALLOC_ARENA_MAX": "2", "OMP_NUM_THREADS": "1"})
+    assert "GPU 1" in result.error and "out of memory" in result.error
+
+
 def test_a_model_too_large_for_the_gpu_is_refused(data, tmp_path):
     arguments = f"train --data {data} --out {tmp_path}/run --hidden 1000,1000"
     result = run(arguments, expect=2, env={"STAND_IN_FREE_BYTES": "9000000"}, **STAND_IN)

@@ -112,7 +112,7 @@ def test_resume_from_a_file_goes_back_once(tmp_path):
     folder = cut_short(tmp_path, 2, newest=2)
     arguments = f"{recipe(2)} --resume {folder.checkpoints[0]}"
     assert "checkpoint-000000.h5 at step 5" in run(f"train --out {tmp_path} {arguments}", 2).stderr
-    assert numbers(tmp_path) == [3, 4, 5]
+    assert numbers(tmp_path) == [0, 1, 2, 3, 4, 5]
     folder.checkpoints[-1].unlink()
     (tmp_path / "summary.json").unlink()
     assert "checkpoint-000004.h5 at step 15" in run(f"train --out {tmp_path} {arguments}", 2).stderr

@@ -1,7 +1,9 @@
 #include <fmt/core.h>
 
+#include <csignal>
 #include <cstdlib>
 #include <cstring>
+#include <map>
 #include <memory>
 #include <set>
 #include <sstream>
@@ -61,12 +63,11 @@ void require(bool holds, const std::string& rule) {
 }
 
 bool is_told_to_fail(const std::string& call) {
-  static int calls = 0;
-  std::string name;
-  std::string rank;
-  int nth = 0;
-  std::istringstream(setting("STAND_IN_FAIL", "")) >> name >> rank >> nth;
-  return name == call && rank == setting("OMPI_COMM_WORLD_RANK", "0") && ++calls == nth;
+  static std::map<std::string, int> calls;
+  const std::string this_one =
+      fmt::format("{} {} {}", call, setting("OMPI_COMM_WORLD_RANK", "0"), ++calls[call]);
+  if (this_one == setting("STAND_IN_STOP", "")) std::raise(SIGSTOP);
+  return this_one == setting("STAND_IN_FAIL", "");
 }
 
 int current_card() {

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "codistill/core/backends/cuda.hpp"
+#include "codistill/core/periodic_task.hpp"
 #include "stand_in.hpp"
 #include "support/ranks.hpp"
 #include "support/values.hpp"
@@ -75,6 +76,38 @@ TEST_F(StandIn, MovesDataOnlyWhenItsStreamIsWaitedFor) {
   event_.hold_back(cuda::kernel_stream());
   EXPECT_EQ(output_, 3);
   ncclCommAbort(comm_);
+}
+
+TEST(OverNccl, AnAbortEndsAKernelThatWaitsForAPeerAndARestartMendsTheGroup) {
+  testing::on_all_ranks({.ranks = 2, .gpus = 2}, [](const Group& all) {
+    const Group group = testing::job().make_group("doomed", all.members());
+    const auto values = testing::on_device<int>({1});
+    Request sum = group.rank() == 0 ? Request() : group.start_all_reduce(values);
+    EXPECT_EQ(sum.wait_for(Seconds(0.05)), group.rank() == 0);
+    all.barrier();
+    if (group.rank() == 0) std::thread([&] { group.abort("it never comes"); }).join();
+    EXPECT_THAT([&] { group.rank() == 0 ? group.all_reduce(values) : sum.wait(); },
+                ThrowsMessage<GroupAborted>(HasSubstr("it never comes")));
+    group.restart();
+    group.all_reduce(values);
+    EXPECT_EQ(to_host(values).front(), group.size());
+  });
+}
+
+TEST(OverNccl, ASendIsLaunchedWhileItsRankWaitsInAnotherGroup) {
+  testing::on_all_ranks({.ranks = 2, .gpus = 2}, [](const Group& all) {
+    const auto values = testing::on_device<int>({7 - all.rank()});
+    Request sending = all.rank() == 0 ? all.start_send(values, 1) : Request();
+    if (all.rank() == 1) all.receive(values, 0);
+    // The stand-in's streams move only when asked, where a GPU's move by themselves.
+    const PeriodicTask gpu(Seconds(0.001), [] {
+      const std::lock_guard lock(stand_in::mutex());
+      stand_in::move_streams_on();
+    });
+    testing::job().world().barrier();
+    sending.wait();
+    EXPECT_EQ(to_host(values).front(), all.rank() < 2 ? 7 : 7 - all.rank());
+  });
 }
 
 TEST(OverNccl, BulkGroupsHaveACommunicatorAndLightOnesStageThroughMpi) {

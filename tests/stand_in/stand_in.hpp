@@ -14,7 +14,8 @@
 // sees stale data.
 //
 // STAND_IN_GPUS and CUDA_VISIBLE_DEVICES set the GPUs, STAND_IN_FREE_BYTES their memory, and
-// STAND_IN_FAIL="CALL RANK N" makes the Nth such call on that rank fail.
+// STAND_IN_FAIL="CALL RANK N" makes the Nth such call on that rank fail. STAND_IN_STOP stops the process
+// there.
 
 struct CUstream_st {
   /// Each returns whether it has finished.

@@ -42,7 +42,8 @@ TEST(Files, OnlyOurOwnTemporariesAreRemoved) {
 TEST(DirectReader, ChecksumsAnyBytesOfAFile) {
   const testing::ScratchFolder folder;
   std::mt19937 random(1);
-  std::string content(9'000'001, '\0');
+  std::string content;
+  content.resize(9'000'001);
   for (char& byte : content) byte = static_cast<char>(random());
   replace_file(folder / "a", content);
   DirectReader reader(folder / "a");

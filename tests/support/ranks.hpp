@@ -6,6 +6,7 @@
 #include <functional>
 
 #include "codistill/comm/job.hpp"
+#include "codistill/comm/sharing.hpp"
 
 namespace codistill::testing {
 
@@ -21,6 +22,8 @@ Job& job();
 /// exception ends it on one rank, the others are freed from the group. A body that hangs ends the job.
 void on_all_ranks(Needs needs, const std::function<void(const Group&)>& body);
 inline void on_all_ranks(const std::function<void(const Group&)>& body) { on_all_ranks({}, body); }
+
+inline int head_count(const Group& group) { return reduced(group, 1, Reduction::sum); }
 
 /// For main(): the job that the tests use, or null when they are over.
 void use_job(Job* job);

@@ -102,7 +102,9 @@ int Job::ranks_on_this_host() const {
 }
 
 std::string Job::transport() const { return control_->uses_nccl ? "nccl" : "mpi"; }
-void Job::use_nccl(bool wanted) { control_->uses_nccl = wanted; }
+
+void Job::begin_warm_up() { control_->excuse_for(Seconds(backend::is_gpu() ? 180 : 0)); }
+void Job::end_warm_up() { control_->excuse_for(Seconds(0)); }
 
 std::string Job::mpi_version() {
   std::array<char, MPI_MAX_LIBRARY_VERSION_STRING> text{};
@@ -165,7 +167,18 @@ void Job::set_last_words(std::function<void(const Error&)> speak) {
 void Job::fail(const Error& error) {
   const std::string gpu = Device::gpu() ? fmt::format(", GPU {}", Device::gpu()->number) : "";
   if (size() == 1 && gpu.empty()) end(error);
-  end({error.code(), "rank {} (node {}{}): {}", rank(), host(rank()), gpu, error.what()});
+  // A network's error strikes the ranks that are left, so look for those that are not.
+  std::vector<std::string> lost;
+  for (const int peer :
+       error.code() == ExitCode::peer ? control_->ping_all(Seconds(1.5)) : std::vector<int>()) {
+    lost.push_back(fmt::format("rank {} (node {})", peer, host(peer)));
+  }
+  const Index step = control_->activity().step;
+  const std::string verdict = lost.empty()
+                                  ? ""
+                                  : fmt::format("{} stopped answering{}. It showed on ", format_list(lost, 8),
+                                                step >= 0 ? fmt::format(" by step {}", step) : "");
+  end({error.code(), "{}rank {} (node {}{}): {}", verdict, rank(), host(rank()), gpu, error.what()});
 }
 
 void Job::end(const Error& error) {

@@ -42,7 +42,6 @@ class Job {
   /// "nccl" or "mpi": what carries the bulk traffic of groups made, or restarted, from now on. JobDevice sets
   /// it.
   std::string transport() const;
-  void use_nccl(bool wanted);
 
   /// For light traffic.
   const Group& world() const { return *world_; }
@@ -56,6 +55,11 @@ class Job {
 
   /// The peer answers even while it computes. Throws std::invalid_argument for a rank that is not in the job.
   Health check_health(int peer, Seconds timeout);
+
+  /// On a GPU, contexts, communicators and first launches take long and show no progress. Between these two
+  /// calls, and for three minutes at most, only silence counts against this rank.
+  void begin_warm_up();
+  void end_warm_up();
 
   Pulse& pulse();
   Meetings& meetings();
@@ -75,6 +79,7 @@ class Job {
 
  private:
   friend class Pool;
+  friend class JobDevice;
 
   std::optional<Seconds> timeout_;
   bool has_threads_ = false;

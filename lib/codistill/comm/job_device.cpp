@@ -4,6 +4,7 @@
 #include <map>
 
 #include "codistill/comm/agreement.hpp"
+#include "codistill/comm/detail/control.hpp"
 #include "codistill/comm/detail/transport.hpp"
 #include "codistill/comm/sharing.hpp"
 #include "codistill/core/text.hpp"
@@ -15,6 +16,7 @@ JobDevice::JobDevice(Job& job, TransportChoice transport) : job_(job) {
   Placement placement{job.rank(), 0, job.ranks_on_this_host()};
   for (int rank = 0; rank < job.rank(); ++rank)
     placement.rank_on_node += job.host(rank) == job.host(job.rank()) ? 1 : 0;
+  job.begin_warm_up();
   together(job.world().during("start the device"), [&] {
     if (transport == TransportChoice::nccl && !nccl) {
       throw bad_input("--transport nccl needs GPUs, but this codistill is built for CPUs.");
@@ -25,7 +27,9 @@ JobDevice::JobDevice(Job& job, TransportChoice transport) : job_(job) {
 
   const bool with_nccl = nccl && transport != TransportChoice::mpi;
   if (with_nccl) prepare_nccl();
-  job.use_nccl(with_nccl);
+  job.control_->uses_nccl = with_nccl;
+  job.control_->has_gpu = Device::gpu().has_value();
+  job.end_warm_up();
   transport_description_ = fmt::format("{} ({})", job.transport(), with_nccl ? *nccl : Job::mpi_version());
 }
 

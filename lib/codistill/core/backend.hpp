@@ -39,6 +39,8 @@ namespace backend {
 bool is_gpu();
 /// Before Kokkos starts. Nothing on a CPU; throws where a GPU build finds none.
 std::optional<GpuIdentity> choose_gpu(Placement placement);
+/// CUDA keeps the current device for each thread.
+void use_gpu_on_this_thread();
 /// Once Kokkos has started: the stream of its kernels.
 void use_stream(void* stream);
 /// Nothing where the device's memory is the host's.

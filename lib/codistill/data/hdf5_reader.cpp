@@ -1,5 +1,7 @@
+#include "codistill/core/system.hpp"
 #include "codistill/core/text.hpp"
 #include "codistill/data/readers.hpp"
+#include "codistill/storage/files.hpp"
 #include "codistill/storage/hdf5_file.hpp"
 
 namespace codistill {
@@ -20,6 +22,16 @@ hdf5::Dataset find_numbers(const hdf5::File& file, const std::string& given, con
   if (dataset.stored() == hdf5::Stored::text || dataset.stored() == hdf5::Stored::other) {
     throw bad_input("{} holds {}, but must hold integers or floats.", dataset.place(),
                     dataset.stored() == hdf5::Stored::text ? "text" : "records or arrays");
+  }
+  // HDF5 reads a missing source as zeros, without a word. It looks beside the file too, also for an absolute
+  // name.
+  for (const std::string& source : dataset.source_files()) {
+    const std::string folder = parent_of(file.place()) + "/";
+    if (path_exists(source) || path_exists(folder + source) ||
+        path_exists(folder + source.substr(source.rfind('/') + 1)) || environment("HDF5_VDS_PREFIX"))
+      continue;
+    throw bad_input("{} is virtual, and takes its values from {}, which is missing.", dataset.place(),
+                    source);
   }
   return dataset;
 }

@@ -58,6 +58,7 @@ struct RunSummary {
   int ranks = 0;
   int evaluators = 0;
   std::string task;
+  std::string test_fingerprint;
   std::string transport;
   std::string device;
   std::string matrix_library;

@@ -42,6 +42,7 @@ std::string summary_json(const RunSummary& summary) {
                 {"steps", summary.last.step},
                 {"epochs", summary.last.epoch},
                 {"task", summary.task},
+                {"test_fingerprint", summary.test_fingerprint},
                 {"ranks", summary.ranks},
                 {"evaluators", summary.evaluators},
                 {"samples_per_second", summary.samples_per_second()},
@@ -73,11 +74,10 @@ std::string summary_json(const RunSummary& summary) {
   return document.dump(2);
 }
 
-std::optional<Index> summary_step(const std::string& json) {
-  const Json document = Json::parse(json, nullptr, false);
-  if (!document.is_object() || !document.contains("steps") || !document["steps"].is_number_integer())
-    return {};
-  return document["steps"].get<Index>();
+bool is_summary_of(const std::string& json, Index step, const std::string& test_fingerprint) {
+  Json document = Json::parse(json, nullptr, false);
+  return document.is_object() && document["steps"] == step &&
+         document["test_fingerprint"] == test_fingerprint;
 }
 
 std::string stop_json(Index step, Index total_steps, const std::string& cause,

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <optional>
 #include <string>
 
 #include "codistill/report/records.hpp"
@@ -10,8 +9,7 @@ namespace codistill {
 /// The content of summary.json.
 std::string summary_json(const RunSummary& summary);
 
-/// The step at which such a document was written, if it is one.
-std::optional<Index> summary_step(const std::string& json);
+bool is_summary_of(const std::string& json, Index step, const std::string& test_fingerprint);
 
 /// What --json prints in its place when a run stops early.
 std::string stop_json(Index step, Index total_steps, const std::string& cause, const std::string& checkpoint);

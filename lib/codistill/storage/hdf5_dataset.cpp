@@ -79,6 +79,21 @@ Stored Dataset::stored() const {
 
 Index Dataset::offset() const { return checker_.check(static_cast<Index>(H5Dget_offset(handle_)), "locate"); }
 
+std::vector<std::string> Dataset::source_files() const {
+  const Handle properties = checker_.own(H5Dget_create_plist(handle_), "read");
+  std::size_t count = 0;
+  if (H5Pget_layout(properties) == H5D_VIRTUAL)
+    checker_.check(H5Pget_virtual_count(properties, &count), "read");
+  std::vector<std::string> files;
+  for (std::size_t i = 0; i < count; ++i) {
+    std::string name(checker_.check(H5Pget_virtual_filename(properties, i, nullptr, 0), "read"), '\0');
+    H5Pget_virtual_filename(properties, i, name.data(), name.size() + 1);
+    const bool is_pattern = name.find('%') != std::string::npos;
+    if (name != "." && !is_pattern) files.push_back(name);
+  }
+  return files;
+}
+
 // A run of elements is a few boxes: the rest of a row, whole rows, the start of a row, and so on for more
 // dimensions.
 template <class Transfer>

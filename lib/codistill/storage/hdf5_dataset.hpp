@@ -48,6 +48,8 @@ class Dataset : public Object {
 
   const Shape& shape() const { return shape_; }
   Stored stored() const;
+  /// The other files that a virtual dataset takes its values from, as it names them.
+  std::vector<std::string> source_files() const;
   /// Where a contiguous dataset's values start in the file.
   Index offset() const;
 

@@ -14,11 +14,30 @@ Index tensors_of_team(const std::vector<std::string>& names, int team) {
                        [&](const auto& name) { return name.starts_with(folder); });
 }
 
-void read_weights(const Context& context, const TeamGroups& groups, const State& model) {
+/// Fine-tuning on other data is allowed, but the weights then mean something else than they did.
+void warn_of_other_meaning(const Context& context, const TrainingData& data,
+                           const CheckpointReader& checkpoint) {
+  const Normalization then = Normalization::dividing(data.inputs, 1);
+  checkpoint.restore({normalization_tensors(then)}, 0, context.job.pulse());
+  if (to_host(then.offset) != to_host(data.normalization.offset) ||
+      to_host(then.scale) != to_host(data.normalization.scale)) {
+    context.console.warn(
+        "the weights of {} were trained with another normalisation than this run's. Compare --normalize.",
+        checkpoint.path());
+  }
+  if (checkpoint.text("classes") != class_names_as_json(data.classes)) {
+    context.console.warn("the weights of {} were trained for other classes than this run's.",
+                         checkpoint.path());
+  }
+}
+
+void read_weights(const Context& context, const TrainingData& data, const TeamGroups& groups,
+                  const State& model) {
   const std::string& path = context.options.init_from;
   const auto file = hdf5::File::open(path, ExitCode::bad_input);
+  std::optional<CheckpointReader> checkpoint;
   if (file.attributes().contains(kMetadataChecksum)) {
-    CheckpointReader(path).verify(context.job.pulse(), groups.training.rank(), groups.training.size());
+    checkpoint.emplace(path).verify(context.job.pulse(), groups.training.rank(), groups.training.size());
   }
   const std::vector<std::string> names = file.dataset_names();
   int teams = 0;
@@ -35,15 +54,16 @@ void read_weights(const Context& context, const TeamGroups& groups, const State&
     throw bad_input("{} holds a model of {} tensors, but this one has {}. Compare --hidden.", path,
                     tensors_of_team(names, source), model.tensors.size());
   }
+  if (checkpoint) warn_of_other_meaning(context, data, *checkpoint);
 }
 
 }  // namespace
 
-void read_initial_weights(const Context& context, const TeamGroups& groups, const Layout& layout,
-                          Floats weights) {
+void read_initial_weights(const Context& context, const TrainingData& data, const TeamGroups& groups,
+                          const Layout& layout, Floats weights) {
   State model;
   add_weights(model, "model", layout, weights);
-  auto failure = failure_of([&] { context.io.run([&] { read_weights(context, groups, model); }); });
+  auto failure = failure_of([&] { context.io.run([&] { read_weights(context, data, groups, model); }); });
   if (failure) failure = Error(ExitCode::bad_input, failure->what());
   agree_on(groups.training.during("read --init-from"), failure, false);
 }

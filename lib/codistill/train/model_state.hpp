@@ -3,9 +3,16 @@
 #include <string>
 
 #include "codistill/checkpoint/state.hpp"
+#include "codistill/data/normalization.hpp"
 #include "codistill/model/layout.hpp"
 
 namespace codistill {
+
+inline std::vector<State::Tensor> normalization_tensors(const Normalization& normalization) {
+  const Shape shape{normalization.scale.size()};
+  return {{"normalization/offset", shape, State::Scope::run, normalization.offset},
+          {"normalization/scale", shape, State::Scope::run, normalization.scale}};
+}
 
 /// Adds a flat buffer that the whole team holds, tensor by tensor, below `folder`.
 inline void add_weights(State& state, const std::string& folder, const Layout& layout, Floats weights) {

@@ -6,6 +6,7 @@
 #include "codistill/checkpoint/reader.hpp"
 #include "codistill/comm/agreement.hpp"
 #include "codistill/comm/sharing.hpp"
+#include "codistill/core/hash.hpp"
 #include "codistill/core/system.hpp"
 #include "codistill/core/text.hpp"
 #include "codistill/train/options/config_file.hpp"
@@ -66,11 +67,14 @@ class Restorer {
   void choose(Origin& origin) const {
     const std::vector<std::string> paths = stored_paths();
     if (options_.resume == "never" && !paths.empty()) {
-      throw SharedError(bad_input("--resume is never, but {} exists. Choose another --out.", paths.front()));
+      throw SharedError(
+          bad_input("--resume is never, but {} exists. Drop --resume never to continue that run, or choose "
+                    "another --out.",
+                    paths.front()));
     }
     origin.checkpoint = newest_sound(paths, origin);
     origin.in_run_folder = origin.checkpoint.has_value();
-    if (options_.resumes_from_file()) return choose_named_file(origin);
+    if (options_.resumes_from_file()) return choose_named_file(paths, origin);
     if (!paths.empty() && !origin.checkpoint) {
       throw SharedError(
           storage_error("{} holds {}, but none is sound. Restore one from a copy, or, to start over, move "
@@ -79,30 +83,47 @@ class Restorer {
     }
   }
 
-  // The same command must continue, so the named file yields to checkpoints that already descend from it.
-  void choose_named_file(Origin& origin) const {
+  // Resuming from a named file starts a branch: a run of its own, whose id begins with a hash of that file.
+  // So the same command finds its branch again and continues it, and pruning spares the checkpoints of the
+  // old run.
+  void choose_named_file(const std::vector<std::string>& stored, Origin& origin) const {
     const std::string& named = options_.resume;
     std::string run_in_folder;
-    bool descends = false;
+    bool named_before = false;
     if (origin.checkpoint) {
       with_reader(*origin.checkpoint, [&](const auto& reader) {
         run_in_folder = reader.text("run_id");
-        descends = options_of(reader).resume == absolute_path(named);
+        named_before = options_of(reader).resume == absolute_path(named);
       });
     }
-    if (from_root(group_, descends)) return;
-    on_first_rank(group_, [&] {
-      if (is_regular_file(named)) return;
-      throw bad_input("--resume is \"{}\", but must be auto, never or a checkpoint file that exists.", named);
-    });
-    verify(named);
+    if (!from_root(group_, is_regular_file(named))) {
+      if (from_root(group_, named_before)) return;
+      throw SharedError(
+          bad_input("--resume is \"{}\", but must be auto, never or a checkpoint file that exists.", named));
+    }
+    std::string named_run;
+    std::string branch;
     with_reader(named, [&](const auto& reader) {
-      if (run_in_folder.empty() || run_in_folder == reader.text("run_id")) return;
-      throw bad_input("{} is of another run than the checkpoints in {}. Choose another --out.", named,
-                      store_.folder());
+      named_run = reader.text("run_id");
+      branch = format_hash(
+          Hasher().add(bytes_of(fmt::format("{} {}", named_run, reader.number(kMetadataChecksum)))).value());
     });
-    origin.checkpoint = named;
-    origin.in_run_folder = false;
+    if (run_in_folder.starts_with(branch)) return;
+    verify(named);
+    const bool is_stored = from_root(group_, std::any_of(stored.begin(), stored.end(), [&](const auto& path) {
+                                       return absolute_path(path) == absolute_path(named);
+                                     }));
+    if (origin.checkpoint && !is_stored && run_in_folder != named_run) {
+      throw SharedError(bad_input("{} is of another run than the checkpoints in {}. Choose another --out.",
+                                  named, store_.folder()));
+    }
+    if (origin.checkpoint && from_root(group_, absolute_path(*origin.checkpoint) == absolute_path(named)))
+      return;
+    if (origin.checkpoint) {
+      context_.console.warn("going back to {}. The checkpoints up to {} stay, but metrics.jsonl is cut back.",
+                            named, *origin.checkpoint);
+    }
+    origin = {.checkpoint = named, .run_id = branch + "-" + unique_token(), .damaged = origin.damaged};
   }
 
   void require_same_run(const CheckpointReader& reader, const Plan& plan, const TrainingData& data) const {
@@ -157,19 +178,16 @@ Origin restore_run(const Context& context, const Plan& plan, const TrainingData&
     restorer.require_same_run(reader, plan, data);
     for (const State* state : states) reader.restore(*state, groups.index, context.job.pulse());
     origin.step = reader.number("step");
-    origin.run_id = reader.text("run_id");
+    if (origin.in_run_folder) origin.run_id = reader.text("run_id");
   });
   return origin;
 }
 
 hdf5::Attributes run_attributes(const Context& context, const TrainingData& data, const Origin& origin) {
-  std::vector<std::string> names;
-  names.reserve(data.classes.size());
-  for (const double label : data.classes) names.push_back(fmt::format("\"{:.0f}\"", label));
   return {{"config", format_config(context.options)},
           {"run_id", origin.run_id},
           {"teams", Index{context.topology.teams()}},
-          {"classes", fmt::format("[{}]", fmt::join(names, ", "))},
+          {"classes", class_names_as_json(data.classes)},
           {"data_fingerprint", data.fingerprints}};
 }
 

@@ -3,8 +3,10 @@
 #include <cstdlib>
 #include <thread>
 
+#include "codistill/checkpoint/reader.hpp"
 #include "codistill/comm/agreement.hpp"
 #include "codistill/comm/sharing.hpp"
+#include "codistill/core/system.hpp"
 #include "codistill/core/text.hpp"
 #include "codistill/report/summary.hpp"
 
@@ -63,7 +65,25 @@ void RunFolder::require_visible(const std::string& token) const {
       format_ranks(blind), group_.host(blind.front()), path_, group_.host(0)));
 }
 
-void RunFolder::begin(Index step, const std::string& config) {
+void RunFolder::set_others_files_aside(const std::string& config, const std::string& run_id) const {
+  const auto move = [&](const std::string& from, const std::string& to, const char* reason) {
+    rename_durably(from, to);
+    context_.console.warn("{} {}, and is now {}.", from, reason, to);
+  };
+  const std::string first_line = config.substr(0, config.find('\n') + 1);
+  if (!read_file(file("config.toml")).value_or(first_line).starts_with(first_line)) {
+    move(file("config.toml"), fmt::format("{}/config-{}.toml", path_, unique_token().substr(0, 6)),
+         "was not written by codistill");
+  }
+  std::string owner = run_id;
+  failure_of([&] { context_.io.run([&] { owner = CheckpointReader(store_.best_path()).text("run_id"); }); });
+  if (owner != run_id) {
+    move(store_.best_path(), fmt::format("{}/best-{}.h5", store_.folder(), unique_token().substr(0, 6)),
+         "is of an earlier run");
+  }
+}
+
+void RunFolder::begin(Index step, const std::string& config, const std::string& run_id) {
   const bool was_new = !claimed_;
   if (was_new) claim();
   on_first_rank(group_, [&] {
@@ -72,17 +92,22 @@ void RunFolder::begin(Index step, const std::string& config) {
     make_folders(store_.folder());
     remove_temporary_files(path_);
     remove_temporary_files(store_.folder());
+    set_others_files_aside(config, run_id);
     replace_file(file("config.toml"), config);
     remove_file(file("summary.json"));
     metrics_.emplace(file("metrics.jsonl"), step);
   });
 }
 
-std::optional<std::string> RunFolder::summary_at(Index step) const {
+std::optional<std::string> RunFolder::results_at(Index step, const std::string& test_fingerprint,
+                                                 bool with_best) const {
   std::string json;
   on_first_rank(group_, [&] {
     json = read_file(file("summary.json")).value_or("");
-    if (summary_step(json) != step) json.clear();
+    const auto verify_best = [&] { CheckpointReader(store_.best_path()).verify(context_.job.pulse()); };
+    if (!is_summary_of(json, step, test_fingerprint) ||
+        (with_best && failure_of([&] { context_.io.run(verify_best); })))
+      json.clear();
     json.erase(json.find_last_not_of('\n') + 1);
   });
   json = from_root(group_, json);

@@ -21,10 +21,12 @@ class RunFolder {
   const CheckpointStore& checkpoints() const { return store_; }
 
   /// Collective. Makes the folder show a run that stands at `step`.
-  void begin(Index step, const std::string& config);
+  void begin(Index step, const std::string& config, const std::string& run_id);
 
-  /// Collective. The summary of a run that ended at `step`, if it is there.
-  std::optional<std::string> summary_at(Index step) const;
+  /// Collective. The summary of a run that ended at `step` and was scored on this test set, if it is there,
+  /// and best.h5 too where there must be one.
+  std::optional<std::string> results_at(Index step, const std::string& test_fingerprint,
+                                        bool with_best) const;
   /// Collective.
   void write_summary(const std::string& json) const;
 
@@ -34,6 +36,7 @@ class RunFolder {
 
  private:
   void claim();
+  void set_others_files_aside(const std::string& config, const std::string& run_id) const;
   void require_visible(const std::string& token) const;
   std::string file(const char* name) const { return path_ + "/" + name; }
 

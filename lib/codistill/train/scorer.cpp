@@ -41,7 +41,10 @@ Scorer::Scorer(const Context& context, const TrainingData& data, Model& model, G
       answers_("all teams' answers", teams_ * kScoringRows * data.outputs),
       outputs_("scored outputs", kScoringRows * data.outputs),
       scratch_("scoring scratch", kScoringRows * data.outputs),
-      choices_("chosen classes", teams_ * kScoringRows) {}
+      choices_("chosen classes", teams_ * kScoringRows),
+      block_sums_(
+          "sums of blocks",
+          divide_up(std::max(test_rows_.size(), validation_rows_.size()), kScoringRows) * sheet_.columns()) {}
 
 std::vector<double> Scorer::score(const std::vector<ConstFloats>& weights) {
   std::vector<double> sheet = sheet_.blank();
@@ -60,7 +63,8 @@ void Scorer::score_set(const Dataset& dataset, Rows rows, const std::vector<Cons
                        bool with_ensemble, std::span<double> means) {
   const Index blocks = divide_up(rows.size(), kScoringRows);
   const Index columns = sheet_.columns();
-  const DeviceBuffer<double> on_device("sums of blocks", blocks * columns);
+  const Doubles on_device = block_sums_.first(blocks * columns);
+  zero(on_device);
   for (Index block = sharers_.rank(); block < blocks; block += sharers_.size()) {
     const Batch batch = dataset.gather(rows.window(Range{0, rows.size()}.block(block, kScoringRows)), room_);
     score_block(batch, weights, with_ensemble, on_device.window({block * columns, columns}));

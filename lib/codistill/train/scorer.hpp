@@ -57,6 +57,7 @@ class Scorer {
   DeviceBuffer<float> answers_, outputs_,
       scratch_;  ///< Answers are log-probabilities, or a regression's outputs.
   DeviceBuffer<std::int32_t> choices_;
+  DeviceBuffer<double> block_sums_;
 };
 
 }  // namespace codistill

@@ -38,6 +38,7 @@ Outcome play_role(const Context& context, const Plan& plan, const TrainingData& 
     evaluators->serve(plan);
   } else {
     try {
+      context.job.begin_warm_up();
       Trainer trainer(context, plan, data, evaluators, interruptions);
       outcome = ending_the_job_on_lone_failures(context.job, [&] { return trainer.run(); });
     } catch (const SharedError& error) {

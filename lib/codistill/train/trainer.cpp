@@ -48,14 +48,15 @@ Outcome Trainer::run() {
   if (is_finished()) {
     context_.console.info("This run has already finished, at step {}. To train on, raise {}.", step_,
                           step_ < plan_.total_steps ? "--patience" : "--epochs or --steps");
-    if (const auto summary = folder_.summary_at(step_)) return {ExitCode::done, *summary};
+    const auto summary =
+        folder_.results_at(step_, data_.test_fingerprint, best_.history.best_step().has_value());
+    if (summary && origin.in_run_folder) return {ExitCode::done, *summary};
   }
   begin(origin);
 
   if (is_finished()) {
-    pass({.step = step_,
-          .scored = true,
-          .saved = !origin.in_run_folder});  // It ended just before its summary.
+    // Its results are missing, or are for another test set.
+    pass({.step = step_, .scored = true, .saved = !origin.in_run_folder});
   } else {
     do {
       context_.job.set_step(step_);
@@ -63,17 +64,15 @@ Outcome Trainer::run() {
     } while (after_step());
   }
 
-  journal_->settle_all();
   learner_.finish();
+  journal_->settle_all();
   display_->clear();
   throw_any_failure();
   return conclude();
 }
 
 void Trainer::collect_state() {
-  state_.training.tensors = {
-      {"normalization/offset", {data_.inputs}, State::Scope::run, data_.normalization.offset},
-      {"normalization/scale", {data_.inputs}, State::Scope::run, data_.normalization.scale}};
+  state_.training.tensors = normalization_tensors(data_.normalization);
   if (!best_.best.empty()) {
     state_.best = state_.training;
     add_weights(state_.best, "model", model_->layout(), best_.best);
@@ -88,10 +87,10 @@ void Trainer::begin(const Origin& origin) {
   if (origin.checkpoint && !is_finished()) {
     context_.console.info("Resuming from {} at step {}.", *origin.checkpoint, step_);
   } else if (!origin.checkpoint && !options_.init_from.empty()) {
-    read_initial_weights(context_, groups_, model_->layout(), learner_.weights());
+    read_initial_weights(context_, data_, groups_, model_->layout(), learner_.weights());
   }
   const auto attributes = together(groups_.training, [&] { return run_attributes(context_, data_, origin); });
-  folder_.begin(step_, std::get<std::string>(attributes.at("config")));
+  folder_.begin(step_, std::get<std::string>(attributes.at("config")), origin.run_id);
   saver_.emplace(context_, plan_, groups_, folder_, state_, origin, attributes);
   // best.h5 may be from after the checkpoint, in a future that this run need not repeat.
   if (const auto step = best_.history.best_step()) saver_->write_best(*step, std::nullopt);
@@ -114,8 +113,7 @@ bool Trainer::after_step() {
   if ((reasons & failure_found) != 0) return false;
   stopped_by_ = cause_to_stop(reasons);
   pass(what_is_due(reasons));
-  // The limit keeps teams that never talk from drifting far apart, but leaves a slow link a whole exchange of
-  // time.
+  // The limit keeps teams that never talk close together, but leaves a slow link a whole exchange of time.
   journal_->settle(step_ - 2 * std::max(options_.log_every, options_.distill_every));
   call_meetings();
   display_->reached(step_);
@@ -164,6 +162,7 @@ void Trainer::count_work() {
   const std::vector<RankWork> ranks = from_all(team, learner_.take_work());
   tally_.add(ranks, uncounted_time_.lap(), counted_until_ % plan_.steps_per_epoch == 0);
   counted_until_ = step_;
+  context_.job.end_warm_up();
   if (const auto step = tally_.first_non_finite_step(); step && !failure_) failure_ = non_finite_loss(*step);
 
   // With few rows for each rank, some get twice as many as others and are slower by right.
@@ -220,8 +219,10 @@ void Trainer::throw_any_failure() {
 
 Outcome Trainer::conclude() {
   if (!is_finished()) {
-    context_.console.info("Stopped by {} at step {} of {}, and saved {}. Run the same command to continue.",
-                          stopped_by_.value(), step_, plan_.total_steps, saver_->newest_path());
+    context_.console.info("Stopped by {} at step {} of {}, and saved {}. {}", stopped_by_.value(), step_,
+                          plan_.total_steps, saver_->newest_path(),
+                          options_.resume == "never" ? "Drop --resume never to continue."
+                                                     : "Run the same command to continue.");
     return {ExitCode::stopped, stop_json(step_, plan_.total_steps, *stopped_by_, saver_->newest_path())};
   }
   RunSummary summary{.last = journal_->report(),
@@ -230,6 +231,7 @@ Outcome Trainer::conclude() {
                      .ranks = context_.job.size(),
                      .evaluators = context_.topology.evaluators(),
                      .task = data_.task == Task::classify ? "classify" : "regress",
+                     .test_fingerprint = data_.test_fingerprint,
                      .transport = context_.job.transport(),
                      .device = Device::kind(),
                      .matrix_library = matrix_library(),

@@ -53,6 +53,7 @@ class Loader {
       if (team > 0 && !options_.has_data_for_each_team()) continue;
       data.fingerprints += (team > 0 ? " " : "") + format_hash(outline_of(team).training.fingerprint);
     }
+    if (test_) data.test_fingerprint = format_hash(outlines_[0].test.fingerprint);
     if (data.task == Task::classify) data.classes = agree_on_classes();
     data.outputs = data.task == Task::classify ? std::ssize(data.classes) : outlines_[0].training.label_width;
     data.normalization = agree_on_normalization();
@@ -237,5 +238,11 @@ class Loader {
 }  // namespace
 
 TrainingData load_training_data(const Context& context) { return Loader(context).load(); }
+
+std::string class_names_as_json(const std::vector<double>& classes) {
+  std::string names;
+  for (const double label : classes) names += fmt::format("{}\"{:.0f}\"", names.empty() ? "" : ", ", label);
+  return "[" + names + "]";
+}
 
 }  // namespace codistill

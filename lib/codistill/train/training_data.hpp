@@ -19,7 +19,8 @@ struct TrainingData {
   Index outputs;
   Normalization normalization;
   std::vector<Index> rows_of_teams;
-  std::string fingerprints;  ///< Of each training set's contents.
+  std::string fingerprints;      ///< Of each training set's contents.
+  std::string test_fingerprint;  ///< Empty without a test set.
 
   std::optional<Dataset> training;  ///< An evaluator has it only for its validation rows.
   std::optional<Dataset> test;
@@ -31,5 +32,8 @@ struct TrainingData {
 
 /// Every rank of the job calls it, and opens only what it needs. Bad data is a SharedError.
 TrainingData load_training_data(const Context& context);
+
+/// ["0", "1", "2"], as checkpoints have them.
+std::string class_names_as_json(const std::vector<double>& classes);
 
 }  // namespace codistill

@@ -100,7 +100,9 @@ class WeightPeers final : public Peers {
   }
 
   void adopt() {
-    finish();
+    for (Request& transfer : transfers_) step_transfers_.add(std::move(transfer));
+    transfers_.clear();
+    step_transfers_.before_next_kernel();
     for (int team = 0; team < topology_.teams(); ++team) {
       if (team != groups_.index)
         step_transfers_.add(groups_.team.during(kLabel).start_broadcast(wire_[team], 0));

@@ -1,6 +1,8 @@
 #include <algorithm>
 #include <deque>
+#include <exception>
 #include <mutex>
+#include <thread>
 #include <utility>
 
 #include "codistill/comm/backends/nccl_communicator.hpp"
@@ -29,7 +31,13 @@ class LaunchQueue {
   /// Held around every NCCL call of the process: an abort must not meet another thread inside NCCL.
   std::mutex mutex;
 
-  void add(NcclCommunicator& communicator, Slot& slot) { waiting_.push_back({&communicator, &slot}); }
+  void add(NcclCommunicator& communicator, Slot& slot) {
+    waiting_.push_back({&communicator, &slot});
+    adder_ = std::this_thread::get_id();
+  }
+
+  /// Another thread might launch a send before the receive that is to be fused with it has been added.
+  bool is_filled_by_this_thread() const { return adder_ == std::this_thread::get_id(); }
 
   void advance() {
     while (!waiting_.empty()) {
@@ -73,6 +81,7 @@ class LaunchQueue {
   }
 
   std::deque<Entry> waiting_;
+  std::thread::id adder_;
   std::size_t in_progress_ = 0;  ///< How many at the front NCCL has been given.
   std::vector<Operation> batch_;
 };
@@ -102,7 +111,9 @@ class NcclTransport final : public Transport {
     try {
       const bool quiet = std::all_of(slots_.begin(), slots_.end(),
                                      [](const Slot& slot) { return slot.state == Slot::idle; });
-      if (!abandoned_ && quiet && locked([&] { return communicator_->is_settled(); })) {
+      // During an exception the peers are not closing, and waiting for them would bury its message.
+      if (!abandoned_ && quiet && std::uncaught_exceptions() == 0 &&
+          locked([&] { return communicator_->is_settled(); })) {
         locked([&] { communicator_->start_closing(); });
         if (settle(kClosingTime)) locked([&] { communicator_->destroy(); });
       }
@@ -207,6 +218,15 @@ class NcclTransport final : public Transport {
 };
 
 }  // namespace
+
+void launch_queued_nccl_calls() {
+  const std::lock_guard lock(launches.mutex);
+  try {
+    if (launches.is_filled_by_this_thread()) launches.advance();
+  } catch (const Error&) {
+    // The group that it belongs to meets it again. This wait may be the one that reports it.
+  }
+}
 
 std::unique_ptr<Transport> make_nccl_transport(std::unique_ptr<Transport> fallback, const GroupSite& site) {
   return std::make_unique<NcclTransport>(std::move(fallback), site);

@@ -5,6 +5,9 @@
 #include <thread>
 #include <utility>
 
+#include "codistill/comm/detail/transport.hpp"
+#include "codistill/core/backend.hpp"
+
 namespace codistill::detail {
 namespace {
 
@@ -47,6 +50,8 @@ void Control::close() {
 }
 
 void Control::serve() {
+  if (has_gpu) backend::use_gpu_on_this_thread();
+  if (age_.seconds() < excused_until_) activity_.pulse.beat();
   meetings_.tick();
   while (const auto message = mailbox_.exchange()) {
     watchdog_.handle(*message);
@@ -67,12 +72,14 @@ void Control::serve_if_nobody_else_does() {
 bool Control::wait_until(const char* operation, Seconds timeout, const std::function<bool()>& done) {
   const Waiting waiting(activity_, operation);
   const Stopwatch waited;
+  if (has_gpu) backend::use_gpu_on_this_thread();
   // A background thread often shares its core with the training, so it never spins.
   const bool eager = activity_.on_main_thread();
   while (!done()) {
     const double seconds = waited.seconds();
     if (seconds >= timeout.count()) return false;
     if (seconds < kSpinSeconds) continue;
+    launch_queued_nccl_calls();
     serve_if_nobody_else_does();
     if (seconds < (eager ? kYieldSeconds : 10 * kSpinSeconds)) {
       std::this_thread::yield();
@@ -81,6 +88,21 @@ bool Control::wait_until(const char* operation, Seconds timeout, const std::func
     }
   }
   return true;
+}
+
+std::vector<int> Control::ping_all(Seconds timeout) {
+  const Index number = ++pings_sent_;
+  std::vector<int> silent;
+  for (int peer = 0; peer < mailbox_.size(); ++peer) {
+    if (peer == rank()) continue;
+    mailbox_.post(peer, {Topic::ping, number});
+    silent.push_back(peer);
+  }
+  wait_until("health check", timeout, [&] {
+    std::erase_if(silent, [&](int peer) { return newest_pong_[peer] >= number; });
+    return silent.empty();
+  });
+  return silent;
 }
 
 bool Control::ping(int peer, Seconds timeout) {

@@ -35,6 +35,14 @@ class Control {
 
   bool ping(int peer, Seconds timeout);
 
+  /// The ranks that do not answer in time.
+  std::vector<int> ping_all(Seconds timeout);
+
+  /// For so long, this rank counts as making progress.
+  void excuse_for(Seconds time) { excused_until_ = age_.seconds() + time.count(); }
+
+  /// Once it is set, every thread that moves MPI on takes the GPU: a CUDA-aware MPI copies on whichever does.
+  std::atomic<bool> has_gpu = false;
   /// For the groups that start from now on.
   std::atomic<bool> uses_nccl = false;
 
@@ -52,7 +60,8 @@ class Control {
   Meetings meetings_;
   std::atomic<Index> pings_sent_ = 0;
   std::vector<std::atomic<Index>> newest_pong_;
-  Stopwatch since_served_;
+  Stopwatch since_served_, age_;
+  std::atomic<double> excused_until_ = 0;
   std::mutex thread_mutex_;
   std::unique_ptr<PeriodicTask> thread_;
 };

@@ -46,9 +46,11 @@ struct GroupSite {
   std::function<bool()> is_aborted;
 };
 
-// Each file of backends/ provides these two.
+// Each file of backends/ provides these.
 /// Nothing in a build without NCCL.
 std::optional<std::string> nccl_version();
+/// For every wait, in whichever group: a peer may be waiting for one of those.
+void launch_queued_nccl_calls();
 /// `fallback` carries what is on the host, and what NCCL cannot.
 std::unique_ptr<Transport> make_nccl_transport(std::unique_ptr<Transport> fallback, const GroupSite& site);
 

@@ -34,7 +34,7 @@ Error no_gpu(cudaError_t status) {
   if (const auto visible = environment("CUDA_VISIBLE_DEVICES")) {
     causes += fmt::format("CUDA_VISIBLE_DEVICES, which is \"{}\", hides them; ", *visible);
   }
-  if (environment("SLURM_JOB_ID")) causes += "the job did not ask Slurm for any (--gpus-per-task=1); ";
+  if (environment("SLURM_JOB_ID")) causes += "the job did not ask Slurm for any (--gpus-per-node); ";
   return {
       ExitCode::failed,
       "this codistill is built for GPUs, but finds none on node {}: {}. Likely causes: {}this is a login "
@@ -57,10 +57,6 @@ void check(cudaError_t status, const char* call) {
   if (status == cudaSuccess) return;
   throw Error(status == cudaErrorMemoryAllocation ? ExitCode::bad_input : ExitCode::failed,
               "{} failed on {}: {}.", call, place(), cudaGetErrorString(status));
-}
-
-void use_gpu_on_this_thread() {
-  [[maybe_unused]] thread_local const bool chosen = (check(cudaSetDevice(gpu.number), "cudaSetDevice"), true);
 }
 
 cudaStream_t kernel_stream() {
@@ -129,6 +125,11 @@ std::optional<GpuIdentity> choose_gpu(Placement placement) {
   for (const char byte : properties.uuid.bytes)
     uuid += fmt::format("{:02x}", static_cast<unsigned char>(byte));
   return GpuIdentity{gpu.number, properties.name, uuid};
+}
+
+void use_gpu_on_this_thread() {
+  [[maybe_unused]] thread_local const bool chosen =
+      (cuda::check(cudaSetDevice(gpu.number), "cudaSetDevice"), true);
 }
 
 void use_stream(void* stream) { gpu.kernel_stream = static_cast<cudaStream_t>(stream); }

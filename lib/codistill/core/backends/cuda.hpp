@@ -4,6 +4,8 @@
 
 #include <string>
 
+#include "codistill/core/backend.hpp"
+
 // For the CUDA back ends of all folders.
 namespace codistill::cuda {
 
@@ -11,8 +13,7 @@ namespace codistill::cuda {
 const std::string& place();
 void check(cudaError_t status, const char* call);
 
-/// CUDA keeps the current device for each thread.
-void use_gpu_on_this_thread();
+using backend::use_gpu_on_this_thread;
 cudaStream_t kernel_stream();
 
 class Event {

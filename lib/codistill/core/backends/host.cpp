@@ -14,6 +14,7 @@ namespace backend {
 
 bool is_gpu() { return false; }
 std::optional<GpuIdentity> choose_gpu(Placement /*placement*/) { return std::nullopt; }
+void use_gpu_on_this_thread() {}
 void use_stream(void* /*stream*/) {}
 std::optional<double> free_gpu_memory() { return std::nullopt; }
 

@@ -159,7 +159,7 @@ inline OptionCodec cadence(Cadence TrainOptions::*member, bool may_be_time) {
 }
 
 inline OptionCodec widths(Shape TrainOptions::*member) {
-  const auto parse = [](std::string text) {
+  const auto parse = [](const std::string& text) {
     Shape values;
     if (lower_case(text) == "none") return values;
     for (std::string field : split(text, ',')) {

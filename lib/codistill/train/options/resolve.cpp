@@ -27,9 +27,9 @@ void check_teams(const TrainOptions& o) {
       fmt::format("--distill logit compares the teams' outputs on the same rows, but {} gives them different "
                   "rows. Use --distill weights.",
                   o.split_data ? "--split-data" : "one --data for each team"));
-  refuse_if(o.distill != Distill::weights && o.distill_overlap,
+  refuse_if(o.distill == Distill::logit && o.distill_overlap,
             "--distill-overlap hides the exchange of weights, so it needs --distill weights.");
-  refuse_if(o.distill != Distill::weights && o.exchange_dtype != ExchangeType::f32,
+  refuse_if(o.distill == Distill::logit && o.exchange_dtype != ExchangeType::f32,
             "--exchange-dtype is the type in which weights are exchanged, so it needs --distill weights.");
   refuse_if(o.distill == Distill::logit && o.distill_every != TrainOptions().distill_every,
             "--distill-every is for --distill weights: logits are exchanged in every step.");
@@ -101,7 +101,8 @@ std::vector<std::string> idle_options(const TrainOptions& o) {
   std::vector<std::string> notes;
   if (o.distill == Distill::none) {
     if (o.distill_weight != usual.distill_weight || o.distill_burn_in != usual.distill_burn_in ||
-        o.distill_every != usual.distill_every || o.temperature != usual.temperature) {
+        o.distill_every != usual.distill_every || o.temperature != usual.temperature || o.distill_overlap ||
+        o.exchange_dtype != usual.exchange_dtype) {
       notes.emplace_back("the options of distillation do nothing without --distill weights or logit.");
     }
   } else if (o.distill_loss == DistillLoss::mse && o.temperature != usual.temperature) {
