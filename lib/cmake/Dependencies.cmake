@@ -61,8 +61,9 @@ else()
 endif()
 
 if(CODISTILL_CUDA)
-  # nvcc cannot evaluate fmt's checks of format strings. Every build for CPUs still makes them.
-  target_compile_definitions(codistill::kokkos INTERFACE FMT_CONSTEVAL=)
+  # fmt 9 takes nvcc for a compiler without constexpr, and nvcc cannot evaluate its checks of format strings.
+  # Every build for CPUs still makes those.
+  target_compile_definitions(codistill::kokkos INTERFACE FMT_USE_CONSTEXPR=1 FMT_CONSTEVAL=)
 endif()
 
 add_library(codistill::matmul INTERFACE IMPORTED)
