@@ -20,7 +20,8 @@ TEST(MatrixProduct, AgreesWithSumsOnTheHostForRandomShapes) {
   Draws draws(1);
   for (int trial = 0; trial < 64; ++trial) {
     const Index rows = draws.between(0, 40);
-    const Index columns = draws.between(1, 40);
+    const Index columns =
+        draws.between(1, 40) + (trial >= 48 ? 512 : 0);  // Wide ones take a path of their own.
     const Index depth = trial % 9 == 0 ? 0 : draws.between(1, 70);
     const bool a_transposed = (trial & 1) != 0;
     const bool b_transposed = (trial & 2) != 0;

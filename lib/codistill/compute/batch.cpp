@@ -5,12 +5,27 @@
 namespace codistill {
 namespace {
 
+/// Shuffled rows lie far apart, so a CPU would stall at the start of each. Asked for together, their misses
+/// overlap.
+void prefetch_rows(const void* table, DeviceSpan<const Index> rows, Index row_bytes) {
+  constexpr Index kLine = 64;
+  constexpr Index kCacheBytes = 1 << 18;
+  if (!kDeviceIsHost || rows.empty()) return;
+  const Index bytes = std::min(row_bytes, kCacheBytes / rows.size());
+  for (Index r = 0; r < rows.size(); ++r) {
+    const volatile char* row = static_cast<const char*>(table) + rows.data()[r] * row_bytes;
+    // Loads, because a prefetch hint may be dropped when it misses the TLB.
+    for (Index at = 0; at < bytes; at += kLine) [[maybe_unused]] const char touched = row[at];
+  }
+}
+
 template <class T>
 void gather(const T* table, DeviceSpan<const Index> rows, Index width, ConstFloats offsets,
             ConstFloats scales, float* out) {
   const Index* row = rows.data();
   const float* offset = offsets.data();
   const float* scale = scales.data();
+  prefetch_rows(table, rows, width * sizeof(T));
   if (scales.empty()) {
     detail::for_each(
         "gather rows", rows.size(), width, KOKKOS_LAMBDA(Index r, Index c) {

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "codistill/compute/bfloat16.hpp"
+#include "codistill/compute/detail/loops.hpp"
 #include "codistill/compute/matmul.hpp"
 #include "codistill/core/error.hpp"
 
@@ -46,6 +47,31 @@ void multiply_in_bfloat16(const Product& p) {
   stream.wait();
 }
 
+/// With AVX2, oneDNN is about a tenth slower for a transposed left operand. One that fits the cache is turned
+/// for less.
+bool gains_from_turning_a(const Product& p) {
+  static const bool has_avx2_only = dnnl_get_effective_cpu_isa() == dnnl_cpu_isa_avx2;
+  return has_avx2_only && p.a.transposed && p.columns >= 512 && p.rows * p.depth <= 1 << 16;
+}
+
+Product with_a_turned(Product p) {
+  constexpr Index kStrip = 8;
+  thread_local std::vector<float> room;
+  room.resize(std::max<std::size_t>(room.size(), p.rows * p.depth));
+  detail::for_each_item("transpose", divide_up(p.rows, kStrip), [p, turned = room.data()](Index strip) {
+    const Range rows = Range{0, p.rows}.block(strip, kStrip);
+    const auto turn = [&](Index count) {
+      for (Index k = 0; k < p.depth; ++k) {
+        for (Index i = rows.first; i < rows.first + count; ++i)
+          turned[i * p.depth + k] = p.a.data[k * p.rows + i];
+      }
+    };
+    rows.count == kStrip ? turn(kStrip) : turn(rows.count);  // A constant count is unrolled.
+  });
+  p.a = {room.data(), false};
+  return p;
+}
+
 }  // namespace
 
 void require_precision(Precision precision) {
@@ -62,6 +88,7 @@ void require_precision(Precision precision) {
 
 void detail::vendor_multiply(const Product& p) {
   if (p.precision == Precision::bf16) return multiply_in_bfloat16(p);
+  if (gains_from_turning_a(p)) return vendor_multiply(with_a_turned(p));
   const dnnl_status_t status =
       dnnl_sgemm(p.a.transposed ? 'T' : 'N', p.b.transposed ? 'T' : 'N', p.rows, p.columns, p.depth, 1,
                  p.a.data, p.a_stride(), p.b.data, p.b_stride(), p.accumulate ? 1 : 0, p.result, p.columns);
