@@ -70,7 +70,12 @@ class Checker {
   std::vector<Probe> all_probes() {
     std::vector<Probe> probes{
         {Stage::environment, "start", "the device starts, and the ranks meet", [this](const Group& all) {
-           device_.emplace(job_, request_.transport);  // On the thread that will use it.
+           try {
+             device_.emplace(job_, request_.transport);  // On the thread that will use it.
+           } catch (const SharedError& error) {
+             if (error.code() == ExitCode::bad_input) throw;
+             return Complaint(error.what());
+           }
            environments_ = gather_environments(all);
            return Complaint();
          }}};
@@ -108,6 +113,8 @@ class Checker {
       findings_.speeds = speeds_;
       hear(complaints, row, code);
     } catch (const RankError& error) {
+      if (probe.stage == Stage::environment && error.code() == ExitCode::bad_input)
+        throw SharedError({error.code(), error.message});
       findings_.fail({row, error.what(), {error.rank}, error.code() == ExitCode::peer ? error.code() : code});
     } catch (const PoolTimeout& error) {
       // Nothing can take a thread out of the call that it hangs in, so the job cannot end in good order.

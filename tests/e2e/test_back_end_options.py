@@ -1,4 +1,4 @@
-"""--precision with the matrix library of this build."""
+"""--precision and --transport, with the libraries of this build."""
 
 from pathlib import Path
 
@@ -20,3 +20,10 @@ def test_a_lower_precision_stays_close_to_fp32_or_is_refused_by_name(precision, 
     else:
         assert f"--precision {precision} needs" in run(f"train --out {tmp_path}/lower {arguments}", 2, 2).error
         assert not (tmp_path / "lower").exists()
+
+
+@pytest.mark.skipif(ON_GPUS, reason="a GPU build has NCCL")
+def test_a_named_transport_never_falls_back(data, tmp_path):
+    for command in (f"train --data {data} --out {tmp_path}/run", f"check --dir {tmp_path}"):
+        assert run(f"{command} --transport nccl", 2, 2).error.startswith("error: --transport nccl needs GPUs")
+    assert not list(tmp_path.iterdir())
