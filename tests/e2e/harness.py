@@ -32,6 +32,8 @@ MPI_ENVIRONMENT = {
     "PRTE_MCA_hwloc_default_binding_policy": "none",
     "OMPI_MCA_mpi_yield_when_idle": "1",
     "OMPI_MCA_pml": "ob1",
+    # Tests compare bits, and the default depends on how many ranks share the machine.
+    "OMP_NUM_THREADS": "1",
 }
 # After a rank has failed, mpirun otherwise spends two seconds asking the dead to leave.
 QUICK_EXIT = {"OMPI_MCA_odls_base_sigkill_timeout": "0"}
