@@ -139,8 +139,9 @@ TEST(Collectives, CarryMoreThanTwoToThe31Bytes) {
                                   const std::function<int(Index)>& expected) {
       for (const Index i : places) bytes(i) = value_of(group.rank(), i);
       operation();
-      for (const Index i : places)
+      for (const Index i : places) {
         ASSERT_TRUE(expected(i) < 0 || bytes(i) == expected(i)) << name << " " << i;
+      }
     };
     const auto sum = [](Index i) { return value_of(0, i) + value_of(1, i); };
     const auto owner = [](Index i) { return static_cast<int>(i / (kCount / 2)); };

@@ -170,14 +170,16 @@ TEST(Meetings, BringRanksOfDifferentPaceToTheSameStep) {
     Meetings& meetings = job().meetings();
     static Index step = 0;
     for (int round = 0; round < 8; ++round) {
-      for (int i = 0; i < 10 * ((all.rank() + round) % all.size()); ++i)
+      for (int i = 0; i < 10 * ((all.rank() + round) % all.size()); ++i) {
         EXPECT_EQ(meetings.reached(++step), 0);
+      }
       all.barrier();
       const Meetings::Reasons called = 1U << round;
       if (all.rank() == round % all.size()) meetings.call(called);
       Meetings::Reasons reasons = 0;
-      while ((reasons = meetings.reached(++step)) == 0)
+      while ((reasons = meetings.reached(++step)) == 0) {
         std::this_thread::sleep_for(Seconds(2e-4 * (1 + all.rank())));
+      }
       EXPECT_EQ(reasons, called);
       EXPECT_THAT(from_all(all, step), Each(step));
     }

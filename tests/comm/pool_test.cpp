@@ -42,8 +42,9 @@ TEST(Pool, ReturnsEveryRanksResultWhateverItsLength) {
   const auto texts =
       Pool(job()).run([](const Group& group) { return std::string(group.rank() * 9000, 'x'); });
   ASSERT_EQ(std::ssize(texts), job().size());
-  for (std::size_t rank = 0; rank < texts.size(); ++rank)
+  for (std::size_t rank = 0; rank < texts.size(); ++rank) {
     EXPECT_EQ(texts[rank], std::string(rank * 9000, 'x'));
+  }
 }
 
 TEST(Pool, AnExceptionArrivesWithTypeMessageAndRankAndThePoolGoesOn) {

@@ -41,10 +41,12 @@ int own_rank() { return std::atoi(setting("PMIX_RANK").data()); }
 
 Action strike(std::string_view call, long size = 0) {
   static std::atomic<long> seen = 0;
-  if (setting("BAD_CALL") != call || !allows("BAD_RANK", own_rank()) || !allows("BAD_SIZE", size))
+  if (setting("BAD_CALL") != call || !allows("BAD_RANK", own_rank()) || !allows("BAD_SIZE", size)) {
     return Action::none;
-  if (!setting("BAD_TRIGGER").empty() && access(setting("BAD_TRIGGER").data(), F_OK) != 0)
+  }
+  if (!setting("BAD_TRIGGER").empty() && access(setting("BAD_TRIGGER").data(), F_OK) != 0) {
     return Action::none;
+  }
   if (seen++ < std::atol(setting("BAD_AFTER").data())) return Action::none;
   const std::string_view action = setting("BAD_ACTION");
   if (action == "corrupt") return Action::corrupt;
@@ -111,8 +113,9 @@ int MPI_Testsome(int count, MPI_Request* requests, int* finished, int* indices, 
   const std::vector<MPI_Request> before(requests, requests + count);
   const int status = PMPI_Testsome(count, requests, finished, indices, statuses);
   for (int i = 0; i < *finished; ++i) {
-    if (const auto entry = doomed.extract(before[indices[i]]))
+    if (const auto entry = doomed.extract(before[indices[i]])) {
       spoil(entry.mapped().first, entry.mapped().second);
+    }
   }
   return status;
 }
@@ -157,8 +160,9 @@ int MPI_Init_thread(int* argc, char*** argv, int wanted, int* provided) {
 
 int MPI_Finalize() {
   if (!setting("COUNT_MESSAGES").empty()) {
-    for (const auto& [to, count] : control_messages)
+    for (const auto& [to, count] : control_messages) {
       std::fprintf(stderr, "sent: %d %d %ld\n", own_rank(), to, count);
+    }
   }
   return PMPI_Finalize();
 }

@@ -15,8 +15,9 @@ TEST(Layout, GivesEveryParameterExactlyOneOwnerAndOnePlaceInItsShard) {
   Draws draws(3);
   for (int trial = 0; trial < 200; ++trial) {
     std::vector<std::vector<TensorSpec>> layers(draws.between(1, 5));
-    for (auto& layer : layers)
+    for (auto& layer : layers) {
       layer = {{"w", {draws.between(1, 7), draws.between(1, 7)}}, {"b", {draws.between(1, 7)}}};
+    }
     const auto ranks = static_cast<int>(draws.between(1, 9));
     const Layout layout(layers, ranks, draws.between(1, 60));
 

@@ -33,8 +33,9 @@ std::vector<int> visible_cards() {
     std::istringstream list(chosen);
     for (std::string card; std::getline(list, card, ',');) cards.push_back(std::stoi(card));
   } else {
-    while (std::ssize(cards) < std::stoi(setting("STAND_IN_GPUS", "16")))
+    while (std::ssize(cards) < std::stoi(setting("STAND_IN_GPUS", "16"))) {
       cards.push_back(static_cast<int>(cards.size()));
+    }
   }
   return cards;
 }

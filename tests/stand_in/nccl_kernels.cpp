@@ -60,8 +60,9 @@ class Exchange {
         call_(std::move(call)),
         bytes_(call_.count * with_type(call_.type, [](auto v) { return sizeof(v); })) {
     for (int peer = 0; peer < clique.size(); ++peer) {
-      if (!is_message() || peer == call_.peer)
+      if (!is_message() || peer == call_.peer) {
         peers_[peer].turn = turn_with(clique.world_ranks[peer], clique);
+      }
     }
   }
 

@@ -113,8 +113,9 @@ class Checker {
       findings_.speeds = speeds_;
       hear(complaints, row, code);
     } catch (const RankError& error) {
-      if (probe.stage == Stage::environment && error.code() == ExitCode::bad_input)
+      if (probe.stage == Stage::environment && error.code() == ExitCode::bad_input) {
         throw SharedError({error.code(), error.message});
+      }
       findings_.fail({row, error.what(), {error.rank}, error.code() == ExitCode::peer ? error.code() : code});
     } catch (const PoolTimeout& error) {
       // Nothing can take a thread out of the call that it hangs in, so the job cannot end in good order.

@@ -111,8 +111,9 @@ std::vector<std::string> environment_warnings(const Ranks& ranks) {
   });
   if (builds.size() > 1) {
     std::string& warning = warnings.emplace_back("the builds differ between ranks.");
-    for (const auto& [build, party] : builds)
+    for (const auto& [build, party] : builds) {
       warning += fmt::format("\n  {}: {}", format_ranks(party), build);
+    }
   }
   return warnings;
 }

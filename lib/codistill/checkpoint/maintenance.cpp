@@ -100,8 +100,9 @@ Answer inspect_checkpoint(const std::string& path) {
   for (const auto& [name, value] : reader.attributes()) {
     const auto* number = std::get_if<Index>(&value);
     document[name] = number != nullptr ? Json(*number) : Json(reader.text(name));
-    if (name != "config")
+    if (name != "config") {
       facts.push_back({name, number != nullptr ? std::to_string(*number) : reader.text(name)});
+    }
   }
   document["classes"] = Json::parse(reader.text("classes"));
   TextRows rows{{"dataset", "shape", "size", "crc32"}};

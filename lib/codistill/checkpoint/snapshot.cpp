@@ -5,8 +5,9 @@ namespace codistill {
 Snapshot::Snapshot(const State& state, Seat seat) : counters_(state.counters.size()) {
   for (const State::Tensor& tensor : state.tensors) add_tensor(tensor, seat);
   for (const State::Counter& counter : state.counters) {
-    if (seat.rank == 0)
+    if (seat.rank == 0) {
       pieces_.push_back({datasets_.size() + seat.team, {0, 1}, &counters_[counter_sources_.size()]});
+    }
     counter_sources_.push_back(counter.value);
     for (int team = 0; team < seat.teams; ++team) {
       datasets_.push_back({dataset_name(counter, team), hdf5::Type::float64, {}});

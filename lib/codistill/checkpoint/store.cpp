@@ -53,8 +53,9 @@ std::vector<StoredCheckpoint> CheckpointStore::surplus(
       const CheckpointReader reader(stored->path);
       if (path_of(reader.number("number")) != stored->path) continue;
       if (!run) run = reader.text("run_id");
-      if (run == reader.text("run_id") && counts(reader) && ++kept > keep)
+      if (run == reader.text("run_id") && counts(reader) && ++kept > keep) {
         surplus.insert(surplus.begin(), *stored);
+      }
     } catch (const Error&) {
       continue;  // Damaged, or somebody else's: not for us to remove.
     }

@@ -38,8 +38,9 @@ class Publication {
         pulse_(pulse) {
     for (const Snapshot* snapshot : snapshots) {
       snapshot->wait();
-      for (const Snapshot::Piece& piece : snapshot->pieces())
+      for (const Snapshot::Piece& piece : snapshot->pieces()) {
         add(piece, snapshot->datasets()[piece.dataset].type);
+      }
       datasets_.insert(datasets_.end(), snapshot->datasets().begin(), snapshot->datasets().end());
     }
   }
@@ -110,8 +111,9 @@ class Publication {
   void lay_out_file(const hdf5::Attributes& attributes) const {
     Index bytes = 16 << 10;
     for (const DatasetInfo& dataset : datasets_) bytes += dataset.bytes() + 1024;
-    for (const auto& [name, value] : attributes)
+    for (const auto& [name, value] : attributes) {
       bytes += value.index() == 1 ? std::ssize(std::get<1>(value)) : 0;
+    }
     const OpenFile room(temporary_, O_WRONLY | O_CREAT | O_EXCL);
     room.reserve(bytes);  // HDF5 does not recover from failing to create a file, so find out first.
     hdf5::File file = hdf5::File::create(temporary_, path_);

@@ -161,8 +161,9 @@ class Group {
       if (!values.span_is_contiguous()) throw std::invalid_argument("a group needs a contiguous view");
     }
     // After an abort MPI may still write to the memory, so whatever shares in owning it is held.
-    if constexpr (requires { values.use_count(); })
+    if constexpr (requires { values.use_count(); }) {
       owner = std::make_shared<std::remove_cv_t<Values>>(values);
+    }
     return start({pattern, const_cast<T*>(values.data()), static_cast<Index>(values.size()),
                   detail::element_of<T>(), sizeof(T), reduction, peer, is_on_device(values)},
                  std::move(owner));

@@ -14,8 +14,9 @@ namespace codistill {
 JobDevice::JobDevice(Job& job, TransportChoice transport) : job_(job) {
   const auto nccl = detail::nccl_version();
   Placement placement{job.rank(), 0, job.ranks_on_this_host()};
-  for (int rank = 0; rank < job.rank(); ++rank)
+  for (int rank = 0; rank < job.rank(); ++rank) {
     placement.rank_on_node += job.host(rank) == job.host(job.rank()) ? 1 : 0;
+  }
   job.begin_warm_up();
   together(job.world().during("start the device"), [&] {
     if (transport == TransportChoice::nccl && !nccl) {

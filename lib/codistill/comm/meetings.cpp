@@ -34,8 +34,9 @@ Meetings::Reasons Meetings::reached(Index step) {
     const std::lock_guard lock(mutex_);
     if (promised_ && step >= *promised_) return false;
     position_ = step;
-    while (!agenda_.empty() && agenda_.begin()->first <= step)
+    while (!agenda_.empty() && agenda_.begin()->first <= step) {
       reasons |= agenda_.extract(agenda_.begin()).mapped();
+    }
     called_ &= ~reasons;
     return true;
   };
@@ -68,8 +69,9 @@ void Meetings::lead(const Message& message) {
     tell_all({Topic::meeting_asked});
   } else if (message.topic == Topic::meeting_promised) {
     latest_promise_ = std::max(latest_promise_, message.first);
-    if (--promises_missing_ == 0)
+    if (--promises_missing_ == 0) {
       tell_all({Topic::meeting_fixed, latest_promise_, std::exchange(wanted_, 0)});
+    }
   }
 }
 

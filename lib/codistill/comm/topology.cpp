@@ -53,8 +53,9 @@ TeamGroups::TeamGroups(Job& job, const Topology& topology)
       partners(job.make_group("partners", topology.partners(team.rank()))),
       model_groups(topology.teams()) {
   for (int owner = 0; owner < topology.teams(); ++owner) {
-    if (owner != index || team.rank() == 0)
+    if (owner != index || team.rank() == 0) {
       model_groups[owner] = job.make_group("model", topology.model_group(owner));
+    }
   }
 }
 

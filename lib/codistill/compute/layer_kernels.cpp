@@ -119,8 +119,9 @@ void sum_columns(ConstFloats matrix, Floats sums, bool accumulate) {
 #pragma omp simd
           for (Index c = 0; c < count; ++c) partial[c] += value[r * width + first + c];
         }
-        for (Index c = 0; c < count; ++c)
+        for (Index c = 0; c < count; ++c) {
           sum[first + c] = accumulate ? sum[first + c] + partial[c] : partial[c];
+        }
       });
 }
 

@@ -55,8 +55,9 @@ void choose_classes(ConstFloats scores, Index width, DeviceSpan<std::int32_t> ch
   detail::for_each_item(
       "choose classes", scores.size() / width, KOKKOS_LAMBDA(Index r) {
         std::int32_t best = 0;
-        for (std::int32_t c = 1; c < width; ++c)
+        for (std::int32_t c = 1; c < width; ++c) {
           best = score[r * width + c] > score[r * width + best] ? c : best;
+        }
         choice[r] = best;
       });
 }

@@ -57,8 +57,9 @@ void copy_bytes(void* to, Place to_place, const void* from, Place from_place, st
 }
 
 void zero_bytes(void* device, std::size_t bytes) {
-  if (bytes > 0)
+  if (bytes > 0) {
     Kokkos::deep_copy(ExecutionSpace(), unmanaged<MemorySpace>(static_cast<char*>(device), bytes), 0);
+  }
 }
 
 }  // namespace detail

@@ -45,8 +45,9 @@ std::size_t edit_distance(std::string_view from, std::string_view to) {
 
 std::optional<double> parse_duration(std::string_view text) {
   if (text.find(':') != std::string_view::npos) return parse_clock_time(text);
-  if (const auto bare = parse_number<double>(text))
+  if (const auto bare = parse_number<double>(text)) {
     return std::isfinite(*bare) && *bare >= 0 ? bare : std::nullopt;
+  }
   constexpr std::array<std::pair<std::string_view, double>, 6> kUnits{
       {{"ms", 1e-3}, {"min", 60}, {"s", 1}, {"m", 60}, {"h", 3600}, {"d", 86400}}};
   double seconds = 0;

@@ -71,8 +71,9 @@ class FeaturesOnHost final : public FeatureStore {
 
 std::unique_ptr<FeatureStore> make_feature_store(Table& table, Residence residence) {
   const auto make = [&]<class T>(std::vector<T>& values) -> std::unique_ptr<FeatureStore> {
-    if (residence == Residence::host)
+    if (residence == Residence::host) {
       return std::make_unique<FeaturesOnHost<T>>(std::move(values), table.width);
+    }
     return std::make_unique<FeaturesOnDevice<T>>(std::move(values), table.width);
   };
   return std::visit(make, table.features);

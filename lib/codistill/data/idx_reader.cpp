@@ -74,15 +74,17 @@ class IdxFile {
     std::vector<T> values(count);
     read_bytes(values.data(), count * sizeof(T));
     if constexpr (std::endian::native == std::endian::little) {
-      for (T& value : values)
+      for (T& value : values) {
         std::reverse(reinterpret_cast<char*>(&value), reinterpret_cast<char*>(&value + 1));
+      }
     }
     return values;
   }
 
   void read_bytes(void* out, std::size_t bytes) {
-    if (read_some(out, bytes) < bytes)
+    if (read_some(out, bytes) < bytes) {
       throw bad_input("{} ends too early: the file is truncated.", header_.place);
+    }
   }
 
   std::size_t read_some(void* out, std::size_t bytes) {
@@ -116,8 +118,9 @@ std::vector<std::string> find_files(const std::string& folder, Split split, cons
 std::string only_file(const std::string& folder, Split split, const char* kind, int dimensions) {
   const auto found = find_files(folder, split, kind);
   if (found.size() == 1) return fmt::format("{}/{}", folder, found.front());
-  if (found.size() > 1)
+  if (found.size() > 1) {
     throw bad_input("{} holds {}. Keep one data set in a folder.", folder, format_list(found));
+  }
   throw bad_input(
       "{} has no file like {}-{}-idx{}-ubyte(.gz). It holds {}. Give a folder of IDX files or an HDF5 file.",
       folder, split == Split::train ? "train" : "t10k", kind, dimensions,

@@ -22,8 +22,9 @@ std::string format_label(double label) {
 std::optional<Index> hot_column(const Table& table, Index row) {
   const auto values = std::span(table.labels).subspan(row * table.label_width, table.label_width);
   const auto one = std::find(values.begin(), values.end(), 1.0);
-  if (one == values.end() || std::count(values.begin(), values.end(), 0.0) != table.label_width - 1)
+  if (one == values.end() || std::count(values.begin(), values.end(), 0.0) != table.label_width - 1) {
     return {};
+  }
   return one - values.begin();
 }
 

@@ -30,8 +30,9 @@ Normalization Normalization::standard(const std::vector<std::vector<double>>& mo
     }
     mean /= rows;
     double squares = 0;
-    for (const auto& part : moments)
+    for (const auto& part : moments) {
       squares += part[1 + width + c] + part[0] * std::pow(part[1 + c] - mean, 2);
+    }
     const double deviation = std::sqrt(squares / rows);
     const bool varies = deviation > 1e-12 * std::abs(mean) && deviation >= std::numeric_limits<float>::min();
     offsets[c] = static_cast<float>(mean);

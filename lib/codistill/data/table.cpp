@@ -19,8 +19,9 @@ constexpr Index kBlock = 1 << 22;
 
 /// In floating point, because a header may claim more than an integer holds.
 double row_width(const ArrayHeader& array) {
-  if (array.shape.empty())
+  if (array.shape.empty()) {
     throw bad_input("{} is a single value, but must have a row for each sample.", array.place);
+  }
   double width = 1;
   for (std::size_t d = 1; d < array.shape.size(); ++d) width *= static_cast<double>(array.shape[d]);
   if (width == 0 || array.shape[0] == 0) {
@@ -88,8 +89,9 @@ Table read_table(const TableSource& source, Pulse& pulse) {
     throw bad_input("{} is a URL, but a data set must be a file or a folder. Copy it here first.",
                     source.path);
   }
-  if (access(source.path.c_str(), R_OK) != 0)
+  if (access(source.path.c_str(), R_OK) != 0) {
     throw bad_input("cannot read {}: {}.", source.path, system_message(errno));
+  }
   Table table = is_folder(source.path) ? read_idx_table(source, pulse) : read_hdf5_table(source, pulse);
   if (const auto* values = std::get_if<std::vector<float>>(&table.features)) {
     require_finite(*values, table.width, table.features_place, pulse);

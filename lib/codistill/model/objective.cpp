@@ -43,8 +43,9 @@ void Objective::add_distillation(ConstFloats outputs, ConstFloats peer_outputs, 
   if (spec_.temperature != 1) log_softmax(outputs, width_, spec_.temperature, log_p_, scratch_);
   log_softmax(peer_outputs, width_, spec_.temperature, peer_logs_, scratch_);
   log_mean_exp(peer_logs_.first(peer_outputs.size()), peers_, log_q_, scratch_);
-  if (spec_.distill_loss == DistillLoss::kl)
+  if (spec_.distill_loss == DistillLoss::kl) {
     return divergence_from_peers(log_p, log_q_, width_, spec_.temperature, out);
+  }
   cross_entropy_with_peers(log_p, log_q_, spec_.temperature, out);
 }
 

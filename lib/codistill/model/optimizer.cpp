@@ -44,8 +44,9 @@ void Optimizer::clip(Floats gradients) {
   for (Index i = 0; i < count; ++i) sum_squares(gradients.window(parts_[i].place), norms_.window({i, 1}));
   sum_values(norms_.first(count), total);
   sum_over_team_(total);
-  for (const Layout::Part& part : parts_)
+  for (const Layout::Part& part : parts_) {
     clip_gradients(gradients.window(part.place), total, spec_.clip_norm);
+  }
 }
 
 void Optimizer::update_with_lamb(Floats weights, Floats gradients, UpdateRule rule) {

@@ -62,8 +62,9 @@ void ProgressDisplay::reached(Index step) {
 void ProgressDisplay::show(const StepReport& report) {
   loss_ = fmt::format("  loss {:#.4g}",
                       mean_over(report.teams, [](const auto& team) { return team.recent_loss; }));
-  if (!report.scores || (scorings_shown_ >= kScoringsAlwaysShown && since_line_.seconds() < kLineSeconds))
+  if (!report.scores || (scorings_shown_ >= kScoringsAlwaysShown && since_line_.seconds() < kLineSeconds)) {
     return;
+  }
   ++scorings_shown_;
   since_line_.lap();
   console_.info("epoch {}  step {}/{}{}{}{}{}", report.epoch, report.step, total_steps_, loss_,

@@ -78,8 +78,9 @@ void FolderLock::take_lock(const std::string& folder) {
 bool FolderLock::holder_lives(const std::string& claim, Pulse& pulse) const {
   const auto holder = parse_claim(claim);
   if (!holder) return false;
-  if (holder->host == host_name() && (locked_ || (kill(holder->process, 0) != 0 && errno == ESRCH)))
+  if (holder->host == host_name() && (locked_ || (kill(holder->process, 0) != 0 && errno == ESRCH))) {
     return false;
+  }
   for (const Stopwatch watched; watched.seconds() < kWatchSeconds; pulse.beat()) {
     std::this_thread::sleep_for(kBeatPeriod / 5);
     if (read_file(path_) != claim) return true;

@@ -82,8 +82,9 @@ Index Dataset::offset() const { return checker_.check(static_cast<Index>(H5Dget_
 std::vector<std::string> Dataset::source_files() const {
   const Handle properties = checker_.own(H5Dget_create_plist(handle_), "read");
   std::size_t count = 0;
-  if (H5Pget_layout(properties) == H5D_VIRTUAL)
+  if (H5Pget_layout(properties) == H5D_VIRTUAL) {
     checker_.check(H5Pget_virtual_count(properties, &count), "read");
+  }
   std::vector<std::string> files;
   for (std::size_t i = 0; i < count; ++i) {
     std::string name(checker_.check(H5Pget_virtual_filename(properties, i, nullptr, 0), "read"), '\0');

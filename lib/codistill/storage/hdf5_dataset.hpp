@@ -61,8 +61,9 @@ class Dataset : public Object {
   template <class Visit>
   static void for_each_piece(Range elements, Type type, Visit visit) {
     const Index most = kPieceBytes / size_of(type);
-    for (Index piece = 0; piece < divide_up(elements.count, most); ++piece)
+    for (Index piece = 0; piece < divide_up(elements.count, most); ++piece) {
       visit(elements.block(piece, most));
+    }
   }
 
  private:

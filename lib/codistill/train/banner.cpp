@@ -32,8 +32,9 @@ std::string describe_rows(const TrainOptions& options, const TrainingData& data)
     if (parts.empty() || !same_rows) parts.push_back(format_count(rows));
   }
   std::string text = fmt::format("{} training rows{}", format_list(parts, 4), same_rows ? "" : " (by team)");
-  if (!data.rows.validation.empty())
+  if (!data.rows.validation.empty()) {
     text += ", " + counted(std::ssize(data.rows.validation), "validation row");
+  }
   return fmt::format("{}, {}; {}", text, data.test ? counted(data.test->rows(), "test row") : "no test set",
                      counted(data.inputs, "feature"));
 }

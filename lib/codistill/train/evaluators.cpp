@@ -75,8 +75,9 @@ void EvaluatorLink::serve(const Plan& plan) const {
   const Group& evaluators = evaluators_.value();
   Scorer scorer(context_, data_, *model, evaluators, std::nullopt);
   std::vector<DeviceBuffer<float>> weights;
-  while (std::ssize(weights) < context_.topology.teams())
+  while (std::ssize(weights) < context_.topology.teams()) {
     weights.emplace_back("weights to score", model->layout().size());
+  }
 
   while (true) {
     Order order{};

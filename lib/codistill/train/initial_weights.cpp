@@ -42,8 +42,9 @@ void read_weights(const Context& context, const TrainingData& data, const TeamGr
   const std::vector<std::string> names = file.dataset_names();
   int teams = 0;
   while (tensors_of_team(names, teams) > 0) ++teams;
-  if (teams == 0)
+  if (teams == 0) {
     throw bad_input("{} has no weights under /teams/0/model. It holds {}.", path, format_list(names));
+  }
   if (teams > 1 && teams < context.topology.teams()) {
     throw bad_input("{} holds the weights of {} teams, but this run has {}.", path, teams,
                     context.topology.teams());

@@ -19,8 +19,9 @@ ObjectiveSpec objective_spec(const TrainOptions& options) {
 
 std::unique_ptr<Peers> make_peers(const Context& context, const Plan& plan, const TeamGroups& groups,
                                   Model& model, StepTransfers& transfers) {
-  if (context.options.distill == Distill::weights)
+  if (context.options.distill == Distill::weights) {
     return make_weight_peers(context, plan, groups, model, transfers);
+  }
   if (context.options.distill == Distill::logit) return make_logit_peers(context, plan, groups, transfers);
   return std::make_unique<Peers>();
 }
@@ -84,8 +85,9 @@ void Learner::backward(const Batch& batch, ConstFloats output_gradient, Index pa
   const auto& buckets = model_.layout().buckets();
   for (auto bucket = buckets.rbegin(); bucket != buckets.rend(); ++bucket) {
     model_.backward(*bucket, weights_, batch, output_gradient, gradients_, pass > 0);
-    if (pass == plan_.passes - 1)
+    if (pass == plan_.passes - 1) {
       transfers_.add(team_.start_reduce_scatter(gradients_.window(bucket->place)));
+    }
     pulse_.beat();
   }
 }

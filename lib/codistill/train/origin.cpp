@@ -117,8 +117,9 @@ class Restorer {
       throw SharedError(bad_input("{} is of another run than the checkpoints in {}. Choose another --out.",
                                   named, store_.folder()));
     }
-    if (origin.checkpoint && from_root(group_, absolute_path(*origin.checkpoint) == absolute_path(named)))
+    if (origin.checkpoint && from_root(group_, absolute_path(*origin.checkpoint) == absolute_path(named))) {
       return;
+    }
     if (origin.checkpoint) {
       context_.console.warn("going back to {}. The checkpoints up to {} stay, but metrics.jsonl is cut back.",
                             named, *origin.checkpoint);

@@ -30,8 +30,9 @@ RunFolder::RunFolder(const Context& context, const Group& training)
 
 void RunFolder::claim() {
   on_first_rank(group_, [&] {
-    if (path_exists(path_) && !is_folder(path_))
+    if (path_exists(path_) && !is_folder(path_)) {
       throw bad_input("--out {} is a file, but must be a folder.", path_);
+    }
     make_folders(path_);
     lock_.emplace(path_, context_.job.pulse());
   });
@@ -87,8 +88,9 @@ void RunFolder::begin(Index step, const std::string& config, const std::string& 
   const bool was_new = !claimed_;
   if (was_new) claim();
   on_first_rank(group_, [&] {
-    if (was_new && !store_.list().empty())
+    if (was_new && !store_.list().empty()) {
       throw bad_input("another job has just written to {}. Start again.", path_);
+    }
     make_folders(store_.folder());
     remove_temporary_files(path_);
     remove_temporary_files(store_.folder());

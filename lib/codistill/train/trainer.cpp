@@ -213,8 +213,9 @@ void Trainer::throw_any_failure() {
   constexpr Index kNever = std::numeric_limits<Index>::max();
   const Index first = reduced(training, tally_.first_non_finite_step().value_or(kNever), Reduction::min);
   if (first != kNever) throw SharedError(non_finite_loss(first));
-  for (const auto& failure : {failure_, journal_->failure(), failed_write})
+  for (const auto& failure : {failure_, journal_->failure(), failed_write}) {
     agree_on(training, failure, false);
+  }
 }
 
 Outcome Trainer::conclude() {

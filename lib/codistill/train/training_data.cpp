@@ -59,8 +59,9 @@ class Loader {
     data.normalization = agree_on_normalization();
     data.residence = gpu_memory_ && bytes_ > *gpu_memory_ / 2 ? Residence::host : Residence::device;
     together(world_, [&] {
-      if (training_)
+      if (training_) {
         data.training.emplace(std::move(*training_), data.classes, data.normalization, data.residence);
+      }
       if (test_) data.test.emplace(std::move(*test_), data.classes, data.normalization, data.residence);
     });
     data.rows = {own_part(), std::move(split_.validation)};
@@ -118,8 +119,9 @@ class Loader {
 
   std::vector<Index> own_part() const {
     std::vector<Index> rows = split_.training;
-    if (options_.split_data)
+    if (options_.split_data) {
       std::erase_if(rows, [&](Index row) { return row % options_.team_count() != team_; });
+    }
     return rows;
   }
 
@@ -199,8 +201,9 @@ class Loader {
   /// Prices, ages and counts are whole numbers too.
   void warn_of_rare_classes(Index classes) const {
     Index rows = 0;
-    for (std::size_t set = 0; set < options_.data.size(); ++set)
+    for (std::size_t set = 0; set < options_.data.size(); ++set) {
       rows += outline_of(static_cast<int>(set)).training.rows;
+    }
     if (options_.task != Task::automatic || classes <= 20 || classes * 5 <= rows) return;
     context_.console.warn(
         "the labels are whole numbers and so are taken as classes, but there are {} of them in {}. "

@@ -104,8 +104,9 @@ class WeightPeers final : public Peers {
     transfers_.clear();
     step_transfers_.before_next_kernel();
     for (int team = 0; team < topology_.teams(); ++team) {
-      if (team != groups_.index)
+      if (team != groups_.index) {
         step_transfers_.add(groups_.team.during(kLabel).start_broadcast(wire_[team], 0));
+      }
     }
     step_transfers_.before_next_kernel();
     for (int team = 0; team < topology_.teams(); ++team) decode(wire_[team], copies_[team]);

@@ -48,8 +48,9 @@ std::optional<std::string> nccl_version() {
 ncclUniqueId NcclCommunicator::make_id() {
   cuda::use_gpu_on_this_thread();
   ncclUniqueId id{};
-  if (const ncclResult_t result = ncclGetUniqueId(&id); result != ncclSuccess)
+  if (const ncclResult_t result = ncclGetUniqueId(&id); result != ncclSuccess) {
     throw nccl_error(result, "ncclGetUniqueId");
+  }
   return id;
 }
 

@@ -27,8 +27,9 @@ GroupState::~GroupState() {
 }
 
 Transport& GroupState::usable_transport() {
-  if (!transport_)
+  if (!transport_) {
     throw Error(ExitCode::failed, "the group \"{}\" is shut down: restart it before use.", name_);
+  }
   if (notice_->generation >= generation_) {
     transport_->abandon();
     throw GroupAborted(fmt::format("the group \"{}\" was {}", name_, control_->aborts().reason_for(id_)));

@@ -58,8 +58,9 @@ void Watchdog::end_job(const Error& error, bool host_is_lost) {
 Message Watchdog::own_status(Topic topic) const {
   std::string operations;
   for (const char* operation : {activity_.main_thread_wait.load(), activity_.background_wait.load()}) {
-    if (operation != nullptr)
+    if (operation != nullptr) {
       operations += fmt::format("{}\"{}\"", operations.empty() ? "" : " and ", operation);
+    }
   }
   return {topic, static_cast<Index>(activity_.pulse.beats()), activity_.step, operations, mailbox_.rank()};
 }

@@ -13,8 +13,9 @@ namespace codistill {
 namespace {
 
 int blas_extent(Index extent) {
-  if (extent > std::numeric_limits<int>::max())
+  if (extent > std::numeric_limits<int>::max()) {
     throw bad_input("CBLAS cannot take a dimension of {}.", extent);
+  }
   return static_cast<int>(extent);
 }
 

@@ -62,8 +62,9 @@ Product with_a_turned(Product p) {
     const Range rows = Range{0, p.rows}.block(strip, kStrip);
     const auto turn = [&](Index count) {
       for (Index k = 0; k < p.depth; ++k) {
-        for (Index i = rows.first; i < rows.first + count; ++i)
+        for (Index i = rows.first; i < rows.first + count; ++i) {
           turned[i * p.depth + k] = p.a.data[k * p.rows + i];
+        }
       }
     };
     rows.count == kStrip ? turn(kStrip) : turn(rows.count);  // A constant count is unrolled.

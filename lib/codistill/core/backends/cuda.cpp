@@ -109,8 +109,9 @@ bool is_gpu() { return true; }
 
 std::optional<GpuIdentity> choose_gpu(Placement placement) {
   int visible = 0;
-  if (const cudaError_t status = cudaGetDeviceCount(&visible); status != cudaSuccess || visible == 0)
+  if (const cudaError_t status = cudaGetDeviceCount(&visible); status != cudaSuccess || visible == 0) {
     throw no_gpu(status);
+  }
   // Under --gpus-per-task each rank sees only its own, as number 0.
   gpu.number = placement.rank_on_node % visible;
   gpu.place = fmt::format("GPU {} of node {} (rank {})", gpu.number, host_name(), placement.rank);
@@ -122,8 +123,9 @@ std::optional<GpuIdentity> choose_gpu(Placement placement) {
   cudaDeviceProp properties{};
   cuda::check(cudaGetDeviceProperties(&properties, gpu.number), "cudaGetDeviceProperties");
   std::string uuid;
-  for (const char byte : properties.uuid.bytes)
+  for (const char byte : properties.uuid.bytes) {
     uuid += fmt::format("{:02x}", static_cast<unsigned char>(byte));
+  }
   return GpuIdentity{gpu.number, properties.name, uuid};
 }
 

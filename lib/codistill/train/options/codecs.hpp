@@ -72,8 +72,9 @@ constexpr Interval kFraction{0, 1, "a number from 0 to below 1"};
 inline OptionCodec real(double TrainOptions::*member, std::string value_name, Interval interval) {
   const auto parse = [=](const std::string& text) {
     const auto value = parse_number<double>(text);
-    if (!value || !(*value >= interval.least && *value < interval.below))
+    if (!value || !(*value >= interval.least && *value < interval.below)) {
       throw std::invalid_argument(interval.words);
+    }
     // A denormal number or -0 would come back from a checkpoint's config as 0, and look like a change.
     return std::isnormal(*value) ? *value : 0.0;
   };

@@ -45,8 +45,9 @@ const OptionSpec& option_named(const std::string& key, const toml::node& node, c
     if (option.name == key) return option;
     names.push_back(option.name);
   }
-  if (node.is_table())
+  if (node.is_table()) {
     throw bad_input("{}: the options stand at the top of the file, not in a table [{}].", line, key);
+  }
   throw bad_input("{}: there is no option \"{}\". Did you mean {}?", line, key, suggest_option(key, names));
 }
 
@@ -106,8 +107,9 @@ std::string format_config(const TrainOptions& options) {
                            (option.name == "resume" && options.resumes_from_file());
       std::vector<std::string> values = option.codec.show(options);
       for (std::string& value : values) {
-        if (form != Form::number && form != Form::flag)
+        if (form != Form::number && form != Form::flag) {
           value = quoted(is_path ? absolute_path(value) : value);
+        }
       }
       if (values.size() == 1) text += fmt::format("{} = {}\n", option.name, values.front());
       if (values.size() > 1) text += fmt::format("{} = [{}]\n", option.name, fmt::join(values, ", "));

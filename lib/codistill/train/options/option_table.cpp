@@ -137,8 +137,9 @@ const std::vector<OptionSection>& option_sections() {
 const std::vector<OptionSpec>& all_options() {
   static const Options options = [] {
     Options all;
-    for (const auto& section : option_sections())
+    for (const auto& section : option_sections()) {
       all.insert(all.end(), section.options.begin(), section.options.end());
+    }
     return all;
   }();
   return options;

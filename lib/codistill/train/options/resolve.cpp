@@ -78,8 +78,9 @@ TrainOptions resolve_options(const Settings& command_line, const std::string& co
   TrainOptions options;
   if (!config_path.empty()) apply_settings(read_config(config_path), config_path, options);
   apply_settings(command_line, "", options);
-  if (!options.teams)
+  if (!options.teams) {
     options.teams = std::max<Index>(std::ssize(options.data), options.distill == Distill::none ? 1 : 2);
+  }
   check_combination(options);
   return options;
 }
