@@ -52,5 +52,6 @@ ExitCode run_command_line(int argc, char** argv, const std::vector<Command>& com
 Command train_command();
 Command check_command();
 Command ckpt_command();
+Command pack_command();
 
 }  // namespace codistill::app

@@ -100,6 +100,11 @@ class DeviceBuffer : public DeviceSpan<T> {
     return buffer;
   }
 
+  /// Only where the device is the host.
+  static DeviceBuffer in_host_memory(std::shared_ptr<void> memory, Index size) {
+    return {std::move(memory), size};
+  }
+
   long use_count() const { return memory_.use_count(); }
 
  private:

@@ -25,7 +25,7 @@ void warn_of_other_meaning(const Context& context, const TrainingData& data,
         "the weights of {} were trained with another normalisation than this run's. Compare --normalize.",
         checkpoint.path());
   }
-  if (checkpoint.text("classes") != class_names_as_json(data.classes)) {
+  if (checkpoint.text("classes") != std::get<std::string>(data.attributes().at("classes"))) {
     context.console.warn("the weights of {} were trained for other classes than this run's.",
                          checkpoint.path());
   }

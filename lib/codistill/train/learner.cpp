@@ -7,11 +7,6 @@
 namespace codistill {
 namespace {
 
-std::optional<std::uint64_t> shuffle_seed(const TrainOptions& options, int team) {
-  if (options.no_shuffle) return std::nullopt;
-  return seed_for_team(options.data_seed, options.distill == Distill::logit ? 0 : team);
-}
-
 ObjectiveSpec objective_spec(const TrainOptions& options) {
   return {static_cast<float>(options.label_smoothing), options.distill_loss.value(),
           static_cast<float>(options.distill_weight), static_cast<float>(options.temperature)};
@@ -31,14 +26,13 @@ std::unique_ptr<Peers> make_peers(const Context& context, const Plan& plan, cons
 Learner::Learner(const Context& context, const Plan& plan, const TrainingData& data, const TeamGroups& groups,
                  Model& model)
     : plan_(plan),
-      dataset_(data.training.value()),
+
       model_(model),
       pulse_(context.job.pulse()),
       team_(groups.team.during("reduce gradients")),
       seed_(seed_for_team(context.options.seed, groups.index)),
       moment_names_(context.options.optimizer_spec().moment_names()),
-      sampler_(data.rows.training, context.options.batch_size, shuffle_seed(context.options, groups.index)),
-      room_(plan.pass_rows, data.inputs, data.outputs),
+      feed_(context, data, groups.index, plan.pass_rows),
       weights_("weights", model.layout().size()),
       gradients_("gradients", model.layout().size()),
       outputs_("outputs", plan.pass_rows * model.outputs()),
@@ -56,16 +50,16 @@ Learner::Learner(const Context& context, const Plan& plan, const TrainingData& d
 void Learner::step(Index step) {
   const Stopwatch busy;
   peers_->before_step(step, weights_);
-  const Rows team_rows = sampler_.rows_for(step);
-  const Range own_rows = Range{0, team_rows.size()}.share(team_.rank(), team_.size());
+  const Index team_rows = feed_.turn_to(step);
+  const Range own_rows = Range{0, team_rows}.share(team_.rank(), team_.size());
 
   for (Index pass = 0; pass < plan_.passes; ++pass) {
     const Range rows = own_rows.share(pass, plan_.passes);
-    const Batch batch = dataset_.gather(team_rows.window(rows), room_);
+    const Batch batch = feed_.batch(rows);
     const Floats outputs = outputs_.first(rows.count * model_.outputs());
     model_.forward(weights_, batch, {seed_, step, rows.first}, outputs);
     const ConstFloats peer_outputs = peers_->outputs(step, batch, outputs);
-    backward(batch, objective_.differentiate(outputs, batch, peer_outputs, team_rows.size(), step), pass);
+    backward(batch, objective_.differentiate(outputs, batch, peer_outputs, team_rows, step), pass);
     work_.distilled_rows += peer_outputs.empty() ? 0 : static_cast<double>(rows.count);
   }
   await_transfers();

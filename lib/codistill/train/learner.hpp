@@ -5,6 +5,7 @@
 
 #include "codistill/model/objective.hpp"
 #include "codistill/model/optimizer.hpp"
+#include "codistill/train/feed.hpp"
 #include "codistill/train/peers.hpp"
 
 namespace codistill {
@@ -41,14 +42,13 @@ class Learner {
   void await_transfers();
 
   const Plan& plan_;
-  const Dataset& dataset_;
+
   Model& model_;
   Pulse& pulse_;
   Group team_;
   std::uint64_t seed_;
   std::vector<std::string> moment_names_;
-  Sampler sampler_;
-  BatchRoom room_;
+  Feed feed_;
   DeviceBuffer<float> weights_, gradients_, outputs_;
   Objective objective_;
   Optimizer optimizer_;

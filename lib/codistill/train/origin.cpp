@@ -185,11 +185,26 @@ Origin restore_run(const Context& context, const Plan& plan, const TrainingData&
 }
 
 hdf5::Attributes run_attributes(const Context& context, const TrainingData& data, const Origin& origin) {
-  return {{"config", format_config(context.options)},
-          {"run_id", origin.run_id},
-          {"teams", Index{context.topology.teams()}},
-          {"classes", class_names_as_json(data.classes)},
-          {"data_fingerprint", data.fingerprints}};
+  hdf5::Attributes attributes = data.attributes();
+  attributes.insert({{"config", format_config(context.options)},
+                     {"run_id", origin.run_id},
+                     {"teams", Index{context.topology.teams()}}});
+  return attributes;
+}
+
+hdf5::Attributes earlier_attributes(const Context& context) {
+  const TrainOptions& options = context.options;
+  std::vector<std::string> paths;
+  failure_of([&] {
+    for (const StoredCheckpoint& stored : CheckpointStore::of_run(options.out).list())
+      paths.push_back(stored.path);
+  });
+  if (options.resumes_from_file()) paths.push_back(options.resume);
+  hdf5::Attributes attributes;
+  for (; !paths.empty() && attributes.empty(); paths.pop_back()) {
+    failure_of([&] { context.io.run([&] { attributes = CheckpointReader(paths.back()).attributes(); }); });
+  }
+  return attributes;
 }
 
 }  // namespace codistill

@@ -65,7 +65,7 @@ Outcome run_job(Job& job, const TrainOptions& options, Interruptions& interrupti
   together(world, [&] { require_precision(options.precision); });
   WorkerThread io(job.has_threads());
   Context context{job, device, options, topology, Console(job.rank() == 0), io};
-  const TrainingData data = load_training_data(context);
+  const TrainingData data = load_training_data(context, earlier_attributes(context));
   const Plan plan(context, data);
   together(world, [&] {
     context.options = with_task(options, data.task);

@@ -240,12 +240,14 @@ class Loader {
 
 }  // namespace
 
-TrainingData load_training_data(const Context& context) { return Loader(context).load(); }
+TrainingData load_training_data(const Context& context, const hdf5::Attributes& /*earlier*/) {
+  return Loader(context).load();
+}
 
-std::string class_names_as_json(const std::vector<double>& classes) {
+hdf5::Attributes TrainingData::attributes() const {
   std::string names;
   for (const double label : classes) names += fmt::format("{}\"{:.0f}\"", names.empty() ? "" : ", ", label);
-  return "[" + names + "]";
+  return {{"classes", "[" + names + "]"}, {"data_fingerprint", fingerprints}};
 }
 
 }  // namespace codistill

@@ -7,6 +7,7 @@
 #include "codistill/data/dataset.hpp"
 #include "codistill/data/labels.hpp"
 #include "codistill/data/sampler.hpp"
+#include "codistill/storage/hdf5_dataset.hpp"
 #include "codistill/train/context.hpp"
 
 namespace codistill {
@@ -27,13 +28,14 @@ struct TrainingData {
   Residence residence = Residence::device;
   RowSplit rows;  ///< Of this rank's team.
 
+  /// What a checkpoint says about the data.
+  hdf5::Attributes attributes() const;
+
   Index most_rows() const { return *std::max_element(rows_of_teams.begin(), rows_of_teams.end()); }
 };
 
-/// Every rank of the job calls it, and opens only what it needs. Bad data is a SharedError.
-TrainingData load_training_data(const Context& context);
-
-/// ["0", "1", "2"], as checkpoints have them.
-std::string class_names_as_json(const std::vector<double>& classes);
+/// Every rank of the job calls it, and opens only what it needs. Bad data is a SharedError. `earlier` has the
+/// attributes of the checkpoint that the run will resume from, if there is one.
+TrainingData load_training_data(const Context& context, const hdf5::Attributes& earlier);
 
 }  // namespace codistill

@@ -46,7 +46,7 @@ Options model_options() {
       {"label-smoothing", kFixed, real(&O::label_smoothing, "E", kFraction),
        "Share of a label spread over all classes"},
       {"init-from", kFree, text(&O::init_from, "FILE", Form::path),
-       "Start from the weights in this HDF5 file"},
+       "Start from the weights in this HDF5 or safetensors file"},
       {"seed", kFixed, whole(&O::seed, "N", 0, kLargestSeed), "Seed of the initial weights and of dropout"},
       {"precision", kFixed, choice(&O::precision, {"fp32", "tf32", "bf16"}),
        "Of the matrix products; the weights stay float32"},
@@ -71,6 +71,9 @@ Options optimizer_options() {
       {"steps", kFree, whole(&O::steps, "N", 1), "Length of the run in steps, instead of --epochs"},
       {"patience", kFree, whole(&O::patience, "N", 0),
        "Stop after N scorings without a better validation loss; 0 never"},
+      {"reproducible", kFixed, flag(&O::reproducible), "The same bits on any number of ranks and threads"},
+      {"grains", kFixed, whole(&O::grains, "N", 1, 4096),
+       "Pieces of a batch with --reproducible: the most ranks that a team can have"},
   };
 }
 
@@ -104,6 +107,8 @@ Options run_folder_options() {
       {"keep", kFree, whole(&O::keep, "N", 0), "Checkpoints to keep; 0 keeps all"},
       {"resume", kFree, word_or_path(&O::resume, "auto|never|FILE"),
        "auto continues from the newest sound checkpoint"},
+      {"mirror", kFree, text(&O::mirror, "URL", Form::path),
+       "Also keep checkpoints there, and resume from there when --out has none newer"},
   };
 }
 

@@ -56,6 +56,8 @@ struct TrainOptions {
   std::optional<Index> epochs = 5;
   std::optional<Index> steps;
   Index patience = 0;
+  bool reproducible = false;
+  Index grains = 8;
 
   Distill distill = Distill::none;
   std::optional<Index> teams;
@@ -73,6 +75,7 @@ struct TrainOptions {
   Cadence checkpoint_every;
   Index keep = 3;
   std::string resume = "auto";
+  std::string mirror;
 
   Index evaluators = 0;
   std::optional<double> time_limit;

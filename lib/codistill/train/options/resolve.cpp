@@ -109,6 +109,12 @@ std::vector<std::string> idle_options(const TrainOptions& o) {
   } else if (o.distill_loss == DistillLoss::mse && o.temperature != usual.temperature) {
     notes.emplace_back("--temperature does nothing with --distill-loss mse.");
   }
+  if (!o.reproducible && o.grains != usual.grains) {
+    notes.emplace_back("--grains does nothing without --reproducible.");
+  }
+  if (o.reproducible && o.accumulate > 1) {
+    notes.emplace_back("--accumulate does nothing with --reproducible, which computes one grain at a time.");
+  }
   if (o.hidden.empty() && o.dropout > 0) notes.emplace_back("--dropout does nothing without a hidden layer.");
   return notes;
 }
