@@ -6,12 +6,16 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 build_packages=(
   g++ cmake ninja-build pkg-config ccache openmpi-bin libopenmpi-dev libhdf5-openmpi-dev libtrilinos-kokkos-dev
   libdnnl-dev libcli11-dev libtomlplusplus-dev libfmt-dev nlohmann-json3-dev libxxhash-dev librandom123-dev
-  zlib1g-dev libdeflate-dev dataset-fashion-mnist
+  zlib1g-dev libdeflate-dev libzip-dev libcurl4-openssl-dev libpugixml-dev ca-certificates dataset-fashion-mnist
 )
 test_packages=(
   libgtest-dev libgmock-dev python3-pytest python3-h5py python3-numpy python3-xxhash hdf5-tools iproute2 procps
-  slurmctld slurmd slurm-client
+  slurmctld slurmd slurm-client python3-venv openssl dpkg-dev file
 )
+# What the tests need and Debian 12 lacks.
+test_python_packages=(safetensors==0.8.0 tensorboard==2.22.0)
+test_server=seaweedfs=4.18
+test_python=$root/build/tools/python/bin/python
 
 is_debian_12() {
   # shellcheck disable=SC1091
@@ -45,6 +49,38 @@ TEXT
   fi
   "${as_root[@]}" apt-get update -qq
   "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# Makes a virtual environment that also sees the system's packages, and installs the rest of the arguments in it.
+install_python_packages() {
+  local folder=$1 python=python3
+  shift
+  [[ -r $folder/installed && $(<"$folder/installed") == "$*" ]] && return
+  ! is_debian_12 || python=/usr/bin/python3
+  "$python" -m venv --system-site-packages "$folder" &&
+    "$folder/bin/pip" install --quiet --no-compile --disable-pip-version-check "$@" &&
+    echo "$*" >"$folder/installed"
+}
+
+install_s3_server() {
+  local folder=$root/build/tools/seaweedfs
+  command -v weed >/dev/null || [[ -x $folder/bin/weed ]] && return
+  command -v micromamba >/dev/null &&
+    micromamba create --quiet --yes --prefix "$folder" --channel conda-forge "$test_server" >/dev/null
+}
+
+# Without one of these, the tests that need it are skipped. Where CI is set, that is a failure.
+install_test_tools() {
+  local missing=0
+  if ! install_python_packages "$root/build/tools/python" "${test_python_packages[@]}"; then
+    echo "warning: pip could not install ${test_python_packages[*]}, which some tests need." >&2
+    missing=1
+  fi
+  if ! install_s3_server; then
+    echo "warning: the tests of S3 need SeaweedFS. Put its \`weed\` on PATH, or micromamba, which installs it." >&2
+    missing=1
+  fi
+  [[ ${CI:-} != true ]] || return "$missing"
 }
 
 # Arguments go to CMake.

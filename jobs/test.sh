@@ -5,7 +5,10 @@ set -euo pipefail
 source "$(dirname "$0")/setup.sh"
 
 install_packages "${build_packages[@]}" "${test_packages[@]}"
-build -DBUILD_TESTING=ON -DCODISTILL_WERROR="${CI:-OFF}"
+install_test_tools &
+tools=$!
+build -DBUILD_TESTING=ON -DCODISTILL_WERROR="${CI:-OFF}" -DCODISTILL_PYTHON="$test_python"
+wait "$tools"
 ctest --test-dir "$root/build" --parallel "$(nproc)" --output-on-failure --no-tests=error "$@"
 
 # ctest shows only the output of what fails, but a skipped test should not pass unseen.

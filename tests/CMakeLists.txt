@@ -1,6 +1,8 @@
 find_package(GTest REQUIRED)
-# The system's Python comes first: that is where the distribution's h5py and pytest are.
-find_program(CODISTILL_PYTHON python3 HINTS /usr/bin REQUIRED DOC "A Python with numpy, h5py, xxhash and pytest")
+# jobs/test.sh puts these here. Next comes the system's Python, which has the distribution's h5py and pytest.
+set(tools ${PROJECT_BINARY_DIR}/tools)
+find_program(CODISTILL_PYTHON python3 HINTS ${tools}/python/bin /usr/bin REQUIRED
+             DOC "A Python with pytest, numpy, h5py, xxhash, safetensors and tensorboard")
 
 set(test_environment
     OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
@@ -37,9 +39,11 @@ foreach(folder ${folders})
 endforeach()
 target_link_libraries(test_comm PRIVATE codistill::kokkos)
 
-if(TARGET codistill::cuda AND NOT CODISTILL_CUDA)
-  add_subdirectory(stand_in)
-endif()
+foreach(folder ${folders})
+  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
+    add_subdirectory(${folder})
+  endif()
+endforeach()
 
 # Libraries that the end-to-end tests preload, to plant a fault under the unchanged executable.
 file(GLOB faults CONFIGURE_DEPENDS faults/*.cpp)
@@ -56,5 +60,6 @@ foreach(script ${scripts})
   string(REPLACE test_ e2e. name ${name})
   add_test(NAME ${name} COMMAND ${CODISTILL_PYTHON} -B -m pytest -q -rs -p no:cacheprovider ${script})
   set_tests_properties(${name} PROPERTIES TIMEOUT 600 ENVIRONMENT
-                       "CODISTILL_BUILD=${PROJECT_BINARY_DIR};CODISTILL_MPIRUN=${MPIEXEC_EXECUTABLE};CODISTILL_CUDA=${CODISTILL_CUDA}")
+                       "CODISTILL_BUILD=${PROJECT_BINARY_DIR};CODISTILL_MPIRUN=${MPIEXEC_EXECUTABLE};CODISTILL_CUDA=${CODISTILL_CUDA}"
+                       ENVIRONMENT_MODIFICATION PATH=path_list_append:${tools}/seaweedfs/bin)
 endforeach()

@@ -1,9 +1,11 @@
 """Runs the real executable, alone or under mpirun, and reads what it leaves behind."""
 
 import contextlib
+import importlib
 import json
 import os
 import shlex
+import shutil
 import signal
 import subprocess
 import tempfile
@@ -59,6 +61,22 @@ class Result:
 def skip_on_gpus():
     if ON_GPUS:
         pytest.skip("its fault is planted in MPI or a matrix library for CPUs, which a GPU build does not compute with")
+
+
+def missing(what):
+    """Skips a test for want of a tool that jobs/test.sh installs where it can. In CI it must be there."""
+    (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"needs {what}")
+
+
+def need_program(name):
+    return shutil.which(name) or missing(f"the program {name} on PATH")
+
+
+def need_module(name):
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError:
+        missing(f"the Python module {name}")
 
 
 class Launch:

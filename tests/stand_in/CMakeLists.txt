@@ -1,3 +1,7 @@
+if(NOT TARGET codistill::cuda OR CODISTILL_CUDA)
+  return()
+endif()
+
 # The CUDA back ends, over Kokkos's CPU kernels. Given to the linker first, they take the place of the CPU's.
 set(library ${PROJECT_SOURCE_DIR}/lib/codistill)
 add_library(cuda_backends OBJECT
