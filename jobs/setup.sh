@@ -71,16 +71,16 @@ install_s3_server() {
 
 # Without one of these, the tests that need it are skipped. Where CI is set, that is a failure.
 install_test_tools() {
-  local missing=0
+  local status=0
   if ! install_python_packages "$root/build/tools/python" "${test_python_packages[@]}"; then
     echo "warning: pip could not install ${test_python_packages[*]}, which some tests need." >&2
-    missing=1
+    status=1
   fi
   if ! install_s3_server; then
     echo "warning: the tests of S3 need SeaweedFS. Put its \`weed\` on PATH, or micromamba, which installs it." >&2
-    missing=1
+    status=1
   fi
-  [[ ${CI:-} != true ]] || return "$missing"
+  [[ ${CI:-} != true ]] || return "$status"
 }
 
 # Arguments go to CMake.
