@@ -10,11 +10,6 @@ namespace {
 
 constexpr const char* kDefaultTimeout = "60s";
 
-/// Through MPI, so that a launcher cannot kill rank 0 before it has spoken.
-ExitCode refuse(const Error& error) {
-  return run_as_job(Seconds(60), [&](Job&) -> ExitCode { throw SharedError(error); });
-}
-
 ExitCode run_check(const Settings& settings) {
   const std::string text = value_of(settings, "timeout", kDefaultTimeout);
   const auto timeout = parse_duration(text);

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "codistill/checkpoint/maintenance.hpp"
 #include "codistill/core/error.hpp"
 #include "codistill/train/options/option_table.hpp"
 
@@ -11,7 +12,7 @@
 namespace codistill::app {
 
 struct Parameter {
-  enum Kind { value, repeatable, flag, positional };
+  enum Kind { value, repeatable, flag, positional, positionals };
 
   std::string name;  ///< Without dashes.
   Kind kind;
@@ -19,6 +20,8 @@ struct Parameter {
   std::string help;
   std::string shown_default;
   std::string section = "Options";
+
+  bool is_positional() const { return kind == positional || kind == positionals; }
 };
 
 struct Command {
@@ -44,6 +47,16 @@ inline std::string value_of(const Settings& settings, const std::string& name,
 inline bool is_set(const Settings& settings, const std::string& flag) {
   return value_of(settings, flag) == "true";
 }
+
+/// The value of an option that the command cannot do without.
+std::string required_value(const Settings& settings, const std::string& name);
+
+/// Prints the error once, however many ranks there are, and returns its code. MPI must not have started.
+ExitCode refuse(const Error& error);
+
+/// For work that needs no MPI. Under a launcher, the first rank does it, and its code is the job's. The
+/// answer is printed in the form that --json asks for.
+ExitCode run_on_first_rank(const Settings& settings, const std::function<Answer()>& work);
 
 /// Parses the command line and runs the command that it names. Help and version are printed without starting
 /// MPI.

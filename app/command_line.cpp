@@ -5,6 +5,7 @@
 #include "codistill/core/console.hpp"
 #include "codistill/core/system.hpp"
 #include "codistill/core/text.hpp"
+#include "codistill/storage/hdf5_handle.hpp"
 #include "codistill/train/options/suggestion.hpp"
 #include "command.hpp"
 
@@ -12,7 +13,7 @@ namespace codistill::app {
 namespace {
 
 std::string spelling(const Parameter& parameter) {
-  return parameter.kind == Parameter::positional ? parameter.name : "--" + parameter.name;
+  return parameter.is_positional() ? parameter.name : "--" + parameter.name;
 }
 
 void declare(CLI::App& parser, const Command& command) {
@@ -26,7 +27,8 @@ void declare(CLI::App& parser, const Command& command) {
     }
     CLI::Option* option = parser.add_option(spelling(parameter), help)->type_name(parameter.value_name);
     option->default_str(parameter.shown_default)->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
-    if (parameter.kind != Parameter::positional) option->group(parameter.section);
+    if (!parameter.is_positional()) option->group(parameter.section);
+    if (parameter.kind == Parameter::positionals) option->expected(1, -1)->allow_extra_args();
   }
   for (const Command& subcommand : command.subcommands) {
     declare(*parser.add_subcommand(subcommand.name, subcommand.help), subcommand);
@@ -56,7 +58,7 @@ void refuse_extras(const CLI::App& parser, const Command& command, const std::st
     names = {"help"};
     if (parser.get_version_ptr() != nullptr) names.emplace_back("version");
     for (const Parameter& parameter : command.parameters) {
-      if (parameter.kind != Parameter::positional) names.push_back(parameter.name);
+      if (!parameter.is_positional()) names.push_back(parameter.name);
     }
     throw bad_input("{} has no option {}. Did you mean --{}?", invocation, word, suggest_option(word, names));
   }
@@ -89,24 +91,40 @@ std::function<ExitCode()> chosen(const CLI::App& parser, const Command& command,
   Settings settings;
   for (const Parameter& parameter : command.parameters) {
     const std::vector<std::string>& values = parser.get_option(spelling(parameter))->results();
-    if (values.empty() && parameter.kind == Parameter::positional) {
+    if (values.empty() && parameter.is_positional()) {
       throw bad_input("{} needs {}. See `{} --help`.", invocation, parameter.name, invocation);
     }
     if (values.empty()) continue;
     // The last one wins, so that a script can append to a standard command.
-    settings[parameter.name] = parameter.kind == Parameter::repeatable ? values : std::vector{values.back()};
+    const bool takes_all =
+        parameter.kind == Parameter::repeatable || parameter.kind == Parameter::positionals;
+    settings[parameter.name] = takes_all ? values : std::vector{values.back()};
   }
   return [&command, settings] { return command.run(settings); };
 }
 
-ExitCode report_once(const Error& error) {
+}  // namespace
+
+std::string required_value(const Settings& settings, const std::string& name) {
+  std::string value = value_of(settings, name);
+  if (value.empty()) throw bad_input("--{} is missing or empty. See --help.", name);
+  return value;
+}
+
+ExitCode refuse(const Error& error) {
   // Through MPI, or the launcher might kill rank 0 for the others' exit before it has spoken.
   if (was_launched()) return run_as_job(Seconds(60), [&](Job&) -> ExitCode { throw SharedError(error); });
   Console(true).error(error.what());
   return error.code();
 }
 
-}  // namespace
+ExitCode run_on_first_rank(const Settings& settings, const std::function<Answer()>& work) {
+  if (launched_rank() != 0) return ExitCode::done;
+  hdf5::initialize();
+  const Answer answer = work();
+  Console(true).result(is_set(settings, "json") ? answer.json : answer.text);
+  return answer.code;
+}
 
 ExitCode run_command_line(int argc, char** argv, const std::vector<Command>& commands) {
   const Command program{.name = "codistill",
@@ -125,9 +143,9 @@ ExitCode run_command_line(int argc, char** argv, const std::vector<Command>& com
     if (launched_rank() == 0) parser.exit(help_or_version);
     return ExitCode::done;
   } catch (const CLI::ParseError& error) {
-    return report_once(in_plain_words(error));
+    return refuse(in_plain_words(error));
   } catch (const Error& error) {
-    return report_once(error);
+    return refuse(error);
   }
   return command();
 }

@@ -19,13 +19,50 @@ Index length_through(const std::string& text, Index step) {
   return static_cast<Index>(length);
 }
 
+std::optional<MetricLine> parse_metric_line(std::string_view text) {
+  const Json line = Json::parse(text, nullptr, false);
+  const auto step = count_in(line, "step");
+  const auto team = count_in(line, "team");
+  if (!step || !team) return std::nullopt;
+  MetricLine parsed{.step = *step,
+                    .epoch = count_in(line, "epoch").value_or(0),
+                    .team = *team,
+                    .lr = number_in(line, "lr"),
+                    .train_loss = number_in(line, "train_loss"),
+                    .distill_loss = number_in(line, "distill_loss"),
+                    .test_loss = number_in(line, "test_loss"),
+                    .test_accuracy = number_in(line, "test_accuracy"),
+                    .validation_loss = number_in(line, "validation_loss"),
+                    .validation_accuracy = number_in(line, "validation_accuracy"),
+                    .disagreement = number_in(line, "disagreement"),
+                    .samples = number_in(line, "samples"),
+                    .bytes_sent = number_in(line, "bytes_sent"),
+                    .compute_seconds = number_in(line, "compute_seconds"),
+                    .reduce_seconds = number_in(line, "reduce_seconds"),
+                    .wait_seconds = number_in(line, "wait_seconds")};
+  if (line.contains("ensemble")) {
+    parsed.ensemble_loss = number_in(line["ensemble"], "test_loss");
+    parsed.ensemble_accuracy = number_in(line["ensemble"], "test_accuracy");
+  }
+  return parsed;
+}
+
 }  // namespace
+
+std::vector<MetricLine> parse_metrics(std::string_view text, Pulse& pulse) {
+  std::vector<MetricLine> lines;
+  for (std::size_t start = 0, end = 0; (end = text.find('\n', start)) != std::string::npos; start = end + 1) {
+    if (const auto line = parse_metric_line(text.substr(start, end - start))) lines.push_back(*line);
+    pulse.beat();
+  }
+  return lines;
+}
 
 MetricsFile::MetricsFile(const std::string& path, Index step) : file_(path, O_WRONLY | O_CREAT | O_APPEND) {
   file_.truncate(length_through(read_file(path).value_or(""), step));
 }
 
-void MetricsFile::append(const StepReport& report) const {
+std::string MetricsFile::append(const StepReport& report) const {
   std::string lines;
   for (std::size_t team = 0; team < report.teams.size(); ++team) {
     Json line{{"step", report.step},
@@ -38,6 +75,7 @@ void MetricsFile::append(const StepReport& report) const {
     lines += line.dump() + '\n';
   }
   file_.write(lines);
+  return lines;
 }
 
 }  // namespace codistill

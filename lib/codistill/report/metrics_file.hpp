@@ -2,10 +2,26 @@
 
 #include <string>
 
+#include "codistill/core/pulse.hpp"
 #include "codistill/report/records.hpp"
 #include "codistill/storage/files.hpp"
 
 namespace codistill {
+
+/// One line of metrics.jsonl, read back.
+struct MetricLine {
+  using Field = std::optional<double> MetricLine::*;
+
+  Index step = 0;
+  Index epoch = 0;
+  Index team = 0;
+  std::optional<double> lr, train_loss, distill_loss, test_loss, test_accuracy, validation_loss,
+      validation_accuracy, ensemble_loss, ensemble_accuracy, disagreement, samples, bytes_sent,
+      compute_seconds, reduce_seconds, wait_seconds;
+};
+
+/// Passes over what is not a whole line of metrics, such as the one that a running job is writing.
+std::vector<MetricLine> parse_metrics(std::string_view text, Pulse& pulse);
 
 /// A run folder's metrics.jsonl.
 class MetricsFile {
@@ -13,7 +29,8 @@ class MetricsFile {
   /// Drops the lines after `step`, which the run is about to repeat, and one that a kill cut short.
   MetricsFile(const std::string& path, Index step);
 
-  void append(const StepReport& report) const;
+  /// Returns the lines that it wrote.
+  std::string append(const StepReport& report) const;
   /// From any thread.
   void sync() const { file_.sync(); }
 

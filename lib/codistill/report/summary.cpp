@@ -74,6 +74,8 @@ std::string summary_json(const RunSummary& summary) {
   return document.dump(2);
 }
 
+Index steps_of_summary(const std::string& json) { return Json::parse(json).at("steps"); }
+
 bool is_summary_of(const std::string& json, Index step, const std::string& test_fingerprint) {
   Json document = Json::parse(json, nullptr, false);
   return document.is_object() && document["steps"] == step &&

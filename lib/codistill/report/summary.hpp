@@ -9,6 +9,7 @@ namespace codistill {
 /// The content of summary.json.
 std::string summary_json(const RunSummary& summary);
 
+Index steps_of_summary(const std::string& json);
 bool is_summary_of(const std::string& json, Index step, const std::string& test_fingerprint);
 
 /// What --json prints in its place when a run stops early.

@@ -1,6 +1,7 @@
 #include "codistill/train/run_folder.hpp"
 
 #include <cstdlib>
+#include <set>
 #include <thread>
 
 #include "codistill/checkpoint/reader.hpp"
@@ -96,9 +97,43 @@ void RunFolder::begin(Index step, const std::string& config, const std::string& 
     remove_temporary_files(store_.folder());
     set_others_files_aside(config, run_id);
     replace_file(file("config.toml"), config);
+    std::vector<MetricLine> lines = read_metrics();
+    // The run is worth more than this record, and a full disk will show at the next checkpoint.
+    const auto unrecorded = failure_of([&] { launches_.emplace(path_, lines, this_launch(step)); });
+    if (unrecorded) context_.console.warn("this launch will be missing from reports: {}", unrecorded->what());
     remove_file(file("summary.json"));
     metrics_.emplace(file("metrics.jsonl"), step);
+    std::erase_if(lines, [&](const MetricLine& line) { return line.step > step; });
+    update_events([&] { events_.emplace(file("tensorboard"), lines, context_.job.pulse()); });
   });
+}
+
+Launch RunFolder::this_launch(Index step) const {
+  std::set<std::string> nodes;
+  for (int rank = 0; rank < context_.job.size(); ++rank) nodes.insert(context_.job.host(rank));
+  return {.first_step = step,
+          .ranks = context_.job.size(),
+          .nodes = std::ssize(nodes),
+          .device = Device::kind(),
+          .transport = context_.job.transport(),
+          .version = std::string(version()),
+          .slurm_job = environment("SLURM_JOB_ID").value_or("")};
+}
+
+std::vector<MetricLine> RunFolder::read_metrics() const {
+  return parse_metrics(read_file(file("metrics.jsonl")).value_or(""), context_.job.pulse());
+}
+
+void RunFolder::update_events(const std::function<void()>& update) const {
+  const auto failure = failure_of(update);
+  if (!failure) return;
+  events_.reset();
+  context_.console.warn("{} TensorBoard's files stop here, and the next launch completes them.",
+                        failure->what());
+}
+
+void RunFolder::end_launch(Index step, Ending ending, const std::string& cause) const {
+  if (launches_) failure_of([&] { launches_->end(step, ending, cause); });
 }
 
 std::optional<std::string> RunFolder::results_at(Index step, const std::string& test_fingerprint,
@@ -111,17 +146,22 @@ std::optional<std::string> RunFolder::results_at(Index step, const std::string& 
         (with_best && failure_of([&] { context_.io.run(verify_best); })))
       json.clear();
     json.erase(json.find_last_not_of('\n') + 1);
+    if (json.empty()) return;
+    update_events([&] { events_.emplace(file("tensorboard"), read_metrics(), context_.job.pulse()); });
   });
   json = from_root(group_, json);
   return json.empty() ? std::nullopt : std::optional(json);
 }
 
 void RunFolder::write_summary(const std::string& json) const {
+  end_launch(steps_of_summary(json), Ending::finished, "");
   on_first_rank(group_, [&] { replace_file(file("summary.json"), json + '\n'); });
 }
 
 void RunFolder::append_metrics(const StepReport& report) const {
-  if (metrics_) metrics_->append(report);
+  if (!metrics_) return;
+  const std::string lines = metrics_->append(report);
+  if (events_) update_events([&] { events_->append(parse_metrics(lines, context_.job.pulse())); });
 }
 
 void RunFolder::sync_metrics() const {

@@ -4,7 +4,8 @@
 #include <string>
 
 #include "codistill/checkpoint/store.hpp"
-#include "codistill/report/metrics_file.hpp"
+#include "codistill/report/event_files.hpp"
+#include "codistill/report/launches.hpp"
 #include "codistill/storage/folder_lock.hpp"
 #include "codistill/train/context.hpp"
 
@@ -24,20 +25,24 @@ class RunFolder {
   void begin(Index step, const std::string& config, const std::string& run_id);
 
   /// Collective. The summary of a run that ended at `step` and was scored on this test set, if it is there,
-  /// and best.h5 too where there must be one.
+  /// and best.h5 too where there must be one. Event files that such a run lacks are written.
   std::optional<std::string> results_at(Index step, const std::string& test_fingerprint,
                                         bool with_best) const;
   /// Collective.
   void write_summary(const std::string& json) const;
 
-  /// These two do nothing on other ranks than the chief.
+  /// These three do nothing on other ranks than the chief.
   void append_metrics(const StepReport& report) const;
   void sync_metrics() const;
+  void end_launch(Index step, Ending ending, const std::string& cause) const;
 
  private:
   void claim();
   void set_others_files_aside(const std::string& config, const std::string& run_id) const;
   void require_visible(const std::string& token) const;
+  Launch this_launch(Index step) const;
+  std::vector<MetricLine> read_metrics() const;
+  void update_events(const std::function<void()>& update) const;
   std::string file(const char* name) const { return path_ + "/" + name; }
 
   const Context& context_;
@@ -47,6 +52,8 @@ class RunFolder {
   bool claimed_ = false;
   std::optional<FolderLock> lock_;
   std::optional<MetricsFile> metrics_;
+  std::optional<LaunchLog> launches_;
+  mutable std::optional<EventFiles> events_;  ///< Given up at its first failure.
 };
 
 }  // namespace codistill

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "codistill/core/error.hpp"
+#include "codistill/storage/files.hpp"
+
+namespace codistill {
+
+/// The file of a command's --output. It is written under a hidden name and appears whole, or not at all: an
+/// error, TERM and INT leave nothing behind. A process has one at a time.
+class OutputFile {
+ public:
+  /// Refuses a path that is one of the `inputs`, a file directly in an input folder, or no regular file.
+  /// Makes the folder, but not yet the temporary file.
+  OutputFile(std::string path, const std::vector<std::string>& inputs);
+  ~OutputFile();
+  OutputFile(const OutputFile&) = delete;
+  OutputFile& operator=(const OutputFile&) = delete;
+
+  const std::string& path() const { return path_; }
+  const std::string& temporary() const { return temporary_; }
+  /// Syncs the temporary file and renames it.
+  void publish() const;
+
+  /// Creates the temporary file, lets `fill` write it, and publishes it. Errors name the path.
+  void write(const std::function<void(const OpenFile&)>& fill) const;
+  /// An error about the temporary file, as one about the path that the user knows.
+  Error with_final_name(const Error& error) const;
+
+ private:
+  std::string path_;
+  std::string target_;  ///< Where a symbolic link leads.
+  std::string temporary_;
+};
+
+}  // namespace codistill
