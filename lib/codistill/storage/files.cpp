@@ -26,8 +26,8 @@ void check_path(const std::error_code& error, const char* action, const std::str
 
 }  // namespace
 
-OpenFile::OpenFile(std::string path, int flags)
-    : path_(std::move(path)), descriptor_(open(path_.c_str(), flags | O_CLOEXEC, 0666)) {
+OpenFile::OpenFile(const std::string& path, int flags, const std::string& shown_as)
+    : path_(shown_as.empty() ? path : shown_as), descriptor_(open(path.c_str(), flags | O_CLOEXEC, 0666)) {
   check(descriptor_ >= 0, (flags & O_CREAT) != 0 ? "write" : "open");
 }
 
@@ -156,12 +156,14 @@ std::string temporary_name_for(const std::string& path) {
                      kTemporaryEnding);
 }
 
+bool is_temporary_name(std::string_view name) {
+  // MPI-IO keeps files of its own beside an open one, under longer names.
+  return name.starts_with('.') && name.find(kTemporaryEnding) != std::string::npos;
+}
+
 void remove_temporary_files(const std::string& folder) {
   for (const std::string& name : list_folder(folder)) {
-    // MPI-IO keeps files of its own beside an open one, under longer names.
-    if (name.starts_with('.') && name.find(kTemporaryEnding) != std::string::npos) {
-      remove_file(fmt::format("{}/{}", folder, name));
-    }
+    if (is_temporary_name(name)) remove_file(fmt::format("{}/{}", folder, name));
   }
 }
 

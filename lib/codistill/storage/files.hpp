@@ -12,8 +12,8 @@ namespace codistill {
 
 class OpenFile {
  public:
-  /// `flags` as for open(2).
-  OpenFile(std::string path, int flags);
+  /// `flags` as for open(2). Errors name `shown_as`, if it is given.
+  OpenFile(const std::string& path, int flags, const std::string& shown_as = "");
   ~OpenFile();
   OpenFile(const OpenFile&) = delete;
   OpenFile& operator=(const OpenFile&) = delete;
@@ -50,6 +50,7 @@ void remove_file(const std::string& path);
 
 /// A hidden name beside `path`, which no other process will choose.
 std::string temporary_name_for(const std::string& path);
+bool is_temporary_name(std::string_view name);
 void remove_temporary_files(const std::string& folder);
 
 /// Renames, and syncs the folder so that the new name outlives a power cut.

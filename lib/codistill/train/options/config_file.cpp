@@ -9,6 +9,7 @@
 #include "codistill/core/error.hpp"
 #include "codistill/core/text.hpp"
 #include "codistill/storage/files.hpp"
+#include "codistill/storage/url.hpp"
 #include "codistill/train/options/options.hpp"
 #include "codistill/train/options/suggestion.hpp"
 
@@ -108,7 +109,7 @@ std::string format_config(const TrainOptions& options) {
       std::vector<std::string> values = option.codec.show(options);
       for (std::string& value : values) {
         if (form != Form::number && form != Form::flag) {
-          value = quoted(is_path ? absolute_path(value) : value);
+          value = quoted(is_path ? absolute_url(value) : value);
         }
       }
       if (values.size() == 1) text += fmt::format("{} = {}\n", option.name, values.front());

@@ -1,0 +1,13 @@
+#include "codistill/core/error.hpp"
+#include "codistill/storage/file_system.hpp"
+
+namespace codistill {
+
+std::shared_ptr<FileSystem> zip_file_system(std::unique_ptr<InputFile>, const std::string& url, Tick) {
+  throw bad_input(
+      "{} is a zip archive, but this codistill was built without libzip. Unpack it, or build with "
+      "-DCODISTILL_ZIP=ON.",
+      url);
+}
+
+}  // namespace codistill

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "codistill/core/pulse.hpp"
+#include "codistill/storage/file_system.hpp"
+
+namespace codistill {
+
+enum class Depth { one_level, recursive };
+
+inline Tick beating(Pulse& pulse) {
+  return [&pulse] { pulse.beat(); };
+}
+
+/// A file or folder, which need not exist, on the file system that its URL chooses. A URL that cannot be used
+/// and a damaged archive are bad input; every other failure has the exit code for storage.
+class Location {
+ public:
+  /// A path that goes on after a zip file, as in "shards.zip/a.h5" or "shards.zip/", leads into the archive.
+  explicit Location(
+      const std::string& url, Tick tick = [] {});
+
+  Location operator/(const std::string& name) const { return {files_, joined(path_, name), tick_}; }
+  Location parent() const;
+  /// The root folder of this file as a zip archive, whatever its name ends in.
+  Location as_archive() const;
+
+  std::string url() const { return files_->url_of(path_); }
+  std::string name() const { return path_.substr(path_.rfind('/') + 1); }
+  /// Nothing unless open(2) can reach it.
+  std::optional<std::string> local_path() const;
+
+  std::optional<FileInfo> status() const { return files_->status(path_); }
+  bool exists() const { return status().has_value(); }
+  bool is_folder() const { return status().value_or(FileInfo{}).is_folder; }
+  /// Files and folders, sorted by their relative names; nothing unless it is a folder. Links are not entered.
+  std::vector<FileInfo> list(Depth depth = Depth::one_level) const;
+
+  /// The file may outlive this object.
+  std::unique_ptr<InputFile> open() const { return files_->open(path_); }
+  std::string read_text() const;
+
+  /// Replaces a file as a whole, and makes the folders above it.
+  void write(InputFile& content) const;
+  void write_text(std::string text) const;
+  void make_folders() const;
+  /// `target` must stem from the same Location. A file replaces a file; nothing else is replaced.
+  void rename_to(const Location& target) const;
+  /// What does not exist is removed already. A folder that holds something needs Depth::recursive.
+  void remove(Depth depth = Depth::one_level) const;
+  /// Removes what the writes of killed processes left in this folder.
+  void remove_leftovers() const { files_->remove_leftovers(path_); }
+
+ private:
+  Location(std::shared_ptr<FileSystem> files, std::string path, Tick tick)
+      : files_(std::move(files)), path_(std::move(path)), tick_(std::move(tick)) {}
+  void enter_archives();
+
+  std::shared_ptr<FileSystem> files_;
+  std::string path_;
+  Tick tick_;
+};
+
+}  // namespace codistill
