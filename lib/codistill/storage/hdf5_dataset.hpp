@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <map>
+#include <optional>
 #include <span>
 #include <string>
 #include <variant>
@@ -15,9 +16,9 @@ namespace codistill::hdf5 {
 /// alive.
 constexpr Index kPieceBytes = Index{16} << 20;
 
-/// Types in memory. Their values are their sizes.
-enum class Type { uint8 = 1, float32 = 4, float64 = 8 };
-constexpr Index size_of(Type type) { return static_cast<Index>(type); }
+/// Types in memory.
+enum class Type { uint8 = 1, float32 = 4, float64 = 8, int64 };
+constexpr Index size_of(Type type) { return type == Type::int64 ? 8 : static_cast<Index>(type); }
 
 /// Types in a file.
 enum class Stored { uint8, integer, float32, float64, other_float, text, other };
@@ -52,10 +53,24 @@ class Dataset : public Object {
   std::vector<std::string> source_files() const;
   /// Where a contiguous dataset's values start in the file.
   Index offset() const;
+  /// The bytes that the values take in this file; nothing if they lie in other files.
+  std::optional<Index> stored_bytes() const;
+  /// The shape of its chunks; empty if it has none.
+  Shape chunk_shape() const;
+  bool is_compressed() const;
+  /// The names of an enumeration's values; none for other types.
+  std::map<double, std::string> enum_names() const;
 
   /// Elements are counted in row-major order, whatever the shape. The library converts between the types.
   void read(Range elements, Type type, void* values) const;
   void write(Range elements, Type type, const void* values) const;
+  /// A range of the last dimension with all of the others, in row-major order.
+  void read_columns(Range columns, Type type, void* values) const;
+
+  /// Of fixed or variable length, without their padding. One above `longest` bytes is an error.
+  std::vector<std::string> read_texts(Range elements, Index longest) const;
+  /// For a dataset of File::create_texts().
+  void write_texts(Index first, std::span<const std::string> texts) const;
 
   /// visit(piece) for consecutive pieces of the elements, none above kPieceBytes.
   template <class Visit>
@@ -69,6 +84,7 @@ class Dataset : public Object {
  private:
   template <class Transfer>
   void for_each_box(Range elements, Transfer transfer) const;
+  void check_read(int status) const;
 
   Shape shape_;
 };

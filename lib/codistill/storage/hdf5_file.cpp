@@ -9,7 +9,6 @@ namespace codistill::hdf5 {
 namespace {
 
 Handle access_properties(const Checker& checker) {
-  H5Eset_auto2(H5E_DEFAULT, nullptr, nullptr);  // A thread-safe build keeps this setting for each thread.
   Handle properties = checker.own(H5Pcreate(H5P_FILE_ACCESS), "open");
   // Locks fail on some NFS and Lustre mounts, and no file is changed once others can see it.
   checker.check(H5Pset_file_locking(properties, false, true), "open");
@@ -17,18 +16,27 @@ Handle access_properties(const Checker& checker) {
   return properties;
 }
 
+/// Reads cut across chunks, which the default cache of 1 MB would unpack again and again. This much holds all
+/// that a row touches, twice.
+std::size_t cache_bytes(const Shape& shape, const Shape& chunk) {
+  double bytes = 2.0 * sizeof(double) * static_cast<double>(chunk[0]);
+  for (std::size_t d = 1; d < shape.size(); ++d) {
+    bytes *= static_cast<double>(divide_up(shape[d], std::max<Index>(chunk[d], 1)) * chunk[d]);
+  }
+  return static_cast<std::size_t>(std::clamp(bytes, 1e6, 4.0 * kPieceBytes));
+}
+
 }  // namespace
 
-File File::open(const std::string& path, ExitCode code) {
-  const Checker checker{path, code};
+File File::open(const std::string& path, ExitCode code, const std::string& shown_as) {
+  const Lock lock;
+  const Checker checker{shown_as.empty() ? path : shown_as, code};
   const Handle properties = access_properties(checker);
-  // Pieces cut across compressed chunks, which the default cache of 1 MB would unpack again and again.
-  constexpr std::size_t kCacheSlots = 10007;
-  checker.check(H5Pset_cache(properties, 0, kCacheSlots, 4 * kPieceBytes, 1), "open");
   return {checker.own(H5Fopen(path.c_str(), H5F_ACC_RDONLY, properties), "read"), checker};
 }
 
 File File::create(const std::string& path, const std::string& shown_as) {
+  const Lock lock;
   const Checker checker{shown_as, ExitCode::storage};
   const Handle properties = access_properties(checker);
   checker.check(H5Pset_libver_bounds(properties, H5F_LIBVER_V18, H5F_LIBVER_V18), "write");
@@ -42,6 +50,7 @@ File File::create(const std::string& path, const std::string& shown_as) {
 }
 
 File File::open_in_parallel(const std::string& path, const std::string& shown_as, int communicator) {
+  const Lock lock;
   const Checker checker{shown_as, ExitCode::storage};
   const Handle properties = access_properties(checker);
   checker.check(H5Pset_fapl_mpio(properties, MPI_Comm_f2c(communicator), MPI_INFO_NULL), "write");
@@ -49,6 +58,7 @@ File File::open_in_parallel(const std::string& path, const std::string& shown_as
 }
 
 std::vector<std::string> File::dataset_names() const {
+  const Lock lock;
   std::vector<std::string> links;
   const auto collect = [](hid_t, const char* name, const H5L_info_t*, void* list) -> herr_t {
     static_cast<std::vector<std::string>*>(list)->emplace_back(name);
@@ -61,6 +71,7 @@ std::vector<std::string> File::dataset_names() const {
 }
 
 bool File::has(const std::string& name) const {
+  const Lock lock;
   const Handle object(H5Oopen(handle_, name.c_str(), H5P_DEFAULT));
   return object >= 0 && H5Iget_type(object) == H5I_DATASET;
 }
@@ -70,11 +81,34 @@ Checker File::checker_for(const std::string& name) const {
 }
 
 Dataset File::dataset(const std::string& name) const {
+  const Lock lock;
   const Checker checker = checker_for(name);
-  return {checker.own(H5Dopen2(handle_, name.c_str(), H5P_DEFAULT), "open"), checker};
+  const Handle access = checker.own(H5Pcreate(H5P_DATASET_ACCESS), "open");
+  {
+    Dataset plain(checker.own(H5Dopen2(handle_, name.c_str(), access), "open"), checker);
+    const Shape chunk = plain.chunk_shape();
+    if (chunk.empty()) return plain;
+    constexpr std::size_t kCacheSlots = 10007;
+    checker.check(H5Pset_chunk_cache(access, kCacheSlots, cache_bytes(plain.shape(), chunk), 1), "open");
+  }
+  return {checker.own(H5Dopen2(handle_, name.c_str(), access), "open"), checker};
 }
 
 Dataset File::create_dataset(const std::string& name, Type type, const Shape& shape) const {
+  const Lock lock;
+  return create_of_type(name, native(type), shape);
+}
+
+Dataset File::create_texts(const std::string& name, Index count, Index longest) const {
+  const Lock lock;
+  const Handle type = checker_.own(H5Tcopy(H5T_C_S1), "write");
+  checker_.check(H5Tset_size(type, std::max<Index>(longest, 1)), "write");
+  checker_.check(H5Tset_strpad(type, H5T_STR_NULLPAD), "write");
+  checker_.check(H5Tset_cset(type, H5T_CSET_UTF8), "write");
+  return create_of_type(name, type, {count});
+}
+
+Dataset File::create_of_type(const std::string& name, std::int64_t type, const Shape& shape) const {
   const Checker checker = checker_for(name);
   const std::vector<hsize_t> extents(shape.begin(), shape.end());
   const Handle space =
@@ -84,12 +118,12 @@ Dataset File::create_dataset(const std::string& name, Type type, const Shape& sh
   const Handle layout = checker.own(H5Pcreate(H5P_DATASET_CREATE), "create");
   checker.check(H5Pset_alloc_time(layout, H5D_ALLOC_TIME_EARLY), "create");
   checker.check(H5Pset_fill_time(layout, H5D_FILL_TIME_NEVER), "create");
-  return {checker.own(H5Dcreate2(handle_, name.c_str(), native(type), space, link, layout, H5P_DEFAULT),
-                      "create"),
+  return {checker.own(H5Dcreate2(handle_, name.c_str(), type, space, link, layout, H5P_DEFAULT), "create"),
           checker};
 }
 
 void File::close() {
+  const Lock lock;
   errno = 0;
   checker_.check(H5Fclose(handle_.release()), "finish writing");
 }

@@ -9,8 +9,8 @@ namespace codistill::hdf5 {
 
 class File : public Object {
  public:
-  /// Its errors carry `code`: what a bad file means depends on whose it is.
-  static File open(const std::string& path, ExitCode code);
+  /// Its errors carry `code`: what a bad file means depends on whose it is. They name `shown_as`, if given.
+  static File open(const std::string& path, ExitCode code, const std::string& shown_as = "");
 
   /// In the format of HDF5 1.8, whose metadata has checksums. Errors name `shown_as`, the file's future name.
   static File create(const std::string& path, const std::string& shown_as);
@@ -26,6 +26,8 @@ class File : public Object {
 
   /// Contiguous, with its place in the file fixed at once, so that any rank can write any part on its own.
   Dataset create_dataset(const std::string& name, Type type, const Shape& shape) const;
+  /// The same for UTF-8 texts of up to `longest` bytes each.
+  Dataset create_texts(const std::string& name, Index count, Index longest) const;
 
   /// Unlike the destructor, it reports a failure.
   void close();
@@ -35,6 +37,7 @@ class File : public Object {
  private:
   using Object::Object;
   Checker checker_for(const std::string& name) const;
+  Dataset create_of_type(const std::string& name, std::int64_t type, const Shape& shape) const;
 };
 
 }  // namespace codistill::hdf5

@@ -5,10 +5,13 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
+#include <mutex>
 #include <string_view>
 
 namespace codistill::hdf5 {
 namespace {
+
+std::recursive_mutex library_mutex;
 
 /// The description of the deepest call on the library's error stack.
 std::string deepest_cause() {
@@ -46,8 +49,19 @@ std::string library_version() {
   return fmt::format("HDF5 {}.{}.{}", major, minor, release);
 }
 
+Lock::Lock() {
+  library_mutex.lock();
+  // A thread-safe build keeps this setting for each thread.
+  thread_local bool is_quiet = false;
+  if (!std::exchange(is_quiet, true)) H5Eset_auto2(H5E_DEFAULT, nullptr, nullptr);
+}
+
+Lock::~Lock() { library_mutex.unlock(); }
+
 Handle::~Handle() {
-  if (id_ >= 0) H5Idec_ref(id_);
+  if (id_ < 0) return;
+  const Lock lock;
+  H5Idec_ref(id_);
 }
 
 void Checker::fail(const char* action) const {

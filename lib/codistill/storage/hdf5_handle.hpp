@@ -6,13 +6,23 @@
 
 #include "codistill/core/error.hpp"
 
-// The library is not thread-safe: a process makes all its HDF5 calls on one thread.
 namespace codistill::hdf5 {
 
 /// Call it before MPI starts. Otherwise HDF5 closes its files from within MPI_Finalize and at exit, and
 /// crashes on one that a full disk left half closed.
 void initialize();
 std::string library_version();
+
+/// The library is not thread-safe, so every function that calls it holds one of these. The reader of a
+/// streamed data set has a thread of its own: behind a checkpoint that waits for other ranks it would stall
+/// them all.
+class Lock {
+ public:
+  Lock();
+  ~Lock();
+  Lock(const Lock&) = delete;
+  Lock& operator=(const Lock&) = delete;
+};
 
 /// Owns an identifier of any kind.
 class Handle {
