@@ -66,5 +66,6 @@ Command train_command();
 Command check_command();
 Command ckpt_command();
 Command pack_command();
+Command report_command();
 
 }  // namespace codistill::app

@@ -21,6 +21,14 @@ std::string without_trailing_slashes(std::string path) {
 
 }  // namespace
 
+std::vector<std::string> files_of_run(const std::string& folder) {
+  std::vector<std::string> paths{CheckpointStore::of_run(folder).folder()};
+  for (const char* name : {"config.toml", "metrics.jsonl", "summary.json", "launches.jsonl", ".lock"}) {
+    paths.push_back(folder + "/" + name);
+  }
+  return paths;
+}
+
 RunFolder::RunFolder(const Context& context, const Group& training)
     : context_(context),
       group_(training.during("use the run folder")),

@@ -11,6 +11,9 @@
 
 namespace codistill {
 
+/// The files and folders that make a run folder what it is, and that no command's output may replace.
+std::vector<std::string> files_of_run(const std::string& folder);
+
 /// The folder of --out. All training ranks call its collective functions; the chief holds the lock and writes
 /// the small files.
 class RunFolder {

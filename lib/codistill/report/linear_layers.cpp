@@ -1,0 +1,72 @@
+#include "codistill/report/linear_layers.hpp"
+
+#include <algorithm>
+
+#include "codistill/core/error.hpp"
+#include "codistill/core/text.hpp"
+
+namespace codistill::safetensors {
+namespace {
+
+constexpr const char* kDigits = "0123456789";
+
+/// "net.10.2." has the numbers 10 and 2.
+std::vector<std::uint64_t> numbers_in(const std::string& name) {
+  std::vector<std::uint64_t> numbers;
+  for (std::size_t start = 0, end = 0; (start = name.find_first_of(kDigits, end)) != std::string::npos;) {
+    end = name.find_first_not_of(kDigits, start);
+    numbers.push_back(parse_number<std::uint64_t>(name.substr(start, end - start)).value_or(0));
+  }
+  return numbers;
+}
+
+std::string before_numbers(const std::string& name) { return name.substr(0, name.find_first_of(kDigits)); }
+
+Error not_a_perceptron(const std::string& place, const std::string& fault) {
+  return bad_input("{} {}. Only the weights and biases of fully connected layers can be read.", place, fault);
+}
+
+}  // namespace
+
+std::vector<LinearLayer> linear_layers(const Header& header, const std::string& place) {
+  std::map<std::string, LinearLayer> by_name;
+  for (const Tensor& tensor : header.tensors) {
+    const std::string layer = tensor.name.substr(0, tensor.name.rfind('.') + 1);
+    if (tensor.name == layer + "weight" && tensor.shape.size() == 2) {
+      by_name[layer].weight = tensor;
+    } else if (tensor.name == layer + "bias" && tensor.shape.size() == 1) {
+      by_name[layer].bias = tensor;
+    } else {
+      throw not_a_perceptron(
+          place, fmt::format("holds {} of shape {}", shown_name(tensor.name), format_shape(tensor.shape)));
+    }
+  }
+  if (by_name.empty()) throw not_a_perceptron(place, "holds no tensor");
+
+  const std::string stem = before_numbers(by_name.begin()->first);
+  std::map<std::vector<std::uint64_t>, LinearLayer> in_order;
+  for (const auto& [name, layer] : by_name) {
+    if (layer.weight.shape.empty() || (layer.bias && layer.bias->shape[0] != layer.weight.shape[0])) {
+      throw not_a_perceptron(place, fmt::format("has no weight that fits {}", shown_name(layer.bias->name)));
+    }
+    if (before_numbers(name) != stem || !in_order.emplace(numbers_in(name), layer).second) {
+      throw bad_input(
+          "{} does not say whether {} or {} comes first. Number the layers: 0.weight, 1.weight, ...", place,
+          shown_name(by_name.begin()->second.weight.name), shown_name(layer.weight.name));
+    }
+  }
+  std::vector<LinearLayer> layers;
+  for (const auto& [numbers, layer] : in_order) {
+    if (!layers.empty() && layers.back().weight.shape[0] != layer.weight.shape[1]) {
+      throw not_a_perceptron(
+          place,
+          fmt::format("holds {} of shape {}, which cannot follow {} of shape {}",
+                      shown_name(layer.weight.name), format_shape(layer.weight.shape),
+                      shown_name(layers.back().weight.name), format_shape(layers.back().weight.shape)));
+    }
+    layers.push_back(layer);
+  }
+  return layers;
+}
+
+}  // namespace codistill::safetensors

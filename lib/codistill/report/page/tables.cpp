@@ -1,0 +1,172 @@
+#include "codistill/report/page/tables.hpp"
+
+#include <fmt/core.h>
+
+#include <array>
+#include <cmath>
+#include <ctime>
+#include <numeric>
+
+#include "codistill/core/text.hpp"
+#include "codistill/report/page/curves.hpp"
+#include "codistill/report/page/html.hpp"
+
+namespace codistill::html {
+namespace {
+
+std::string as_loss(std::optional<double> value) { return value ? fmt::format("{:#.4g}", *value) : ""; }
+std::string as_percent(std::optional<double> value) {
+  return value ? fmt::format("{:.2f}%", 100 * *value) : "";
+}
+std::string as_count(std::optional<Index> value) { return value ? format_count(*value) : ""; }
+
+std::string as_time(double seconds) {
+  return seconds < 1 ? fmt::format("{:.0f} ms", 1e3 * seconds) : format_duration(seconds);
+}
+
+Cell keyed(const std::string& label, const std::string& style) { return Cell::of_markup(key(label, style)); }
+
+std::optional<double> mean_result(const RunHistory& run, MetricLine::Field field) {
+  double sum = 0;
+  for (const MetricLine& team : run.results) {
+    if (!(team.*field)) return std::nullopt;
+    sum += *(team.*field);
+  }
+  return run.results.empty() ? std::nullopt : std::optional(sum / static_cast<double>(run.results.size()));
+}
+
+/// Of all launches, if each one's is known.
+std::optional<double> launched_seconds(const RunHistory& run) {
+  if (run.launches.empty() || run.launches.front().first_step > 0) return std::nullopt;
+  double seconds = 0;
+  for (const Launch& launch : run.launches) {
+    if (!launch.started || !launch.ended) return std::nullopt;
+    seconds += *launch.ended - *launch.started;
+  }
+  return seconds;
+}
+
+std::string describe_ending(const Launch& launch) {
+  if (launch.cause.empty()) return name_of(launch.ending);
+  return fmt::format("{}{} {}", name_of(launch.ending), launch.ending == Ending::stopped ? " by" : ":",
+                     launch.cause);
+}
+
+}  // namespace
+
+std::string format_moment(double seconds_since_1970) {
+  const auto time = static_cast<std::time_t>(std::clamp(seconds_since_1970, 0.0, 1e11));
+  std::tm parts{};
+  std::array<char, 32> text{};
+  return {text.data(), std::strftime(text.data(), text.size(), "%F %T UTC", gmtime_r(&time, &parts))};
+}
+
+std::string results_of_teams(const RunHistory& run) {
+  std::vector<Row> rows{{"Model", "Training loss", "Validation loss", "Validation accuracy", "Test loss",
+                         "Test accuracy", "Disagreement"}};
+  for (const MetricLine& team : run.results) {
+    rows.push_back({keyed(fmt::format("team {}", team.team), palette(rows.size() - 1)),
+                    as_loss(team.train_loss), as_loss(team.validation_loss),
+                    as_percent(team.validation_accuracy), as_loss(team.test_loss),
+                    as_percent(team.test_accuracy)});
+  }
+  if (!run.results.empty() && run.results.front().ensemble_loss) {
+    const MetricLine& all = run.results.front();
+    rows.push_back({keyed("ensemble", "plain dashed"), "", "", "", as_loss(all.ensemble_loss),
+                    as_percent(all.ensemble_accuracy), as_percent(all.disagreement)});
+  }
+  return table(rows, "numbers");
+}
+
+std::string results_of_runs(const std::vector<RunHistory>& runs) {
+  std::vector<Row> rows{{"Run", "State", "Steps", "Training loss", "Validation loss", "Test loss",
+                         "Test accuracy", "Ensemble loss", "Ensemble accuracy", "Disagreement", "Samples/s"}};
+  for (const RunHistory& run : runs) {
+    const auto mean = [&](MetricLine::Field field) { return mean_result(run, field); };
+    rows.push_back({keyed(run.name, palette(rows.size() - 1)), name_of(run.state), format_count(run.steps),
+                    as_loss(mean(&MetricLine::train_loss)), as_loss(mean(&MetricLine::validation_loss)),
+                    as_loss(mean(&MetricLine::test_loss)), as_percent(mean(&MetricLine::test_accuracy)),
+                    as_loss(mean(&MetricLine::ensemble_loss)),
+                    as_percent(mean(&MetricLine::ensemble_accuracy)),
+                    as_percent(mean(&MetricLine::disagreement)),
+                    run.samples_per_second ? format_count(std::llround(*run.samples_per_second)) : ""});
+  }
+  return table(rows, "numbers");
+}
+
+std::string time_table(const RunHistory& run) {
+  constexpr std::array kParts{"Computing", "Reducing gradients", "Waiting for peers", "Outside steps"};
+  constexpr std::array kStyles{"c2", "c4", "c7", "faint"};
+  std::vector<Row> rows{{"Team", ""}};
+  for (std::size_t i = 0; i < kParts.size(); ++i) {
+    rows[0].push_back(keyed(kParts.at(i), fmt::format("block {}", kStyles.at(i))));
+  }
+  rows[0].emplace_back("Sent to peers");
+  const auto launched = launched_seconds(run);
+  for (const auto& lines : run.teams) {
+    const MetricLine& last = lines.back();
+    std::vector<double> parts{last.compute_seconds.value_or(0), last.reduce_seconds.value_or(0),
+                              last.wait_seconds.value_or(0)};
+    if (launched) parts.push_back(std::max(0.0, *launched - std::reduce(parts.begin(), parts.end())));
+    const double total = std::reduce(parts.begin(), parts.end());
+    if (total <= 0) continue;
+    Row& row = rows.emplace_back(Row{fmt::format("team {}", last.team), ""});
+    std::string bar;
+    for (std::size_t i = 0; i < parts.size(); ++i) {
+      const double percent = 100 * parts[i] / total;
+      row.emplace_back(fmt::format("{} · {:.0f}%", as_time(parts[i]), percent));
+      bar += fmt::format("<span class='{}' style='width:{:.2f}%'></span>", kStyles.at(i), percent);
+    }
+    row[1] = Cell::of_markup("<div class='bar'>" + bar + "</div>");
+    row.resize(2 + kParts.size(), "");
+    row.emplace_back(last.bytes_sent > 0 ? format_bytes(*last.bytes_sent) : "");
+  }
+  const char* note =
+      "<p>Outside steps are start-up, scoring, checkpoints, and work that a restart lost.</p>\n";
+  return table(rows, "numbers times") + (launched && rows.size() > 1 ? note : "");
+}
+
+std::string launch_table(const RunHistory& run) {
+  // A job that is requeued again and again must not bury the page.
+  constexpr std::size_t kAtEachEnd = 25;
+  std::vector<Row> rows{{"Launch", "Started", "Ran for", "From step", "To step", "Steps lost", "Ranks",
+                         "Nodes", "Device", "Slurm job", "Ending"}};
+  for (std::size_t i = 0; i < run.launches.size(); ++i) {
+    if (i >= kAtEachEnd && i + kAtEachEnd < run.launches.size()) {
+      if (i == kAtEachEnd) rows.push_back({"…"});
+      continue;
+    }
+    const Launch& launch = run.launches[i];
+    const Index lost =
+        i + 1 < run.launches.size() ? launch.last_step.value_or(0) - run.launches[i + 1].first_step : 0;
+    rows.push_back({std::to_string(i + 1), launch.started ? format_moment(*launch.started) : "",
+                    launch.started && launch.ended ? as_time(*launch.ended - *launch.started) : "",
+                    format_count(launch.first_step), as_count(launch.last_step),
+                    lost > 0 ? format_count(lost) : "", as_count(launch.ranks), as_count(launch.nodes),
+                    launch.device, launch.slurm_job, describe_ending(launch)});
+  }
+  return table(rows, "launches");
+}
+
+std::string option_table(const RunHistory& run) {
+  std::vector<Row> rows{{"Option", "Value"}};
+  for (const auto& [name, value] : run.options) {
+    if (!value.empty()) rows.push_back({name, value});
+  }
+  return table(rows, "texts");
+}
+
+std::string differing_option_table(const std::vector<RunHistory>& runs) {
+  std::vector<Row> rows{{"Option"}};
+  for (std::size_t i = 0; i < runs.size(); ++i) rows[0].push_back(keyed(runs[i].name, palette(i)));
+  for (const std::size_t option : differing_options(runs)) {
+    Row& row = rows.emplace_back(Row{runs.front().options[option].first});
+    for (const RunHistory& run : runs) {
+      const std::string& value = run.options[option].second;
+      row.emplace_back(value.empty() ? "not set" : value);
+    }
+  }
+  return table(rows, "texts");
+}
+
+}  // namespace codistill::html

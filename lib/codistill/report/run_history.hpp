@@ -1,0 +1,30 @@
+#pragma once
+
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "codistill/report/launches.hpp"
+
+namespace codistill {
+
+/// What a run folder tells of its run, which may still be going.
+struct RunHistory {
+  std::string name;
+  std::vector<std::pair<std::string, std::string>> options;  ///< The same names for every run; "" is not set.
+  std::vector<std::vector<MetricLine>> teams;                ///< Each team's lines.
+  std::vector<Launch> launches;
+  std::vector<MetricLine> results;  ///< Each team's latest figures: of the summary, if there is one.
+  Ending state = Ending::interrupted;
+  Index steps = 0;
+  std::optional<double> samples_per_second;
+  std::optional<Index> best_step;
+};
+
+/// All but the name and the options. It takes no lock and changes nothing.
+RunHistory read_run_history(const std::string& folder);
+
+/// Their places in `options`.
+std::vector<std::size_t> differing_options(const std::vector<RunHistory>& runs);
+
+}  // namespace codistill
