@@ -1,17 +1,15 @@
 #include "codistill/checkpoint/writer.hpp"
 
-#include <fcntl.h>
 #include <unistd.h>
 
 #include <bit>
-#include <optional>
 #include <utility>
 
+#include "codistill/checkpoint/parallel_file.hpp"
 #include "codistill/checkpoint/reader.hpp"
 #include "codistill/comm/agreement.hpp"
 #include "codistill/comm/sharing.hpp"
 #include "codistill/core/hash.hpp"
-#include "codistill/storage/direct_reader.hpp"
 #include "codistill/storage/files.hpp"
 
 namespace codistill {
@@ -57,10 +55,13 @@ class Publication {
     add_up_checksums();
     attributes[kVersionAttribute] = kFormatVersion;
     attributes[kMetadataChecksum] = Index{metadata_checksum(attributes, datasets_)};
-    on_first_rank(group_, [&] { lay_out_file(attributes); });
-    write_in_parallel();
-    together(group_, [&] { read_back(); });
-    on_first_rank(group_, [&] { rename_durably(temporary_, path_); });
+    ParallelFile file(group_, temporary_, path_, pulse_);
+    lay_out(file, attributes);
+    file.fill([&] { write_blocks(file); });
+    on_first_rank(group_, [&] {
+      const CheckpointReader verifies_the_metadata(temporary_);
+      rename_durably(temporary_, path_);
+    });
   }
 
  private:
@@ -69,9 +70,6 @@ class Publication {
     std::uint32_t checksum = 0;
 
     Range bytes() const { return {elements.first * size_of(type), elements.count * size_of(type)}; }
-    Range place_in(const hdf5::Dataset& stored) const {
-      return {stored.offset() + bytes().first, bytes().count};
-    }
   };
 
   void add(const Snapshot::Piece& piece, hdf5::Type type) {
@@ -107,75 +105,26 @@ class Publication {
     for (std::size_t i = 0; i < sums.size(); ++i) datasets_[i].checksum = sums[i];
   }
 
-  // One rank writes all the metadata, so that no collective call can meet a full disk.
-  void lay_out_file(const hdf5::Attributes& attributes) const {
+  void lay_out(const ParallelFile& file, const hdf5::Attributes& attributes) const {
     Index bytes = 16 << 10;
     for (const DatasetInfo& dataset : datasets_) bytes += dataset.bytes() + 1024;
     for (const auto& [name, value] : attributes) {
       bytes += value.index() == 1 ? std::ssize(std::get<1>(value)) : 0;
     }
-    const OpenFile room(temporary_, O_WRONLY | O_CREAT | O_EXCL);
-    room.reserve(bytes);  // HDF5 does not recover from failing to create a file, so find out first.
-    hdf5::File file = hdf5::File::create(temporary_, path_);
-    room.reserve(bytes);  // Creating it gave the space back.
-    for (const auto& [name, value] : attributes) file.set_attribute(name, value);
-    for (const DatasetInfo& dataset : datasets_) {
-      file.create_dataset(dataset.name, dataset.type, dataset.shape)
-          .set_attribute(kDatasetChecksum, Index{dataset.checksum});
-    }
-    file.close();
-  }
-
-  void write_in_parallel() const {
-    std::optional<OpenFile> on_disk;
-    together(group_, [&] { on_disk.emplace(temporary_, O_WRONLY); });
-    std::optional<hdf5::File> file;
-    std::optional<Error> failure;
-    group_.with_communicator([&](int communicator) {
-      failure = failure_of([&] { file = hdf5::File::open_in_parallel(temporary_, path_, communicator); });
-    });
-    if (reduced(group_, failure ? 1 : 0, Reduction::max) == 0) {
-      failure = failure_of([&] { write_blocks(*file, *on_disk); });
-      group_.with_communicator([&](int) {
-        const auto closing = failure_of([&] { file->close(); });
-        if (!failure) failure = closing;
-      });
-    } else if (file) {
-      file->abandon();
-    }
-    agree_on(group_, failure ? failure : failure_of([&] { on_disk->sync(); }));
-  }
-
-  void write_blocks(const hdf5::File& file, const OpenFile& on_disk) const {
-    // Enough is under way that the disk never idles, and so little that the final sync cannot look like a
-    // hang.
-    constexpr std::size_t kBlocksUnderWay = 4;
-    constexpr Index kLargeBytes = 1 << 20;
-    std::vector<Range> sent;
-    for (const Block& block : blocks_) {
-      const hdf5::Dataset dataset = file.dataset(datasets_[block.dataset].name);
-      dataset.write(block.elements, block.type, block.values);
-      pulse_.beat();
-      if (block.bytes().count < kLargeBytes) continue;
-      sent.push_back(block.place_in(dataset));
-      on_disk.write_back(sent.back(), false);
-      if (sent.size() > kBlocksUnderWay) on_disk.write_back(sent[sent.size() - 1 - kBlocksUnderWay], true);
-    }
-  }
-
-  void read_back() const {
-    DirectReader disk(temporary_);
-    if (group_.rank() == 0) {
-      const CheckpointReader verifies_the_metadata(temporary_);
-    }
-    const auto file = hdf5::File::open(temporary_, ExitCode::storage);
-    for (const Block& block : blocks_) {
-      const std::string& name = datasets_[block.dataset].name;
-      if (disk.checksum(block.place_in(file.dataset(name))) != block.checksum) {
-        throw storage_error(
-            "/{} reads back differently from what was written. The disk may be full or failing.", name);
+    file.lay_out(bytes, [&](const hdf5::File& empty) {
+      for (const auto& [name, value] : attributes) empty.set_attribute(name, value);
+      for (const DatasetInfo& dataset : datasets_) {
+        empty.create_dataset(dataset.name, dataset.type, dataset.shape)
+            .set_attribute(kDatasetChecksum, Index{dataset.checksum});
       }
-      pulse_.beat();
+    });
+  }
+
+  void write_blocks(ParallelFile& file) const {
+    for (const Block& block : blocks_) {
+      file.write(
+          datasets_[block.dataset].name, block.bytes(), block.checksum,
+          [&](const hdf5::Dataset& stored) { stored.write(block.elements, block.type, block.values); });
     }
   }
 

@@ -1,0 +1,75 @@
+#include "codistill/checkpoint/parallel_file.hpp"
+
+#include <fcntl.h>
+
+#include <utility>
+
+#include "codistill/comm/agreement.hpp"
+#include "codistill/comm/sharing.hpp"
+#include "codistill/storage/direct_reader.hpp"
+
+namespace codistill {
+
+ParallelFile::ParallelFile(Group group, std::string path, std::string shown_as, Pulse& pulse)
+    : group_(std::move(group)), path_(std::move(path)), shown_as_(std::move(shown_as)), pulse_(pulse) {}
+
+// One rank writes all the metadata, so that no collective call can meet a full disk.
+void ParallelFile::lay_out(Index bytes, const std::function<void(const hdf5::File&)>& describe) const {
+  on_first_rank(group_, [&] {
+    const OpenFile room(path_, O_WRONLY | O_CREAT | O_EXCL);
+    room.reserve(bytes);  // HDF5 does not recover from failing to create a file, so find out first.
+    hdf5::File file = hdf5::File::create(path_, shown_as_);
+    room.reserve(bytes);  // Creating it gave the space back.
+    describe(file);
+    file.close();
+  });
+}
+
+void ParallelFile::fill(const std::function<void()>& write) {
+  together(group_, [&] { on_disk_.emplace(path_, O_WRONLY); });
+  std::optional<Error> failure;
+  group_.with_communicator([&](int communicator) {
+    failure = failure_of([&] { file_ = hdf5::File::open_in_parallel(path_, shown_as_, communicator); });
+  });
+  if (reduced(group_, failure ? 1 : 0, Reduction::max) == 0) {
+    failure = failure_of(write);
+    group_.with_communicator([&](int) {
+      const auto closing = failure_of([&] { file_->close(); });
+      if (!failure) failure = closing;
+    });
+  } else if (file_) {
+    file_->abandon();
+  }
+  agree_on(group_, failure ? failure : failure_of([&] { on_disk_->sync(); }));
+  together(group_, [&] { read_back(); });
+}
+
+void ParallelFile::write(const std::string& dataset, Range bytes, std::uint32_t checksum,
+                         const std::function<void(const hdf5::Dataset&)>& transfer) {
+  // Enough is under way that the disk never idles, and so little that the final sync cannot look like a hang.
+  constexpr std::size_t kPartsUnderWay = 4;
+  constexpr Index kLargeBytes = 1 << 20;
+  const hdf5::Dataset stored = file_->dataset(dataset);
+  transfer(stored);
+  parts_.push_back({dataset, bytes, checksum});
+  pulse_.beat();
+  if (bytes.count < kLargeBytes) return;
+  sent_.push_back({stored.offset() + bytes.first, bytes.count});
+  on_disk_->write_back(sent_.back(), false);
+  if (sent_.size() > kPartsUnderWay) on_disk_->write_back(sent_[sent_.size() - 1 - kPartsUnderWay], true);
+}
+
+void ParallelFile::read_back() const {
+  DirectReader disk(path_);
+  const auto file = hdf5::File::open(path_, ExitCode::storage);
+  for (const Part& part : parts_) {
+    if (disk.checksum({file.dataset(part.dataset).offset() + part.bytes.first, part.bytes.count}) !=
+        part.checksum) {
+      throw storage_error(
+          "/{} reads back differently from what was written. The disk may be full or failing.", part.dataset);
+    }
+    pulse_.beat();
+  }
+}
+
+}  // namespace codistill
