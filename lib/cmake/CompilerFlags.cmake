@@ -18,7 +18,8 @@ if(CODISTILL_WERROR)
 endif()
 
 # For the files that hold kernels. None of these flags lets the compiler reorder a sum or assume finite numbers.
-set(CODISTILL_KERNEL_FLAGS -fopenmp-simd -fno-math-errno -fno-trapping-math)
+# Nor may it fuse a product with a sum, which it could do in a loop's vectors but not in its remainder.
+set(CODISTILL_KERNEL_FLAGS -fopenmp-simd -ffp-contract=off -fno-math-errno -fno-trapping-math)
 if(CODISTILL_NATIVE)
   foreach(flag -march=native -mprefer-vector-width=512)
     string(MAKE_C_IDENTIFIER "HAS${flag}" supported)

@@ -55,6 +55,7 @@ def parse_options() -> argparse.Namespace:
     add("--distill-overlap", action="store_true")
     add("--distill-loss", choices=["cross_entropy", "kl", "mse"])
     add("--temperature", type=float, default=1.0)
+    add("--rendezvous", help="a file through which processes meet that were started with RANK and WORLD_SIZE")
     add("--threads", type=int, default=1)
     add("--device", default="cpu")
     options = parser.parse_args()
@@ -197,7 +198,9 @@ def main() -> None:
     trained: list[nn.Module] = list(models)
     if "RANK" in os.environ:
         assert o.teams == 1, "under torchrun there is one team"
-        dist.init_process_group("gloo" if o.device == "cpu" else "nccl")
+        place = {"rank": int(os.environ["RANK"]), "world_size": int(os.environ["WORLD_SIZE"])}
+        method = f"file://{o.rendezvous}" if o.rendezvous else None
+        dist.init_process_group("gloo" if o.device == "cpu" else "nccl", method, **place)
         trained = [nn.parallel.DistributedDataParallel(models[0], gradient_as_bucket_view=True)]
 
     total = o.steps or o.epochs * math.ceil(len(x) / o.batch_size)

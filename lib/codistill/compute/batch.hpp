@@ -12,6 +12,9 @@ struct Batch {
   ConstFloats inputs;
   DeviceSpan<const std::int32_t> classes;
   ConstFloats targets;
+  /// With --reproducible: sums over the rows go grain by grain. The last grain may be short.
+  Index grain_rows = 0;
+  Index first_grain = 0;  ///< Its number in the team's batch.
 };
 
 /// out[r, c] = (table[rows[r], c] - offset[c]) / scale[c]. Without offsets and scales it only copies.

@@ -2,6 +2,7 @@
 
 #include "codistill/compute/detail/loops.hpp"
 #include "codistill/compute/detail/math.hpp"
+#include "codistill/compute/detail/pairwise.hpp"
 #include "codistill/core/random.hpp"
 
 namespace codistill {
@@ -97,6 +98,23 @@ void drop_out(float probability, DropoutKey key, int layer, Index width, Floats 
       KOKKOS_LAMBDA(Index r, Index c) { mask(r * width + 4 * quarter + c, words(r, 4 * quarter + c).v[0]); });
 }
 
+void add_elements(Floats values, ConstFloats others) {
+  float* value = values.data();
+  const float* other = others.data();
+  detail::for_each(
+      "add elements", values.size(), KOKKOS_LAMBDA(Index i) { value[i] += other[i]; });
+}
+
+void gate_by_relu(Floats errors, ConstFloats activations) {
+  float* error = errors.data();
+  const float* activation = activations.data();
+  detail::for_each(
+      "gate by relu", errors.size(), KOKKOS_LAMBDA(Index i) {
+        const float passed = error[i];
+        error[i] = activation[i] <= 0 ? 0 : passed;
+      });
+}
+
 void multiply_elements(Floats values, ConstFloats factors) {
   float* value = values.data();
   const float* factor = factors.data();
@@ -104,10 +122,12 @@ void multiply_elements(Floats values, ConstFloats factors) {
       "multiply elements", values.size(), KOKKOS_LAMBDA(Index i) { value[i] *= factor[i]; });
 }
 
-void sum_columns(ConstFloats matrix, Floats sums, bool accumulate) {
+void sum_columns(ConstFloats matrix, Floats sums, bool accumulate, Index grain_rows) {
   constexpr Index kStrip = kDeviceIsHost ? 256 : 1;
   const Index width = sums.size();
   const Index rows = matrix.size() / width;
+  const Index size = grain_rows > 0 ? grain_rows : std::max<Index>(rows, 1);
+  const Index grains = divide_up(rows, size);
   const float* value = matrix.data();
   float* sum = sums.data();
   detail::for_each_item(
@@ -115,10 +135,12 @@ void sum_columns(ConstFloats matrix, Floats sums, bool accumulate) {
         const Index first = strip * kStrip;
         const Index count = first + kStrip < width ? kStrip : width - first;
         float partial[kStrip] = {};
-        for (Index r = 0; r < rows; ++r) {
+        detail::sum_pairwise<kStrip>(grains, count, partial, [&](Index grain, float* of_grain) {
+          for (Index r = grain * size; r < (grain + 1) * size && r < rows; ++r) {
 #pragma omp simd
-          for (Index c = 0; c < count; ++c) partial[c] += value[r * width + first + c];
-        }
+            for (Index c = 0; c < count; ++c) of_grain[c] += value[r * width + first + c];
+          }
+        });
         for (Index c = 0; c < count; ++c) {
           sum[first + c] = accumulate ? sum[first + c] + partial[c] : partial[c];
         }

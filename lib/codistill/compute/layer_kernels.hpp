@@ -24,9 +24,13 @@ void add_bias_and_activate(Activation activation, ConstFloats bias, Floats value
 /// Zeroes each value and its slope with the given probability, and scales up the others.
 void drop_out(float probability, DropoutKey key, int layer, Index width, Floats values, Floats slopes);
 
+void add_elements(Floats values, ConstFloats others);
 void multiply_elements(Floats values, ConstFloats factors);
 
-/// sums[c] = (or +=) the sum of matrix[r, c] over the rows.
-void sum_columns(ConstFloats matrix, Floats sums, bool accumulate);
+/// ReLU's derivative, from its results: zeroes the errors of the units that were off.
+void gate_by_relu(Floats errors, ConstFloats activations);
+
+/// sums[c] = (or +=) the sum of matrix[r, c] over the rows; grain by grain unless `grain_rows` is 0.
+void sum_columns(ConstFloats matrix, Floats sums, bool accumulate, Index grain_rows);
 
 }  // namespace codistill

@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 
 #include "codistill/compute/detail/loops.hpp"
+#include "codistill/compute/detail/pairwise.hpp"
 #include "codistill/core/device.hpp"
 
 namespace codistill {
@@ -22,22 +23,32 @@ bool limit_library_threads() {
 void multiply(const Product& product) {
   [[maybe_unused]] thread_local const bool limited = limit_library_threads();
   if (product.rows == 0 || product.columns == 0) return;
-  if (product.depth > 0) return detail::vendor_multiply(product);
-  if (!product.accumulate) zero(Floats(product.result, product.rows * product.columns));
+  if (product.depth == 0) {
+    if (!product.accumulate) zero(Floats(product.result, product.rows * product.columns));
+  } else if (!detail::multiply_without_vendor(product)) {
+    detail::vendor_multiply(product);
+  }
 }
 
 void multiply_plainly(const Product& product) {
   const Product p = product;
+  const Index grain_depth = p.grain_depth > 0 ? p.grain_depth : std::max<Index>(p.depth, 1);
+  const Index grains = divide_up(p.depth, grain_depth);
   detail::for_each_item(
       "plain product", p.rows * p.columns, KOKKOS_LAMBDA(Index item) {
         const Index i = item / p.columns;
         const Index j = item % p.columns;
-        double sum = p.accumulate ? p.result[item] : 0;
-        for (Index k = 0; k < p.depth; ++k) {
-          sum += static_cast<double>(p.a.data[p.a.transposed ? k * p.rows + i : i * p.depth + k]) *
-                 p.b.data[p.b.transposed ? j * p.depth + k : k * p.columns + j];
-        }
-        p.result[item] = static_cast<float>(sum);
+        const auto add_grain = [&](Index grain, float* total) {
+          double sum = 0;
+          for (Index k = grain * grain_depth; k < (grain + 1) * grain_depth && k < p.depth; ++k) {
+            sum += static_cast<double>(p.a.data[p.a.transposed ? k * p.rows + i : i * p.depth + k]) *
+                   p.b.data[p.b.transposed ? j * p.depth + k : k * p.columns + j];
+          }
+          *total = static_cast<float>(sum);
+        };
+        float sum = 0;
+        detail::sum_pairwise<1>(grains, 1, &sum, add_grain);
+        p.result[item] = p.accumulate ? p.result[item] + sum : sum;
       });
 }
 

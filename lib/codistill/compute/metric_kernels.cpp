@@ -23,11 +23,18 @@ void sum_values(DeviceSpan<const double> values, Doubles total) {
       "sum values", values.size(), total.data(), KOKKOS_LAMBDA(Index i) { return value[i]; });
 }
 
-void sum_squares(ConstFloats values, Doubles total) {
-  const float* value = values.data();
-  detail::sum_into(
-      "sum squares", values.size(), total.data(),
-      KOKKOS_LAMBDA(Index i) { return static_cast<double>(value[i]) * value[i]; });
+void sum_squares_by_chunk(ConstFloats buffer, Range place, Doubles sums) {
+  const float* value = buffer.data();
+  double* sum = sums.data();
+  const Index first = place.first;
+  const Index end = place.end();
+  detail::for_each_item(
+      "sum squares", sums.size(), KOKKOS_LAMBDA(Index chunk) {
+        const Index start = (first / kNormChunk + chunk) * kNormChunk;
+        sum[chunk] = detail::sum_in_order(start < first ? first : start,
+                                          start + kNormChunk < end ? start + kNormChunk : end,
+                                          [&](Index i) { return static_cast<double>(value[i]) * value[i]; });
+      });
 }
 
 void sum_class_losses(ConstFloats log_p, Classes classes, Index width, Doubles total) {

@@ -20,7 +20,17 @@ struct LossTotal {
 void add_losses(ConstFloats terms, Index step, DeviceSpan<LossTotal> total);
 
 void sum_values(DeviceSpan<const double> values, Doubles total);
-void sum_squares(ConstFloats values, Doubles total);
+
+/// A flat buffer is cut into chunks at the multiples of this.
+constexpr Index kNormChunk = 512;
+
+/// The numbers of the chunks that these elements touch.
+constexpr Range chunks_of(Range place) {
+  return {place.first / kNormChunk, divide_up(place.end(), kNormChunk) - place.first / kNormChunk};
+}
+
+/// For each chunk that `place` touches, the sum of the squares of its values there.
+void sum_squares_by_chunk(ConstFloats buffer, Range place, Doubles sums);
 
 /// The sum over rows of -log_p[row, class of the row].
 void sum_class_losses(ConstFloats log_p, Classes classes, Index width, Doubles total);

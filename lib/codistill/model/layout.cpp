@@ -4,8 +4,9 @@
 
 namespace codistill {
 
-Layout::Layout(const std::vector<std::vector<TensorSpec>>& layers, int ranks, Index bucket_size)
-    : ranks_(ranks) {
+Layout::Layout(const std::vector<std::vector<TensorSpec>>& layers, int ranks, Index bucket_size,
+               Index slice_unit)
+    : ranks_(ranks), slice_unit_(slice_unit) {
   Bucket bucket;
   for (const auto& layer : layers) {
     for (const TensorSpec& spec : layer) {
@@ -14,7 +15,7 @@ Layout::Layout(const std::vector<std::vector<TensorSpec>>& layers, int ranks, In
     }
     ++bucket.layers.count;
     if (bucket.place.count >= bucket_size || &layer == &layers.back()) {
-      bucket.place.count = divide_up(bucket.place.count, ranks) * ranks;
+      bucket.place.count = divide_up(bucket.place.count, ranks * slice_unit) * ranks * slice_unit;
       buckets_.push_back(bucket);
       bucket = {{bucket.place.end(), 0}, {bucket.layers.end(), 0}};
     }

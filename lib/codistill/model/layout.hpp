@@ -20,6 +20,8 @@ struct TensorSpec {
 /// optimizer's state.
 class Layout {
  public:
+  static constexpr Index kBucketSize = 1 << 18;
+
   struct Tensor : TensorSpec {
     Range place;
   };
@@ -35,11 +37,15 @@ class Layout {
     Index in_tensor{};  ///< The first element's number in the tensor.
   };
 
-  /// Takes each layer's tensors. Layers are joined until a bucket has `bucket_size` elements.
-  Layout(const std::vector<std::vector<TensorSpec>>& layers, int ranks, Index bucket_size = 1 << 18);
+  /// Takes each layer's tensors. Layers are joined until a bucket has `bucket_size` elements. The size of
+  /// each
+  /// slice is a multiple of `slice_unit`.
+  Layout(const std::vector<std::vector<TensorSpec>>& layers, int ranks, Index bucket_size = kBucketSize,
+         Index slice_unit = 1);
 
   Index size() const { return buckets_.back().place.end(); }
   Index shard_size() const { return size() / ranks_; }
+  Index slice_unit() const { return slice_unit_; }
   Index parameter_count() const;
   const std::vector<Tensor>& tensors() const { return tensors_; }
   const std::vector<Bucket>& buckets() const { return buckets_; }
@@ -52,6 +58,7 @@ class Layout {
 
  private:
   int ranks_;
+  Index slice_unit_;
   std::vector<Tensor> tensors_;
   std::vector<Bucket> buckets_;
 };

@@ -15,6 +15,7 @@ struct ObjectiveSpec {
   DistillLoss distill_loss = DistillLoss::cross_entropy;
   float distill_weight = 1;
   float temperature = 1;
+  Index grains = 1;  ///< Of a team's batch. Each has running sums of its own.
 };
 
 /// Sums over rows, not means.
@@ -35,17 +36,18 @@ class Objective {
   ConstFloats differentiate(ConstFloats outputs, const Batch& batch, ConstFloats peer_outputs,
                             Index team_rows, Index step);
 
-  /// What has added up since the last call.
-  LossSums take_sums();
+  /// What has added up since the last call. `complete` gets the grains' sums first, and may add other ranks'.
+  LossSums take_sums(const std::function<void(std::span<double>)>& complete = {});
 
  private:
+  void count_losses(ConstFloats terms, const Batch& batch, Index step, Index first_total);
   void add_distillation(ConstFloats outputs, ConstFloats peer_outputs, LossOutput out);
 
   ObjectiveSpec spec_;
   Index width_;
   int peers_;
   DeviceBuffer<float> gradient_, terms_, log_p_, log_q_, peer_logs_, scratch_;
-  DeviceBuffer<LossTotal> totals_;  ///< Of the task, then of distillation.
+  DeviceBuffer<LossTotal> totals_;  ///< Each grain's of the task, then each's of distillation.
 };
 
 }  // namespace codistill

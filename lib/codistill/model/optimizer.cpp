@@ -10,10 +10,7 @@ std::vector<std::string> OptimizerSpec::moment_names() const {
 }
 
 Optimizer::Optimizer(OptimizerSpec spec, const Layout& layout, int rank, SumOverTeam sum_over_team)
-    : spec_(spec),
-      parts_(layout.parts_of(rank)),
-      sum_over_team_(std::move(sum_over_team)),
-      norms_("norms", 2 * std::ssize(parts_)) {
+    : spec_(spec), parts_(layout.parts_of(rank)), norms_(layout, rank, 2, std::move(sum_over_team)) {
   while (moments_.size() < spec_.moment_names().size()) moments_.emplace_back("moment", layout.shard_size());
 }
 
@@ -39,26 +36,17 @@ void Optimizer::update(Floats weights, Floats gradients, double rate, Index step
 }
 
 void Optimizer::clip(Floats gradients) {
-  const Index count = std::ssize(parts_);
-  const Doubles total = norms_.window({count, 1});
-  for (Index i = 0; i < count; ++i) sum_squares(gradients.window(parts_[i].place), norms_.window({i, 1}));
-  sum_values(norms_.first(count), total);
-  sum_over_team_(total);
+  sum_values(norms_.of({gradients}), whole_norm_);
   for (const Layout::Part& part : parts_) {
-    clip_gradients(gradients.window(part.place), total, spec_.clip_norm);
+    clip_gradients(gradients.window(part.place), whole_norm_, spec_.clip_norm);
   }
 }
 
 void Optimizer::update_with_lamb(Floats weights, Floats gradients, UpdateRule rule) {
+  for (const Layout::Part& part : parts_) lamb_direction(slice_of(part, weights, gradients), rule);
+  const Doubles norms = norms_.of({weights, gradients});
   for (Index i = 0; i < std::ssize(parts_); ++i) {
-    const UpdateSlice slice = slice_of(parts_[i], weights, gradients);
-    lamb_direction(slice, rule);
-    sum_squares(slice.weights, norms_.window({2 * i, 1}));
-    sum_squares(slice.gradients, norms_.window({2 * i + 1, 1}));
-  }
-  sum_over_team_(norms_);
-  for (Index i = 0; i < std::ssize(parts_); ++i) {
-    lamb_update(slice_of(parts_[i], weights, gradients), rule, norms_.window({2 * i, 2}));
+    lamb_update(slice_of(parts_[i], weights, gradients), rule, norms.window({2 * i, 2}));
   }
 }
 

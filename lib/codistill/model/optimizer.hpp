@@ -6,7 +6,7 @@
 
 #include "codistill/compute/metric_kernels.hpp"
 #include "codistill/compute/optimizer_kernels.hpp"
-#include "codistill/model/layout.hpp"
+#include "codistill/model/norms.hpp"
 
 namespace codistill {
 
@@ -25,9 +25,6 @@ struct OptimizerSpec {
 /// Updates one rank's shard of the weights, and keeps the state for that shard alone.
 class Optimizer {
  public:
-  /// Adds the values up over the ranks of the team, in place: norms need every shard.
-  using SumOverTeam = std::function<void(Doubles)>;
-
   Optimizer(OptimizerSpec spec, const Layout& layout, int rank, SumOverTeam sum_over_team);
 
   /// Reads, and spoils, only this rank's slices of `gradients`.
@@ -43,9 +40,10 @@ class Optimizer {
 
   OptimizerSpec spec_;
   std::vector<Layout::Part> parts_;
-  SumOverTeam sum_over_team_;
+
   std::vector<DeviceBuffer<float>> moments_;
-  DeviceBuffer<double> norms_;  ///< Two for each tensor.
+  SquaredNorms norms_;
+  DeviceBuffer<double> whole_norm_{"norm of the gradient", 1};
 };
 
 }  // namespace codistill

@@ -1,5 +1,7 @@
 #include "codistill/model/perceptron.hpp"
 
+#include "codistill/compute/metric_kernels.hpp"
+
 #include <fmt/core.h>
 
 #include <cmath>
@@ -24,10 +26,11 @@ Index widest_hidden(const Shape& widths) {
 }  // namespace
 
 Perceptron::Perceptron(PerceptronSpec spec, int team_size, RowLimits rows)
-    : spec_(std::move(spec)), layout_(layers_of(spec_.widths), team_size) {
+    : spec_(std::move(spec)),
+      layout_(layers_of(spec_.widths), team_size, Layout::kBucketSize, spec_.reproducible ? kNormChunk : 1) {
   for (Index layer = 0; layer < last_layer(); ++layer) {
     activations_.emplace_back("activations", rows.training * spec_.widths[layer + 1]);
-    slopes_.emplace_back("slopes", rows.training * spec_.widths[layer + 1]);
+    slopes_.emplace_back("slopes", keeps_slopes() ? activations_.back().size() : 0);
   }
   for (auto& buffer : scratch_) {
     buffer = {"layer scratch", std::max(rows.training, rows.prediction) * widest_hidden(spec_.widths)};
@@ -68,7 +71,8 @@ void Perceptron::apply(Index layer, ConstFloats weights, ConstFloats inputs, Flo
             .a = {inputs.data()},
             .b = {weights.window(weight_of(layer)).data(), true},
             .result = outputs.data(),
-            .precision = spec_.precision});
+            .precision = spec_.precision,
+            .in_order = spec_.reproducible});
   const Activation activation = layer == last_layer() ? Activation::none : spec_.activation;
   add_bias_and_activate(activation, weights.window(bias_of(layer)), outputs, slopes);
 }
@@ -109,8 +113,11 @@ void Perceptron::backward(const Layout::Bucket& bucket, ConstFloats weights, con
               .b = {inputs.data()},
               .result = gradients.window(weight_of(layer)).data(),
               .accumulate = accumulate,
-              .precision = spec_.precision});
-    sum_columns(errors.first(batch.rows * width), gradients.window(bias_of(layer)), accumulate);
+              .precision = spec_.precision,
+              .in_order = spec_.reproducible,
+              .grain_depth = batch.grain_rows});
+    sum_columns(errors.first(batch.rows * width), gradients.window(bias_of(layer)), accumulate,
+                batch.grain_rows);
     if (layer == 0) break;
 
     const Floats errors_below = scratch_.at((layer - 1) % 2).first(batch.rows * fan_in);
@@ -120,8 +127,13 @@ void Perceptron::backward(const Layout::Bucket& bucket, ConstFloats weights, con
               .a = {errors.data()},
               .b = {weights.window(weight_of(layer)).data()},
               .result = errors_below.data(),
-              .precision = spec_.precision});
-    multiply_elements(errors_below, slopes_[layer - 1]);
+              .precision = spec_.precision,
+              .in_order = spec_.reproducible});
+    if (keeps_slopes()) {
+      multiply_elements(errors_below, slopes_[layer - 1]);
+    } else {
+      gate_by_relu(errors_below, inputs);
+    }
   }
 }
 

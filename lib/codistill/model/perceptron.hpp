@@ -13,6 +13,7 @@ struct PerceptronSpec {
   Activation activation = Activation::relu;
   float dropout = 0;
   Precision precision = Precision::fp32;
+  bool reproducible = false;
 };
 
 /// The most rows that one call will bring.
@@ -40,6 +41,8 @@ class Perceptron final : public Model {
 
  private:
   Index last_layer() const { return std::ssize(spec_.widths) - 2; }
+  /// Where the activations tell the derivatives, none are kept.
+  bool keeps_slopes() const { return spec_.activation != Activation::relu || spec_.dropout > 0; }
   Range weight_of(Index layer) const { return layout_.tensors()[2 * layer].place; }
   Range bias_of(Index layer) const { return layout_.tensors()[2 * layer + 1].place; }
   void apply(Index layer, ConstFloats weights, ConstFloats inputs, Floats outputs, Floats slopes) const;
@@ -48,8 +51,8 @@ class Perceptron final : public Model {
   Layout layout_;
   std::vector<DeviceBuffer<float>> activations_;  ///< Of each hidden layer.
   std::vector<DeviceBuffer<float>> slopes_;
-  std::array<DeviceBuffer<float>, 2>
-      scratch_;  ///< Layers take turns: for predict()'s values and backward()'s errors.
+  /// Layers take turns: for predict()'s values and backward()'s errors.
+  std::array<DeviceBuffer<float>, 2> scratch_;
 };
 
 }  // namespace codistill

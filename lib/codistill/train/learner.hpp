@@ -7,6 +7,7 @@
 #include "codistill/model/optimizer.hpp"
 #include "codistill/train/feed.hpp"
 #include "codistill/train/peers.hpp"
+#include "codistill/train/team_buffers.hpp"
 
 namespace codistill {
 
@@ -30,29 +31,30 @@ class Learner {
 
   void step(Index step);
 
-  Floats weights() const { return weights_; }
+  Floats weights() const { return buffers_->weights(); }
   Peers& peers() { return *peers_; }
   void add_to(State& state);
+  /// Collective over the team.
   RankWork take_work();
   /// Waits for whatever is in flight.
   void finish();
 
  private:
-  void backward(const Batch& batch, ConstFloats output_gradient, Index pass);
-  void await_transfers();
+  void compute(Index step, Index team_rows, Index pass_number);
 
   const Plan& plan_;
-
   Model& model_;
   Pulse& pulse_;
   Group team_;
+  bool reproducible_;
   std::uint64_t seed_;
   std::vector<std::string> moment_names_;
   Feed feed_;
-  DeviceBuffer<float> weights_, gradients_, outputs_;
+  StepTransfers transfers_;
+  std::unique_ptr<TeamBuffers> buffers_;
+  DeviceBuffer<float> outputs_;
   Objective objective_;
   Optimizer optimizer_;
-  StepTransfers transfers_;
   std::unique_ptr<Peers> peers_;
   RankWork work_;
 };

@@ -4,6 +4,7 @@
 
 #include "codistill/model/model.hpp"
 #include "codistill/model/schedule.hpp"
+#include "codistill/train/batch_cut.hpp"
 #include "codistill/train/training_data.hpp"
 
 namespace codistill {
@@ -19,7 +20,8 @@ struct Plan {
   Shape widths;
   Index steps_per_epoch;
   Index total_steps;
-  Index passes;     ///< For each step.
+  BatchCut cut;
+  Index passes;     ///< The most for each step.
   Index pass_rows;  ///< The most rows that a rank has in one pass.
   Schedule schedule;
 
@@ -27,6 +29,9 @@ struct Plan {
     return cadence.seconds == 0 && steps_done % (cadence.steps > 0 ? cadence.steps : steps_per_epoch) == 0;
   }
 };
+
+/// Throws where --reproducible cannot keep its promise.
+void require_reproducibility(const TrainOptions& options, const Topology& topology);
 
 /// Throws unless the model and all that goes with it fit into the memory that this rank has left.
 void require_memory(const Context& context, const Plan& plan);

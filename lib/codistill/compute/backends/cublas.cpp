@@ -44,6 +44,12 @@ void detail::vendor_multiply(const Product& p) {
       "cublasGemmEx");
 }
 
+// cuBLAS chooses its order of summation by the shape and by the operands' alignment.
+bool detail::multiply_without_vendor(const Product& p) {
+  if (p.in_order) multiply_plainly(p);
+  return p.in_order;
+}
+
 void require_precision(Precision precision) {
   constexpr int kAmpere = 8;
   if (precision == Precision::fp32) return;

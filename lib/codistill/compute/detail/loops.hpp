@@ -40,19 +40,31 @@ void for_each_item(const char* label, Index count, const Body& body) {
   Kokkos::parallel_for(label, RangePolicy(0, count), body);
 }
 
-/// Writes the sum of term(i) for i in [0, count) to device memory, without waiting for it.
+/// The sum of term(i) for i in [first, end), in an order that only their count decides.
+template <class Term>
+KOKKOS_FORCEINLINE_FUNCTION double sum_in_order(Index first, Index end, const Term& term) {
+  constexpr Index kWays = kDeviceIsHost ? 16 : 1;
+  double sums[kWays] = {};
+  for (; first + kWays <= end; first += kWays) {
+#pragma omp simd
+    for (Index way = 0; way < kWays; ++way) sums[way] += term(first + way);
+  }
+  double sum = 0;
+  for (; first < end; ++first) sum += term(first);
+  for (const double part : sums) sum += part;
+  return sum;
+}
+
+/// Writes the sum of term(i) for i in [0, count) to device memory, without waiting for it. A CPU gives it to
+/// one thread, so that their number cannot show in the result.
 template <class Term>
 void sum_into(const char* label, Index count, double* total, const Term& term) {
-  constexpr Index kRun = kDeviceIsHost ? 4096 : 1;
+  const Index length = kDeviceIsHost ? count : 1;
   Kokkos::parallel_reduce(
-      label, RangePolicy(0, divide_up(count, kRun)),
+      label, RangePolicy(0, kDeviceIsHost ? 1 : count),
       KOKKOS_LAMBDA(Index run, double& partial) {
         const Term local = term;
-        const Index end = (run + 1) * kRun < count ? (run + 1) * kRun : count;
-        double sum = 0;
-#pragma omp simd reduction(+ : sum)
-        for (Index i = run * kRun; i < end; ++i) sum += local(i);
-        partial += sum;
+        partial += sum_in_order(run * length, (run + 1) * length, local);
       },
       Kokkos::View<double, MemorySpace, Kokkos::MemoryTraits<Kokkos::Unmanaged>>(total));
 }

@@ -1,0 +1,97 @@
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+
+#include "codistill/core/index.hpp"
+
+#if defined(__AVX__)
+#include <immintrin.h>
+#endif
+
+// The processor's vectors, and the little that a compiler will not do with them on its own.
+// NOLINTBEGIN(portability-simd-intrinsics)
+namespace codistill::detail {
+
+#if defined(__AVX512F__)
+constexpr Index kLanes = 16;
+#elif defined(__AVX__)
+constexpr Index kLanes = 8;
+#else
+constexpr Index kLanes = 4;
+#endif
+
+using Lanes = float __attribute__((vector_size(kLanes * sizeof(float))));
+
+inline Lanes load_lanes(const float* from) {
+  Lanes lanes;
+  std::memcpy(&lanes, from, sizeof(lanes));
+  return lanes;
+}
+
+inline void store_lanes(float* to, Lanes lanes) { std::memcpy(to, &lanes, sizeof(lanes)); }
+
+inline Lanes multiply_add(float factor, Lanes values, Lanes sum) {
+#if defined(__AVX512F__)
+  return _mm512_fmadd_ps(_mm512_set1_ps(factor), values, sum);
+#elif defined(__FMA__)
+  return _mm256_fmadd_ps(_mm256_set1_ps(factor), values, sum);
+#else
+  return factor * values + sum;
+#endif
+}
+
+/// Bit i says that values[i] is not 0. There are at most 64.
+inline std::uint64_t nonzero_bits(const float* values, Index count) {
+  std::uint64_t bits = 0;
+  Index i = 0;
+#if defined(__AVX__)
+  for (; i + 8 <= count; i += 8) {
+    const __m256 differs = _mm256_cmp_ps(_mm256_loadu_ps(values + i), _mm256_setzero_ps(), _CMP_NEQ_UQ);
+    bits |= static_cast<std::uint64_t>(_mm256_movemask_ps(differs)) << i;
+  }
+#endif
+  for (; i < count; ++i) bits |= static_cast<std::uint64_t>(values[i] != 0) << i;
+  return bits;
+}
+
+/// to[c, r] = from[r, c] for 8 rows and 4 columns.
+inline void transpose_8_by_4(const float* from, Index from_stride, float* to, Index to_stride) {
+#if defined(__AVX__)
+  const auto rows = [&](Index r) {
+    return _mm256_insertf128_ps(_mm256_castps128_ps256(_mm_loadu_ps(from + r * from_stride)),
+                                _mm_loadu_ps(from + (r + 4) * from_stride), 1);
+  };
+  const __m256 a = rows(0), b = rows(1), c = rows(2), d = rows(3);
+  const __m256 ab_left = _mm256_unpacklo_ps(a, b), ab_right = _mm256_unpackhi_ps(a, b);
+  const __m256 cd_left = _mm256_unpacklo_ps(c, d), cd_right = _mm256_unpackhi_ps(c, d);
+  _mm256_storeu_ps(to, _mm256_shuffle_ps(ab_left, cd_left, 0x44));
+  _mm256_storeu_ps(to + to_stride, _mm256_shuffle_ps(ab_left, cd_left, 0xEE));
+  _mm256_storeu_ps(to + 2 * to_stride, _mm256_shuffle_ps(ab_right, cd_right, 0x44));
+  _mm256_storeu_ps(to + 3 * to_stride, _mm256_shuffle_ps(ab_right, cd_right, 0xEE));
+#else
+  for (Index c = 0; c < 4; ++c) {
+    for (Index r = 0; r < 8; ++r) to[c * to_stride + r] = from[r * from_stride + c];
+  }
+#endif
+}
+
+/// to[c, r] = from[r, c].
+inline void transpose(const float* from, Index from_stride, Index rows, Index columns, float* to,
+                      Index to_stride) {
+  const Index even_rows = rows - rows % 8;
+  const Index even_columns = columns - columns % 4;
+  for (Index r = 0; r < even_rows; r += 8) {
+    for (Index c = 0; c < even_columns; c += 4) {
+      transpose_8_by_4(from + r * from_stride + c, from_stride, to + c * to_stride + r, to_stride);
+    }
+  }
+  for (Index r = even_columns == columns ? even_rows : 0; r < rows; ++r) {
+    for (Index c = r < even_rows ? even_columns : 0; c < columns; ++c) {
+      to[c * to_stride + r] = from[r * from_stride + c];
+    }
+  }
+}
+
+}  // namespace codistill::detail
+// NOLINTEND(portability-simd-intrinsics)

@@ -1,0 +1,109 @@
+"""What the speed benchmarks share: their options, the data, the workloads, and how each program is started."""
+
+import argparse
+import gzip
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+BENCH = Path(__file__).resolve().parent
+AS_ROOT = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
+CORES = sorted(os.sched_getaffinity(0))[-2:]
+
+
+@dataclass
+class Workload:
+    hidden: str
+    batch: int
+    steps: int
+    has_zeros: bool = True
+
+    def __str__(self):
+        widths = "-".join(["784", *([] if self.hidden == "none" else self.hidden.split(",")), "10"])
+        return f"{widths}, {self.batch}{'' if self.has_zeros else ', no zeros'}"
+
+    def arguments(self, scratch):
+        data = scratch / ("train.h5" if self.has_zeros else "train-no-zeros.h5")
+        model = ["--hidden", self.hidden, "--activation", "relu" if self.has_zeros else "gelu"]
+        return ["--data", data, *model, "--batch-size", self.batch, "--steps", self.steps]
+
+
+WORKLOADS = {
+    "linear": Workload("none", 128, 4690),
+    "default": Workload("256", 128, 938),
+    "wide": Workload("1024,1024", 512, 40),
+    "dense": Workload("256", 128, 938, has_zeros=False),
+    "huge": Workload("4096,4096", 4096, 100),
+}
+
+
+def make_parser(description):
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--python", default=sys.executable, help="a Python that has torch and h5py")
+    parser.add_argument("--codistill", type=Path, default=BENCH.parents[1] / "build/bin/codistill")
+    parser.add_argument(
+        "--data", type=Path, default=os.environ.get("FASHION_MNIST", "/usr/share/datasets/fashion-mnist")
+    )
+    parser.add_argument("--repeats", type=int, default=5)
+    return parser
+
+
+def write_fashion_mnist(folder, scratch):
+    def read(name, header_bytes):
+        return np.frombuffer(gzip.decompress((folder / name).read_bytes()), "u1", offset=header_bytes)
+
+    for name, part, darkest in [("train", "train", 0), ("test", "t10k", 0), ("train-no-zeros", "train", 1)]:
+        with h5py.File(scratch / f"{name}.h5", "w") as file:
+            file["x"] = np.maximum(read(f"{part}-images-idx3-ubyte.gz", 16).reshape(-1, 784), darkest)
+            file["y"] = read(f"{part}-labels-idx1-ubyte.gz", 8)
+
+
+def execute(command, cores=None):
+    """Runs it on so many cores, or on all."""
+    pinning = ["taskset", "-c", ",".join(map(str, CORES[-cores:]))] if cores else []
+    words = [str(word) for word in [*pinning, *command]]
+    result = subprocess.run(words, capture_output=True, text=True, env=os.environ | AS_ROOT)
+    if result.returncode != 0:
+        sys.exit(f"{' '.join(words)} failed:\n{result.stderr}")
+    return result
+
+
+def train(executable, arguments, ranks=1, pinned=True):
+    """The summary and the log of a run that saves only at its end, as the PyTorch script does."""
+    launcher = ["mpirun", "-n", ranks] if ranks > 1 else []
+    with tempfile.TemporaryDirectory() as out:
+        run = ["--out", out, "--checkpoint-every", "1e9", "--json"]
+        result = execute([*launcher, executable, "train", *arguments, *run], ranks if pinned else None)
+    return json.loads(result.stdout), result.stderr
+
+
+def rate(*arguments, **options):
+    return train(*arguments, **options)[0]["samples_per_second"]
+
+
+def in_turn(repeats, **measures):
+    """Each measure's results. They take turns, so that a slow spell of the machine hits all alike."""
+    rounds = [{name: measure() for name, measure in measures.items()} for _ in range(repeats)]
+    return {name: np.array([results[name] for results in rounds]) for name in measures}
+
+
+def spread(values, form=",.0f"):
+    return f"{statistics.median(values):{form}} ({min(values):{form}} to {max(values):{form}})"
+
+
+def print_row(*cells):
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def print_header(*cells):
+    print()
+    print_row(*cells)
+    print("|---" * len(cells) + "|")
