@@ -3,7 +3,7 @@
 #include <random>
 #include <vector>
 
-#include "codistill/core/device_memory.hpp"
+#include "codistill/core/on_device.hpp"
 
 namespace codistill::testing {
 
@@ -26,9 +26,6 @@ class Draws {
   std::mt19937 engine_;
 };
 
-template <class T>
-DeviceBuffer<T> on_device(std::vector<T> values) {
-  return DeviceBuffer<T>::adopt("test values", std::move(values));
-}
+using codistill::on_device;
 
 }  // namespace codistill::testing

@@ -1,12 +1,12 @@
 #include "codistill/check/environment.hpp"
 
-#include <H5public.h>
 #include <sched.h>
 
 #include <algorithm>
 #include <map>
 #include <set>
 
+#include "codistill/comm/shared_gpus.hpp"
 #include "codistill/comm/sharing.hpp"
 #include "codistill/compute/matmul.hpp"
 #include "codistill/core/device.hpp"
@@ -14,6 +14,7 @@
 #include "codistill/core/system.hpp"
 #include "codistill/core/text.hpp"
 #include "codistill/storage/files.hpp"
+#include "codistill/storage/hdf5_handle.hpp"
 
 namespace codistill {
 namespace {
@@ -34,10 +35,8 @@ std::vector<int> own_cores() {
 std::string own_gpu() { return Device::gpu() ? "GPU-" + Device::gpu()->uuid.substr(0, 8) : ""; }
 
 std::string own_versions() {
-  unsigned major = 0, minor = 0, release = 0;
-  H5get_libversion(&major, &minor, &release);
-  return fmt::format("codistill {}; {}; {}; HDF5 {}.{}.{}; {}", version(), Device::description(),
-                     Job::mpi_version(), major, minor, release, matrix_library());
+  return fmt::format("codistill {}; {}; {}; {}; {}", version(), Device::description(), Job::mpi_version(),
+                     hdf5::library_version(), matrix_library());
 }
 
 template <class Key>
@@ -69,17 +68,13 @@ void warn_of_shared_cores(const Ranks& ranks, const std::vector<int>& on_node,
   }
 }
 
-void warn_of_gpus(const Ranks& ranks, const std::vector<int>& on_node, std::vector<std::string>& warnings) {
-  std::map<std::string, std::vector<int>> users;
-  for (const int rank : on_node) {
-    if (ranks[rank].device == "gpu") users[ranks[rank].gpu].push_back(rank);
-  }
-  const std::string& host = ranks[on_node.front()].host;
-  for (const auto& [gpu, party] : users) {
-    if (party.size() > 1) {
-      warnings.push_back(fmt::format("{} share GPU {} on node {}. Start one rank for each GPU.",
-                                     format_ranks(party), gpu, host));
-    }
+void warn_of_gpus(const Ranks& ranks, std::vector<std::string>& warnings) {
+  std::vector<std::string> gpus;
+  for (const RankEnvironment& rank : ranks)
+    gpus.push_back(rank.gpu.empty() ? "" : rank.host + " " + rank.gpu);
+  for (const std::vector<int>& party : shared_gpus(gpus)) {
+    warnings.push_back(fmt::format("{} share GPU {} on node {}. Start one rank for each GPU.",
+                                   format_ranks(party), ranks[party.front()].gpu, ranks[party.front()].host));
   }
 }
 
@@ -102,8 +97,8 @@ Ranks gather_environments(const Group& all) {
 
 std::vector<std::string> environment_warnings(const Ranks& ranks) {
   std::vector<std::string> warnings;
+  warn_of_gpus(ranks, warnings);
   for (const auto& [host, on_node] : ranks_by(ranks, [](const auto& rank) { return rank.host; })) {
-    warn_of_gpus(ranks, on_node, warnings);
     warn_of_shared_cores(ranks, on_node, warnings);
   }
   const auto builds = ranks_by(ranks, [](const auto& rank) {

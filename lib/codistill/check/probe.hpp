@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "codistill/comm/job.hpp"
-#include "codistill/core/device_memory.hpp"
+#include "codistill/core/on_device.hpp"
 
 namespace codistill {
 
@@ -49,11 +49,6 @@ inline Complaint first_of(std::initializer_list<Complaint> complaints) {
     if (!complaint.empty()) return complaint;
   }
   return {};
-}
-
-template <class T>
-DeviceBuffer<T> on_device(std::vector<T> values) {
-  return DeviceBuffer<T>::adopt("probe", std::move(values));
 }
 
 /// Uniform in ±1, and the same on every rank that gives the same seed.

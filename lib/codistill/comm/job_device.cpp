@@ -1,11 +1,11 @@
 #include "codistill/comm/job_device.hpp"
 
 #include <cstdlib>
-#include <map>
 
 #include "codistill/comm/agreement.hpp"
 #include "codistill/comm/detail/control.hpp"
 #include "codistill/comm/detail/transport.hpp"
+#include "codistill/comm/shared_gpus.hpp"
 #include "codistill/comm/sharing.hpp"
 #include "codistill/core/text.hpp"
 
@@ -36,13 +36,8 @@ JobDevice::JobDevice(Job& job, TransportChoice transport) : job_(job) {
 
 void JobDevice::find_shared_gpus() {
   const auto uuids = from_all(job_.world().during("start the device"), Device::gpu()->uuid);
-  std::map<std::string, std::vector<int>> users;
-  for (int rank = 0; rank < job_.size(); ++rank) users[uuids[rank]].push_back(rank);
-  ranks_on_this_gpu_ = static_cast<int>(users[uuids[job_.rank()]].size());
-  for (const auto& [uuid, ranks] : users) {
-    if (ranks.size() > 1) shared_gpus_.push_back(ranks);
-  }
-  std::sort(shared_gpus_.begin(), shared_gpus_.end());
+  ranks_on_this_gpu_ = static_cast<int>(std::count(uuids.begin(), uuids.end(), uuids[job_.rank()]));
+  shared_gpus_ = shared_gpus(uuids);
 }
 
 // The user's own settings win.

@@ -21,9 +21,7 @@ class JobDevice {
   /// "mpi (Open MPI v4.1.4)" or "nccl (NCCL 2.28.9)".
   const std::string& transport_description() const { return transport_description_; }
 
-  /// The ranks of each GPU that more than one uses.
-  const std::vector<std::vector<int>>& shared_gpus() const { return shared_gpus_; }
-  /// A sentence on those, for a warning.
+  /// A sentence on the ranks that share a GPU, if some do.
   std::optional<std::string> sharing_warning() const;
 
   /// This rank's share of what is free on its GPU; nothing on a CPU.
