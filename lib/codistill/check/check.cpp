@@ -5,6 +5,7 @@
 
 #include "codistill/check/findings.hpp"
 #include "codistill/comm/agreement.hpp"
+#include "codistill/comm/launch.hpp"
 #include "codistill/comm/pool.hpp"
 #include "codistill/core/console.hpp"
 #include "codistill/core/device.hpp"
@@ -32,6 +33,7 @@ Probe measuring(const char* name, const char* what, Figures (*measure)(const Gro
 void print(const Findings& findings, bool json) {
   for (const std::string& warning : findings.warnings()) Console(true).warn("{}", warning);
   Console(true).result(json ? findings_as_json(findings) : findings_as_text(findings));
+  if (findings.failure) let_launcher_catch_up();
 }
 
 /// The file system may be what hangs, so this does not wait long.

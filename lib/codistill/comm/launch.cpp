@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <array>
+#include <thread>
 
 #include "codistill/core/system.hpp"
 #include "codistill/core/text.hpp"
@@ -36,6 +37,10 @@ std::optional<Launch> find_launch() {
 int launched_rank() { return find_launch().value_or(Launch{}).rank; }
 
 bool was_launched() { return find_launch().has_value(); }
+
+void let_launcher_catch_up() {
+  if (environment("PRTE_LAUNCHED")) std::this_thread::sleep_for(std::chrono::milliseconds(300));
+}
 
 std::optional<std::string> launch_problem(std::optional<int> world_size) {
   const auto launch = find_launch();

@@ -20,10 +20,16 @@ namespace {
 constexpr Seconds kRanksGrace{2.5};
 constexpr Seconds kLaunchersGrace{3.5};
 
-/// Open MPI 4 follows MPI_Abort with a banner that points at the rank that gave the verdict, not at the one
-/// at fault. Setting this switch from the start would also hide its explanations of a failed start-up.
+int show_no_help(const char*, const char*, int, ...) { return 0; }
+
+/// Open MPI follows MPI_Abort with a banner that points at the rank that gave the verdict, not at the one
+/// at fault. Doing this from the start would also hide its explanations of a failed start-up.
 void silence_abort_banner() {
   if (void* quiet = dlsym(RTLD_DEFAULT, "orte_execute_quiet")) *static_cast<bool*>(quiet) = true;
+  // Version 5 has no such switch, but prints through this pointer.
+  if (void* show = dlsym(RTLD_DEFAULT, "opal_show_help")) {
+    *static_cast<decltype(&show_no_help)*>(show) = show_no_help;
+  }
 }
 
 bool is_mpirun(pid_t process) {
