@@ -1,25 +1,21 @@
-# codistill's dependencies as a Spack environment. docs/install.md has the commands.
+# A Spack environment that builds and installs this checkout. docs/install.md has the commands and the variants.
 spack:
   specs:
-    - cmake@3.22:
-    - ninja
-    - pkgconf
-    - openmpi schedulers=slurm
-    - hdf5@1.10.7: +mpi
-    - kokkos@4.6: +openmp cxxstd=20
-    - onednn
-    - cli11
-    - tomlplusplus
-    - fmt@9:
-    - nlohmann-json
-    - xxhash@0.8:
-    - random123
-    - zlib-api
-    - libdeflate
-    - googletest +gmock
+    - codistill
+  repos:
+    codistill: $env/jobs/spack_repo/codistill
+  develop:
+    codistill:
+      spec: codistill@=main
+      path: .
   packages:
     mpi:
-      require: openmpi
+      require: [openmpi]
+    openmpi:
+      require: ["@5:"]
+      prefer: [schedulers=slurm]
+    kokkos:
+      prefer: ["@4"]
   concretizer:
     unify: true
   view: true

@@ -1,0 +1,82 @@
+from __future__ import annotations
+
+from pathlib import Path
+
+from spack.package import conflicts, depends_on, license, variant, version, which
+from spack_repo.builtin.build_systems.cmake import CMakePackage, generator
+from spack_repo.builtin.build_systems.cuda import CudaPackage
+
+
+class Codistill(CMakePackage, CudaPackage):  # type: ignore[misc]
+    """Trains neural networks on teams of MPI ranks that teach each other."""
+
+    # The checkout that holds this recipe. Its spack.yaml builds the files as they are, instead of a clone.
+    git = Path(__file__).resolve().parents[5].as_uri()
+
+    license("Apache-2.0")
+
+    version("main", branch="main")
+
+    variant("openmp", default=False, description="Use several threads in each rank")
+    variant("remote", default=True, description="Reach S3 and WebHDFS")
+    variant("zip", default=True, description="Read zip archives and .npz files")
+
+    generator("ninja")
+    depends_on("c", type="build")
+    depends_on("cxx", type="build")
+    depends_on("cmake@3.22:", type="build")
+    depends_on("pkgconfig", type="build")
+    conflicts("%gcc@:11", msg="codistill needs GCC 12 or later")
+
+    depends_on("mpi@3:", type=("build", "link", "run"))
+    depends_on("hdf5@1.10.7: +mpi")
+    depends_on("onednn@2.6:", when="~cuda")
+    depends_on("fmt@9:")
+    depends_on("xxhash@0.8.1:")
+    depends_on("zlib-api")
+    depends_on("libdeflate@1.18:")
+    depends_on("tomlplusplus@3:")
+    depends_on("cli11@2.1: ~precompiled", type="build")
+    depends_on("nlohmann-json@3.11:", type="build")
+    depends_on("random123@1.14:", type="build")
+    depends_on("curl@7.75:", when="+remote")
+    depends_on("pugixml", when="+remote")
+    depends_on("libzip@1.7:", when="+zip")
+
+    # Kokkos's back ends decide what codistill is built for, so the variants must agree both ways.
+    depends_on("kokkos@4.6: cxxstd=20 ~rocm ~sycl")
+    depends_on("kokkos +openmp", when="+openmp")
+    depends_on("kokkos +serial ~openmp", when="~openmp")
+    depends_on("kokkos ~cuda", when="~cuda")
+
+    # A shared Kokkos would link the GPU's driver, which login nodes lack.
+    depends_on("kokkos +cuda +wrapper +cuda_constexpr ~shared", when="+cuda")
+    depends_on("cuda@12:", when="+cuda")
+    depends_on("nccl@2.26:", when="+cuda")
+    conflicts("cuda_arch=none", when="+cuda", msg="Name the GPU's architecture, as in cuda_arch=90")
+    for arch in CudaPackage.cuda_arch_values:
+        depends_on(f"kokkos +cuda cuda_arch={arch}", when=f"+cuda cuda_arch={arch}")
+        depends_on(f"nccl +cuda cuda_arch={arch}", when=f"+cuda cuda_arch={arch}")
+
+    def cmake_args(self) -> list[str]:
+        arguments = [
+            self.define("BUILD_TESTING", False),
+            self.define("CODISTILL_QUICK_BUILD", True),
+            self.define("CODISTILL_NATIVE", False),  # Spack's target chooses the instructions.
+            self.define_from_variant("CODISTILL_REMOTE", "remote"),
+            self.define_from_variant("CODISTILL_ZIP", "zip"),
+            self.define("Kokkos_ROOT", self.spec["kokkos"].prefix),
+            self.define("HDF5_ROOT", self.spec["hdf5"].prefix),
+            self.define("MPI_CXX_COMPILER", self.spec["mpi"].mpicxx),
+        ]
+        if self.spec.satisfies("+cuda"):
+            arguments += [
+                self.define("CUDAToolkit_ROOT", self.spec["cuda"].prefix),
+                self.define("NCCL_ROOT", self.spec["nccl"].prefix),
+            ]
+        return arguments
+
+    def test_check(self) -> None:
+        """run codistill check on two ranks"""
+        mpiexec = which(self.spec["mpi"].prefix.bin.mpiexec, required=True)
+        mpiexec("-n", "2", self.prefix.bin.codistill, "check", "--quick")

@@ -1,0 +1,3 @@
+repo:
+  namespace: codistill
+  api: v2.0
