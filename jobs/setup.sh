@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2034
-# What quickstart.sh, test.sh and .ci/run share: the packages, and the build.
+# What quickstart.sh, test.sh and .ci share: the packages, and the build.
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 
@@ -12,14 +12,33 @@ test_packages=(
   libgtest-dev libgmock-dev python3-pytest python3-h5py python3-numpy python3-xxhash hdf5-tools iproute2 procps
   slurmctld slurmd slurm-client python3-venv openssl dpkg-dev file
 )
+lint_packages=(git clang-format clang-tidy shellcheck)
 # What the tests need and Debian 12 lacks.
 test_python_packages=(safetensors==0.8.0 tensorboard==2.22.0)
 test_server=seaweedfs=4.18
 test_python=$root/build/tools/python/bin/python
+unpacked=$root/build/tools/debian
 
 is_debian_12() {
   # shellcheck disable=SC1091
   [[ -r /etc/os-release && $(. /etc/os-release && echo "${ID:-} ${VERSION_ID:-}") == "debian 12" ]]
+}
+
+may_use_sudo() {
+  [[ -z ${NO_SUDO:-} ]] && command -v sudo >/dev/null && { sudo -n true 2>/dev/null || sudo -v; }
+}
+
+unpack_packages() {
+  local package
+  for package in "$@"; do
+    grep -qsxF "$package" "$unpacked/packages" && continue
+    echo "Without root, the packages are unpacked into $unpacked instead." >&2
+    "$root/jobs/unpack_packages.sh" "$unpacked" "$@"
+    break
+  done
+  # shellcheck disable=SC1091
+  source "$unpacked/activate"
+  echo "Before you run mpirun or codistill yourself: source $unpacked/activate" >&2
 }
 
 install_packages() {
@@ -39,14 +58,14 @@ TEXT
   done
   ((${#missing[@]} > 0)) || return 0
 
-  echo "Installing: ${missing[*]}" >&2
   if ((EUID != 0)); then
-    if ! command -v sudo >/dev/null; then
-      echo "error: that needs root, and there is no sudo. Ask for these packages, or use Spack (docs/install.md)." >&2
-      return 1
+    if [[ -d $unpacked ]] || ! may_use_sudo; then
+      unpack_packages "$@"
+      return
     fi
     as_root=(sudo)
   fi
+  echo "Installing: ${missing[*]}" >&2
   "${as_root[@]}" apt-get update -qq
   "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
 }
@@ -56,7 +75,7 @@ install_python_packages() {
   local folder=$1 python=python3
   shift
   [[ -r $folder/installed && $(<"$folder/installed") == "$*" ]] && return
-  ! is_debian_12 || python=/usr/bin/python3
+  [[ -d $unpacked ]] || ! is_debian_12 || python=/usr/bin/python3
   "$python" -m venv --system-site-packages "$folder" &&
     "$folder/bin/pip" install --quiet --no-compile --disable-pip-version-check "$@" &&
     echo "$*" >"$folder/installed"
@@ -88,7 +107,7 @@ build() {
   local log
   mkdir -p "$root/build"
   log=$root/build/configure.log
-  if ! (cd "$root" && cmake --preset default "$@") >"$log" 2>&1; then
+  if ! (cd "$root" && cmake --preset default -DCODISTILL_QUICK_BUILD=ON "$@") >"$log" 2>&1; then
     cat "$log" >&2
     return 1
   fi

@@ -3,7 +3,7 @@
 #
 #   sbatch [SLURM OPTIONS] jobs/train_gpu.sbatch --data PATH --out DIR [TRAIN OPTIONS]
 #
-# CODISTILL names the executable, if it is not build-cuda/bin/codistill. See docs/slurm.md.
+# CODISTILL names the executable, if it is neither build-cuda/bin/codistill nor on PATH. See docs/slurm.md.
 #SBATCH --job-name=codistill
 #SBATCH --nodes=1
 #SBATCH --ntasks-per-node=4
@@ -14,10 +14,11 @@
 #SBATCH --open-mode=append
 #SBATCH --output=codistill-%j.log
 set -u
+program=${CODISTILL:-$(PATH=build-cuda/bin:$PATH command -v codistill || echo codistill)}
 
 # From Slurm 22.05 on, srun no longer inherits --cpus-per-task. And a site's KillOnBadExit would turn 75 into 137.
 srun --mpi=pmix --kill-on-bad-exit=0 --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" \
-  "${CODISTILL:-build-cuda/bin/codistill}" train "$@"
+  "$program" train "$@"
 code=$?
 
 # 75: stopped early, with a checkpoint. A job that was cancelled saves too, but must stay cancelled.

@@ -5,13 +5,19 @@ function(codistill_folder folder)
   list(FILTER sources EXCLUDE REGEX "/codistill/${folder}/backends/")
   list(TRANSFORM ARG_USES PREPEND codistill_)
   add_library(codistill_${folder} STATIC ${sources})
-  target_include_directories(codistill_${folder} PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+  target_include_directories(codistill_${folder} PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}>)
   target_link_libraries(codistill_${folder} PUBLIC fmt::fmt Threads::Threads ${ARG_USES} PRIVATE ${ARG_LIBRARIES})
+  # Back ends stay out of the folder's unity file, because tests replace them when they link.
+  set_target_properties(codistill_${folder} PROPERTIES UNITY_BUILD_MODE GROUP EXPORT_NAME ${folder})
+  set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${folder})
 endfunction()
 
-codistill_folder(core LIBRARIES codistill::kokkos codistill::random123 PkgConfig::XXHASH PkgConfig::DEFLATE ZLIB::ZLIB)
+# This folder is installed, and its users should not need pkg-config.
+codistill_folder(core LIBRARIES codistill::kokkos
+                 "$<BUILD_INTERFACE:codistill::random123;PkgConfig::XXHASH;PkgConfig::DEFLATE;ZLIB::ZLIB>"
+                 "$<INSTALL_INTERFACE:${XXHASH_LINK_LIBRARIES};${DEFLATE_LINK_LIBRARIES};${ZLIB_LIBRARIES}>")
 codistill_folder(comm USES core LIBRARIES MPI::MPI_CXX ${CMAKE_DL_LIBS})
-codistill_folder(compute USES core LIBRARIES codistill::kokkos codistill::random123 codistill::matmul )
+codistill_folder(compute USES core LIBRARIES codistill::kokkos codistill::random123 codistill::matmul)
 codistill_folder(storage USES core LIBRARIES HDF5::HDF5 MPI::MPI_CXX)
 codistill_folder(model USES compute)
 codistill_folder(data USES compute storage LIBRARIES ZLIB::ZLIB codistill::random123 nlohmann_json::nlohmann_json)
@@ -30,6 +36,7 @@ function(codistill_optional_storage part wanted)
     set(sources codistill/storage/backends/no_${part}.cpp)
   endif()
   target_sources(codistill_storage PRIVATE ${sources})
+  set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${part})
 endfunction()
 
 codistill_optional_storage(remote ${CODISTILL_REMOTE} CURL::libcurl pugixml::pugixml nlohmann_json::nlohmann_json)
@@ -50,5 +57,11 @@ else()
                  codistill/compute/backends/skipping_product.cpp)
 endif()
 target_compile_options(codistill_compute PRIVATE ${CODISTILL_KERNEL_FLAGS})
+if(CODISTILL_QUICK_BUILD)
+  set_target_properties(codistill_compute PROPERTIES UNITY_BUILD OFF)  # The kernels are the same in every build.
+endif()
 set_source_files_properties(codistill/core/hash.cpp PROPERTIES COMPILE_OPTIONS "${CODISTILL_KERNEL_FLAGS}")
 target_compile_definitions(codistill_core PRIVATE CODISTILL_VERSION="${PROJECT_VERSION}")
+if(fmt_VERSION VERSION_GREATER_EQUAL 12)
+  target_compile_definitions(codistill_core PUBLIC FMT_DEPRECATED_HEAVY_CORE)  # Keeps fmt::format in <fmt/core.h>.
+endif()

@@ -8,7 +8,11 @@ set(test_environment
     OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
     OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
     OMPI_MCA_hwloc_base_binding_policy=none PRTE_MCA_hwloc_default_binding_policy=none
-    OMPI_MCA_mpi_yield_when_idle=1 OMPI_MCA_pml=ob1)
+    OMPI_MCA_mpi_yield_when_idle=1 OMPI_MCA_pml=ob1 OMPI_MCA_btl_tcp_if_include=lo)
+
+if(CODISTILL_QUICK_BUILD)
+  add_compile_options($<$<CONFIG:Release>:-O1>)
+endif()
 
 add_library(test_support STATIC support/main.cpp support/ranks.cpp)
 target_include_directories(test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
@@ -63,3 +67,8 @@ foreach(script ${scripts})
                        "CODISTILL_BUILD=${PROJECT_BINARY_DIR};CODISTILL_MPIRUN=${MPIEXEC_EXECUTABLE};CODISTILL_CUDA=${CODISTILL_CUDA}"
                        ENVIRONMENT_MODIFICATION PATH=path_list_append:${tools}/seaweedfs/bin)
 endforeach()
+
+# ctest starts the costliest first, so that no core is left alone with a long one at the end.
+list(TRANSFORM scripts REPLACE "^.*/test_(.*)\\.py$" "e2e.\\1" OUTPUT_VARIABLE names)
+set_tests_properties(${names} PROPERTIES COST 1)
+set_tests_properties(e2e.watchdog e2e.kills e2e.slurm e2e.check e2e.reference e2e.gpu_logic e2e.install PROPERTIES COST 2)

@@ -6,6 +6,12 @@ if(CCACHE_PROGRAM AND NOT CMAKE_CXX_COMPILER_LAUNCHER AND NOT CODISTILL_CUDA)
   set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE_PROGRAM})
 endif()
 
+# Most of the compiler's time goes to headers, which a unity file reads once.
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
+if(CODISTILL_QUICK_BUILD AND NOT CODISTILL_CUDA)
+  set(CMAKE_UNITY_BUILD ON)
+endif()
+
 add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers)
 if(NOT CODISTILL_CUDA)
   add_compile_options(-Wpedantic)  # The code that nvcc generates is not.

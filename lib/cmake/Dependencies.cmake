@@ -29,50 +29,9 @@ if(NOT HDF5_IS_PARALLEL)
   message(FATAL_ERROR "The HDF5 in ${HDF5_INCLUDE_DIRS} was built without MPI. Set HDF5_ROOT to a parallel one.")
 endif()
 
-find_package(Kokkos REQUIRED)
-if(Kokkos_DEVICES MATCHES "HIP|SYCL")
-  message(FATAL_ERROR "This Kokkos is built for ${Kokkos_DEVICES}, but codistill has back ends for CPUs and CUDA only.")
-endif()
-set(CODISTILL_CUDA OFF)
-if(Kokkos_DEVICES MATCHES "CUDA")
-  set(CODISTILL_CUDA ON)
-endif()
-
+include(${CMAKE_CURRENT_LIST_DIR}/KokkosTarget.cmake)
 # A build for CPUs looks too: its tests compile the CUDA back ends wherever they can.
-find_package(CUDAToolkit 12 QUIET)
-find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS} ${NCCL_ROOT} ENV NCCL_ROOT PATH_SUFFIXES include)
-find_library(NCCL_LIBRARY nccl HINTS ${CUDAToolkit_LIBRARY_DIR} ${NCCL_ROOT} ENV NCCL_ROOT PATH_SUFFIXES lib)
-set(nccl_minor 0)
-if(NCCL_INCLUDE_DIR)
-  file(STRINGS ${NCCL_INCLUDE_DIR}/nccl.h nccl_minor REGEX "^#define NCCL_MINOR")
-  string(REGEX MATCH "[0-9]+" nccl_minor "${nccl_minor}")
-endif()
-if(CUDAToolkit_FOUND AND TARGET CUDA::cublas AND NCCL_LIBRARY AND nccl_minor GREATER_EQUAL 26)
-  add_library(codistill::cuda_headers INTERFACE IMPORTED)
-  target_include_directories(codistill::cuda_headers INTERFACE ${NCCL_INCLUDE_DIR} ${CUDAToolkit_INCLUDE_DIRS})
-  add_library(codistill::cuda INTERFACE IMPORTED)
-  target_link_libraries(codistill::cuda INTERFACE codistill::cuda_headers CUDA::cudart CUDA::cublas ${NCCL_LIBRARY})
-elseif(CODISTILL_CUDA)
-  message(FATAL_ERROR "This Kokkos is built for CUDA, so codistill needs the CUDA toolkit 12 or later with cuBLAS, and "
-                      "NCCL 2.26 or later. Set CUDAToolkit_ROOT and NCCL_ROOT.")
-endif()
-
-add_library(codistill::kokkos INTERFACE IMPORTED)
-if(TARGET trilinos_kokkoscore)
-  # Debian's Kokkos is part of Trilinos, and its targets name an include folder that does not exist.
-  find_library(KOKKOS_CORE_LIBRARY trilinos_kokkoscore HINTS ${Kokkos_LIBRARY_DIRS} REQUIRED)
-  find_path(KOKKOS_INCLUDE_DIR Kokkos_Core.hpp HINTS ${Kokkos_INCLUDE_DIRS} PATH_SUFFIXES trilinos REQUIRED)
-  target_include_directories(codistill::kokkos INTERFACE ${KOKKOS_INCLUDE_DIR})
-  target_link_libraries(codistill::kokkos INTERFACE ${KOKKOS_CORE_LIBRARY} ${CMAKE_DL_LIBS})
-else()
-  target_link_libraries(codistill::kokkos INTERFACE Kokkos::kokkos)
-endif()
-
-if(CODISTILL_CUDA)
-  # fmt 9 takes nvcc for a compiler without constexpr, and nvcc cannot evaluate its checks of format strings.
-  # Every build for CPUs still makes those.
-  target_compile_definitions(codistill::kokkos INTERFACE FMT_USE_CONSTEXPR=1 FMT_CONSTEVAL=)
-endif()
+include(${CMAKE_CURRENT_LIST_DIR}/CudaTarget.cmake)
 
 add_library(codistill::matmul INTERFACE IMPORTED)
 if(CODISTILL_CUDA)

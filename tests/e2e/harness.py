@@ -34,6 +34,7 @@ MPI_ENVIRONMENT = {
     "PRTE_MCA_hwloc_default_binding_policy": "none",
     "OMPI_MCA_mpi_yield_when_idle": "1",
     "OMPI_MCA_pml": "ob1",
+    "OMPI_MCA_btl_tcp_if_include": "lo",
     # Tests compare bits, and the default depends on how many ranks share the machine.
     "OMP_NUM_THREADS": "1",
 }
@@ -161,6 +162,14 @@ def descendants(pid):
 def run(arguments, ranks=None, expect=0, **options):
     with Launch(arguments, ranks, **options) as launch:
         return launch.finish(expect)
+
+
+def shell(script, cwd=None, env=None):
+    """Runs a Bash script, of which every command must succeed."""
+    with Launch(shlex.join(["-eo", "pipefail", "-c", script]), executable="bash", cwd=cwd, env=env) as launch:
+        result = launch.finish(expect=None, timeout=300)
+    assert result.code == 0, f"exit code {result.code} from\n{script}\n{result.stdout}{result.stderr}"
+    return result
 
 
 @dataclass

@@ -1,6 +1,9 @@
+import pytest
 from harness import ROOT
 
 
-def test_the_example_in_the_docs_is_the_one_that_the_comm_suite_runs():
-    source = (ROOT / "tests" / "comm" / "example.hpp").read_text().removeprefix("#pragma once\n\n")
-    assert f"```cpp\n{source}```" in (ROOT / "docs" / "groups.md").read_text()
+@pytest.mark.parametrize("name", ["comm/example.hpp", "e2e/outside/team_sums.cpp", "e2e/outside/CMakeLists.txt"])
+def test_the_examples_in_the_docs_are_those_that_other_tests_build(name):
+    source = (ROOT / "tests" / name).read_text().removeprefix("#pragma once\n\n")
+    language = "cmake" if name.endswith(".txt") else "cpp"
+    assert f"```{language}\n{source}```" in (ROOT / "docs" / "groups.md").read_text()

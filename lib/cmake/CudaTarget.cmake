@@ -1,0 +1,18 @@
+# Defines codistill::cuda, if its libraries are there. The installed package of a GPU build includes this file too.
+find_package(CUDAToolkit 12 QUIET)
+find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS} ${NCCL_ROOT} ENV NCCL_ROOT PATH_SUFFIXES include)
+find_library(NCCL_LIBRARY nccl HINTS ${CUDAToolkit_LIBRARY_DIR} ${NCCL_ROOT} ENV NCCL_ROOT PATH_SUFFIXES lib)
+set(nccl_minor 0)
+if(NCCL_INCLUDE_DIR)
+  file(STRINGS ${NCCL_INCLUDE_DIR}/nccl.h nccl_minor REGEX "^#define NCCL_MINOR")
+  string(REGEX MATCH "[0-9]+" nccl_minor "${nccl_minor}")
+endif()
+if(CUDAToolkit_FOUND AND TARGET CUDA::cublas AND NCCL_LIBRARY AND nccl_minor GREATER_EQUAL 26)
+  add_library(codistill::cuda_headers INTERFACE IMPORTED)
+  target_include_directories(codistill::cuda_headers INTERFACE ${NCCL_INCLUDE_DIR} ${CUDAToolkit_INCLUDE_DIRS})
+  add_library(codistill::cuda INTERFACE IMPORTED)
+  target_link_libraries(codistill::cuda INTERFACE codistill::cuda_headers CUDA::cudart CUDA::cublas ${NCCL_LIBRARY})
+elseif(CODISTILL_CUDA)
+  message(FATAL_ERROR "This Kokkos is built for CUDA, so codistill needs the CUDA toolkit 12 or later with cuBLAS, and "
+                      "NCCL 2.26 or later. Set CUDAToolkit_ROOT and NCCL_ROOT.")
+endif()

@@ -1,0 +1,5 @@
+cmake_minimum_required(VERSION 3.22)
+project(team_sums LANGUAGES CXX)
+find_package(codistill 0.1 REQUIRED)
+add_executable(team_sums team_sums.cpp)
+target_link_libraries(team_sums PRIVATE codistill::codistill)
