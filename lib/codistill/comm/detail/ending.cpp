@@ -20,16 +20,18 @@ namespace {
 constexpr Seconds kRanksGrace{2.5};
 constexpr Seconds kLaunchersGrace{3.5};
 
-int show_no_help(const char*, const char*, int, ...) { return 0; }
+[[maybe_unused]] int show_no_help(const char*, const char*, int, ...) { return 0; }
 
 /// Open MPI follows MPI_Abort with a banner that points at the rank that gave the verdict, not at the one
 /// at fault. Doing this from the start would also hide its explanations of a failed start-up.
 void silence_abort_banner() {
   if (void* quiet = dlsym(RTLD_DEFAULT, "orte_execute_quiet")) *static_cast<bool*>(quiet) = true;
-  // Version 5 has no such switch, but prints through this pointer.
+#if OMPI_MAJOR_VERSION == 5
+  // It has no such switch, but prints through this pointer.
   if (void* show = dlsym(RTLD_DEFAULT, "opal_show_help")) {
     *static_cast<decltype(&show_no_help)*>(show) = show_no_help;
   }
+#endif
 }
 
 bool is_mpirun(pid_t process) {
