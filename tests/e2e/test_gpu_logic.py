@@ -29,6 +29,13 @@ def test_reference_case_staged_through_mpi(name, tmp_path):
     assert assert_matches_pytorch(name, tmp_path, 2, "--transport mpi", **STAND_IN).summary["transport"] == "mpi"
 
 
+def test_reproducible_runs_over_nccl_give_the_same_bits(data, tmp_path):
+    options = f"--data {data} --hidden 16 --batch-size 30 --steps 8 --optimizer lamb --clip-norm 0.3 --reproducible"
+    alone, shared = (train(tmp_path / str(ranks), options, ranks, **STAND_IN) for ranks in (1, 3))
+    assert shared.summary["transport"] == "nccl"
+    assert shared.hashes == alone.hashes
+
+
 def test_checkpoints_move_between_cpu_and_gpu(data, test_data, tmp_path):
     options = f"--data {data} --test-data {test_data} {EVERYTHING} --validation-fraction 0.2"
     unbroken = train(tmp_path / "cpu", f"{options} --steps 27", 2)

@@ -35,7 +35,7 @@ Learner::Learner(const Context& context, const Plan& plan, const TrainingData& d
       seed_(seed_for_team(context.options.seed, groups.index)),
       moment_names_(context.options.optimizer_spec().moment_names()),
       feed_(context, data, groups.index, plan.pass_rows),
-      buffers_(make_team_buffers(context.options, {team_, model.layout(), plan.cut, transfers_})),
+      buffers_(make_team_buffers(context, {team_, model.layout(), plan.cut, transfers_})),
       outputs_("outputs", plan.pass_rows * model.outputs()),
       objective_(objective_spec(context.options), model.outputs(), plan.pass_rows,
                  context.topology.teams() - 1),

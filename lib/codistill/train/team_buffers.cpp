@@ -95,9 +95,13 @@ class PostedBuffers final : public ReducedBuffers {
 
 }  // namespace
 
-std::unique_ptr<TeamBuffers> make_team_buffers(const TrainOptions& options, const TeamSeat& seat) {
+std::unique_ptr<TeamBuffers> make_team_buffers(const Context& context, const TeamSeat& seat) {
+  const TrainOptions& options = context.options;
   if (options.transport == TransportChoice::automatic) {
-    if (auto shared = make_shared_buffers(seat)) return shared;
+    if (auto shared = make_shared_buffers(seat)) {
+      context.console.info("Team 0 is on one node, and sums its gradients in shared memory.");
+      return shared;
+    }
   }
   if (options.reproducible) return std::make_unique<PostedBuffers>(seat);
   return std::make_unique<ReducedBuffers>(seat);

@@ -34,7 +34,7 @@ struct TeamSeat {
 };
 
 /// Collective over the team.
-std::unique_ptr<TeamBuffers> make_team_buffers(const TrainOptions& options, const TeamSeat& seat);
+std::unique_ptr<TeamBuffers> make_team_buffers(const Context& context, const TeamSeat& seat);
 
 /// Null, on every rank, unless the team can share memory.
 std::unique_ptr<TeamBuffers> make_shared_buffers(const TeamSeat& seat);
