@@ -1,8 +1,6 @@
+#include "codistill/checkpoint/copying.hpp"
 #include "codistill/checkpoint/maintenance.hpp"
-#include "codistill/comm/launch.hpp"
-#include "codistill/core/console.hpp"
 #include "codistill/core/text.hpp"
-#include "codistill/storage/hdf5_handle.hpp"
 #include "command.hpp"
 
 namespace codistill::app {
@@ -12,15 +10,10 @@ using Action = std::function<Answer(const std::string& path, const Settings&)>;
 
 Command checkpoint_command(const char* name, const char* help, const Action& action,
                            std::vector<Parameter> extra = {}) {
-  extra.push_back({"PATH", Parameter::positional, "", "A checkpoint file or a run folder"});
+  extra.push_back({"PATH", Parameter::positional, "", "A checkpoint file or a run folder, as a path or URL"});
   extra.push_back(json_flag());
   return {name, help, std::move(extra), [action](const Settings& settings) {
-            // It needs no MPI. Under a launcher, the first rank does the work and its code is the job's.
-            if (launched_rank() != 0) return ExitCode::done;
-            hdf5::initialize();
-            const Answer answer = action(value_of(settings, "PATH"), settings);
-            Console(true).result(is_set(settings, "json") ? answer.json : answer.text);
-            return answer.code;
+            return run_on_first_rank(settings, [&] { return action(value_of(settings, "PATH"), settings); });
           }};
 }
 
@@ -29,6 +22,19 @@ Answer prune(const std::string& path, const Settings& settings) {
   const auto keep = parse_number<Index>(text);
   if (!keep || *keep < 0) throw bad_input("--keep is \"{}\", but must be a whole number from 0.", text);
   return prune_checkpoints(path, *keep, is_set(settings, "dry-run"));
+}
+
+Command copy_command() {
+  return {"copy",
+          "Verify and copy one checkpoint, or a run's, to another folder or store",
+          {{"SRC", Parameter::positional, "", "A checkpoint file or a run folder, as a path or URL"},
+           {"DST", Parameter::positional, "", "The new file or folder"},
+           json_flag()},
+          [](const Settings& settings) {
+            return run_on_first_rank(settings, [&] {
+              return copy_checkpoints(value_of(settings, "SRC"), value_of(settings, "DST"));
+            });
+          }};
 }
 
 }  // namespace
@@ -48,7 +54,8 @@ Command ckpt_command() {
                              of_path(verify_checkpoints)),
           checkpoint_command("prune", "Remove all but the newest sound ones", prune,
                              {{"keep", Parameter::value, "N", "Checkpoints to keep; 0 keeps all", "3"},
-                              {"dry-run", Parameter::flag, "", "Only say what would be removed"}})}};
+                              {"dry-run", Parameter::flag, "", "Only say what would be removed"}}),
+          copy_command()}};
 }
 
 }  // namespace codistill::app

@@ -6,6 +6,7 @@
 #include "codistill/checkpoint/reader.hpp"
 #include "codistill/checkpoint/store.hpp"
 #include "codistill/comm/agreement.hpp"
+#include "codistill/core/clock.hpp"
 #include "codistill/core/text.hpp"
 #include "codistill/storage/folder_lock.hpp"
 
@@ -19,39 +20,63 @@ std::string dump(const Json& document) {
   return document.dump(2, ' ', false, Json::error_handler_t::replace);
 }
 
-CheckpointStore store_at(const std::string& folder) {
-  const CheckpointStore of_run = CheckpointStore::of_run(folder);
-  return is_folder(of_run.folder()) ? of_run : CheckpointStore(folder);
-}
-
 struct Target {
-  std::string path;
+  Location file;
   std::optional<Index> number;
+  FileInfo info;
 };
 
 /// best.h5 first, so that the newest comes last.
-std::vector<Target> targets_at(const std::string& path) {
-  if (!path_exists(path)) throw bad_input("{} does not exist. Give a checkpoint file or a run folder.", path);
-  if (!is_folder(path)) return {{path, CheckpointStore::number_of(path)}};
-  const CheckpointStore store = store_at(path);
+std::vector<Target> targets_at(const Location& place) {
+  const FileInfo found = require_checkpoints(place);
+  if (!found.is_folder) return {{place, CheckpointStore::number_of(place.name()), found}};
+  const Location folder = checkpoints_folder(place);
   std::vector<Target> targets;
-  if (path_exists(store.best_path())) targets.push_back({store.best_path(), std::nullopt});
-  for (const StoredCheckpoint& stored : store.list()) targets.push_back({stored.path, stored.number});
+  if (const auto best = (folder / kBestName).status()) targets.push_back({folder / kBestName, {}, *best});
+  for (const StoredCheckpoint& stored : numbered_in(folder)) {
+    targets.push_back({folder / stored.info.name, stored.number, stored.info});
+  }
   return targets;
 }
 
-std::vector<Target> some_targets_at(const std::string& path) {
-  auto targets = targets_at(path);
-  if (targets.empty()) throw bad_input("{} holds no checkpoint.", path);
+std::vector<Target> some_targets_at(const std::string& url) {
+  auto targets = targets_at(Location(url));
+  if (targets.empty()) throw bad_input("{} holds no checkpoint.", url);
   return targets;
+}
+
+/// Nothing if a running job has just pruned the file.
+template <class Work>
+auto unless_pruned(const Location& file, Work work) -> std::optional<decltype(work())> {
+  try {
+    return work();
+  } catch (const Error&) {
+    if (file.exists()) throw;
+    return std::nullopt;
+  }
+}
+
+/// For a listing, a newer format is only one more reason why a file cannot be read.
+Glance tolerant_glance_at(const Location& file) {
+  try {
+    return glance_at(file);
+  } catch (const Error& error) {
+    if (error.code() != ExitCode::bad_input) throw;
+    return {std::nullopt, error.what()};
+  }
+}
+
+double age_of(const FileInfo& file) {
+  const Seconds now = std::chrono::system_clock::now().time_since_epoch();
+  return std::max(0.0, now.count() - file.modified);
 }
 
 /// Everything that is wrong with a file; for a damaged dataset, with its name.
-Json faults_of(const std::string& path) {
+Json faults_of(const LocalCopy& file) {
   Json faults = Json::array();
   Pulse pulse;
   const auto unreadable = failure_of([&] {
-    const CheckpointReader reader(path);
+    const CheckpointReader reader(file);
     for (const DatasetInfo& dataset : reader.datasets()) {
       const auto damage = failure_of([&] { reader.verify(dataset, pulse); });
       if (damage) faults.push_back({{"dataset", "/" + dataset.name}, {"error", damage->what()}});
@@ -68,25 +93,21 @@ Json faults_of(const std::string& path) {
 Answer list_checkpoints(const std::string& path) {
   Json entries = Json::array();
   TextRows rows{{"number", "step", "epoch", "size", "age", "file"}};
-  for (const Target& target : targets_at(path)) {
+  for (const Target& target : targets_at(Location(path))) {
+    const auto glance = unless_pruned(target.file, [&] { return tolerant_glance_at(target.file); });
+    if (!glance || (!glance->head && !target.file.exists())) continue;
+    const std::optional<Head>& head = glance->head;
     Json entry{{"number", target.number ? Json(*target.number) : Json()},
-               {"path", target.path},
-               {"step", nullptr},
-               {"epoch", nullptr},
-               {"bytes", 0},
-               {"age_seconds", 0}};
-    const auto failure = failure_of([&] {
-      entry["bytes"] = file_size(target.path);
-      entry["age_seconds"] = seconds_since_modified(target.path);
-      const CheckpointReader reader(target.path);
-      entry["step"] = reader.number("step");
-      entry["epoch"] = reader.number("epoch");
-    });
-    if (failure && !path_exists(target.path)) continue;  // A running job has just pruned it.
-    if (failure) entry["error"] = failure->what();
+               {"path", target.file.url()},
+               {"step", head ? Json(head->step) : Json()},
+               {"epoch", head ? Json(head->epoch) : Json()},
+               {"bytes", target.info.bytes},
+               {"age_seconds", age_of(target.info)}};
+    if (!head) entry["error"] = glance->damage;
     const auto cell = [&](const char* key) { return entry[key].is_null() ? "-" : entry[key].dump(); };
     rows.push_back({cell("number"), cell("step"), cell("epoch"), format_bytes(entry["bytes"]),
-                    format_duration(entry["age_seconds"]), target.path + (failure ? " (unreadable)" : "")});
+                    format_duration(entry["age_seconds"]),
+                    target.file.url() + (head ? "" : " (unreadable)")});
     entries.push_back(entry);
   }
   return {entries.empty() ? path + " holds no checkpoint." : format_table(rows),
@@ -94,7 +115,7 @@ Answer list_checkpoints(const std::string& path) {
 }
 
 Answer inspect_checkpoint(const std::string& path) {
-  const CheckpointReader reader(some_targets_at(path).back().path);
+  const CheckpointReader reader{LocalCopy(some_targets_at(path).back().file)};
   Json document{{"path", reader.path()}};
   TextRows facts{{"file", reader.path()}};
   for (const auto& [name, value] : reader.attributes()) {
@@ -123,11 +144,12 @@ Answer verify_checkpoints(const std::string& path) {
   TextRows rows;
   bool all_sound = true;
   for (const Target& target : some_targets_at(path)) {
-    const Json faults = faults_of(target.path);
-    if (!faults.empty() && !path_exists(target.path)) continue;  // A running job has just pruned it.
+    const auto found = unless_pruned(target.file, [&] { return faults_of(LocalCopy(target.file)); });
+    if (!found || (!found->empty() && !target.file.exists())) continue;
+    const Json& faults = *found;
     all_sound = all_sound && faults.empty();
-    entries.push_back({{"path", target.path}, {"sound", faults.empty()}, {"faults", faults}});
-    if (faults.empty()) rows.push_back({"sound", target.path});
+    entries.push_back({{"path", target.file.url()}, {"sound", faults.empty()}, {"faults", faults}});
+    if (faults.empty()) rows.push_back({"sound", target.file.url()});
     for (const Json& fault : faults) rows.push_back({"DAMAGED", fault["error"]});
   }
   return {format_table(rows), dump({{"sound", all_sound}, {"checkpoints", entries}}),
@@ -135,24 +157,35 @@ Answer verify_checkpoints(const std::string& path) {
 }
 
 Answer prune_checkpoints(const std::string& path, Index keep, bool dry_run) {
-  if (!is_folder(path)) throw bad_input("{} is not a folder. Give the run folder to prune.", path);
-  const CheckpointStore store = store_at(path);
+  const Location place(path);
+  if (!place.is_folder()) throw bad_input("{} is not a folder. Give the run folder to prune.", path);
+  const Location folder = checkpoints_folder(place);
   Pulse pulse;
   std::optional<FolderLock> lock;
-  const std::string run_folder = parent_of(absolute_path(store.folder()));
-  if (!dry_run && path_exists(run_folder + "/config.toml")) {
+  if (const auto local = folder.local_path(); local && !dry_run) {
+    const std::string run_folder = parent_of(absolute_path(*local));
     // A full disk has no room for the lock, and that is when pruning is needed most.
-    const auto refusal = failure_of([&] { lock.emplace(run_folder, pulse); });
+    const auto refusal = failure_of([&] {
+      if (path_exists(run_folder + "/config.toml")) lock.emplace(run_folder, pulse);
+    });
     if (refusal && refusal->code() != ExitCode::storage) throw Error(*refusal);
   }
 
-  const auto is_sound = [&](const CheckpointReader& reader) {
-    return !failure_of([&] { reader.verify(pulse); });
+  const auto head_if_sound = [&](const StoredCheckpoint& stored) {
+    const Location file = folder / stored.info.name;
+    const auto copy = unless_pruned(file, [&] { return LocalCopy(file); });
+    std::optional<Head> head;
+    failure_of([&] {
+      const CheckpointReader reader(copy.value());
+      reader.verify(pulse);
+      head = head_of(reader);
+    });
+    return head;
   };
   Json removed = Json::array();
   TextRows rows;
-  for (const StoredCheckpoint& old : store.surplus(keep, is_sound)) {
-    if (!dry_run) remove_file(old.path);
+  for (const StoredCheckpoint& old : surplus_among(numbered_in(folder), keep, head_if_sound)) {
+    if (!dry_run) (folder / old.info.name).remove();
     removed.push_back(old.path);
     rows.push_back({dry_run ? "would remove" : "removed", old.path});
   }

@@ -5,8 +5,8 @@
 #include "codistill/core/error.hpp"
 #include "codistill/core/index.hpp"
 
-// The work of `codistill ckpt`. Each function takes a checkpoint file, a run folder, or its folder of
-// checkpoints.
+// The work of `codistill ckpt`. Each function takes the path or URL of a checkpoint file, a run folder, or
+// its folder of checkpoints.
 namespace codistill {
 
 /// A command's result in both its forms.

@@ -31,18 +31,19 @@ std::uint32_t stored_checksum(const hdf5::Dataset& dataset, hdf5::Type type, Pul
   return checksum;
 }
 
-hdf5::File open_checkpoint(const std::string& path) {
+hdf5::File open_regular(const LocalCopy& file) {
+  const std::string& path = file.path();
   // Opening a pipe would wait for ever.
   if (path_exists(path) && !is_regular_file(path)) throw storage_error("{} is not a regular file.", path);
-  return hdf5::File::open(path, ExitCode::storage);
+  return hdf5::File::open(path, ExitCode::storage, file.url());
 }
 
 }  // namespace
 
-CheckpointReader::CheckpointReader(const std::string& path)
-    : file_(open_checkpoint(path)), attributes_(file_.attributes()) {
+CheckpointReader::CheckpointReader(const LocalCopy& file)
+    : copy_(file), file_(open_regular(file)), attributes_(file_.attributes()) {
   if (number(kVersionAttribute) > kFormatVersion) {
-    throw bad_input("{} has {} {}, but this codistill reads up to {}. Use a newer codistill.", path,
+    throw bad_input("{} has {} {}, but this codistill reads up to {}. Use a newer codistill.", path(),
                     kVersionAttribute, number(kVersionAttribute), kFormatVersion);
   }
   for (const std::string& name : file_.dataset_names()) {
@@ -52,7 +53,7 @@ CheckpointReader::CheckpointReader(const std::string& path)
     datasets_.push_back({name, type, dataset.shape(), static_cast<std::uint32_t>(checksum)});
   }
   if (metadata_checksum(attributes_, datasets_) != number(kMetadataChecksum)) {
-    throw storage_error("the metadata of {} does not match its checksum.", path);
+    throw storage_error("the metadata of {} does not match its checksum.", path());
   }
 }
 

@@ -6,6 +6,7 @@
 #include "codistill/checkpoint/format.hpp"
 #include "codistill/core/pulse.hpp"
 #include "codistill/storage/hdf5_file.hpp"
+#include "codistill/storage/local_copy.hpp"
 
 namespace codistill {
 
@@ -13,13 +14,17 @@ namespace codistill {
 /// format is bad input.
 class CheckpointReader {
  public:
-  explicit CheckpointReader(const std::string& path);
+  explicit CheckpointReader(const std::string& path) : CheckpointReader(LocalCopy::borrowed(path, path)) {}
+  /// Its path() and its errors name the copy's source.
+  explicit CheckpointReader(const LocalCopy& file);
 
+  const LocalCopy& file() const { return copy_; }
   const std::string& path() const { return file_.place(); }
   const hdf5::Attributes& attributes() const { return attributes_; }
   Index number(const std::string& attribute) const;
   const std::string& text(const std::string& attribute) const;
   const std::vector<DatasetInfo>& datasets() const { return datasets_; }
+  hdf5::Dataset dataset(const std::string& name) const { return file_.dataset(name); }
 
   /// Compares the data with its checksums. Ranks share the work as part `part` of `parts`.
   void verify(Pulse& pulse, int part = 0, int parts = 1) const;
@@ -28,6 +33,7 @@ class CheckpointReader {
   void restore(const State& state, int team, Pulse& pulse) const;
 
  private:
+  LocalCopy copy_;
   hdf5::File file_;
   hdf5::Attributes attributes_;
   std::vector<DatasetInfo> datasets_;

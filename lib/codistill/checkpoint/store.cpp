@@ -3,9 +3,8 @@
 #include <algorithm>
 #include <optional>
 
-#include "codistill/checkpoint/reader.hpp"
+#include "codistill/core/error.hpp"
 #include "codistill/core/text.hpp"
-#include "codistill/storage/files.hpp"
 
 namespace codistill {
 namespace {
@@ -22,43 +21,47 @@ std::optional<Index> CheckpointStore::number_of(std::string_view path) {
   return digits.size() <= 18 ? std::optional<Index>(parse_number<std::uint64_t>(digits)) : std::nullopt;
 }
 
-std::vector<StoredCheckpoint> CheckpointStore::list() const {
-  std::vector<StoredCheckpoint> found;
-  for (const std::string& name : list_folder(folder_)) {
-    if (const auto number = number_of(name)) found.push_back({*number, fmt::format("{}/{}", folder_, name)});
-  }
-  std::sort(found.begin(), found.end(), [](const auto& a, const auto& b) { return a.number < b.number; });
-  return found;
+std::string CheckpointStore::name_of(Index number) {
+  return fmt::format("{}{:06}{}", kPrefix, number, kEnding);
 }
 
 StoredCheckpoint CheckpointStore::next() const {
   const auto present = list();
   const Index number = present.empty() ? 0 : present.back().number + 1;
-  return {number, path_of(number)};
+  return {number, joined(folder_, name_of(number))};
 }
 
-std::string CheckpointStore::path_of(Index number) const {
-  return fmt::format("{}/{}{:06}{}", folder_, kPrefix, number, kEnding);
+FileInfo require_checkpoints(const Location& place) {
+  if (const auto found = place.status()) return *found;
+  throw bad_input("{} does not exist. Give a checkpoint file or a run folder.", place.url());
 }
 
-std::vector<StoredCheckpoint> CheckpointStore::surplus(
-    Index keep, const std::function<bool(const CheckpointReader&)>& counts) const {
-  const auto present = list();
+Location checkpoints_folder(const Location& folder) {
+  const Location of_run = folder / kCheckpointsName;
+  return of_run.is_folder() ? of_run : folder;
+}
+
+std::vector<StoredCheckpoint> numbered_in(const Location& folder) {
+  std::vector<StoredCheckpoint> found;
+  for (const FileInfo& entry : folder.list()) {
+    const auto number = CheckpointStore::number_of(entry.name);
+    if (number) found.push_back({*number, (folder / entry.name).url(), entry});
+  }
+  std::sort(found.begin(), found.end(), [](const auto& a, const auto& b) { return a.number < b.number; });
+  return found;
+}
+
+std::vector<StoredCheckpoint> surplus_among(const std::vector<StoredCheckpoint>& present, Index keep,
+                                            const HeadOf& head_of_file) {
   std::vector<StoredCheckpoint> surplus;
   if (keep == 0 || std::ssize(present) <= keep) return surplus;
   std::optional<std::string> run;
   Index kept = 0;
   for (auto stored = present.rbegin(); stored != present.rend(); ++stored) {
-    try {
-      const CheckpointReader reader(stored->path);
-      if (path_of(reader.number("number")) != stored->path) continue;
-      if (!run) run = reader.text("run_id");
-      if (run == reader.text("run_id") && counts(reader) && ++kept > keep) {
-        surplus.insert(surplus.begin(), *stored);
-      }
-    } catch (const Error&) {
-      continue;  // Damaged, or somebody else's: not for us to remove.
-    }
+    const std::optional<Head> head = head_of_file(*stored);
+    if (!head || !head->number || CheckpointStore::name_of(*head->number) != stored->info.name) continue;
+    if (!run) run = head->run_id;
+    if (run == head->run_id && ++kept > keep) surplus.insert(surplus.begin(), *stored);
   }
   return surplus;
 }

@@ -1,49 +1,65 @@
 #pragma once
 
+#include <array>
 #include <functional>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "codistill/core/index.hpp"
+#include "codistill/checkpoint/head.hpp"
 
 namespace codistill {
 
-class CheckpointReader;
+constexpr const char* kCheckpointsName = "checkpoints";
+constexpr const char* kBestName = "best.h5";
+/// What a run folder holds beside its checkpoints, and cannot make again from them. The summary says that the
+/// run is whole, so it is copied last.
+inline constexpr std::array kRecordNames{"config.toml", "metrics.jsonl", "launches.jsonl"};
+constexpr const char* kSummaryName = "summary.json";
 
 struct StoredCheckpoint {
   Index number;
-  std::string path;
+  std::string path;  ///< Or URL.
+  FileInfo info;
 };
 
-/// A folder of numbered checkpoints.
+/// The status of what a user has named as a checkpoint or a run folder. Throws if it does not exist.
+FileInfo require_checkpoints(const Location& place);
+
+/// A run folder's folder of checkpoints; any other folder itself.
+Location checkpoints_folder(const Location& folder);
+
+/// Whatever is named like a checkpoint, sound or not, by rising number.
+std::vector<StoredCheckpoint> numbered_in(const Location& folder);
+
+/// A file's head, or nothing if the file is not to count.
+using HeadOf = std::function<std::optional<Head>(const StoredCheckpoint&)>;
+
+/// What pruning to `keep` would remove. A file counts, and can go, only if it has a head, still has the name
+/// that it was written under, and is of the same run as the newest such file.
+std::vector<StoredCheckpoint> surplus_among(const std::vector<StoredCheckpoint>& present, Index keep,
+                                            const HeadOf& head_of_file);
+
+/// The folder of numbered checkpoints that a run writes to.
 class CheckpointStore {
  public:
   explicit CheckpointStore(std::string folder) : folder_(std::move(folder)) {}
   static CheckpointStore of_run(const std::string& run_folder) {
-    return CheckpointStore(run_folder + "/checkpoints");
+    return CheckpointStore(run_folder + "/" + kCheckpointsName);
   }
 
   const std::string& folder() const { return folder_; }
-  std::string best_path() const { return folder_ + "/best.h5"; }
+  std::string best_path() const { return folder_ + "/" + kBestName; }
 
   /// The number in a name like checkpoint-000007.h5.
   static std::optional<Index> number_of(std::string_view path);
+  static std::string name_of(Index number);
 
-  /// Whatever is named like a checkpoint, sound or not, by rising number.
-  std::vector<StoredCheckpoint> list() const;
+  std::vector<StoredCheckpoint> list() const { return numbered_in(Location(folder_)); }
   /// One more than the highest number there.
   StoredCheckpoint next() const;
 
-  /// What pruning to `keep` would remove. A file counts, and can go, only if its metadata is sound, it still
-  /// has the name that it was written under, it is of the same run as the newest such file, and `counts`
-  /// agrees.
-  std::vector<StoredCheckpoint> surplus(Index keep,
-                                        const std::function<bool(const CheckpointReader&)>& counts) const;
-
  private:
-  std::string path_of(Index number) const;
-
   std::string folder_;
 };
 

@@ -29,15 +29,19 @@ class LocalCopy {
  public:
   /// A source that is not local and does not exist is bad input.
   explicit LocalCopy(const Location& source);
+  /// The copy that another process has made, and will remove.
+  static LocalCopy borrowed(std::string path, std::string url) { return {std::move(path), std::move(url)}; }
 
   const std::string& path() const { return path_; }
   const std::string& url() const { return url_; }
-  bool is_copy() const { return folder_ != nullptr; }
+  bool is_copy() const { return path_ != url_; }
 
   /// The error with the copy's path replaced by the URL that the user knows.
   Error naming_the_source(const Error& error) const;
 
  private:
+  LocalCopy(std::string path, std::string url) : path_(std::move(path)), url_(std::move(url)) {}
+
   std::shared_ptr<TemporaryFolder> folder_;
   std::string path_;
   std::string url_;

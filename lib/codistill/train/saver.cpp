@@ -114,11 +114,14 @@ void Saver::note_newest(const std::string& path, Index step) {
 }
 
 void Saver::prune() const {
-  const auto counts = [&](const CheckpointReader& reader) {
+  const auto head_if_sound = [&](const StoredCheckpoint& stored) {
     context_.job.pulse().beat();
-    return !damaged_.contains(reader.path());
+    std::optional<Head> head;
+    if (!damaged_.contains(stored.path)) failure_of([&] { head = head_of(CheckpointReader(stored.path)); });
+    return head;
   };
-  for (const StoredCheckpoint& old : folder_.checkpoints().surplus(context_.options.keep, counts)) {
+  const std::vector<StoredCheckpoint> present = folder_.checkpoints().list();
+  for (const StoredCheckpoint& old : surplus_among(present, context_.options.keep, head_if_sound)) {
     remove_file(old.path);
   }
 }

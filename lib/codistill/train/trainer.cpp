@@ -67,7 +67,12 @@ Outcome Trainer::run() {
   learner_.finish();
   journal_->settle_all();
   display_->clear();
-  throw_any_failure();
+  try {
+    throw_any_failure();
+  } catch (const SharedError& error) {
+    folder_.end_launch(step_, Ending::failed, error.what());
+    throw;
+  }
   return conclude();
 }
 
@@ -220,6 +225,7 @@ void Trainer::throw_any_failure() {
 
 Outcome Trainer::conclude() {
   if (!is_finished()) {
+    folder_.end_launch(step_, Ending::stopped, stopped_by_.value());
     context_.console.info("Stopped by {} at step {} of {}, and saved {}. {}", stopped_by_.value(), step_,
                           plan_.total_steps, saver_->newest_path(),
                           options_.resume == "never" ? "Drop --resume never to continue."

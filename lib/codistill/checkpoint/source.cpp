@@ -1,0 +1,102 @@
+#include "codistill/checkpoint/source.hpp"
+
+#include "codistill/checkpoint/head.hpp"
+#include "codistill/checkpoint/store.hpp"
+#include "codistill/comm/agreement.hpp"
+#include "codistill/comm/sharing.hpp"
+#include "codistill/core/text.hpp"
+#include "codistill/storage/files.hpp"
+
+namespace codistill {
+namespace {
+
+/// How often a running job may get in the way.
+constexpr int kOpeningAttempts = 5;
+
+CheckpointReader verified(const LocalCopy& copy, Pulse& pulse) {
+  CheckpointReader reader(copy);
+  reader.verify(pulse);
+  return reader;
+}
+
+/// Nothing if a file vanished meanwhile: then the folder has newer ones.
+std::optional<CheckpointReader> newest_sound_in(const Location& run, Pulse& pulse, const Console& console) {
+  const Location folder = checkpoints_folder(run);
+  const std::vector<StoredCheckpoint> stored = numbered_in(folder);
+  if (stored.empty()) throw bad_input("{} holds no checkpoint.", run.url());
+  for (auto next = stored.rbegin(); next != stored.rend(); ++next) {
+    const Location file = folder / next->info.name;
+    std::optional<CheckpointReader> reader;
+    std::optional<LocalCopy> copy;
+    const auto unreachable = failure_of([&] { copy.emplace(file); });
+    const auto damage = copy ? damage_in([&] { reader.emplace(verified(*copy, pulse)); }) : std::nullopt;
+    if (reader) return reader;
+    if (!file.exists()) return std::nullopt;
+    if (unreachable) throw Error(*unreachable);
+    console.warn("{} is damaged, and is passed over: {}", file.url(), *damage);
+  }
+  throw storage_error("{} holds {}, but none is sound.", folder.url(),
+                      counted(std::ssize(stored), "checkpoint"));
+}
+
+Error keeps_changing(const std::string& url) {
+  return storage_error("the checkpoints of {} change faster than they can be read. Name a copy of one.", url);
+}
+
+}  // namespace
+
+CheckpointReader open_checkpoint(const std::string& url, Pick pick, Pulse& pulse, const Console& console) {
+  const Location place(url, beating(pulse));
+  if (!require_checkpoints(place).is_folder) return verified(LocalCopy(place), pulse);
+  if (pick == Pick::best) {
+    const Location best = checkpoints_folder(place) / kBestName;
+    if (best.exists()) return verified(LocalCopy(best), pulse);
+    throw bad_input("{} does not exist. Only a run with --validation-fraction keeps its best weights.",
+                    best.url());
+  }
+  for (int attempt = 0; attempt < kOpeningAttempts; ++attempt) {
+    if (auto reader = newest_sound_in(place, pulse, console)) return std::move(*reader);
+  }
+  throw keeps_changing(place.url());
+}
+
+CheckpointReader open_checkpoint(const Group& group, const std::string& url, Pick pick, Pulse& pulse,
+                                 const Console& console) {
+  for (int attempt = 1;; ++attempt) {
+    std::optional<CheckpointReader> reader;
+    on_first_rank(group, [&] { reader.emplace(open_checkpoint(url, pick, pulse, console)); });
+    const std::string chosen = from_root(group, reader ? reader->path() : "");
+    const Index checksum = from_root(group, reader ? reader->number(kMetadataChecksum) : 0);
+    try {
+      const LocalCopy copy =
+          copy_for_each_node(group, chosen, pulse, reader ? std::optional(reader->file()) : std::nullopt);
+      together(group, [&] {
+        if (reader) return;
+        reader.emplace(copy.is_copy() ? verified(copy, pulse) : CheckpointReader(copy));
+        if (reader->number(kMetadataChecksum) != checksum) throw keeps_changing(chosen);
+      });
+      return std::move(*reader);
+    } catch (const SharedError&) {
+      if (attempt == kOpeningAttempts) throw;
+    }
+  }
+}
+
+LocalCopy copy_for_each_node(const Group& group, const std::string& url, Pulse& pulse,
+                             std::optional<LocalCopy> own) {
+  int first_here = 0;
+  while (group.host(first_here) != group.host(group.rank())) ++first_here;
+  const auto fetch_if = [&](bool wanted) {
+    const auto fetch = [&] { own.emplace(Location(url, beating(pulse))); };
+    agree_on(group, wanted && !own ? failure_of(fetch) : std::nullopt, false);
+  };
+  fetch_if(first_here == group.rank());
+  const std::string path = from_all(group, own && own->is_copy() ? own->path() : "")[first_here];
+  const std::string shown = from_root(group, own ? own->url() : "");
+  // Ranks in containers of their own may not see each other's temporary files.
+  if (!own && path_exists(path)) own = LocalCopy::borrowed(path, shown);
+  fetch_if(true);
+  return *own;
+}
+
+}  // namespace codistill
