@@ -66,6 +66,9 @@ Command train_command();
 Command check_command();
 Command ckpt_command();
 Command pack_command();
+Command eval_command();
+Command predict_command();
+Command export_command();
 Command report_command();
 
 }  // namespace codistill::app

@@ -4,11 +4,12 @@ import json
 import os
 import re
 import shutil
+import signal
 from html.parser import HTMLParser
 
 import numpy as np
 import pytest
-from harness import SAMPLES, run, train
+from harness import SAMPLES, Launch, RunFolder, run, train
 from resuming import HeldJob, contents
 
 
@@ -101,6 +102,21 @@ def test_two_teams_while_they_train_and_after_a_restart(data, test_data, tmp_pat
         assert_drawn_to_scale(corners, steps * 3, values)
     disagreement = page.charts["Disagreement between teams"]["all teams"]
     assert_drawn_to_scale(disagreement, steps, [line["disagreement"] for line in first])
+
+
+def test_a_stop_and_a_failure_are_told_with_their_cause(data, tmp_path):
+    with Launch(f"train --out {tmp_path}/stopped --data {data} --hidden 8 --steps 100000000 --json") as job:
+        job.wait_until(lambda: RunFolder(tmp_path / "stopped").checkpoints)
+        job.process.send_signal(signal.SIGUSR1)
+        stop = json.loads(job.finish(expect=75).stdout)
+    page, _ = report(tmp_path, tmp_path / "stopped")
+    assert page.column("Launches and restarts", "Ending") == [f"stopped by {stop['stopped_by']}"]
+    assert page.column("Launches and restarts", "To step") == [f"{stop['steps']:,}"]
+
+    train(tmp_path / "failed", f"--data {data} --hidden 8 --optimizer sgd --lr 1e30 --log-every 1", expect=5)
+    page, _ = report(tmp_path, tmp_path / "failed")
+    assert page.titles == ["failed", "failed"]
+    assert "not finite" in page.column("Launches and restarts", "Ending")[0]
 
 
 def test_several_runs_show_the_options_that_differ_and_escape_the_users_text(data, tmp_path):

@@ -131,3 +131,13 @@ def test_event_files_that_cannot_be_written_do_not_stop_the_run(data, tmp_path):
     (warning,) = run(f"train --out {tmp_path} --data {data} --hidden 8").lines("warning: ")
     assert f"{tmp_path}/tensorboard" in warning
     assert RunFolder(tmp_path).summary["epochs"] == 5
+
+
+def test_released_event_files_and_launches_are_continued(tmp_path):
+    folder = RunFolder(shutil.copytree(SAMPLES / "results-1" / "run", tmp_path / "run"))
+    events, earlier = contents(folder.path / "tensorboard"), launches(folder)
+    train(folder.path, f"--config {folder.path}/config.toml --data {SAMPLE}/train.h5 --steps 12")
+    assert_shows_the_metrics(folder)
+    assert events.items() < contents(folder.path / "tensorboard").items()
+    assert launches(folder)[:2] == earlier
+    assert courses(folder) == [(0, 4, "finished"), (4, 8, "finished"), (8, 12, "finished")]

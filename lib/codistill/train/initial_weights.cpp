@@ -1,9 +1,12 @@
 #include "codistill/train/initial_weights.hpp"
 
-#include "codistill/checkpoint/reader.hpp"
 #include "codistill/comm/agreement.hpp"
+#include "codistill/comm/sharing.hpp"
 #include "codistill/core/text.hpp"
+#include "codistill/train/inference/saved_model.hpp"
+#include "codistill/train/model_metadata.hpp"
 #include "codistill/train/model_state.hpp"
+#include "codistill/train/safetensors_weights.hpp"
 
 namespace codistill {
 namespace {
@@ -16,28 +19,34 @@ Index tensors_of_team(const std::vector<std::string>& names, int team) {
 
 /// Fine-tuning on other data is allowed, but the weights then mean something else than they did.
 void warn_of_other_meaning(const Context& context, const TrainingData& data,
-                           const CheckpointReader& checkpoint) {
-  const Normalization then = Normalization::dividing(data.inputs, 1);
-  checkpoint.restore({normalization_tensors(then)}, 0, context.job.pulse());
-  if (to_host(then.offset) != to_host(data.normalization.offset) ||
-      to_host(then.scale) != to_host(data.normalization.scale)) {
-    context.console.warn(
-        "the weights of {} were trained with another normalisation than this run's. Compare --normalize.",
-        checkpoint.path());
+                           const safetensors::Metadata& then, const std::string& place) {
+  const safetensors::Metadata now =
+      meaning_of_weights(context.options, data.attributes(), to_host(data.normalization.offset),
+                         to_host(data.normalization.scale));
+  const auto differs = [&](const char* key) {
+    return then.contains(key) && now.contains(key) && then.at(key) != now.at(key);
+  };
+  const auto warn = [&](const char* how) {
+    context.console.warn("the weights of {} were trained {}.", place, how);
+  };
+  if (differs("normalization_offset") || differs("normalization_scale")) {
+    warn("with another normalisation than this run's. Compare --normalize");
   }
-  if (checkpoint.text("classes") != std::get<std::string>(data.attributes().at("classes"))) {
-    context.console.warn("the weights of {} were trained for other classes than this run's.",
-                         checkpoint.path());
+  if (differs("classes")) warn("for other classes than this run's");
+  if (differs("columns")) warn("on other columns than this run's, or in another order");
+  if (differs("activation") && !context.options.hidden.empty()) {
+    warn("with another activation than this run's. Compare --activation");
   }
 }
 
-void read_weights(const Context& context, const TrainingData& data, const TeamGroups& groups,
-                  const State& model) {
-  const std::string& path = context.options.init_from;
-  const auto file = hdf5::File::open(path, ExitCode::bad_input);
+/// Returns what the file says about the weights' meaning.
+safetensors::Metadata read_hdf5_weights(const Context& context, const TeamGroups& groups,
+                                        const LocalCopy& copy, const State& model) {
+  const std::string& path = copy.url();
+  const auto file = hdf5::File::open(copy.path(), ExitCode::bad_input, path);
   std::optional<CheckpointReader> checkpoint;
   if (file.attributes().contains(kMetadataChecksum)) {
-    checkpoint.emplace(path).verify(context.job.pulse(), groups.training.rank(), groups.training.size());
+    checkpoint.emplace(copy).verify(context.job.pulse(), groups.training.rank(), groups.training.size());
   }
   const std::vector<std::string> names = file.dataset_names();
   int teams = 0;
@@ -55,18 +64,38 @@ void read_weights(const Context& context, const TrainingData& data, const TeamGr
     throw bad_input("{} holds a model of {} tensors, but this one has {}. Compare --hidden.", path,
                     tensors_of_team(names, source), model.tensors.size());
   }
-  if (checkpoint) warn_of_other_meaning(context, data, *checkpoint);
+  return checkpoint ? SavedModel(std::move(*checkpoint), {}).meaning() : safetensors::Metadata();
+}
+
+/// A run folder stands for its newest sound checkpoint.
+LocalCopy initial_file(const Context& context, const Group& group) {
+  const std::string& url = context.options.init_from;
+  Pulse& pulse = context.job.pulse();
+  bool is_run = false;
+  on_first_rank(group, [&] { is_run = Location(url, beating(pulse)).is_folder(); });
+  if (!from_root(group, is_run)) return copy_for_each_node(group, url, pulse);
+  const CheckpointReader newest = open_checkpoint(group, url, Pick::newest, pulse, context.console);
+  context.console.info("Starting from the weights of {}.", newest.path());
+  return newest.file();
 }
 
 }  // namespace
 
 void read_initial_weights(const Context& context, const TrainingData& data, const TeamGroups& groups,
                           const Layout& layout, Floats weights) {
+  const Group group = groups.training.during("read --init-from");
+  const LocalCopy file = initial_file(context, group);
   State model;
   add_weights(model, "model", layout, weights);
-  auto failure = failure_of([&] { context.io.run([&] { read_weights(context, data, groups, model); }); });
+  const auto read = [&] {
+    const safetensors::Metadata meaning =
+        is_safetensors(file) ? read_safetensors_weights(file, model, context.job.pulse(), context.console)
+                             : read_hdf5_weights(context, groups, file, model);
+    warn_of_other_meaning(context, data, meaning, file.url());
+  };
+  auto failure = failure_of([&] { context.io.run(read); });
   if (failure) failure = Error(ExitCode::bad_input, failure->what());
-  agree_on(groups.training.during("read --init-from"), failure, false);
+  agree_on(group, failure, false);
 }
 
 }  // namespace codistill
