@@ -2,16 +2,44 @@
 
 #include <random>
 
+#include "codistill/data/encoding.hpp"
 #include "support/ranks.hpp"
 
 namespace codistill {
 namespace {
 
+using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using ::testing::ThrowsMessage;
 
-Table labelled(const std::vector<double>& labels, Index width = 1) {
-  return {.rows = std::ssize(labels) / width, .label_width = width, .labels = labels, .labels_place = "y"};
+struct Labelled : Table {
+  explicit Labelled(std::vector<double> values, Index per_row = 1) : labels(std::move(values)) {
+    rows = std::ssize(labels) / per_row;
+    label_width = per_row;
+    labels_place = "y";
+  }
+  void read_features(Range, Destination) override {}
+  void read_labels(Range wanted, double* to) override {
+    std::copy_n(&labels[wanted.first * label_width], wanted.count * label_width, to);
+  }
+
+  Task task() { return infer_task(*this, pulse); }
+  ClassList classes(bool asked_for = false) { return find_classes(*this, asked_for, pulse); }
+  std::vector<std::int32_t> codes(const ClassList& among) {
+    std::vector<std::int32_t> found(rows);
+    LabelCoder(*this, among).encode({0, rows}, labels, found.data());
+    return found;
+  }
+
+  std::vector<double> labels;
+  Pulse pulse;
+};
+
+Labelled drawn(Index rows, const std::function<double(std::uint32_t)>& label_of) {
+  std::mt19937 random(1);
+  std::vector<double> labels(rows);
+  for (double& label : labels) label = label_of(random());
+  return Labelled(labels);
 }
 
 TEST(Labels, CodesLeadBackToTheLabels) {
@@ -19,11 +47,11 @@ TEST(Labels, CodesLeadBackToTheLabels) {
   for (int trial = 0; trial < 100; ++trial) {
     std::vector<double> labels(1 + random() % 50);
     for (double& label : labels) label = (static_cast<double>(random() % 12) - 5) * 1'000'003;
-    const Table table = labelled(labels);
-    ASSERT_EQ(infer_task(table), Task::classify);
-    const std::vector<double> classes = distinct_labels(table);
+    Labelled table(labels);
+    ASSERT_EQ(table.task(), Task::classify);
+    const std::vector<Index> classes = table.classes().numbers().value();
     EXPECT_EQ(std::ranges::adjacent_find(classes, std::greater_equal()), classes.end());
-    const auto codes = encode_labels(table, classes);
+    const auto codes = table.codes(table.classes());
     for (std::size_t row = 0; row < labels.size(); ++row) EXPECT_EQ(classes.at(codes[row]), labels[row]);
   }
 }
@@ -31,22 +59,60 @@ TEST(Labels, CodesLeadBackToTheLabels) {
 TEST(Labels, AreAmbiguousFromNineWholeNumbersInTen) {
   std::vector<double> labels(20, 1);
   labels[7] = labels[12] = 1.5;
-  EXPECT_THAT([&] { infer_task(labelled(labels)); }, ThrowsMessage<Error>(HasSubstr("y row 7 holds 1.5")));
+  EXPECT_THAT([&] { Labelled(labels).task(); }, ThrowsMessage<Error>(HasSubstr("y row 7 holds 1.5")));
   labels[0] = 0.5;
-  EXPECT_EQ(infer_task(labelled(labels)), Task::regress);
+  EXPECT_EQ(Labelled(labels).task(), Task::regress);
 }
 
 TEST(Labels, SeveralColumnsAreClassesOnlyIfEveryRowIsOneHot) {
-  EXPECT_EQ(distinct_labels(labelled({0, 0, 1, 1, 0, 0}, 3)), (std::vector<double>{0, 2}));
-  EXPECT_EQ(infer_task(labelled({0, 1, 1, 0}, 2)), Task::classify);
-  EXPECT_EQ(infer_task(labelled({0, 1, 1, 1}, 2)), Task::regress);
-  EXPECT_EQ(infer_task(labelled({0, 1, 0, 0}, 2)), Task::regress);
+  EXPECT_THAT(Labelled({0, 0, 1, 1, 0, 0}, 3).classes().names, ElementsAre("0", "2"));
+  EXPECT_EQ(Labelled({0, 1, 1, 0}, 2).task(), Task::classify);
+  EXPECT_EQ(Labelled({0, 1, 1, 1}, 2).task(), Task::regress);
+  EXPECT_EQ(Labelled({0, 1, 0, 0}, 2).task(), Task::regress);
 }
 
 TEST(Labels, RefusesWhatCannotNameAClass) {
-  EXPECT_THAT([] { distinct_labels(labelled({0, 0x1p53})); }, ThrowsMessage<Error>(HasSubstr("below 2^53")));
-  const auto encode_unknown = [] { encode_labels(labelled({0, 1, 2}), {0, 2}); };
+  EXPECT_THAT([] { Labelled({0, 0x1p53}).classes(); }, ThrowsMessage<Error>(HasSubstr("below 2^53")));
+  const auto encode_unknown = [] { Labelled({0, 1, 2}).codes(Labelled({0, 2}).classes()); };
   EXPECT_THAT(encode_unknown, ThrowsMessage<Error>(HasSubstr("row 1 holds the label 1")));
+}
+
+TEST(Labels, PricesAndYearsAskForTheTaskButManyClassesDoNot) {
+  const auto asks = ThrowsMessage<Error>(HasSubstr("look like a quantity"));
+  EXPECT_THAT([] { drawn(500, [](auto word) { return 100'000 + word % 900 * 500; }).classes(); }, asks);
+  EXPECT_THAT([] { drawn(9000, [](auto word) { return 1960 + word % 50; }).classes(); }, asks);
+  EXPECT_THAT([] { drawn(4000, [](auto word) { return word % 3000; }).classes(); }, asks);
+  EXPECT_EQ(drawn(9000, [](auto word) { return 1960 + word % 50; }).classes(true).size(), 50);
+  EXPECT_GT(drawn(2000, [](auto word) { return word % 1000; }).classes().size(), 800);
+  EXPECT_EQ(drawn(9000, [](auto word) { return 5000 + word % 100 * 7; }).classes().size(), 100);
+}
+
+TEST(Labels, AnEnumerationMeetsNumbersByValueAndTextByName) {
+  Labelled named({7, 3});
+  named.label_names = {{3, "owl"}, {7, "cat"}};
+  const ClassList classes = named.classes();
+  EXPECT_THAT(classes.names, ElementsAre("owl", "cat"));
+  EXPECT_THAT(Labelled({3, 7}).codes(classes), ElementsAre(0, 1));
+  EXPECT_THAT(named.codes(Labelled({3, 7}).classes()), ElementsAre(1, 0));
+  Labelled text({0, 1});
+  text.has_text_labels = true;
+  text.label_names = numbered({"owl", "cat"});
+  EXPECT_THAT(text.codes(classes), ElementsAre(1, 0));
+  EXPECT_THAT(ClassList::of_all({Labelled({3, 5}).classes(), classes}).names, ElementsAre("owl", "5", "cat"));
+}
+
+TEST(Encoding, ComesBackFromACheckpoint) {
+  const Normalization normalization = Normalization::dividing(2, 255);
+  for (const ClassList& classes :
+       {ClassList{{"-7", "2"}, {-7, 2}}, ClassList{{"01", "1", "\"a\",\n\\", "größe"}, {}},
+        ClassList{{"owl", "cat"}, {3, 7}}}) {
+    const Encoding before{{2, true, 1, {"a", "b"}, "kind", 0}, classes};
+    const auto after = Encoding::of_checkpoint(before.attributes(), normalization, Normalize::automatic, 2);
+    EXPECT_EQ(after.classes.names, classes.names);
+    EXPECT_EQ(after.classes.values, classes.values);
+    EXPECT_EQ(after.attributes(), before.attributes());
+    EXPECT_TRUE(after.schema.holds_bytes);
+  }
 }
 
 }  // namespace

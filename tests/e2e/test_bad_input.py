@@ -70,12 +70,12 @@ def test_refused_alone_and_on_several_ranks(arguments, ranks, files, tmp_path):
 
 ALONE = {
     "": "--data is missing",
-    "--data table.csv": "not an HDF5 file. A data set is an HDF5 file, or the folder that holds IDX files",
-    "--data s3://bucket/a.h5": "is a URL",
+    "--data table.csv": "Its columns are a and b. Name the right one with --labels",
+    "--data ftp://host/a.h5": "has the scheme ftp://",
     "--data cut.h5": "cut.h5",
     "--data empty.h5": "is empty",
     "--data huge-x.h5": "too large for float32",
-    "--data text-y.h5": "holds text",
+    "--data text-y.h5 --task regress": "holds text",
     "--data same-y.h5": "nothing to classify",
     "--data good.h5 --test-data new-y.h5": "row 20 holds the label 9",
     "--data good.h5 --test-data narrow.h5": "has 5 features in each row, but good.h5 has 12",

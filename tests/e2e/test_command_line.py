@@ -12,6 +12,7 @@ import tomllib
 
 import pytest
 from harness import DEVICE, EXECUTABLE, MPI_ENVIRONMENT, MPIRUN, ROOT, TRANSPORT, RunFolder, run, train
+from manual import options_of
 
 OPTIONS_PAGE = ROOT / "docs" / "options.md"
 
@@ -20,7 +21,7 @@ OPTIONS_PAGE = ROOT / "docs" / "options.md"
 def test_help_and_version_are_printed_once_without_mpi(ranks):
     broken_mpi = {"OMPI_MCA_pml": "absent"}
     assert re.fullmatch(r"codistill \d+\.\d+\.\d+\n", run("--version", ranks, env=broken_mpi).stdout)
-    assert run("train --help", ranks, env=broken_mpi).stdout.count("Usage: codistill train") == 1
+    assert run("train --help", ranks, env=broken_mpi).stdout.count("codistill train [OPTIONS]") == 1
 
 
 def test_a_missing_or_misspelt_command_is_named():
@@ -30,7 +31,7 @@ def test_a_missing_or_misspelt_command_is_named():
 
 
 def test_the_manual_has_a_row_for_every_option_and_no_other():
-    in_help = set(re.findall(r"^  (--[a-z-]+)", run("train --help").stdout, re.MULTILINE))
+    in_help = options_of("train") - {"--help"}
     assert set(re.findall(r"^\| `(--[a-z-]+)", OPTIONS_PAGE.read_text(), re.MULTILINE)) == in_help
 
 

@@ -139,9 +139,18 @@ def test_regression_reports_the_mean_squared_error(labels, option, tmp_path):
     assert folder.summary["teams"][0]["test_accuracy"] is None
 
 
-def test_whole_numbers_that_look_like_quantities_bring_a_warning(tmp_path):
+def test_whole_numbers_that_look_like_quantities_ask_for_the_task_once(tmp_path):
     prices = write_h5(tmp_path / "a.h5", x=make_rows()[0], y=np.arange(200) * 1000)
-    (warning,) = run(f"train --data {prices} --out {tmp_path}/run {SMALL}").lines("warning: ")
+    error = run(f"train --data {prices} --out {tmp_path}/run {SMALL}", expect=2).error
+    assert "200 different whole numbers from 0 to 199000" in error and "--task regress" in error
+    for task in ("regress", "classify"):
+        train(tmp_path / task, f"--data {prices} {SMALL} --task {task}")
+        assert train(tmp_path / task, f"--data {prices} {SMALL} --steps 7").summary["task"] == task
+
+
+def test_a_class_for_each_row_brings_a_warning(tmp_path):
+    numbered = write_h5(tmp_path / "a.h5", x=make_rows()[0], y=np.arange(200))
+    (warning,) = run(f"train --data {numbered} --out {tmp_path}/run {SMALL}").lines("warning: ")
     assert "200 of them in 200 rows" in warning and "--task regress" in warning
 
 

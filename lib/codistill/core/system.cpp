@@ -30,12 +30,30 @@ double room_in_cgroup(const std::string& root, std::string folder, const char* l
   double room = kUnlimited;
   while (true) {
     if (const auto bytes = number_in(root + folder + limit)) {
-      room = std::min(room, *bytes - number_in(root + folder + "/memory.stat", used).value_or(0));
+      const auto taken = used != nullptr ? number_in(root + folder + "/memory.stat", used) : std::nullopt;
+      room = std::min(room, *bytes - taken.value_or(0));
     }
     const auto slash = folder.rfind('/');
     if (slash == std::string::npos) return room;
     folder.erase(slash);
   }
+}
+
+double node_memory(bool free_only) {
+  double room =
+      1024 * number_in("/proc/meminfo", free_only ? "MemAvailable:" : "MemTotal:").value_or(kUnlimited);
+  std::ifstream cgroups("/proc/self/cgroup");
+  for (std::string line; std::getline(cgroups, line);) {
+    const std::string folder = line.substr(line.find(':', line.find(':') + 1) + 1);
+    if (line.starts_with("0::")) {
+      room = std::min(room,
+                      room_in_cgroup("/sys/fs/cgroup", folder, "/memory.max", free_only ? "anon" : nullptr));
+    } else if (line.find(":memory:") != std::string::npos) {
+      room = std::min(room, room_in_cgroup("/sys/fs/cgroup/memory", folder, "/memory.limit_in_bytes",
+                                           free_only ? "total_rss" : nullptr));
+    }
+  }
+  return room;
 }
 
 }  // namespace
@@ -57,20 +75,9 @@ std::string unique_token() {
   return fmt::format("{:08x}{:08x}", source(), source());
 }
 
-double available_node_memory() {
-  double room = 1024 * number_in("/proc/meminfo", "MemAvailable:").value_or(kUnlimited);
-  std::ifstream cgroups("/proc/self/cgroup");
-  for (std::string line; std::getline(cgroups, line);) {
-    const std::string folder = line.substr(line.find(':', line.find(':') + 1) + 1);
-    if (line.starts_with("0::")) {
-      room = std::min(room, room_in_cgroup("/sys/fs/cgroup", folder, "/memory.max", "anon"));
-    } else if (line.find(":memory:") != std::string::npos) {
-      room = std::min(room,
-                      room_in_cgroup("/sys/fs/cgroup/memory", folder, "/memory.limit_in_bytes", "total_rss"));
-    }
-  }
-  return room;
-}
+double available_node_memory() { return node_memory(true); }
+
+double total_node_memory() { return node_memory(false); }
 
 double available_process_memory() {
   rlimit limit{};

@@ -16,6 +16,9 @@ std::string unique_token();
 /// The bytes that the processes of this node can still allocate together, under the limits of their cgroup.
 double available_node_memory();
 
+/// The same if nothing were in use, which does not change from one launch to the next.
+double total_node_memory();
+
 /// The bytes that this process can still allocate under `ulimit -v`.
 double available_process_memory();
 

@@ -7,6 +7,7 @@
 #include <cctype>
 #include <cmath>
 #include <numeric>
+#include <tuple>
 #include <utility>
 
 namespace codistill {
@@ -142,6 +143,47 @@ std::vector<std::string> split(std::string_view text, char separator) {
 std::string lower_case(std::string text) {
   for (char& letter : text) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
   return text;
+}
+
+std::string excerpt(std::string_view text) {
+  constexpr std::size_t kMostBytes = 60;
+  std::size_t end = std::min(text.size(), kMostBytes);
+  while (end > 0 && end < text.size() && (text[end] & 0xC0) == 0x80) --end;  // Not inside a letter.
+  std::string shown(text.substr(0, end));
+  std::replace_if(
+      shown.begin(), shown.end(), [](unsigned char letter) { return letter < ' '; }, ' ');
+  return fmt::format("\"{}{}\"", shown, end < text.size() ? "..." : "");
+}
+
+bool is_naturally_before(std::string_view a, std::string_view b) {
+  const auto take_piece = [](std::string_view& text) {
+    const auto digits = std::min(text.find_first_not_of("0123456789"), text.size());
+    const auto zeros = std::min(text.find_first_not_of('0'), digits);
+    const auto piece = digits == 0 ? std::tuple(text[0], std::size_t{0}, std::string_view())
+                                   : std::tuple('0', digits - zeros, text.substr(zeros, digits - zeros));
+    text.remove_prefix(std::max<std::size_t>(digits, 1));
+    return piece;
+  };
+  std::string_view left = a;
+  std::string_view right = b;
+  while (!left.empty() && !right.empty()) {
+    const auto first = take_piece(left);
+    const auto second = take_piece(right);
+    if (first != second) return first < second;
+  }
+  return left.empty() && right.empty() ? a < b : left.empty();
+}
+
+std::optional<double> parse_bytes(std::string_view text) {
+  const auto digits = std::min(text.find_first_not_of("0123456789."), text.size());
+  const auto count = parse_number<double>(text.substr(0, digits));
+  std::string unit = lower_case(std::string(text.substr(digits)));
+  std::erase(unit, ' ');
+  if (!count || unit.empty() || unit == "b") return count;
+  const auto power = std::string_view("kmgt").find(unit[0]);
+  unit.erase(0, 1);
+  if (power == std::string_view::npos || (!unit.empty() && unit != "b" && unit != "ib")) return std::nullopt;
+  return *count * std::pow(unit == "b" ? 1000 : 1024, power + 1);
 }
 
 std::string nearest(std::string_view word, const std::vector<std::string>& candidates) {

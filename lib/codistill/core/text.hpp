@@ -44,6 +44,15 @@ std::string format_table(const std::vector<std::vector<std::string>>& rows);
 std::vector<std::string> split(std::string_view text, char separator);
 std::string lower_case(std::string text);
 
+/// Some of a file's content, fit for a message: in quotes, short, and on one line.
+std::string excerpt(std::string_view text);
+
+/// Whether `a` comes first when digits count as numbers: "part2" before "part10".
+bool is_naturally_before(std::string_view a, std::string_view b);
+
+/// The bytes in "500MB", "2G" or "1.5 GiB". Units with an i, and single letters as in Slurm, count in 1024s.
+std::optional<double> parse_bytes(std::string_view text);
+
 /// The candidate that is fewest edits away from `word`.
 std::string nearest(std::string_view word, const std::vector<std::string>& candidates);
 

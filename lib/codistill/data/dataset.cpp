@@ -2,34 +2,58 @@
 
 #include <utility>
 
-#include "codistill/data/labels.hpp"
+#include "codistill/core/device.hpp"
+#include "codistill/data/row_store.hpp"
 
 namespace codistill {
 
-Dataset::Dataset(Table table, const std::vector<double>& classes, Normalization normalization,
-                 Residence residence)
-    : rows_(table.rows),
-      width_(table.width),
-      target_width_(table.label_width),
+struct Dataset::Stores {
+  std::optional<RowStore<std::uint8_t>> bytes;
+  std::optional<RowStore<float>> floats;
+  std::optional<RowStore<std::int32_t>> classes;
+  std::optional<RowStore<float>> targets;
+};
+
+Dataset::Dataset(const HostRows& rows, Normalization normalization, Residence residence)
+    : width_(rows.width),
+      target_width_(rows.targets),
       normalization_(std::move(normalization)),
-      features_(make_feature_store(table, residence)) {
-  if (classes.empty()) {
-    targets_ = DeviceBuffer<float>::adopt("targets", {table.labels.begin(), table.labels.end()});
+      stores_(std::make_shared<Stores>()) {
+  const auto keep = [&](auto& store, auto* values, Index width) {
+    store.emplace(rows.memory, values, rows.rows, width, residence);
+  };
+  if (rows.holds_bytes) {
+    keep(stores_->bytes, std::get<std::uint8_t*>(rows.features_at(0)), width_);
   } else {
-    classes_ = DeviceBuffer<std::int32_t>::adopt("classes", encode_labels(table, classes));
+    keep(stores_->floats, std::get<float*>(rows.features_at(0)), width_);
   }
+  if (rows.has_classes) keep(stores_->classes, rows.classes_at(0), 1);
+  if (rows.targets > 0) keep(stores_->targets, rows.targets_at(0), target_width_);
+}
+
+Dataset Dataset::of_changing(const HostRows& rows, Normalization normalization) {
+  return {rows, std::move(normalization), Device::gpu() ? Residence::host : Residence::device};
 }
 
 Batch Dataset::gather(Rows rows, const BatchRoom& room) const {
+  using Places = DeviceSpan<const Index>;
   Batch batch{rows.size(), room.inputs.first(rows.size() * width_)};
-  const ConstFloats scale = normalization_.changes_values ? normalization_.scale : ConstFloats();
-  features_->gather(rows, normalization_.offset, scale, room.inputs);
-  if (classes_.empty()) {
-    gather_rows(targets_, rows, target_width_, {}, {}, room.targets);
-    batch.targets = room.targets.first(rows.size() * target_width_);
-  } else {
-    gather_classes(classes_, rows, room.classes);
+  const auto gather_inputs = [&](const auto& table, Places places) {
+    const ConstFloats scale = normalization_.changes_values ? normalization_.scale : ConstFloats();
+    gather_rows(table, places, width_, normalization_.offset, scale, room.inputs);
+  };
+  if (stores_->bytes) stores_->bytes->gather(rows, gather_inputs);
+  if (stores_->floats) stores_->floats->gather(rows, gather_inputs);
+  if (stores_->classes) {
+    stores_->classes->gather(
+        rows, [&](const auto& table, Places places) { gather_classes(table, places, room.classes); });
     batch.classes = room.classes.first(rows.size());
+  }
+  if (stores_->targets) {
+    stores_->targets->gather(rows, [&](const auto& table, Places places) {
+      gather_rows(table, places, target_width_, {}, {}, room.targets);
+    });
+    batch.targets = room.targets.first(rows.size() * target_width_);
   }
   return batch;
 }

@@ -1,13 +1,13 @@
 #pragma once
 
-#include <vector>
-
 #include "codistill/compute/batch.hpp"
-#include "codistill/data/feature_store.hpp"
+#include "codistill/data/host_rows.hpp"
 #include "codistill/data/normalization.hpp"
-#include "codistill/data/table.hpp"
+#include "codistill/data/row_list.hpp"
 
 namespace codistill {
+
+enum class Residence { device, host };
 
 /// Room for one batch. Each gather into it replaces the last.
 struct BatchRoom {
@@ -21,24 +21,22 @@ struct BatchRoom {
   DeviceBuffer<std::int32_t> classes;
 };
 
-/// A data set, ready for the device. Its labels are always there.
+/// Rows in memory, ready for the device. Bytes stay bytes until a batch is gathered.
 class Dataset {
  public:
-  /// Without classes, the labels are a regression's targets.
-  Dataset(Table table, const std::vector<double>& classes, Normalization normalization,
-          Residence residence = Residence::device);
+  Dataset(const HostRows& rows, Normalization normalization, Residence residence);
+  /// For rows that are replaced between gathers.
+  static Dataset of_changing(const HostRows& rows, Normalization normalization);
 
-  Index rows() const { return rows_; }
   Batch gather(Rows rows, const BatchRoom& room) const;
 
  private:
-  Index rows_;
+  struct Stores;
+
   Index width_;
   Index target_width_;
   Normalization normalization_;
-  std::unique_ptr<FeatureStore> features_;
-  DeviceBuffer<std::int32_t> classes_;
-  DeviceBuffer<float> targets_;
+  std::shared_ptr<Stores> stores_;
 };
 
 }  // namespace codistill

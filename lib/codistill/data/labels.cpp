@@ -1,15 +1,16 @@
 #include "codistill/data/labels.hpp"
 
-#include <algorithm>
+#include <cfloat>
 #include <cmath>
-#include <optional>
-#include <set>
-#include <span>
 
 #include "codistill/core/error.hpp"
+#include "codistill/core/text.hpp"
+#include "codistill/data/limits.hpp"
 
 namespace codistill {
 namespace {
+
+using Labels = std::span<const double>;
 
 bool is_fractional(double label) { return label != std::trunc(label); }
 
@@ -19,72 +20,179 @@ std::string format_label(double label) {
   return narrow == label ? fmt::format("{}", narrow) : fmt::format("{}", label);
 }
 
-std::optional<Index> hot_column(const Table& table, Index row) {
-  const auto values = std::span(table.labels).subspan(row * table.label_width, table.label_width);
-  const auto one = std::find(values.begin(), values.end(), 1.0);
-  if (one == values.end() || std::count(values.begin(), values.end(), 0.0) != table.label_width - 1) {
-    return {};
-  }
-  return one - values.begin();
+template <class T>
+void require_finite_values(std::span<const T> values, Range rows, Table& table, bool are_labels) {
+  const auto is_odd = [](T value) { return !(std::abs(value) <= FLT_MAX); };
+  int any = 0;  // Without a way out of the loop, it is vectorised.
+  for (const T value : values) any |= is_odd(value) ? 1 : 0;
+  if (any == 0) return;
+  const Index width = std::ssize(values) / rows.count;
+  const Index at = std::find_if(values.begin(), values.end(), is_odd) - values.begin();
+  throw bad_input("{}{} holds {}. Remove the row or fill in the value.",
+                  table.place_of(rows.first + at / width, are_labels),
+                  width > 1 ? fmt::format(", column {}", at % width) : "",
+                  std::isnan(values[at]) ? "NaN" : "a value that is infinite, or too large for float32");
 }
 
-double class_label(const Table& table, Index row) {
-  if (table.label_width > 1) {
-    if (const auto column = hot_column(table, row)) return static_cast<double>(*column);
-    throw bad_input(
-        "{} has {} columns, but row {} is not one-hot. To predict quantities, pass --task regress.",
-        table.labels_place, table.label_width, row);
-  }
-  const double label = table.labels[row];
+std::optional<Index> hot_column(Labels row) {
+  const auto one = std::find(row.begin(), row.end(), 1.0);
+  if (one == row.end() || std::count(row.begin(), row.end(), 0.0) != std::ssize(row) - 1) return {};
+  return one - row.begin();
+}
+
+/// visit(row, label) for some rows of class labels.
+template <class Visit>
+void for_each_class_label(Table& table, Range rows, Labels labels, Visit visit) {
   constexpr double kLargestExact = 0x1p53;
-  if (is_fractional(label) || std::abs(label) >= kLargestExact) {
-    throw bad_input(
-        "{} row {} holds {}, but class labels must be whole numbers{}. To predict a quantity, pass --task "
-        "regress.",
-        table.labels_place, row, format_label(label), is_fractional(label) ? "" : " below 2^53");
+  for (Index r = 0; r < rows.count; ++r) {
+    double label = labels[r] + 0;  // Makes -0 plain 0.
+    if (table.label_width > 1) {
+      const auto column = hot_column(labels.subspan(r * table.label_width, table.label_width));
+      if (!column) {
+        throw bad_input("{} has {} columns, but is not one-hot. To predict quantities, pass --task regress.",
+                        table.place_of(rows.first + r, true), table.label_width);
+      }
+      label = static_cast<double>(*column);
+    } else if (is_fractional(label) || std::abs(label) >= kLargestExact) {
+      throw bad_input(
+          "{} holds {}, but class labels must be whole numbers{}. To predict a quantity, pass --task "
+          "regress.",
+          table.place_of(rows.first + r, true), format_label(label),
+          is_fractional(label) ? "" : " below 2^53, or text");
+    }
+    visit(rows.first + r, label);
   }
-  return label + 0;  // Makes -0 plain 0.
+}
+
+/// Classes are numbered from about 0 on, or are codes that each come often. A quantity is spread thinly.
+bool look_like_a_quantity(const std::map<double, Index>& counts, Index rows) {
+  const Index classes = std::ssize(counts);
+  const double lowest = counts.begin()->first;
+  const double highest = counts.rbegin()->first;
+  if (classes > 10 && lowest >= 1800 && highest <= 2100) return true;
+  if (classes <= 20) return false;
+  if (lowest >= -1 && highest < 2 * static_cast<double>(classes)) return classes > 1000 && 2 * classes > rows;
+  const Index single =
+      std::count_if(counts.begin(), counts.end(), [](const auto& count) { return count.second == 1; });
+  return 10 * single >= classes || 5 * classes > rows || (classes > 1000 && 50 * classes > rows);
+}
+
+std::string name_of(double label, Index row, Table& table) {
+  const auto found = table.label_names.find(label);
+  if (found != table.label_names.end()) return found->second;
+  if (!table.has_text_labels) return fmt::format("{:.0f}", label);
+  throw bad_input("{} holds {}, but the file names only {} classes.", table.place_of(row, true), label,
+                  table.label_names.size());
 }
 
 }  // namespace
 
-Task infer_task(const Table& table) {
-  if (table.label_width > 1) {
-    for (Index row = 0; row < table.rows; ++row) {
-      if (!hot_column(table, row)) return Task::regress;
-    }
-    return Task::classify;
+void require_finite(std::span<const float> features, Range rows, Table& table) {
+  require_finite_values(features, rows, table, false);
+}
+
+void require_finite(Labels labels, Range rows, Table& table) {
+  require_finite_values(labels, rows, table, true);
+}
+
+void require_quantities(const Table& table) {
+  if (!table.has_text_labels) return;
+  throw bad_input("{} holds text such as {}, but a regression needs numbers.", table.labels_place,
+                  excerpt(table.label_names.begin()->second));
+}
+
+void scan_labels(Table& table, Pulse& pulse, const std::function<void(Range, Labels)>& visit) {
+  const Index most = std::max<Index>(1, (1 << 16) / table.label_width);
+  std::vector<double> labels;
+  for (Index piece = 0; piece < divide_up(table.rows, most); ++piece) {
+    const Range rows = Range{0, table.rows}.block(piece, most);
+    labels.resize(rows.count * table.label_width);
+    table.read_labels(rows, labels.data());
+    require_finite(labels, rows, table);
+    visit(rows, labels);
+    pulse.beat();
   }
-  const Index odd = std::count_if(table.labels.begin(), table.labels.end(), is_fractional);
+}
+
+Task infer_task(Table& table, Pulse& pulse) {
+  if (table.has_text_labels) return Task::classify;
+  const Index width = table.label_width;
+  Index odd = 0;
+  Index first_row = 0;
+  double first = 0;
+  scan_labels(table, pulse, [&](Range rows, Labels labels) {
+    for (Index r = 0; r < rows.count; ++r) {
+      const bool is_odd =
+          width > 1 ? !hot_column(labels.subspan(r * width, width)) : is_fractional(labels[r]);
+      if (!is_odd || odd++ > 0) continue;
+      first_row = rows.first + r;
+      first = labels[r];
+    }
+  });
   if (odd == 0) return Task::classify;
-  if (odd * 10 > table.rows) return Task::regress;
-  const auto first = std::find_if(table.labels.begin(), table.labels.end(), is_fractional);
+  if (width > 1 || odd * 10 > table.rows) return Task::regress;
   throw bad_input(
-      "{} row {} holds {}, but {} of the {} labels are whole numbers. To predict a quantity, pass --task "
-      "regress; to classify, correct the labels that are not.",
-      table.labels_place, first - table.labels.begin(), format_label(*first), table.rows - odd, table.rows);
+      "{} holds {}, but {} of the {} labels are whole numbers. To predict a quantity, pass --task regress; "
+      "to "
+      "classify, correct the labels that are not.",
+      table.place_of(first_row, true), format_label(first), table.rows - odd, table.rows);
 }
 
-std::vector<double> distinct_labels(const Table& table) {
-  std::set<double> labels;
-  for (Index row = 0; row < table.rows; ++row) labels.insert(class_label(table, row));
-  return {labels.begin(), labels.end()};
-}
-
-std::vector<std::int32_t> encode_labels(const Table& table, const std::vector<double>& classes) {
-  std::vector<std::int32_t> codes(table.rows);
-  for (Index row = 0; row < table.rows; ++row) {
-    const double label = class_label(table, row);
-    const auto found = std::lower_bound(classes.begin(), classes.end(), label);
-    if (found == classes.end() || *found != label) {
-      throw bad_input(
-          "{} row {} holds the label {}, which no training row has. Remove the row, or, to predict a "
-          "quantity, pass --task regress.",
-          table.labels_place, row, label);
-    }
-    codes[row] = static_cast<std::int32_t>(found - classes.begin());
+ClassList find_classes(Table& table, bool asked_for, Pulse& pulse) {
+  std::map<double, Index> counts;
+  scan_labels(table, pulse, [&](Range rows, Labels labels) {
+    for_each_class_label(table, rows, labels, [&](Index row, double label) {
+      if (counts[label]++ == 0) name_of(label, row, table);
+    });
+    if (std::ssize(counts) <= limits::kClasses) return;
+    throw bad_input(
+        "{} holds more than {} different labels, which is the limit for classes. To predict a "
+        "quantity, pass --task regress.",
+        table.labels_place, format_count(limits::kClasses));
+  });
+  if (!asked_for && table.label_width == 1 && table.label_names.empty() &&
+      look_like_a_quantity(counts, table.rows)) {
+    throw bad_input(
+        "{} holds {} different whole numbers from {:.0f} to {:.0f} in {}, which look like a quantity. To "
+        "predict "
+        "it, pass --task regress; to make a class of each, pass --task classify.",
+        table.labels_place, format_count(std::ssize(counts)), counts.begin()->first, counts.rbegin()->first,
+        counted(table.rows, "row"));
   }
-  return codes;
+  ClassList classes;
+  for (const auto& [label, count] : counts) {
+    classes.names.push_back(name_of(label, 0, table));
+    if (!table.has_text_labels) classes.values.push_back(static_cast<Index>(label));
+  }
+  return classes;
+}
+
+LabelCoder::LabelCoder(Table& table, const ClassList& classes)
+    : table_(table), classes_are_numbers_(classes.numbers().has_value()) {
+  for (std::int32_t code = 0; code < classes.size(); ++code) {
+    by_name_[classes.names[code]] = code;
+    if (code < std::ssize(classes.values)) by_value_[static_cast<double>(classes.values[code])] = code;
+  }
+}
+
+void LabelCoder::encode(Range rows, Labels labels, std::int32_t* codes) {
+  for_each_class_label(table_, rows, labels, [&](Index row, double label) {
+    auto found = known_.find(label);
+    if (found == known_.end()) found = known_.emplace(label, look_up(label, row)).first;
+    *codes++ = found->second;
+  });
+}
+
+// Where one set has an enumeration and the other plain numbers, they meet by value.
+std::int32_t LabelCoder::look_up(double label, Index row) const {
+  const std::string name = name_of(label, row, table_);
+  const bool is_named = table_.label_names.contains(label);
+  const bool goes_by_value = !table_.has_text_labels && (!is_named || classes_are_numbers_);
+  if (goes_by_value && by_value_.contains(label)) return by_value_.at(label);
+  if (by_name_.contains(name)) return by_name_.at(name);
+  throw bad_input("{} holds the label {}, which no training row has. Remove the row{}.",
+                  table_.place_of(row, true), is_named ? excerpt(name) : name,
+                  is_named ? " or correct it" : ", or, to predict a quantity, pass --task regress");
 }
 
 }  // namespace codistill

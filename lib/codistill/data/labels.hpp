@@ -1,21 +1,47 @@
 #pragma once
 
 #include <cstdint>
-#include <vector>
+#include <functional>
+#include <span>
+#include <unordered_map>
 
+#include "codistill/core/pulse.hpp"
+#include "codistill/data/classes.hpp"
 #include "codistill/data/table.hpp"
 
 namespace codistill {
 
-enum class Task { automatic, classify, regress };
+/// visit(rows, labels) for all labels in order, a piece at a time, after checking that they are finite.
+void scan_labels(Table& table, Pulse& pulse,
+                 const std::function<void(Range, std::span<const double>)>& visit);
 
 /// What the labels ask for. Throws where they are ambiguous.
-Task infer_task(const Table& table);
+Task infer_task(Table& table, Pulse& pulse);
 
-/// The distinct labels, sorted. A one-hot row stands for the number of its column.
-std::vector<double> distinct_labels(const Table& table);
+/// The distinct labels, sorted. A one-hot row stands for the number of its column. Unless the user has
+/// `asked_for` classes, it throws for numbers that look like a price or a year.
+ClassList find_classes(Table& table, bool asked_for, Pulse& pulse);
 
-/// Each row's place in `classes`. Throws for a label that is not among them.
-std::vector<std::int32_t> encode_labels(const Table& table, const std::vector<double>& classes);
+/// Turns a table's labels into places among the classes.
+class LabelCoder {
+ public:
+  LabelCoder(Table& table, const ClassList& classes);
+
+  /// Throws for a label that is no class.
+  void encode(Range rows, std::span<const double> labels, std::int32_t* codes);
+
+ private:
+  std::int32_t look_up(double label, Index row) const;
+
+  Table& table_;
+  std::unordered_map<std::string, std::int32_t> by_name_;
+  std::unordered_map<double, std::int32_t> by_value_;
+  bool classes_are_numbers_;
+  std::unordered_map<double, std::int32_t> known_;
+};
+
+void require_finite(std::span<const float> features, Range rows, Table& table);
+void require_finite(std::span<const double> labels, Range rows, Table& table);
+void require_quantities(const Table& table);
 
 }  // namespace codistill

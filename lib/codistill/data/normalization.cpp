@@ -41,25 +41,4 @@ Normalization Normalization::standard(const std::vector<std::vector<double>>& mo
   return {std::move(offsets), std::move(scales)};
 }
 
-std::vector<double> feature_moments(const Table& table, std::span<const Index> rows, Pulse& pulse) {
-  const Index width = table.width;
-  std::vector<double> moments(1 + 2 * width);
-  double* mean = &moments[1];
-  double* squares = &moments[1 + width];
-  const auto add_rows = [&](const auto& values) {
-    for (const Index row : rows) {  // Welford's update, which stays exact for a feature that never varies.
-      const double weight = 1 / ++moments[0];
-      for (Index c = 0; c < width; ++c) {
-        const double value = values[row * width + c];
-        const double deviation = value - mean[c];
-        mean[c] += deviation * weight;
-        squares[c] += deviation * (value - mean[c]);
-      }
-      pulse.beat();
-    }
-  };
-  std::visit(add_rows, table.features);
-  return moments;
-}
-
 }  // namespace codistill

@@ -1,10 +1,8 @@
 #pragma once
 
-#include <span>
 #include <vector>
 
 #include "codistill/core/device_memory.hpp"
-#include "codistill/data/table.hpp"
 
 namespace codistill {
 
@@ -26,6 +24,25 @@ struct Normalization {
 
 /// Flat, so that teams can share it: the row count, each feature's mean, each feature's sum of squared
 /// deviations.
-std::vector<double> feature_moments(const Table& table, std::span<const Index> rows, Pulse& pulse);
+struct Moments {
+  explicit Moments(Index width) : values(1 + 2 * width) {}
+
+  /// Welford's update, which stays exact for a feature that never varies.
+  template <class T>
+  void add(const T* row) {
+    const std::size_t width = values.size() / 2;
+    double* mean = &values[1];
+    double* squares = &values[1 + width];
+    const double weight = 1 / ++values[0];
+    for (std::size_t c = 0; c < width; ++c) {
+      const double value = row[c];
+      const double deviation = value - mean[c];
+      mean[c] += deviation * weight;
+      squares[c] += deviation * (value - mean[c]);
+    }
+  }
+
+  std::vector<double> values;
+};
 
 }  // namespace codistill

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <span>
+#include <numeric>
 #include <utility>
 #include <vector>
 
@@ -15,25 +15,33 @@ struct Rows : DeviceSpan<const Index> {
   Rows window(Range range) const { return {DeviceSpan::window(range), on_host + range.first}; }
 };
 
-/// Owns both copies.
+/// Owns both copies, which are one where the device is the host.
 class RowList {
  public:
-  explicit RowList(std::vector<Index> rows) : on_device_("row numbers", std::ssize(rows)) {
-    assign(std::move(rows));
-  }
+  explicit RowList(std::vector<Index> rows = {}) { assign(std::move(rows)); }
 
-  /// As many as before.
   void assign(std::vector<Index> rows) {
     on_host_ = std::move(rows);
-    copy_to_device(on_host_, on_device_);
+    if (detail::device_is_host()) return;
+    if (on_device_.size() < size()) on_device_ = {"row numbers", size()};
+    copy_to_device(on_host_, on_device_.first(size()));
   }
-  Rows all() const { return {on_device_, on_host_.data()}; }
-  Index size() const { return on_device_.size(); }
+  Rows all() const {
+    return {{on_device_.empty() ? on_host_.data() : on_device_.data(), size()}, on_host_.data()};
+  }
+  Index size() const { return std::ssize(on_host_); }
   bool empty() const { return size() == 0; }
 
  private:
   std::vector<Index> on_host_;
   DeviceBuffer<Index> on_device_;
 };
+
+/// 0, 1, ..., rows - 1.
+inline std::vector<Index> all_rows(Index rows) {
+  std::vector<Index> numbers(rows);
+  std::iota(numbers.begin(), numbers.end(), 0);
+  return numbers;
+}
 
 }  // namespace codistill

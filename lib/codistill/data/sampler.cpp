@@ -1,52 +1,84 @@
 #include "codistill/data/sampler.hpp"
 
-#include <numeric>
-#include <utility>
-
-#include "codistill/core/random.hpp"
+#include "codistill/data/row_list.hpp"
+#include "codistill/data/shuffle.hpp"
 
 namespace codistill {
-namespace {
 
-/// Fisher and Yates's shuffle. The standard library's differs between its versions, and a resume must not.
-void shuffle_rows(std::vector<Index>& rows, std::uint64_t seed, Draw draw, Index pass) {
-  for (std::size_t last = rows.size(); last > 1; --last) {
-    const auto words = random_words(seed, draw, 0, static_cast<std::uint32_t>(pass), last);
-    std::swap(rows[last - 1], rows[(std::uint64_t{words.v[0]} << 32 | words.v[1]) % last]);
+std::vector<Index> Sampler::Window::rows_in_order() && {
+  for (Index& place : order) place = rows[place];
+  return std::move(order);
+}
+
+Sampler::Sampler(RowSelection rows, Index batch_size, std::optional<std::uint64_t> seed, BlockOrder blocks)
+    : rows_(std::move(rows)),
+      batch_size_(batch_size),
+      seed_(seed),
+      block_rows_(blocks.block_rows > 0 ? blocks.block_rows : rows_.table_rows()),
+      steps_in_pass_(divide_up(rows_.size(), batch_size)),
+      windows_(blocks.window_rows > 0 ? divide_up(steps_in_pass_, divide_up(blocks.window_rows, batch_size))
+                                      : 1) {
+  for (Index number = 0; number < divide_up(rows_.table_rows(), block_rows_); ++number) {
+    rows_in_blocks_.push_back(rows_.count_in(block(number)));
   }
 }
 
-}  // namespace
+// The windows of a pass are equally long, or a short last one would hold the rows of only a few blocks.
+Sampler::Window Sampler::window_at(Index step) const {
+  const Index pass = step / steps_in_pass_;
+  const Range steps_of_pass{pass * steps_in_pass_, steps_in_pass_};
+  Index number = step % steps_in_pass_ / divide_up(steps_in_pass_, windows_);
+  while (steps_of_pass.share(number, windows_).end() <= step) ++number;
 
-std::vector<Index> all_rows(Index rows) {
-  std::vector<Index> numbers(rows);
-  std::iota(numbers.begin(), numbers.end(), 0);
-  return numbers;
+  Window window{steps_of_pass.share(number, windows_), {}, {}};
+  const Range places =
+      Range{(window.steps.first - steps_of_pass.first) * batch_size_, window.steps.count * batch_size_}
+          .overlap({0, rows_.size()});
+  window.rows = rows_at(places, pass);
+  window.order = all_rows(places.count);
+  if (seed_)
+    Shuffle{*seed_, Draw::shuffle, 0, pass, static_cast<std::uint64_t>(places.first)}.apply(window.order);
+  return window;
 }
 
-RowSplit hold_out(Index rows, Index count, std::uint64_t seed) {
-  std::vector<Index> order = all_rows(rows);
-  if (count == 0) return {order, {}};
-  shuffle_rows(order, seed, Draw::validation, 0);
-  std::vector<bool> held(rows);
-  for (Index i = 0; i < count; ++i) held[order[i]] = true;
-  RowSplit split;
-  for (Index row = 0; row < rows; ++row) (held[row] ? split.validation : split.training).push_back(row);
-  return split;
-}
-
-Sampler::Sampler(std::vector<Index> rows, Index batch_size, std::optional<std::uint64_t> seed)
-    : rows_(std::move(rows)), batch_size_(batch_size), seed_(seed), order_(rows_) {}
-
-Rows Sampler::rows_for(Index step) {
-  const Index steps_in_pass = divide_up(order_.size(), batch_size_);
-  if (seed_ && step / steps_in_pass != pass_) {
-    pass_ = step / steps_in_pass;
-    std::vector<Index> shuffled = rows_;
-    shuffle_rows(shuffled, *seed_, Draw::shuffle, pass_);
-    order_.assign(std::move(shuffled));
+// Places count through the rows of the blocks in this pass's order.
+std::vector<Index> Sampler::rows_at(Range places, Index pass) const {
+  std::vector<Index> blocks = all_rows(std::ssize(rows_in_blocks_));
+  if (seed_) Shuffle{*seed_, Draw::shuffle, 1, pass}.apply(blocks);
+  std::vector<std::pair<Index, Index>> first_places;  // Of the blocks that are needed.
+  Index place = 0;
+  for (const Index number : blocks) {
+    if (places.overlap({place, rows_in_blocks_[number]}).count > 0) first_places.emplace_back(number, place);
+    place += rows_in_blocks_[number];
   }
-  return order_.all().window(Range{0, order_.size()}.block(step % steps_in_pass, batch_size_));
+  std::sort(first_places.begin(), first_places.end());
+  std::vector<Index> rows;
+  rows.reserve(places.count);
+  for (const auto& [number, first_place] : first_places) {
+    place = first_place;
+    const Range in_file = block(number);
+    for (Index row = in_file.first; row < in_file.end() && place < places.end(); ++row) {
+      if (rows_.contains(row) && place++ >= places.first) rows.push_back(row);
+    }
+  }
+  return rows;
+}
+
+Sampler::Window Sampler::part_of(const Window& window, Range steps) const {
+  const Range places =
+      Range{(steps.first - window.steps.first) * batch_size_, steps.count * batch_size_}.overlap(
+          {0, std::ssize(window.order)});
+  std::vector<std::pair<Index, Index>> turns;
+  for (Index turn = 0; turn < places.count; ++turn) {
+    turns.emplace_back(window.rows[window.order[places.first + turn]], turn);
+  }
+  std::sort(turns.begin(), turns.end());
+  Window part{steps, {}, std::vector<Index>(places.count)};
+  for (const auto& [row, turn] : turns) {
+    part.order[turn] = std::ssize(part.rows);
+    part.rows.push_back(row);
+  }
+  return part;
 }
 
 }  // namespace codistill

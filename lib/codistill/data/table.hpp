@@ -1,44 +1,93 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
 
 #include "codistill/core/index.hpp"
-#include "codistill/core/pulse.hpp"
+#include "codistill/data/task.hpp"
 
 namespace codistill {
 
-/// A data set on the host, as its file has it.
-struct Table {
-  Index rows = 0;
+/// Where values go, and as what. Only what is stored as uint8 is read as that.
+using Destination = std::variant<std::uint8_t*, float*, double*>;
+
+inline Destination advanced(Destination to, Index values) {
+  return std::visit([&](auto* start) { return Destination(start + values); }, to);
+}
+
+/// What two sets must share to serve one model.
+struct Schema {
   Index width = 0;
-  std::variant<std::vector<std::uint8_t>, std::vector<float>> features;
-  Index label_width = 0;
-  std::vector<double> labels;  ///< As doubles, because HDF5 would read 1.7 as the integer 1 without a word.
+  bool holds_bytes = false;
+  Index label_width = 0;             ///< 0 without labels.
+  std::vector<std::string> columns;  ///< The features' names, if they have any.
+  std::string label_column;
+  Index label_place = -1;  ///< In a text file, how many features stand before the label.
+};
+
+using LabelNames = std::map<double, std::string>;
+
+struct TableInfo : Schema {
+  Index rows = 0;
+  /// Text labels are read as their places in sorted order. Those and an enumeration's values have names.
+  bool has_text_labels = false;
+  LabelNames label_names;
   std::string features_place;  ///< "train.h5:/x", for messages.
   std::string labels_place;
 
-  bool holds_bytes() const { return features.index() == 0; }
-  /// A hash of the contents, which stays the same when the file moves.
-  std::uint64_t fingerprint(Pulse& pulse) const;
+  bool has_test_part = false;  ///< Whether its source keeps a test set apart.
+  bool is_sequential = false;  ///< Whether a step back makes it start over.
+  bool is_compressed = false;
+  std::vector<std::string> files;  ///< The local ones that it comes from.
+  std::vector<std::string> notes;  ///< What was decided about it, for the user.
+  std::vector<std::string> warnings;
+
+  Index feature_bytes() const { return width * (holds_bytes ? 1 : 4); }
+
+  std::string serialized() const;
+  static TableInfo from_serialized(const std::string& bytes);
 };
 
-enum class Split { train, test };
+/// An open data set, of which any rows can be read, by one thread at a time.
+class Table : public TableInfo {
+ public:
+  virtual ~Table() = default;
+
+  virtual void read_features(Range wanted, Destination to) = 0;
+  /// As doubles, because HDF5 would read 1.7 as the integer 1 without a word.
+  virtual void read_labels(Range wanted, double* to) = 0;
+  /// "train.h5:/y row 17".
+  virtual std::string place_of(Index row, bool of_label);
+  /// Closes its files until the next read, so that there may be any number of shards.
+  virtual void rest() {}
+};
+
+enum class Part { training, test };
 
 struct TableSource {
   std::string path;
-  Split split = Split::train;  ///< Which pair of a folder of IDX files.
-  std::string features;        ///< The datasets of an HDF5 file; empty for the usual ones.
+  Part part = Part::training;  ///< Which it prefers, where the source has both.
+  std::string features;        ///< Empty for the usual names.
   std::string labels;
-  double memory = 0;  ///< The bytes that it may take.
+  std::string ignore;            ///< Columns, separated by commas.
+  bool names_are_hints = false;  ///< The three above were meant for another file, and need not fit.
+  bool with_labels = true;
+  Task task = Task::automatic;
+  std::optional<Schema> expected;  ///< Of the training set, whose columns are looked up by name.
+  bool in_any_order = false;  ///< Rows will be read in any order, so a sequential file is unpacked first.
 };
 
-/// Reads and checks an HDF5 file or a folder of IDX files. Anything wrong with it is bad input.
-Table read_table(const TableSource& source, Pulse& pulse);
+/// The values in a row of an array, after checking that its shape makes sense.
+Index row_width(const Shape& shape, const std::string& place);
 
-/// Whether the path is a folder of IDX files with a test set.
-bool brings_test_set(const std::string& path);
+/// For each of the text labels in `from`, its place among the sorted ones in `to`.
+std::vector<double> renumbering(const LabelNames& from, const LabelNames& to);
+/// Sorted, and without repeats.
+LabelNames numbered(std::vector<std::string> texts);
 
 }  // namespace codistill

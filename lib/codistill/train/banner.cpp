@@ -33,18 +33,25 @@ std::string describe_rows(const TrainOptions& options, const TrainingData& data)
   }
   std::string text = fmt::format("{} training rows{}", format_list(parts, 4), same_rows ? "" : " (by team)");
   if (!data.rows.validation.empty()) {
-    text += ", " + counted(std::ssize(data.rows.validation), "validation row");
+    text += ", " + counted(data.rows.validation.size(), "validation row");
   }
-  return fmt::format("{}, {}; {}", text, data.test ? counted(data.test->rows(), "test row") : "no test set",
+  return fmt::format("{}, {}; {}", text, data.test ? counted(data.test->rows, "test row") : "no test set",
                      counted(data.inputs, "feature"));
 }
 
 std::string describe_task(const TrainingData& data) {
   if (data.task == Task::regress) return "regress, " + counted(data.outputs, "target");
-  std::vector<std::string> labels;
-  labels.reserve(data.classes.size());
-  for (const double label : data.classes) labels.push_back(fmt::format("{:.0f}", label));
-  return fmt::format("classify, {} classes: {}", data.outputs, format_list(labels));
+  return fmt::format("classify, {} classes: {}", data.outputs, format_list(data.encoding.classes.names));
+}
+
+std::string describe_streaming(const DataMemory& memory) {
+  const std::string budget = "--data-memory " + format_bytes(memory.budget);
+  if (!memory.streams_training()) return "the test set is streamed, within " + budget;
+  const std::string start = fmt::format("streamed within {}; ", budget);
+  if (memory.order.window_rows == 0)
+    return start + "rows are read one by one, in the order that this run began with";
+  return start + fmt::format("blocks of {} are shuffled in windows of {}",
+                             counted(memory.order.block_rows, "row"), format_count(memory.order.window_rows));
 }
 
 std::string describe_distillation(const TrainOptions& options) {
@@ -72,9 +79,14 @@ void print_banner(const Context& context, const Plan& plan, const TrainingData& 
       {"  model", fmt::format("{}, {}", fmt::join(plan.widths, "-"), counted(parameters, "parameter"))},
       {"  length", fmt::format("{}, {} in an epoch, batch {}", counted(plan.total_steps, "step"),
                                format_count(plan.steps_per_epoch), options.batch_size)}};
+  if (data.memory.streams_training() || data.memory.streams_test) {
+    rows.push_back({"  memory", describe_streaming(data.memory)});
+  }
   if (options.team_count() > 1) rows.push_back({"  distillation", describe_distillation(options)});
   context.console.info("codistill {}\n{}", version(), format_table(rows));
 
+  for (const std::string& note : data.notes) context.console.info("{}", note);
+  for (const std::string& warning : data.warnings) context.console.warn("{}", warning);
   for (const std::string& note : idle_options(options)) context.console.warn("{}", note);
   if (const auto sharing = context.device.sharing_warning()) context.console.warn("{}", *sharing);
   if (data.residence == Residence::host) {

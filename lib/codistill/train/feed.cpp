@@ -1,5 +1,7 @@
 #include "codistill/train/feed.hpp"
 
+#include "codistill/train/stream.hpp"
+
 namespace codistill {
 namespace {
 
@@ -11,12 +13,30 @@ std::optional<std::uint64_t> shuffle_seed(const TrainOptions& options, int team)
 }  // namespace
 
 Feed::Feed(const Context& context, const TrainingData& data, int team, Index most_rows)
-    : dataset_(data.training.value()),
-      sampler_(data.rows.training, context.options.batch_size, shuffle_seed(context.options, team)),
-      room_(most_rows, data.inputs, data.outputs) {}
+    : sampler_(data.rows.training, context.options.batch_size, shuffle_seed(context.options, team),
+               data.memory.order),
+      room_(most_rows, data.inputs, data.outputs) {
+  if (data.memory.streams_training()) {
+    stream_ = std::make_unique<Stream>(context, data, sampler_, team);
+  } else {
+    dataset_ = &data.training.value().in_memory.value();
+  }
+}
+
+Feed::~Feed() = default;
 
 Index Feed::turn_to(Index step) {
-  rows_ = sampler_.rows_for(step);
+  if (stream_) {
+    rows_ = stream_->turn_to(step);
+    dataset_ = &stream_->dataset();
+    return rows_.size();
+  }
+  if (step < steps_.first || step >= steps_.end()) {
+    Sampler::Window window = sampler_.window_at(step);
+    steps_ = window.steps;
+    order_.assign(std::move(window).rows_in_order());
+  }
+  rows_ = order_.all().window(sampler_.batch_in(steps_, order_.size(), step));
   return rows_.size();
 }
 

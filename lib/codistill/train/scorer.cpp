@@ -36,37 +36,36 @@ Scorer::Scorer(const Context& context, const TrainingData& data, Model& model, G
       partners_(std::move(partners)),
       teams_(context.topology.teams()),
       room_(kScoringRows, data.inputs, data.outputs),
-      test_rows_(all_rows(data.test ? data.test->rows() : 0)),
-      validation_rows_(data.rows.validation),
+      test_rows_(data.test, RowSelection(data.test ? data.test->rows : 0), data.normalization, kScoringRows),
+      validation_rows_(data.training, data.rows.validation, data.normalization, kScoringRows),
       answers_("all teams' answers", teams_ * kScoringRows * data.outputs),
       outputs_("scored outputs", kScoringRows * data.outputs),
       scratch_("scoring scratch", kScoringRows * data.outputs),
       choices_("chosen classes", teams_ * kScoringRows),
-      block_sums_(
-          "sums of blocks",
-          divide_up(std::max(test_rows_.size(), validation_rows_.size()), kScoringRows) * sheet_.columns()) {}
+      block_sums_("sums of blocks",
+                  std::max(test_rows_.blocks(), validation_rows_.blocks()) * sheet_.columns()) {}
 
 std::vector<double> Scorer::score(const std::vector<ConstFloats>& weights) {
   std::vector<double> sheet = sheet_.blank();
   if (!data_.test && validation_rows_.empty()) return sheet;
   const std::span<double> sets(sheet);
-  if (data_.test) score_set(*data_.test, test_rows_.all(), weights, teams_ > 1, sets.first(sheet_.columns()));
+  if (data_.test) score_set(test_rows_, weights, teams_ > 1, sets.first(sheet_.columns()));
   if (!validation_rows_.empty()) {
-    score_set(data_.training.value(), validation_rows_.all(), weights, false, sets.last(sheet_.columns()));
+    score_set(validation_rows_, weights, false, sets.last(sheet_.columns()));
   }
   // Each column comes from one team and is 0 elsewhere, so every rank ends up with the very same numbers.
   if (partners_) partners_->all_reduce(sheet);
   return sheet;
 }
 
-void Scorer::score_set(const Dataset& dataset, Rows rows, const std::vector<ConstFloats>& weights,
-                       bool with_ensemble, std::span<double> means) {
-  const Index blocks = divide_up(rows.size(), kScoringRows);
+void Scorer::score_set(ScoredRows& rows, const std::vector<ConstFloats>& weights, bool with_ensemble,
+                       std::span<double> means) {
+  const Index blocks = rows.blocks();
   const Index columns = sheet_.columns();
   const Doubles on_device = block_sums_.first(blocks * columns);
   zero(on_device);
   for (Index block = sharers_.rank(); block < blocks; block += sharers_.size()) {
-    const Batch batch = dataset.gather(rows.window(Range{0, rows.size()}.block(block, kScoringRows)), room_);
+    const Batch batch = rows.block(block, room_);
     score_block(batch, weights, with_ensemble, on_device.window({block * columns, columns}));
   }
   std::vector<double> sums = to_host(on_device);

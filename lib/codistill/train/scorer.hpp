@@ -6,6 +6,7 @@
 #include "codistill/compute/metric_kernels.hpp"
 #include "codistill/report/records.hpp"
 #include "codistill/train/plan.hpp"
+#include "codistill/train/scored_rows.hpp"
 
 namespace codistill {
 
@@ -39,8 +40,8 @@ class Scorer {
   std::vector<double> score(const std::vector<ConstFloats>& weights);
 
  private:
-  void score_set(const Dataset& dataset, Rows rows, const std::vector<ConstFloats>& weights,
-                 bool with_ensemble, std::span<double> means);
+  void score_set(ScoredRows& rows, const std::vector<ConstFloats>& weights, bool with_ensemble,
+                 std::span<double> means);
   void judge(const Batch& batch, ConstFloats answers, DeviceSpan<std::int32_t> choices, Doubles sums) const;
   void score_block(const Batch& batch, const std::vector<ConstFloats>& weights, bool with_ensemble,
                    Doubles sums);
@@ -53,7 +54,7 @@ class Scorer {
   std::optional<Group> partners_;
   int teams_;
   BatchRoom room_;
-  RowList test_rows_, validation_rows_;
+  ScoredRows test_rows_, validation_rows_;
   DeviceBuffer<float> answers_, outputs_,
       scratch_;  ///< Answers are log-probabilities, or a regression's outputs.
   DeviceBuffer<std::int32_t> choices_;

@@ -5,28 +5,39 @@
 #include <vector>
 
 #include "codistill/data/dataset.hpp"
-#include "codistill/data/labels.hpp"
-#include "codistill/data/sampler.hpp"
-#include "codistill/storage/hdf5_dataset.hpp"
+#include "codistill/data/encoding.hpp"
 #include "codistill/train/context.hpp"
+#include "codistill/train/data_memory.hpp"
 
 namespace codistill {
 
+class RowReader;
+
+/// A data set whose every row has been checked. It has one of the two.
+struct LoadedSet {
+  Index rows = 0;
+  std::optional<Dataset> in_memory;
+  std::shared_ptr<RowReader> streamed;
+};
+
 /// The data sets of one rank, and what all ranks have agreed about them.
 struct TrainingData {
-  Task task;
-  std::vector<double> classes;
-  Index inputs;
-  Index outputs;
+  Task task = Task::automatic;
+  Encoding encoding;
+  Index inputs = 0;
+  Index outputs = 0;
   Normalization normalization;
   std::vector<Index> rows_of_teams;
   std::string fingerprints;      ///< Of each training set's contents.
   std::string test_fingerprint;  ///< Empty without a test set.
 
-  std::optional<Dataset> training;  ///< An evaluator has it only for its validation rows.
-  std::optional<Dataset> test;
+  std::optional<LoadedSet> training;  ///< An evaluator has it only for its validation rows.
+  std::optional<LoadedSet> test;
+  DataMemory memory;
   Residence residence = Residence::device;
   RowSplit rows;  ///< Of this rank's team.
+  std::vector<std::string> notes;
+  std::vector<std::string> warnings;
 
   /// What a checkpoint says about the data.
   hdf5::Attributes attributes() const;

@@ -143,6 +143,17 @@ OptionCodec duration(T TrainOptions::*member, double least) {
   return codec(member, Form::text, "TIME", parse, [](double seconds) { return fmt::format("{}s", seconds); });
 }
 
+inline OptionCodec size(std::optional<double> TrainOptions::*member) {
+  const auto parse = [](const std::string& text) {
+    const auto bytes = parse_bytes(text);
+    if (bytes && *bytes >= 1000 && *bytes < 1e18) return std::round(*bytes);
+    throw std::invalid_argument("a size of at least 1kB, such as 500MB or 16GB");
+  };
+  return codec(member, Form::text, "SIZE", parse, [](double bytes) {
+    return std::fmod(bytes, 1e6) == 0 ? fmt::format("{:.0f}MB", bytes / 1e6) : fmt::format("{:.0f}B", bytes);
+  });
+}
+
 inline OptionCodec cadence(Cadence TrainOptions::*member, bool may_be_time) {
   const auto parse = [=](const std::string& text) -> Cadence {
     if (text == "epoch") return {};

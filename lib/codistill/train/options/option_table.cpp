@@ -19,11 +19,13 @@ constexpr Index kLargestSeed = std::numeric_limits<Index>::max();
 Options data_options() {
   return {
       {"data", kFree, paths(&O::data),
-       "Training set: an HDF5 file or a folder of IDX files; or one for each team"},
-      {"test-data", kFree, text(&O::test_data, "PATH", Form::path),
-       "Test set; a folder of IDX files brings its own"},
-      {"features", kFree, text(&O::features, "NAME"), "The HDF5 dataset of the inputs, if it is not x"},
-      {"labels", kFree, text(&O::labels, "NAME"), "The HDF5 dataset of the labels, if it is not y"},
+       "Training set (HDF5, CSV, NumPy; a folder, pattern or zip of such); or one for each team"},
+      {"test-data", kFree, text(&O::test_data, "PATH", Form::path), "Test set, unless --data brings its own"},
+      {"features", kFree, text(&O::features, "NAME"), "The array of the inputs, if its name is unusual"},
+      {"labels", kFree, text(&O::labels, "NAME"), "The array, column or .npy file of the labels"},
+      {"ignore", kFree, text(&O::ignore, "COLUMNS"), "Columns to leave out, separated by commas"},
+      {"data-memory", kFree, size(&O::data_memory),
+       "Larger data is streamed; by default 75% of the node's memory"},
       {"task", kFixed, choice(&O::task, {"auto", "classify", "regress"}), "auto decides by the labels"},
       {"normalize", kFixed, choice(&O::normalize, {"auto", "none", "standard"}),
        "auto divides uint8 by 255; standard gives each feature mean 0 and variance 1"},

@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "codistill/comm/job_device.hpp"
-#include "codistill/data/labels.hpp"
 #include "codistill/data/normalization.hpp"
+#include "codistill/data/task.hpp"
 #include "codistill/model/objective.hpp"
 #include "codistill/model/optimizer.hpp"
 #include "codistill/model/perceptron.hpp"
@@ -29,6 +29,8 @@ struct TrainOptions {
   std::string test_data;
   std::string features;
   std::string labels;
+  std::string ignore;
+  std::optional<double> data_memory;
   Task task = Task::automatic;
   Normalize normalize = Normalize::automatic;
   double validation_fraction = 0;

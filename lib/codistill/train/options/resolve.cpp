@@ -36,7 +36,7 @@ void check_teams(const TrainOptions& o) {
 }
 
 void check_combination(const TrainOptions& o) {
-  refuse_if(o.data.empty(), "--data is missing. Give an HDF5 file or a folder of IDX files to train on.");
+  refuse_if(o.data.empty(), "--data is missing. Give an HDF5, CSV or NumPy file, or a folder, to train on.");
   refuse_if(o.out.empty(), "--out is missing. Give a folder for the run's checkpoints and metrics.");
   refuse_if(o.out.find("://") != std::string::npos,
             "--out is a URL, but must be a folder that every rank can see.");

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "codistill/core/index.hpp"
+
+namespace codistill {
+
+/// What each output of a classifier stands for. A regression has none.
+struct ClassList {
+  std::vector<std::string> names;
+  std::vector<Index> values;  ///< Of numbers and of an enumeration; none for text.
+
+  bool empty() const { return names.empty(); }
+  Index size() const { return std::ssize(names); }
+  /// The names as integers, if all of them are.
+  std::optional<std::vector<Index>> numbers() const;
+  /// Warnings, for classes that were found in so many rows without being asked for.
+  std::vector<std::string> doubts(Index rows) const;
+
+  /// Those of several training sets together, in order of their values, or else of their names.
+  static ClassList of_all(const std::vector<ClassList>& sets);
+
+  std::string serialized() const;
+  static ClassList from_serialized(const std::string& text);
+};
+
+}  // namespace codistill

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "codistill/core/index.hpp"
+
+struct gzFile_s;
+
+namespace codistill {
+
+/// The bytes of a local file, unpacked if it is gzipped; a step back then starts over. Every failure is bad
+/// input.
+class ByteFile {
+ public:
+  enum Reading { unpacked, as_it_is };
+
+  ByteFile(std::string path, std::string shown_as, Reading reading = unpacked);
+  ~ByteFile() { close(); }
+  ByteFile(const ByteFile&) = delete;
+  ByteFile& operator=(const ByteFile&) = delete;
+
+  const std::string& place() const { return place_; }
+  bool is_gzipped() const { return is_gzipped_; }
+  Index size_on_disk() const { return size_; }
+
+  /// Fewer bytes only at the end.
+  Index read_some(Index offset, void* to, Index bytes);
+  void read(Index offset, void* to, Index bytes);
+  std::string text_at(Index offset, Index most);
+  /// The next read opens it again.
+  void close();
+
+ private:
+  void open();
+  Index inflate(Index offset, void* to, Index bytes);
+
+  std::string path_;
+  std::string place_;
+  Index size_ = 0;
+  bool is_gzipped_ = false;
+  int descriptor_ = -1;
+  gzFile_s* unpacker_ = nullptr;
+};
+
+}  // namespace codistill

@@ -1,0 +1,218 @@
+#include "codistill/data/formats/csv_layout.hpp"
+
+#include <cmath>
+#include <functional>
+#include <utility>
+
+#include "codistill/core/error.hpp"
+#include "codistill/core/text.hpp"
+#include "codistill/data/formats/columns.hpp"
+#include "codistill/data/formats/csv_header.hpp"
+
+namespace codistill {
+namespace {
+
+class ColumnPlanner {
+ public:
+  ColumnPlanner(const std::string& path, const std::string& place, const TableSource& source)
+      : place_(place),
+        source_(source),
+        sample_(CsvSample::of(path, place)),
+        header_(sample_, label_name(), place),
+        layout_{
+            .separator = sample_.separator, .first_line = sample_.records[0].line, .names = header_.names} {}
+
+  CsvLayout plan() {
+    if (header_.is_of_numbers)
+      note(fmt::format("line {} is taken as the names of the columns", header_.line));
+    list_columns();
+    layout_.label = header_.exists ? label_by_name() : label_by_place();
+    std::erase(layout_.features, layout_.label);
+    if (!source_.with_labels) layout_.label.reset();
+    if (header_.exists && source_.expected && !source_.expected->columns.empty()) match_the_training_set();
+    if (layout_.features.empty()) {
+      throw bad_input(
+          "{} has no column of features. Cells are separated by commas, semicolons, tabs, | or spaces.",
+          place_);
+    }
+    if (!source_.expected) warn_of_row_numbers();
+    learn_numbers();
+    describe_table();
+    return std::move(layout_);
+  }
+
+ private:
+  std::string label_name() const {
+    const bool was_learnt = source_.labels.empty() && source_.expected;
+    return was_learnt ? source_.expected->label_column : source_.labels;
+  }
+
+  void note(const std::string& text) { layout_.info.notes.push_back(place_ + ": " + text + "."); }
+
+  template <class Test>
+  bool all_cells(Index column, Test test) const {
+    return std::all_of(sample_.records.begin(), sample_.records.end(),
+                       [&](const auto& record) { return test(record.cell(column)); });
+  }
+
+  void list_columns() {
+    const std::vector<Index> ignored = ignored_columns(header_.names, source_, place_);
+    for (Index column = 0; column < std::ssize(header_.names); ++column) {
+      const std::string& name = header_.names[column];
+      if (std::find(ignored.begin(), ignored.end(), column) != ignored.end()) continue;
+      if (name.empty() && all_cells(column, [](const std::string& cell) { return cell.empty(); })) {
+        layout_.blank.push_back(column);
+      } else if (header_.exists && layout_.features.empty() &&
+                 (name.empty() || name.starts_with("Unnamed: "))) {
+        note(fmt::format("column {} has no name, and is dropped as an index", column + 1));
+      } else {
+        layout_.features.push_back(column);
+      }
+    }
+  }
+
+  std::optional<Index> label_by_name() const {
+    const std::string name = label_name();
+    if (const auto column = name.empty() ? std::nullopt : find_column(header_.names, name, place_))
+      return column;
+    const auto learnt = source_.expected ? source_.expected->columns : std::vector<std::string>();
+    std::vector<Index> usual;
+    std::copy_if(layout_.features.begin(), layout_.features.end(), std::back_inserter(usual),
+                 [&](Index column) {
+                   return is_usual_label_name(header_.names[column]) &&
+                          std::find(learnt.begin(), learnt.end(), header_.names[column]) == learnt.end();
+                 });
+    // Beside a better name, or beside z, y is a coordinate.
+    if (usual.size() > 1 || find_column(header_.names, "z", place_)) {
+      std::erase_if(usual, [&](Index column) { return lower_case(header_.names[column]) == "y"; });
+    }
+    const bool may_guess = name.empty() || !source_.with_labels ||
+                           (source_.names_are_hints && source_.expected && source_.expected->columns.empty());
+    if (usual.size() == 1 && may_guess) return usual.front();
+    if (!source_.with_labels) return std::nullopt;
+    throw bad_input("{} has {}. Its columns are {}. Name the right one with --labels.", place_,
+                    name.empty() ? "no column that is plainly the label" : "no column " + excerpt(name),
+                    format_list(header_.names, 20));
+  }
+
+  std::optional<Index> label_by_place() {
+    const std::vector<Index>& columns = layout_.features;
+    const Index count = std::ssize(columns);
+    const auto& expected = source_.expected;
+    if (count == 0 || (!source_.with_labels && (!expected || count != expected->width + 1)))
+      return std::nullopt;
+    if (const auto column =
+            source_.labels.empty() ? std::nullopt : find_column(header_.names, source_.labels, place_)) {
+      return column;
+    }
+    if (expected && expected->label_place >= 0 && expected->label_place < count)
+      return columns[expected->label_place];
+    if (!source_.labels.empty() && !source_.names_are_hints) {
+      throw bad_input("{} has no header, so --labels must be a column's number from 1 to {}, but is {}.",
+                      place_, header_.names.size(), excerpt(source_.labels));
+    }
+    const auto is_text = [&](Index column) { return all_cells(column, std::not_fn(is_number)); };
+    const Index label =
+        is_text(columns.front()) && !is_text(columns.back()) ? columns.front() : columns.back();
+    if (!is_text(label) && count > 1 && looks_like_classes(columns.front()) && !looks_like_classes(label)) {
+      throw bad_input(
+          "{} has no header, and its labels could be the first column or the last. Pass --labels {} "
+          "or --labels {}.",
+          place_, columns.front() + 1, label + 1);
+    }
+    note(fmt::format("there is no header, so column {} is taken as the label; --labels N names another",
+                     label + 1));
+    return label;
+  }
+
+  /// A few whole numbers, of which none fills nearly all rows, as 0 does at the edge of an image.
+  bool looks_like_classes(Index column) const {
+    std::map<std::string, std::size_t> counts;
+    std::size_t commonest = 0;
+    for (const auto& record : sample_.records) commonest = std::max(commonest, ++counts[record.cell(column)]);
+    const std::size_t rows = sample_.records.size();
+    return 2 * counts.size() <= rows && 20 * commonest < 19 * rows &&
+           all_cells(column, [](const std::string& cell) {
+             const double value = NumberReader().read(cell).value_or(0.5);
+             return value == std::trunc(value) && std::abs(value) < 2000;
+           });
+  }
+
+  void match_the_training_set() {
+    const std::vector<Index> candidates = std::exchange(layout_.features, {});
+    std::vector<std::string> names = names_of(candidates);
+    for (const Index place : match_columns(names, source_.expected->columns, place_)) {
+      layout_.features.push_back(candidates[place]);
+      names[place].clear();
+    }
+    std::erase(names, "");
+    if (!names.empty()) note("the training data lacks " + format_list(names, 5) + ", so that is not read");
+  }
+
+  std::vector<std::string> names_of(const std::vector<Index>& columns) const {
+    std::vector<std::string> names;
+    for (const Index column : columns) {
+      const std::string& name = header_.names[column];
+      names.push_back(name.empty() ? fmt::format("column {}", column + 1) : name);
+    }
+    return names;
+  }
+
+  void warn_of_row_numbers() {
+    const Index column = layout_.features.front();
+    Index next = parse_number<int>(sample_.records[0].cell(column)).value_or(0);
+    const auto counts_on = [&](const std::string& cell) { return parse_number<Index>(cell) == next++; };
+    if (sample_.records.size() < 10 || !all_cells(column, counts_on)) return;
+    layout_.info.warnings.push_back(
+        fmt::format("{} of {} counts the rows, but is read as a feature. Drop it with --ignore {}.",
+                    layout_.describe(column), place_, column + 1));
+  }
+
+  void learn_numbers() {
+    std::vector<Index> columns = layout_.features;
+    if (layout_.label) columns.push_back(*layout_.label);
+    for (const auto& record : sample_.records) {
+      for (const Index column : columns) layout_.numbers.learn_from(record.cell(column));
+    }
+    // Semicolons come from places where 987 may stand beside 1.234 in a column of whole numbers.
+    const auto has_point = [](const std::string& cell) { return cell.find('.') != std::string::npos; };
+    const auto is_mixed = [&](Index column) {
+      return !all_cells(column, has_point) && !all_cells(column, std::not_fn(has_point));
+    };
+    if (sample_.separator == ';' && std::any_of(columns.begin(), columns.end(), is_mixed)) {
+      layout_.numbers.doubt_points();
+    }
+  }
+
+  void describe_table() {
+    TableInfo& info = layout_.info;
+    info.width = std::ssize(layout_.features);
+    info.features_place = place_;
+    if (header_.exists) info.columns = names_of(layout_.features);
+    if (!layout_.label) return;
+    info.label_width = 1;
+    info.labels_place = place_ + " " + layout_.describe(*layout_.label);
+    info.label_column = header_.names[*layout_.label];
+    info.label_place = std::count_if(layout_.features.begin(), layout_.features.end(),
+                                     [&](Index column) { return column < *layout_.label; });
+  }
+
+  const std::string& place_;
+  const TableSource& source_;
+  CsvSample sample_;
+  CsvHeader header_;
+  CsvLayout layout_;
+};
+
+}  // namespace
+
+CsvLayout CsvLayout::of(const std::string& path, const std::string& shown_as, const TableSource& source) {
+  return ColumnPlanner(path, shown_as, source).plan();
+}
+
+std::string CsvLayout::describe(Index column) const {
+  const bool is_named = column < std::ssize(names) && !names[column].empty();
+  return fmt::format("column {}{}", column + 1, is_named ? " (" + excerpt(names[column]) + ")" : "");
+}
+
+}  // namespace codistill

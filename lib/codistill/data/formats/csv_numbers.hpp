@@ -1,0 +1,62 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace codistill {
+
+/// Reads the numbers of one file, which has either decimal points or decimal commas.
+class NumberReader {
+ public:
+  /// Looks at a cell ahead of reading, so that "0,5" can tell what an earlier "1,234" means.
+  void learn_from(std::string_view cell);
+  /// For a file in which "1.234" is as doubtful as "1,234", unless other cells tell.
+  void doubt_points() { doubts_points_ = true; }
+
+  /// Nothing for text, and for a number that could be read in two ways.
+  std::optional<double> read(std::string_view cell) {
+    const auto value = read_plain(cell);
+    return value ? value : read_any(cell);
+  }
+  /// Why read() refused a cell that is_number() accepts.
+  std::string objection_to(std::string_view cell) const;
+
+ private:
+  /// Up to 15 digits and a power of ten are exact as doubles, so their quotient is correctly rounded.
+  std::optional<double> read_plain(std::string_view cell) const {
+    static constexpr std::array kPowers{1e0, 1e1, 1e2,  1e3,  1e4,  1e5,  1e6,  1e7,
+                                        1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14, 1e15};
+    const bool is_negative = cell.starts_with('-');
+    cell.remove_prefix(is_negative ? 1 : 0);
+    if (cell.empty() || cell.size() > 15) return std::nullopt;
+    std::int64_t digits = 0;
+    std::size_t decimals = 0;
+    for (std::size_t i = 0; i < cell.size(); ++i) {
+      const unsigned digit = cell[i] - '0';
+      if (digit <= 9) {
+        digits = 10 * digits + digit;
+        continue;
+      }
+      if (cell[i] != mark_ || mark_ == 0 || decimals > 0 || i + 1 == cell.size()) return std::nullopt;
+      decimals = cell.size() - i - 1;
+    }
+    return static_cast<double>(digits) / (is_negative ? -kPowers[decimals] : kPowers[decimals]);
+  }
+  std::optional<double> read_any(std::string_view cell);
+
+  char mark_ = 0;  ///< Until a cell shows it.
+  bool groups_digits_ = false;
+  bool doubts_points_ = false;
+};
+
+/// With either decimal mark.
+bool is_number(std::string_view cell);
+/// 1 and 0 for "true" and "false" in any letter case.
+std::optional<double> truth_value(std::string_view cell);
+/// "NA", "nan", "#DIV/0!" and the like, or nothing at all.
+bool means_missing(std::string_view cell);
+
+}  // namespace codistill

@@ -1,0 +1,44 @@
+#pragma once
+
+#include "codistill/data/table.hpp"
+#include "codistill/storage/location.hpp"
+
+// Which files make up a data set.
+namespace codistill {
+
+enum class FileKind { hdf5, npy, zip, text, other };
+
+struct DataFile {
+  std::string name;  ///< Below the folder or the fixed start of the pattern.
+  Location location;
+};
+/// In natural order.
+using DataFiles = std::vector<DataFile>;
+
+FileKind kind_by_name(const std::string& name);
+/// Never FileKind::other: that is an error, which says what the file is where it can.
+FileKind kind_by_content(const std::string& path, const std::string& shown_as);
+
+bool has_wildcards(const std::string& path);
+/// At least one.
+DataFiles files_matching(const std::string& pattern, Pulse& pulse);
+/// At least one, and all of one kind. Those of inner folders count only if it has none of its own.
+DataFiles data_files_in(const Location& folder);
+
+/// Where names such as train-0.h5 and test.h5 tell parts apart, keeps one. Says whether there is a test part.
+bool keep_part(DataFiles& files, Part part);
+/// "a.h5", or "12 files, from a.h5 to l.h5".
+std::string describe_files(const DataFiles& files);
+
+struct IdxFiles {
+  Location images;
+  Location labels;
+  bool has_test_part;
+};
+/// Nothing if these are no IDX files.
+std::optional<IdxFiles> choose_idx_files(const DataFiles& files, Part part, const std::string& place);
+
+/// y_train.npy for x_train.npy, and the like.
+Location labels_beside(const Location& features);
+
+}  // namespace codistill

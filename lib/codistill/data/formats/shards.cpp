@@ -1,0 +1,117 @@
+#include "codistill/data/formats/shards.hpp"
+
+#include "codistill/core/error.hpp"
+#include "codistill/core/text.hpp"
+#include "codistill/data/formats/columns.hpp"
+
+namespace codistill {
+namespace {
+
+void require_like_the_first(const Table& first, const Table& other) {
+  const auto refuse_if = [&](bool differs, const std::string& own, const std::string& firsts,
+                             bool of_labels) {
+    if (!differs) return;
+    throw bad_input("{} has {}, but {} has {}. All files of a data set must be alike.",
+                    of_labels ? other.labels_place : other.features_place, own,
+                    of_labels ? first.labels_place : first.features_place, firsts);
+  };
+  const auto type = [](const Table& table) {
+    return table.holds_bytes ? "uint8 values" : "values of another type than uint8";
+  };
+  const auto kind = [](const Table& table) {
+    return table.has_text_labels ? "text labels" : "numbers as labels";
+  };
+  refuse_if(other.width != first.width, counted(other.width, "feature"), std::to_string(first.width), false);
+  refuse_if(other.holds_bytes != first.holds_bytes, type(other), type(first), false);
+  refuse_if(other.label_width != first.label_width, counted(other.label_width, "label column"),
+            std::to_string(first.label_width), true);
+  refuse_if(other.has_text_labels != first.has_text_labels, kind(other), kind(first), true);
+  refuse_if(!first.has_text_labels && other.label_names != first.label_names, "one enumeration", "another",
+            true);
+}
+
+class Shards final : public Table {
+ public:
+  Shards(std::vector<std::unique_ptr<Table>> tables, const std::string& place) {
+    static_cast<TableInfo&>(*this) = *tables.front();
+    features_place = labels_place = place;
+    rows = 0;
+    files.clear();
+    std::vector<std::string> texts;
+    for (auto& table : tables) {
+      shards_.push_back({with_columns(std::move(table), columns), rows, {}});
+      const Table& shard = *shards_.back().table;
+      require_like_the_first(*shards_.front().table, shard);
+      rows += shard.rows;
+      has_test_part = has_test_part && shard.has_test_part;
+      is_compressed = is_compressed || shard.is_compressed;
+      files.insert(files.end(), shard.files.begin(), shard.files.end());
+      for (const auto& [number, text] : shard.label_names) texts.push_back(text);
+    }
+    if (!has_text_labels) return;
+    label_names = numbered(std::move(texts));
+    for (Shard& shard : shards_) shard.numbers = renumbering(shard.table->label_names, label_names);
+  }
+
+  void read_features(Range wanted, Destination to) override {
+    for_each_shard(wanted, [&](Shard& shard, Range own, Index done) {
+      shard.table->read_features(own, advanced(to, done * width));
+    });
+  }
+
+  void read_labels(Range wanted, double* to) override {
+    for_each_shard(wanted, [&](Shard& shard, Range own, Index done) {
+      shard.table->read_labels(own, to + done * label_width);
+      for (Index r = done; has_text_labels && r < done + own.count; ++r) {
+        to[r] = shard.numbers.at(static_cast<std::size_t>(to[r]));
+      }
+    });
+  }
+
+  std::string place_of(Index row, bool of_label) override {
+    const Shard& shard = shard_of(row);
+    return shard.table->place_of(row - shard.first, of_label);
+  }
+
+  void rest() override {
+    if (open_ != nullptr) open_->rest();
+  }
+
+ private:
+  struct Shard {
+    std::unique_ptr<Table> table;
+    Index first;
+    std::vector<double> numbers;  ///< Of its text labels, among those of all.
+  };
+
+  Shard& shard_of(Index row) {
+    Shard& shard = *(
+        std::partition_point(shards_.begin(), shards_.end(), [&](const Shard& s) { return s.first <= row; }) -
+        1);
+    if (open_ != shard.table.get()) rest();
+    open_ = shard.table.get();
+    return shard;
+  }
+
+  template <class Visit>
+  void for_each_shard(Range wanted, Visit visit) {
+    for (Index row = wanted.first; row < wanted.end();) {
+      Shard& shard = shard_of(row);
+      const Range part = wanted.overlap({shard.first, shard.table->rows});
+      visit(shard, Range{part.first - shard.first, part.count}, row - wanted.first);
+      row = part.end();
+    }
+  }
+
+  std::vector<Shard> shards_;
+  Table* open_ = nullptr;
+};
+
+}  // namespace
+
+std::unique_ptr<Table> joined_shards(std::vector<std::unique_ptr<Table>> shards, const std::string& place) {
+  if (shards.size() == 1) return std::move(shards.front());
+  return std::make_unique<Shards>(std::move(shards), place);
+}
+
+}  // namespace codistill

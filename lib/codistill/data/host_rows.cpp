@@ -1,0 +1,36 @@
+#include "codistill/data/host_rows.hpp"
+
+#include <sys/mman.h>
+
+#include <cstring>
+
+namespace codistill {
+
+HostRows::HostRows(const Schema& schema, Task task, Index capacity)
+    : rows(capacity),
+      width(schema.width),
+      holds_bytes(schema.holds_bytes),
+      has_classes(task == Task::classify && schema.label_width > 0),
+      targets(task == Task::classify ? 0 : schema.label_width) {}
+
+void HostRows::allocate() {
+  const Index size = std::max<Index>(bytes(), 1);
+  void* start = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (start == MAP_FAILED) throw std::bad_alloc();
+  madvise(start, size, MADV_HUGEPAGE);  // Fewer faults as it fills, and fewer misses for shuffled rows.
+  memory.reset(start, [size](void* mapped) { munmap(mapped, size); });
+}
+
+Destination HostRows::features_at(Index row) const {
+  if (holds_bytes) return static_cast<std::uint8_t*>(memory.get()) + row * width;
+  return static_cast<float*>(memory.get()) + row * width;
+}
+
+void HostRows::copy_row(Index row, const HostRows& to, Index to_row) const {
+  const Index size = row_bytes() - answer_bytes();
+  std::memcpy(static_cast<std::byte*>(to.memory.get()) + to_row * size,
+              static_cast<const std::byte*>(memory.get()) + row * size, size);
+  std::memcpy(to.answers_at(to_row), answers_at(row), answer_bytes());
+}
+
+}  // namespace codistill

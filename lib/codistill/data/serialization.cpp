@@ -1,0 +1,61 @@
+#include <nlohmann/json.hpp>
+
+#include "codistill/core/error.hpp"
+#include "codistill/data/encoding.hpp"
+
+namespace codistill {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TableInfo, width, holds_bytes, label_width, columns, label_column,
+                                   label_place, rows, has_text_labels, label_names, features_place,
+                                   labels_place, has_test_part, is_sequential, is_compressed, files, notes,
+                                   warnings)
+
+// As CBOR, because a path need not be UTF-8.
+std::string TableInfo::serialized() const {
+  std::string bytes;
+  nlohmann::json::to_cbor(nlohmann::json(*this), bytes);
+  return bytes;
+}
+
+TableInfo TableInfo::from_serialized(const std::string& bytes) { return nlohmann::json::from_cbor(bytes); }
+
+std::string ClassList::serialized() const { return nlohmann::json::array({names, values}).dump(); }
+
+ClassList ClassList::from_serialized(const std::string& text) {
+  const auto both = nlohmann::json::parse(text);
+  return {both[0], both[1]};
+}
+
+hdf5::Attributes Encoding::attributes() const {
+  std::string names;
+  for (const std::string& name : classes.names) {
+    names += (names.empty() ? "" : ", ") + nlohmann::json(name).dump();
+  }
+  nlohmann::json facts{{"label_width", schema.label_width}};
+  if (!schema.columns.empty()) facts["columns"] = schema.columns;
+  if (!schema.label_column.empty()) facts["label_column"] = schema.label_column;
+  if (schema.label_place >= 0) facts["label_place"] = schema.label_place;
+  if (!classes.values.empty() && !classes.numbers()) facts["class_numbers"] = classes.values;
+  return {{"classes", "[" + names + "]"}, {"data_schema", facts.dump()}};
+}
+
+void Encoding::read_attributes(const hdf5::Attributes& attributes) {
+  const auto parsed = [&](const char* name, const char* otherwise) {
+    const auto found = attributes.find(name);
+    const auto* text = found == attributes.end() ? nullptr : std::get_if<std::string>(&found->second);
+    return nlohmann::json::parse(text != nullptr ? *text : otherwise);
+  };
+  try {
+    const nlohmann::json facts = parsed("data_schema", "{}");
+    classes = {parsed("classes", "[]"), facts.value("class_numbers", std::vector<Index>())};
+    classes.values = classes.numbers().value_or(classes.values);
+    schema.label_width = facts.value("label_width", Index{0});
+    schema.columns = facts.value("columns", std::vector<std::string>());
+    schema.label_column = facts.value("label_column", "");
+    schema.label_place = facts.value("label_place", Index{-1});
+  } catch (const nlohmann::json::exception& error) {
+    throw bad_input("the checkpoint's classes or data_schema cannot be read: {}", error.what());
+  }
+}
+
+}  // namespace codistill

@@ -1,0 +1,7 @@
+#pragma once
+
+namespace codistill {
+
+enum class Task { automatic, classify, regress };
+
+}  // namespace codistill

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <functional>
+
+#include "codistill/comm/job.hpp"
+#include "codistill/data/host_rows.hpp"
+
+namespace codistill {
+
+class Scratch;
+
+/// A data set that one rank of each node, its reader, opens for all that want it there. So it is fetched,
+/// parsed and held once. Making one, and each function that can fail, is collective over the whole job and
+/// throws a SharedError.
+class NodeTable {
+ public:
+  /// A rank without a source only takes part in the agreements. With `earlier`, it reuses that one's copies.
+  NodeTable(Job& job, std::optional<TableSource> source, const NodeTable* earlier = nullptr);
+
+  explicit operator bool() const { return source_.has_value(); }
+  /// Of no rows without a source.
+  const TableInfo& info() const { return info_; }
+
+  /// Brings named columns into this order.
+  void match_columns(const std::vector<std::string>& columns);
+
+  /// Runs the work on each reader, and gives every rank what its reader returned.
+  std::string on_reader(const std::function<std::string(const std::shared_ptr<Table>&)>& work) const;
+
+  /// The table on each rank that has a source. A reader must keep its own until the others are done.
+  std::shared_ptr<Table> open_everywhere(bool in_any_order = false);
+
+  /// Gives the rows memory: one piece for the node, where the system allows it.
+  void allocate(HostRows& rows);
+  /// Where it does not, this copies what the reader has put there to the others.
+  void spread(const HostRows& rows) const;
+
+ private:
+  void open();
+
+  Job& job_;
+  Group world_;
+  std::optional<TableSource> source_;
+  std::optional<Group> node_;
+  std::shared_ptr<Scratch> scratch_;
+  std::shared_ptr<Table> table_;
+  TableInfo info_;
+  bool shares_memory_ = false;
+};
+
+/// Those of `ranks` that are on this rank's node. All of them call it.
+Group neighbours_among(Job& job, const std::string& name, const std::vector<int>& ranks);
+
+}  // namespace codistill
