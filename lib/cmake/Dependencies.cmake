@@ -9,7 +9,7 @@ pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash>=0.8)
 pkg_check_modules(DEFLATE REQUIRED IMPORTED_TARGET libdeflate)
 
 if(CODISTILL_REMOTE)
-  find_package(CURL 7.75 REQUIRED)
+  find_package(CURL 7.87 REQUIRED)
   find_package(pugixml REQUIRED)
 endif()
 if(CODISTILL_ZIP)

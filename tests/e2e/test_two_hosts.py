@@ -63,8 +63,7 @@ def cluster(tmp_path):
             "OMPI_MCA_btl_tcp_if_include": "wire",
             "OMPI_MCA_if_base_do_not_resolve": "1",
         }
-        for project in ["OMPI", "PRTE"]:
-            env[f"{project}_MCA_plm_rsh_agent"] = str(remote_shell)
+        env["OMPI_MCA_plm_rsh_agent"] = env["PRTE_MCA_plm_ssh_agent"] = str(remote_shell)
         env["OMPI_MCA_orte_default_hostfile"] = env["PRTE_MCA_prte_default_hostfile"] = str(tmp_path / "hosts")
         yield far, {"prefix": near.enter, "env": env}
 

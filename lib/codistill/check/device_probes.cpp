@@ -55,17 +55,18 @@ Complaint matrix_product(const Group& /*group*/) {
   constexpr Index kRows = 67, kColumns = 131, kDepth = 97;
   const auto a = random_floats(kRows * kDepth, 1);
   const auto b = random_floats(kDepth * kColumns, 2);
-  for (int form = 0; form < 8; ++form) {
+  for (int form = 0; form < 16; ++form) {
     const auto vendors = random_floats(kRows * kColumns, 3);
     const auto plain = random_floats(kRows * kColumns, 3);
     Product product{
         kRows,          kColumns,       kDepth, {a.data(), (form & 1) != 0}, {b.data(), (form & 2) != 0},
         vendors.data(), (form & 4) != 0};
+    product.in_order = (form & 8) != 0;
     multiply(product);
     product.result = plain.data();
     multiply_plainly(product);
-    Complaint complaint =
-        compare("the product by " + matrix_library(), to_host(vendors), to_host(plain), 1e-4);
+    const std::string what = product.in_order ? "the product in order" : "the product by " + matrix_library();
+    Complaint complaint = compare(what, to_host(vendors), to_host(plain), 1e-4);
     if (!complaint.empty()) return complaint;
   }
   return {};

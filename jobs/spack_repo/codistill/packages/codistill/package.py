@@ -39,7 +39,7 @@ class Codistill(CMakePackage, CudaPackage):  # type: ignore[misc]
     depends_on("cli11@2.1: ~precompiled", type="build")
     depends_on("nlohmann-json@3.11:", type="build")
     depends_on("random123@1.14:", type="build")
-    depends_on("curl@7.75:", when="+remote")
+    depends_on("curl@7.87:", when="+remote")
     depends_on("pugixml", when="+remote")
     depends_on("libzip@1.7:", when="+zip")
 
