@@ -61,6 +61,7 @@ def cluster(tmp_path):
         env = {
             "OMPI_MCA_btl": "self,tcp",
             "OMPI_MCA_btl_tcp_if_include": "wire",
+            "PRTE_MCA_rmaps_default_mapping_policy": "slot",
             "OMPI_MCA_if_base_do_not_resolve": "1",
         }
         env["OMPI_MCA_plm_rsh_agent"] = env["PRTE_MCA_plm_ssh_agent"] = str(remote_shell)
