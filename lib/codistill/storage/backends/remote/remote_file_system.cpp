@@ -1,10 +1,33 @@
+#include "codistill/storage/backends/remote/remote_file_system.hpp"
+
 #include "codistill/core/error.hpp"
-#include "codistill/storage/file_system.hpp"
 
 namespace codistill {
 
-std::shared_ptr<FileSystem> remote_file_system(const std::string& scheme, const std::string&, Tick) {
-  throw bad_input("this codistill cannot reach {}:// URLs yet.", scheme);
+std::shared_ptr<FileSystem> remote_file_system(const std::string& scheme, const std::string& authority,
+                                               Tick tick) {
+  return scheme == "s3" ? s3_file_system(authority, std::move(tick))
+                        : webhdfs_file_system(scheme == "swebhdfs", authority, std::move(tick));
+}
+
+RemoteInput::RemoteInput(std::string url, const std::optional<FileInfo>& found, Fetch fetch)
+    : url_(std::move(url)), size_(found ? found->bytes : 0), fetch_(std::move(fetch)) {
+  if (!found) throw storage_error("cannot open {}: it does not exist.", url_);
+  if (found->is_folder) throw storage_error("{} is not a regular file.", url_);
+}
+
+void RemoteInput::read(Index offset, std::span<std::byte> to) {
+  // A broken connection then costs one piece.
+  constexpr Index kRequestBytes = 32 << 20;
+  require_within(*this, {offset, std::ssize(to)}, url_);
+  for (Index i = 0; i < divide_up(std::ssize(to), kRequestBytes); ++i) {
+    const Range piece = Range{0, std::ssize(to)}.block(i, kRequestBytes);
+    fetch_(offset + piece.first, to.subspan(piece.first, piece.count));
+  }
+}
+
+bool is_entry_name(const std::string& name) {
+  return !name.empty() && name != "." && name != ".." && name.find('/') == std::string::npos;
 }
 
 }  // namespace codistill

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <pugixml.hpp>
+
+#include "codistill/storage/backends/remote/aws_settings.hpp"
+#include "codistill/storage/backends/remote/http.hpp"
+
+namespace codistill {
+
+struct S3Call {
+  std::string method;
+  std::string key;
+  std::map<std::string, std::string> query;
+  std::vector<std::string> headers;
+  InputFile* content = nullptr;
+  Range part;
+  std::span<std::byte> sink;
+  /// The root element that the answer must have. S3 can say 200, and then fail in the body.
+  std::string_view result;
+  bool may_be_missing = false;  ///< Whether 404 is an answer rather than a failure.
+};
+
+struct S3Answer : HttpResponse {
+  pugi::xml_document document;
+
+  pugi::xml_node root() const { return document.document_element(); }
+  std::string text(const char* name) const { return root().child_value(name); }
+};
+
+/// Signed requests to one bucket.
+class S3Client {
+ public:
+  S3Client(std::string bucket, Tick tick);
+
+  const std::string& bucket() const { return bucket_; }
+  Http& http() { return http_; }
+
+  /// With retries. `action` goes into the error.
+  S3Answer call(const std::string& action, const S3Call& call);
+
+ private:
+  S3Answer attempt(const S3Call& call);
+  HttpRequest request_for(const S3Call& call) const;
+  RequestFailure failure_in(const S3Answer& answer) const;
+
+  std::string bucket_;
+  AwsSettings settings_;
+  std::string bucket_region_;  ///< Where the server has said that the bucket is.
+  Http http_;
+};
+
+}  // namespace codistill

@@ -1,0 +1,213 @@
+#include <curl/curl.h>
+
+#include <ctime>
+
+#include "codistill/core/text.hpp"
+#include "codistill/storage/backends/remote/remote_file_system.hpp"
+#include "codistill/storage/backends/remote/s3_client.hpp"
+#include "codistill/storage/url.hpp"
+
+// S3 has only keys. A folder exists while a key lies below it, and an empty one is the key "folder/".
+namespace codistill {
+namespace {
+
+constexpr Index kLeastPartBytes = 16 << 20;
+constexpr Index kMostParts = 10'000;
+
+double parse_iso_time(const char* text) {
+  std::tm time{};
+  return strptime(text, "%Y-%m-%dT%H:%M:%S", &time) == nullptr ? 0 : static_cast<double>(timegm(&time));
+}
+
+std::string prefix_of(const std::string& folder) { return folder.empty() ? "" : folder + "/"; }
+
+class S3FileSystem final : public FileSystem, public std::enable_shared_from_this<S3FileSystem> {
+ public:
+  S3FileSystem(const std::string& bucket, Tick tick) : client_(bucket, std::move(tick)) {}
+
+  std::string url_of(const std::string& path) const override {
+    return joined("s3://" + client_.bucket(), path);
+  }
+
+  std::optional<FileInfo> status(const std::string& path) override {
+    std::string ignored;
+    return status(path, ignored);
+  }
+
+  std::vector<FileInfo> list(const std::string& path) override {
+    const std::string prefix = prefix_of(path);
+    std::vector<FileInfo> entries;
+    const auto add = [&](std::string key, FileInfo entry) {
+      if (entry.is_folder && key.ends_with('/')) key.pop_back();
+      entry.name = key.starts_with(prefix) ? key.substr(prefix.size()) : "";
+      if (is_entry_name(entry.name)) entries.push_back(entry);
+    };
+    for (std::map<std::string, std::string> query{{"delimiter", "/"}};;) {
+      const S3Answer page = list_page(path, query);
+      for (const pugi::xml_node object : page.root().children("Contents")) {
+        add(object.child_value("Key"), {.bytes = object.child("Size").text().as_llong(),
+                                        .modified = parse_iso_time(object.child_value("LastModified"))});
+      }
+      for (const pugi::xml_node folder : page.root().children("CommonPrefixes")) {
+        add(folder.child_value("Prefix"), {.is_folder = true});
+      }
+      if (page.text("IsTruncated") != "true") return entries;
+      const std::string next = page.text("NextContinuationToken");
+      if (std::exchange(query["continuation-token"], next) == next || next.empty()) {
+        throw storage_error("cannot list {}: the server does not say where the listing goes on.",
+                            url_of(path));
+      }
+    }
+  }
+
+  std::unique_ptr<InputFile> open(const std::string& path) override {
+    std::string tag;
+    const auto found = status(path, tag);
+    const auto fetch = [self = shared_from_this(), path, tag](Index offset, std::span<std::byte> to) {
+      S3Call call{.method = "GET", .key = path, .sink = to};
+      call.headers = {fmt::format("Range: bytes={}-{}", offset, offset + std::ssize(to) - 1)};
+      if (!tag.empty()) call.headers.push_back("If-Match: " + tag);
+      self->client_.call("read " + self->url_of(path), call);
+    };
+    return std::make_unique<RemoteInput>(url_of(path), found, fetch);
+  }
+
+  void write(const std::string& path, InputFile& content) override {
+    store(path, content.size(), [&](S3Call& call, Range part) {
+      call.content = &content;
+      call.part = part;
+    });
+  }
+
+  void make_folders(const std::string& path) override {
+    client_.call("create the folder " + url_of(path), {.method = "PUT", .key = prefix_of(path)});
+  }
+
+  /// A copy inside the server, and then a removal.
+  void rename(const std::string& from, const std::string& to) override {
+    const FileInfo source = status(from).value_or(FileInfo{});
+    if (source.is_folder) {
+      make_folders(to);
+      for (const FileInfo& entry : list(from)) rename(joined(from, entry.name), joined(to, entry.name));
+    } else {
+      store(to, source.bytes, [&](S3Call& call, Range part) {
+        call.headers = {"x-amz-copy-source: /" + percent_encoded(joined(client_.bucket(), from), "/")};
+        call.result = call.query.empty() ? "CopyObjectResult" : "CopyPartResult";
+        if (call.query.empty()) return;
+        call.headers.push_back(
+            fmt::format("x-amz-copy-source-range: bytes={}-{}", part.first, part.end() - 1));
+      });
+    }
+    remove(from, source.is_folder);
+  }
+
+  void remove(const std::string& path, bool is_folder) override {
+    if (path.empty()) return;  // The bucket stays.
+    client_.call("remove " + url_of(path),
+                 {.method = "DELETE", .key = is_folder ? prefix_of(path) : path, .may_be_missing = true});
+  }
+
+  /// The parts of an unfinished upload are in no listing, but are paid for.
+  void remove_leftovers(const std::string& folder) override {
+    const std::string prefix = prefix_of(folder);
+    const S3Answer uploads =
+        client_.call("list the uploads to " + url_of(folder), {.method = "GET",
+                                                               .query = {{"prefix", prefix}, {"uploads", ""}},
+                                                               .result = "ListMultipartUploadsResult"});
+    for (const pugi::xml_node upload : uploads.root().children("Upload")) {
+      const std::string key = upload.child_value("Key");
+      if (key.starts_with(prefix) && is_entry_name(key.substr(prefix.size()))) {
+        abort_upload(key, upload.child_value("UploadId"));
+      }
+    }
+  }
+
+ private:
+  /// Says where a PUT gets these bytes from.
+  using Supply = std::function<void(S3Call&, Range)>;
+
+  std::optional<FileInfo> status(const std::string& path, std::string& tag) {
+    if (!path.empty()) {
+      const S3Answer object =
+          client_.call("reach " + url_of(path), {.method = "HEAD", .key = path, .may_be_missing = true});
+      tag = object.header("etag");
+      if (object.succeeded()) {
+        const auto bytes = parse_number<Index>(object.header("content-length"));
+        if (!bytes || *bytes < 0) throw storage_error("the server gives no size for {}.", url_of(path));
+        const std::time_t modified = curl_getdate(object.header("last-modified").c_str(), nullptr);
+        return FileInfo{.bytes = *bytes, .modified = static_cast<double>(modified)};
+      }
+    }
+    const S3Answer page = list_page(path, {{"delimiter", "/"}, {"max-keys", "1"}});
+    const bool is_folder =
+        path.empty() || page.root().child("Contents") || page.root().child("CommonPrefixes");
+    return is_folder ? std::optional(FileInfo{.is_folder = true}) : std::nullopt;
+  }
+
+  S3Answer list_page(const std::string& folder, std::map<std::string, std::string> query) {
+    query.insert({{"list-type", "2"}, {"prefix", prefix_of(folder)}});
+    return client_.call("list " + url_of(folder),
+                        {.method = "GET", .query = query, .result = "ListBucketResult"});
+  }
+
+  void store(const std::string& key, Index bytes, const Supply& supply) {
+    const std::string action = "write " + url_of(key);
+    if (bytes <= kLeastPartBytes) {
+      S3Call call{.method = "PUT", .key = key};
+      supply(call, {0, bytes});
+      client_.call(action, call);
+      return;
+    }
+    const S3Call start{
+        .method = "POST", .key = key, .query = {{"uploads", ""}}, .result = "InitiateMultipartUploadResult"};
+    const std::string upload = client_.call(action, start).text("UploadId");
+    try {
+      store_parts(key, upload, bytes, supply);
+    } catch (...) {
+      client_.http().briefly([&] { abort_upload(key, upload); });
+      throw;
+    }
+  }
+
+  void store_parts(const std::string& key, const std::string& upload, Index bytes, const Supply& supply) {
+    const std::string action = "write " + url_of(key);
+    const Index part_bytes = std::max(kLeastPartBytes, divide_up(bytes, kMostParts));
+    std::string parts;
+    for (Index i = 0; i < divide_up(bytes, part_bytes); ++i) {
+      S3Call call{.method = "PUT",
+                  .key = key,
+                  .query = {{"partNumber", std::to_string(i + 1)}, {"uploadId", upload}}};
+      supply(call, Range{0, bytes}.block(i, part_bytes));
+      const S3Answer part = client_.call(action, call);
+      parts += fmt::format("<Part><PartNumber>{}</PartNumber><ETag>{}</ETag></Part>", i + 1,
+                           call.result.empty() ? part.header("etag") : part.text("ETag"));
+    }
+    TextInput manifest("<CompleteMultipartUpload>" + parts + "</CompleteMultipartUpload>");
+    const S3Answer end = client_.call(action, {.method = "POST",
+                                               .key = key,
+                                               .query = {{"uploadId", upload}},
+                                               .content = &manifest,
+                                               .part = {0, manifest.size()},
+                                               .result = "CompleteMultipartUploadResult",
+                                               .may_be_missing = true});
+    // The upload is also unknown when an attempt whose answer was lost has completed it.
+    if (!end.succeeded() && status(key).value_or(FileInfo{}).bytes != bytes) {
+      throw storage_error("cannot {}: the server has dropped the upload.", action);
+    }
+  }
+
+  void abort_upload(const std::string& key, const std::string& upload) {
+    client_.call("abort an upload to " + url_of(key),
+                 {.method = "DELETE", .key = key, .query = {{"uploadId", upload}}, .may_be_missing = true});
+  }
+
+  S3Client client_;
+};
+
+}  // namespace
+
+std::shared_ptr<FileSystem> s3_file_system(const std::string& bucket, Tick tick) {
+  return std::make_shared<S3FileSystem>(bucket, std::move(tick));
+}
+
+}  // namespace codistill
