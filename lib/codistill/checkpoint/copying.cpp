@@ -1,10 +1,9 @@
 #include "codistill/checkpoint/copying.hpp"
 
 #include <nlohmann/json.hpp>
-#include <set>
 
 #include "codistill/checkpoint/reader.hpp"
-#include "codistill/checkpoint/store.hpp"
+#include "codistill/checkpoint/shelf.hpp"
 #include "codistill/core/hash.hpp"
 #include "codistill/core/text.hpp"
 #include "codistill/storage/folder_lock.hpp"
@@ -57,7 +56,14 @@ class Copier {
     std::optional<FolderLock> lock;
     if (const auto path = to.parent().local_path(); path && to.exists()) lock.emplace(*path, pulse_);
     const std::vector<StoredCheckpoint> theirs = numbered_in(to);
-    if (!ours.empty() && !theirs.empty()) require_same_run(from, ours, to, theirs);
+    const auto glance = [](const Location& file) { return glance_at(file); };
+    Shelf own(from, glance);
+    Shelf other(to, glance);
+    own.refresh();
+    other.refresh();
+    if (!own.is_kin_of(other)) {
+      throw bad_input("{} holds the checkpoints of another run. Choose another target.", to.url());
+    }
 
     const bool is_current = theirs.empty() || (!ours.empty() && ours.back().number >= theirs.back().number);
     const bool with_records = is_current && from.name() == kCheckpointsName;
@@ -79,23 +85,6 @@ class Copier {
   }
 
  private:
-  static void require_same_run(const Location& from, const std::vector<StoredCheckpoint>& ours,
-                               const Location& to, const std::vector<StoredCheckpoint>& theirs) {
-    const auto runs_in = [](const Location& folder, const std::vector<StoredCheckpoint>& stored) {
-      std::set<std::string> runs;
-      for (const StoredCheckpoint& one : stored) {
-        if (const auto head = glance_at(folder / one.info.name).head) runs.insert(head->run_id);
-      }
-      return runs;
-    };
-    const auto own = runs_in(from, ours);
-    const auto other = runs_in(to, theirs);
-    if (!other.empty() &&
-        std::none_of(own.begin(), own.end(), [&](auto& id) { return other.contains(id); })) {
-      throw bad_input("{} holds the checkpoints of another run. Choose another target.", to.url());
-    }
-  }
-
   void record(const Location& source, const Location& target) {
     if (!source.exists()) return;
     const std::string text = source.read_text();

@@ -24,6 +24,16 @@ struct DatasetInfo {
   Index bytes() const { return element_count(shape) * size_of(type); }
 };
 
+template <class T>
+const T& require_attribute(const hdf5::Attributes& attributes, const std::string& name,
+                           const std::string& place) {
+  const auto found = attributes.find(name);
+  if (found == attributes.end() || !std::holds_alternative<T>(found->second)) {
+    throw storage_error("{} lacks the attribute \"{}\" of a checkpoint.", place, name);
+  }
+  return std::get<T>(found->second);
+}
+
 std::string dataset_name(const State::Tensor& tensor, int team);
 std::string dataset_name(const State::Counter& counter, int team);
 

@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include "codistill/storage/hdf5_dataset.hpp"
 #include "codistill/storage/location.hpp"
 
 namespace codistill {
@@ -29,10 +30,12 @@ Head head_of(const CheckpointReader& reader);
 struct Glance {
   std::optional<Head> head;
   std::string damage;
+  hdf5::Attributes attributes;
 };
 
-/// Of a remote file, it seldom fetches more than the start. Throws if the transfer fails, or the format is
-/// newer.
+/// It fetches the start of the file, and seldom more. Throws if the transfer fails, or the format is newer.
+Glance glance_from_afar(const Location& file, const OnHdf5Thread& on_hdf5_thread);
+/// The same, but a local file is opened where it is.
 Glance glance_at(const Location& file, const OnHdf5Thread& on_hdf5_thread = on_this_thread);
 
 /// Runs work on a checkpoint, and returns what is wrong with the file. Other failures are thrown.

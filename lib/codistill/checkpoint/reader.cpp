@@ -9,16 +9,6 @@
 namespace codistill {
 namespace {
 
-template <class T>
-const T& require_attribute(const hdf5::Attributes& attributes, const std::string& name,
-                           const std::string& place) {
-  const auto found = attributes.find(name);
-  if (found == attributes.end() || !std::holds_alternative<T>(found->second)) {
-    throw storage_error("{} lacks the attribute \"{}\" of a checkpoint.", place, name);
-  }
-  return std::get<T>(found->second);
-}
-
 std::uint32_t stored_checksum(const hdf5::Dataset& dataset, hdf5::Type type, Pulse& pulse) {
   std::vector<std::byte> buffer;
   std::uint32_t checksum = 0;

@@ -34,6 +34,7 @@ class Interruptions {
   /// may fork.
   void set_time_limit(std::optional<double> seconds);
   std::optional<double> time_limit() const { return limit_; }
+  double seconds_left() const { return limit_.value_or(kForever.count()) - since_start_.seconds(); }
 
   /// The time that stopping would take now.
   void set_reserve(double seconds) { reserve_ = seconds; }

@@ -3,22 +3,32 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include "codistill/checkpoint/reader.hpp"
+#include "codistill/checkpoint/source.hpp"
 #include "codistill/comm/agreement.hpp"
 #include "codistill/comm/sharing.hpp"
-#include "codistill/core/hash.hpp"
 #include "codistill/core/system.hpp"
 #include "codistill/core/text.hpp"
+#include "codistill/train/branch.hpp"
 #include "codistill/train/options/config_file.hpp"
 #include "codistill/train/options/resolve.hpp"
 
 namespace codistill {
 namespace {
 
-TrainOptions options_of(const CheckpointReader& reader) {
-  TrainOptions options;
-  apply_settings(parse_config(reader.text("config"), reader.path()), reader.path(), options);
-  return options;
+hdf5::Attributes attributes_of_root(const Group& group, const hdf5::Attributes& own) {
+  hdf5::Attributes attributes;
+  auto next = own.begin();
+  for (auto left = from_root(group, own.size()); left > 0; --left) {
+    const auto [name, value] = group.rank() == 0 ? *next++ : hdf5::Attributes::value_type();
+    auto& shared = attributes[from_root(group, name)];
+    const auto* text = std::get_if<std::string>(&value);
+    if (from_root(group, text != nullptr)) {
+      shared = from_root(group, text != nullptr ? *text : "");
+    } else {
+      shared = from_root(group, std::get<Index>(value));
+    }
+  }
+  return attributes;
 }
 
 class Restorer {
@@ -42,7 +52,8 @@ class Restorer {
 
   /// Every rank runs `use` on the I/O thread, and all fail together.
   void with_reader(const std::string& path, const std::function<void(const CheckpointReader&)>& use) const {
-    agree_on(group_, failure_of([&] { context_.io.run([&] { use(CheckpointReader(path)); }); }), false);
+    const LocalCopy file = named_ && named_->url() == path ? *named_ : LocalCopy::borrowed(path, path);
+    agree_on(group_, failure_of([&] { context_.io.run([&] { use(CheckpointReader(file)); }); }), false);
   }
 
   void verify(const std::string& path) const {
@@ -64,7 +75,7 @@ class Restorer {
     return std::nullopt;
   }
 
-  void choose(Origin& origin) const {
+  void choose(Origin& origin) {
     const std::vector<std::string> paths = stored_paths();
     if (options_.resume == "never" && !paths.empty()) {
       throw SharedError(
@@ -83,48 +94,20 @@ class Restorer {
     }
   }
 
-  // Resuming from a named file starts a branch: a run of its own, whose id begins with a hash of that file.
-  // So the same command finds its branch again and continues it, and pruning spares the checkpoints of the
-  // old run.
-  void choose_named_file(const std::vector<std::string>& stored, Origin& origin) const {
-    const std::string& named = options_.resume;
-    std::string run_in_folder;
-    bool named_before = false;
-    if (origin.checkpoint) {
-      with_reader(*origin.checkpoint, [&](const auto& reader) {
-        run_in_folder = reader.text("run_id");
-        named_before = options_of(reader).resume == absolute_path(named);
-      });
-    }
-    if (!from_root(group_, is_regular_file(named))) {
-      if (from_root(group_, named_before)) return;
-      throw SharedError(
-          bad_input("--resume is \"{}\", but must be auto, never or a checkpoint file that exists.", named));
-    }
-    std::string named_run;
-    std::string branch;
-    with_reader(named, [&](const auto& reader) {
-      named_run = reader.text("run_id");
-      branch = format_hash(
-          Hasher().add(bytes_of(fmt::format("{} {}", named_run, reader.number(kMetadataChecksum)))).value());
-    });
-    if (run_in_folder.starts_with(branch)) return;
-    verify(named);
-    const bool is_stored = from_root(group_, std::any_of(stored.begin(), stored.end(), [&](const auto& path) {
-                                       return absolute_path(path) == absolute_path(named);
-                                     }));
-    if (origin.checkpoint && !is_stored && run_in_folder != named_run) {
-      throw SharedError(bad_input("{} is of another run than the checkpoints in {}. Choose another --out.",
-                                  named, store_.folder()));
-    }
-    if (origin.checkpoint && from_root(group_, absolute_path(*origin.checkpoint) == absolute_path(named))) {
-      return;
-    }
+  void choose_named_file(const std::vector<std::string>& stored, Origin& origin) {
+    std::optional<Branch> branch;
+    on_first_rank(group_, [&] { branch = branch_to_start(context_, origin.checkpoint); });
+    if (!from_root(group_, branch.has_value())) return;
+    named_ = copy_for_each_node(group_, options_.resume, context_.job.pulse());
+    verify(named_->url());
+    on_first_rank(group_, [&] { require_room_for(*branch, named_->url(), stored); });
     if (origin.checkpoint) {
       context_.console.warn("going back to {}. The checkpoints up to {} stay, but metrics.jsonl is cut back.",
-                            named, *origin.checkpoint);
+                            named_->url(), *origin.checkpoint);
     }
-    origin = {.checkpoint = named, .run_id = branch + "-" + unique_token(), .damaged = origin.damaged};
+    origin = {.checkpoint = named_->url(),
+              .run_id = from_root(group_, branch ? branch->id + "-" + unique_token() : ""),
+              .damaged = origin.damaged};
   }
 
   void require_same_run(const CheckpointReader& reader, const Plan& plan, const TrainingData& data) const {
@@ -132,7 +115,7 @@ class Restorer {
       throw bad_input("{} holds only weights, so a run cannot resume from it. Use --init-from.",
                       reader.path());
     }
-    const TrainOptions before = options_of(reader);
+    const TrainOptions before = options_in(reader.attributes(), reader.path());
     std::vector<std::string> changes = changed_options(before, options_);
     if (reader.text("data_fingerprint") != data.fingerprints) {
       changes.push_back(fmt::format("--data was {} (contents {}) and is now {} (contents {})",
@@ -164,6 +147,7 @@ class Restorer {
   const TrainOptions& options_;
   Group group_;
   const CheckpointStore& store_;
+  std::optional<LocalCopy> named_;
 };
 
 }  // namespace
@@ -171,7 +155,7 @@ class Restorer {
 Origin restore_run(const Context& context, const Plan& plan, const TrainingData& data,
                    const TeamGroups& groups, const CheckpointStore& store,
                    const std::vector<const State*>& states) {
-  const Restorer restorer(context, groups, store);
+  Restorer restorer(context, groups, store);
   Origin origin{.run_id = unique_token()};
   restorer.choose(origin);
   if (!origin.checkpoint) return origin;
@@ -194,17 +178,20 @@ hdf5::Attributes run_attributes(const Context& context, const TrainingData& data
 
 hdf5::Attributes earlier_attributes(const Context& context) {
   const TrainOptions& options = context.options;
-  std::vector<std::string> paths;
-  failure_of([&] {
-    for (const StoredCheckpoint& stored : CheckpointStore::of_run(options.out).list())
-      paths.push_back(stored.path);
-  });
-  if (options.resumes_from_file()) paths.push_back(options.resume);
+  const Group world = context.job.world().during("start up");
   hdf5::Attributes attributes;
-  for (; !paths.empty() && attributes.empty(); paths.pop_back()) {
-    failure_of([&] { context.io.run([&] { attributes = CheckpointReader(paths.back()).attributes(); }); });
+  if (world.rank() == 0) {
+    // Whatever fails here, restore_run() meets again and explains.
+    std::vector<std::string> urls;
+    failure_of([&] {
+      for (const auto& stored : CheckpointStore::of_run(options.out).list()) urls.push_back(stored.path);
+    });
+    if (options.resumes_from_file()) urls.push_back(options.resume);
+    for (; !urls.empty() && attributes.empty(); urls.pop_back()) {
+      failure_of([&] { attributes = glance_in_job(context, urls.back()).attributes; });
+    }
   }
-  return attributes;
+  return attributes_of_root(world, attributes);
 }
 
 }  // namespace codistill

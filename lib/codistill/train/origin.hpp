@@ -26,8 +26,9 @@ Origin restore_run(const Context& context, const Plan& plan, const TrainingData&
                    const TeamGroups& groups, const CheckpointStore& store,
                    const std::vector<const State*>& states);
 
-/// Those of the checkpoint that restore_run() will choose, or of another of its run; none for a new run. The
-/// data is loaded first, and must be read as it was then.
+/// Collective over the job, once the mirror has been consulted. Those of the checkpoint that restore_run()
+/// will choose, or of another of its run; none for a new run. The data is loaded first, and must be read as
+/// it was then.
 hdf5::Attributes earlier_attributes(const Context& context);
 
 /// What every checkpoint of this run says about it, and what restore_run() compares.

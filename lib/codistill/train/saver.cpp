@@ -17,9 +17,10 @@ Seat seat_of(const TeamGroups& groups) {
 }  // namespace
 
 Saver::Saver(const Context& context, const Plan& plan, const TeamGroups& groups, const RunFolder& folder,
-             const RunState& state, const Origin& origin, hdf5::Attributes attributes)
+             const Mirror& mirror, const RunState& state, const Origin& origin, hdf5::Attributes attributes)
     : context_(context),
       folder_(folder),
+      mirror_(mirror),
       steps_per_epoch_(plan.steps_per_epoch),
       group_(context.job.make_group("checkpoints", groups.training.members(), Traffic::light)
                  .during("write a checkpoint")),
@@ -63,6 +64,7 @@ void Saver::write_checkpoint(Index step, std::optional<Error> veto) {
     ++costs_.count;
     costs_.write_seconds += writing.seconds();
     on_first_rank(group_, [&] { prune(); });
+    mirror_.offer();
     longest_write_seconds_ = std::max(longest_write_seconds_.load(), writing.seconds());
   });
   costs_.pause_seconds += paused.seconds();

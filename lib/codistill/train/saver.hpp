@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "codistill/checkpoint/snapshot.hpp"
+#include "codistill/train/mirror.hpp"
 #include "codistill/train/origin.hpp"
 
 namespace codistill {
@@ -22,12 +23,12 @@ struct RunState {
 class Saver {
  public:
   Saver(const Context& context, const Plan& plan, const TeamGroups& groups, const RunFolder& folder,
-        const RunState& state, const Origin& origin, hdf5::Attributes attributes);
+        const Mirror& mirror, const RunState& state, const Origin& origin, hdf5::Attributes attributes);
   ~Saver();
 
   /// Copies the training state, as soon as the previous checkpoint no longer needs the copy.
   void capture();
-  /// Writes what was captured, with the judgement as it is now, and then prunes.
+  /// Writes what was captured, with the judgement as it is now, prunes, and tells the mirror.
   void write_checkpoint(Index step, std::optional<Error> veto);
   void write_best(Index step, std::optional<Error> veto);
 
@@ -48,6 +49,7 @@ class Saver {
 
   const Context& context_;
   const RunFolder& folder_;
+  const Mirror& mirror_;
   Index steps_per_epoch_;
   Group group_;
   hdf5::Attributes attributes_;

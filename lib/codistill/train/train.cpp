@@ -29,7 +29,7 @@ void require_same_options(const Group& world, const TrainOptions& options) {
 
 /// Returns the chief's outcome on the chief, and its exit code everywhere.
 Outcome play_role(const Context& context, const Plan& plan, const TrainingData& data,
-                  Interruptions& interruptions) {
+                  Interruptions& interruptions, const Mirror& mirror) {
   std::optional<EvaluatorLink> evaluators;
   if (context.topology.evaluators() > 0) evaluators.emplace(context, data);
   Outcome outcome;
@@ -39,7 +39,7 @@ Outcome play_role(const Context& context, const Plan& plan, const TrainingData& 
   } else {
     try {
       context.job.begin_warm_up();
-      Trainer trainer(context, plan, data, evaluators, interruptions);
+      Trainer trainer(context, plan, data, evaluators, interruptions, mirror);
       outcome = ending_the_job_on_lone_failures(context.job, [&] { return trainer.run(); });
     } catch (const SharedError& error) {
       failure = error;
@@ -62,9 +62,13 @@ Outcome run_job(Job& job, const TrainOptions& options, Interruptions& interrupti
   job.meetings().watch([&interruptions] { return interruptions.pending(); });
 
   const JobDevice device(job, options.transport);
-  together(world, [&] { require_precision(options.precision); });
+  together(world, [&] {
+    require_reproducibility(options, topology);
+    require_precision(options.precision);
+  });
   WorkerThread io(job.has_threads());
   Context context{job, device, options, topology, Console(job.rank() == 0), io};
+  const Mirror mirror(context, interruptions);
   const TrainingData data = load_training_data(context, earlier_attributes(context));
   const Plan plan(context, data);
   together(world, [&] {
@@ -78,7 +82,7 @@ Outcome run_job(Job& job, const TrainOptions& options, Interruptions& interrupti
   if (const auto limit = interruptions.time_limit()) {
     context.console.info("This launch saves and stops within {}.", format_duration(*limit));
   }
-  return play_role(context, plan, data, interruptions);
+  return play_role(context, plan, data, interruptions, mirror);
 }
 
 }  // namespace

@@ -25,12 +25,14 @@ Error non_finite_loss(Index step) {
 }  // namespace
 
 Trainer::Trainer(const Context& context, const Plan& plan, const TrainingData& data,
-                 const std::optional<EvaluatorLink>& evaluators, Interruptions& interruptions)
+                 const std::optional<EvaluatorLink>& evaluators, Interruptions& interruptions,
+                 const Mirror& mirror)
     : context_(context),
       options_(context.options),
       plan_(plan),
       data_(data),
       interruptions_(interruptions),
+      mirror_(mirror),
       groups_(context.job, context.topology),
       model_(make_model(context, plan)),
       learner_(context, plan, data, groups_, *model_),
@@ -45,12 +47,9 @@ Outcome Trainer::run() {
   const Origin origin = restore_run(context_, plan_, data_, groups_, folder_.checkpoints(),
                                     {&state_.training, &state_.judgement});
   step_ = counted_until_ = origin.step;
-  if (is_finished()) {
-    context_.console.info("This run has already finished, at step {}. To train on, raise {}.", step_,
-                          step_ < plan_.total_steps ? "--patience" : "--epochs or --steps");
-    const auto summary =
-        folder_.results_at(step_, data_.test_fingerprint, best_.history.best_step().has_value());
-    if (summary && origin.in_run_folder) return {ExitCode::done, *summary};
+  if (const auto summary = earlier_results(origin)) {
+    mirror_.finish(groups_.training);
+    return {ExitCode::done, *summary};
   }
   begin(origin);
 
@@ -64,16 +63,8 @@ Outcome Trainer::run() {
     } while (after_step());
   }
 
-  learner_.finish();
-  journal_->settle_all();
-  display_->clear();
-  try {
-    throw_any_failure();
-  } catch (const SharedError& error) {
-    folder_.end_launch(step_, Ending::failed, error.what());
-    throw;
-  }
-  return conclude();
+  end_steps();
+  return is_finished() ? conclude() : stop();
 }
 
 void Trainer::collect_state() {
@@ -88,6 +79,14 @@ void Trainer::collect_state() {
   tally_.add_to(state_.training);
 }
 
+std::optional<std::string> Trainer::earlier_results(const Origin& origin) const {
+  if (!is_finished()) return std::nullopt;
+  context_.console.info("This run has already finished, at step {}. To train on, raise {}.", step_,
+                        step_ < plan_.total_steps ? "--patience" : "--epochs or --steps");
+  if (!origin.in_run_folder) return std::nullopt;
+  return folder_.results_at(step_, data_.test_fingerprint, best_.history.best_step().has_value());
+}
+
 void Trainer::begin(const Origin& origin) {
   if (origin.checkpoint && !is_finished()) {
     context_.console.info("Resuming from {} at step {}.", *origin.checkpoint, step_);
@@ -96,7 +95,8 @@ void Trainer::begin(const Origin& origin) {
   }
   const auto attributes = together(groups_.training, [&] { return run_attributes(context_, data_, origin); });
   folder_.begin(step_, std::get<std::string>(attributes.at("config")), origin.run_id);
-  saver_.emplace(context_, plan_, groups_, folder_, state_, origin, attributes);
+  saver_.emplace(context_, plan_, groups_, folder_, mirror_, state_, origin, attributes);
+  if (origin.in_run_folder) mirror_.offer();
   // best.h5 may be from after the checkpoint, in a future that this run need not repeat.
   if (const auto step = best_.history.best_step()) saver_->write_best(*step, std::nullopt);
   learner_.peers().resume(step_);
@@ -121,6 +121,7 @@ bool Trainer::after_step() {
   // The limit keeps teams that never talk close together, but leaves a slow link a whole exchange of time.
   journal_->settle(step_ - 2 * std::max(options_.log_every, options_.distill_every));
   call_meetings();
+  mirror_.attend();
   display_->reached(step_);
   return !is_finished() && !stopped_by_;
 }
@@ -173,8 +174,12 @@ void Trainer::count_work() {
   // With few rows for each rank, some get twice as many as others and are slower by right.
   if (team.rank() != 0 || plan_.pass_rows * plan_.passes < 4) return;
   std::vector<double> seconds(ranks.size());
-  std::transform(ranks.begin(), ranks.end(), seconds.begin(),
-                 [](const auto& work) { return work.compute_seconds(); });
+  double mean_rows = 0;
+  for (const RankWork& work : ranks) mean_rows += work.rows / team.size();
+  // So it is where --reproducible hands out whole grains.
+  std::transform(ranks.begin(), ranks.end(), seconds.begin(), [&](const auto& work) {
+    return work.compute_seconds() * mean_rows / std::max(work.rows, 1.0);
+  });
   if (const auto slow = stragglers_.add(seconds)) {
     Console(true).warn(
         "rank {} (node {}) keeps computing {:.1f} times as long as the others of team {}, which wait for "
@@ -206,10 +211,24 @@ void Trainer::call_meetings() {
       context_.job.rank() == 0 && interval > 0 && since_checkpoint_.seconds() >= interval;
   const bool failed = failure_ || journal_->failure() || saver_->failure(false);
   context_.job.meetings().call((failed ? failure_found : 0U) | (checkpoint_is_due ? checkpoint_time : 0U));
-  // A stop may have to wait for a step with its scoring, then for a write that is under way, and then for its
-  // own.
+  // A stop may have to wait for a step with its scoring, then for a write that is under way, for its own,
+  // and for their uploads.
   longest_gap_seconds_ = std::max(longest_gap_seconds_, since_step_.lap());
-  interruptions_.set_reserve(2 * (longest_gap_seconds_ + saver_->longest_write_seconds()));
+  interruptions_.set_reserve(
+      2 * (longest_gap_seconds_ + saver_->longest_write_seconds() + mirror_.upload_seconds()));
+}
+
+void Trainer::end_steps() {
+  learner_.finish();
+  journal_->settle_all();
+  display_->clear();
+  try {
+    throw_any_failure();
+  } catch (const SharedError& error) {
+    folder_.end_launch(step_, Ending::failed, error.what());
+    mirror_.leave(groups_.training);
+    throw;
+  }
 }
 
 void Trainer::throw_any_failure() {
@@ -223,15 +242,17 @@ void Trainer::throw_any_failure() {
   }
 }
 
+Outcome Trainer::stop() {
+  folder_.end_launch(step_, Ending::stopped, stopped_by_.value());
+  mirror_.leave(groups_.training);
+  context_.console.info(
+      "Stopped by {} at step {} of {}, and saved {}. {}", stopped_by_.value(), step_, plan_.total_steps,
+      saver_->newest_path(),
+      options_.resume == "never" ? "Drop --resume never to continue." : "Run the same command to continue.");
+  return {ExitCode::stopped, stop_json(step_, plan_.total_steps, *stopped_by_, saver_->newest_path())};
+}
+
 Outcome Trainer::conclude() {
-  if (!is_finished()) {
-    folder_.end_launch(step_, Ending::stopped, stopped_by_.value());
-    context_.console.info("Stopped by {} at step {} of {}, and saved {}. {}", stopped_by_.value(), step_,
-                          plan_.total_steps, saver_->newest_path(),
-                          options_.resume == "never" ? "Drop --resume never to continue."
-                                                     : "Run the same command to continue.");
-    return {ExitCode::stopped, stop_json(step_, plan_.total_steps, *stopped_by_, saver_->newest_path())};
-  }
   RunSummary summary{.last = journal_->report(),
                      .weights_hashes = from_all(groups_.partners.during("finish training"),
                                                 model_->layout().hash(learner_.weights())),
@@ -254,6 +275,7 @@ Outcome Trainer::conclude() {
   Outcome outcome{ExitCode::done, summary_json(summary),
                   context_.console.speaks() ? summary_table(summary) : ""};
   folder_.write_summary(outcome.json);
+  mirror_.finish(groups_.training);
   return outcome;
 }
 

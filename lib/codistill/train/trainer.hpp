@@ -26,12 +26,13 @@ struct Outcome {
 class Trainer {
  public:
   Trainer(const Context& context, const Plan& plan, const TrainingData& data,
-          const std::optional<EvaluatorLink>& evaluators, Interruptions& interruptions);
+          const std::optional<EvaluatorLink>& evaluators, Interruptions& interruptions, const Mirror& mirror);
 
   Outcome run();
 
  private:
   void collect_state();
+  std::optional<std::string> earlier_results(const Origin& origin) const;
   void begin(const Origin& origin);
   bool is_finished() const;
   bool after_step();
@@ -40,7 +41,9 @@ class Trainer {
   void count_work();
   void compare_replicas();
   void call_meetings();
+  void end_steps();
   void throw_any_failure();
+  Outcome stop();
   Outcome conclude();
 
   const Context& context_;
@@ -48,6 +51,7 @@ class Trainer {
   const Plan& plan_;
   const TrainingData& data_;
   Interruptions& interruptions_;
+  const Mirror& mirror_;
   TeamGroups groups_;
   std::unique_ptr<Model> model_;
   Learner learner_;

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <atomic>
+#include <map>
+
+#include "codistill/checkpoint/shelf.hpp"
+#include "codistill/core/console.hpp"
+
+namespace codistill {
+
+/// A run folder and its mirror, which has the same layout. One thread at a time uses it.
+class MirrorFolder {
+ public:
+  MirrorFolder(const std::string& out, const std::string& url, Index keep, const Tick& tick,
+               const OnHdf5Thread& on_hdf5_thread);
+
+  std::string url() const { return mirror_.run().url(); }
+
+  /// Verifies the run folder's checkpoints from the newest down, and says whether one is sound.
+  bool find_sound_checkpoint();
+
+  enum class Holds { nothing, nothing_newer, something_newer };
+  /// A mirror that holds another run is bad input.
+  Holds survey();
+
+  /// Brings the newest sound checkpoint of those that the survey found newer, with the run's records.
+  void fetch(const Console& console);
+
+  /// Uploads what the mirror lacks, the newest first, and prunes it. It changes nothing in a mirror that
+  /// holds another run or is ahead. Between two checkpoints it stops, and returns false, if it is `outdated`.
+  bool update(const std::function<bool()>& outdated);
+
+  /// From any thread.
+  double last_upload_seconds() const { return last_upload_seconds_; }
+
+ private:
+  void list_both();
+  std::optional<std::string> damage_of(const LocalCopy& file) const;
+  bool is_newer(const StoredCheckpoint& theirs);
+  void fetch_records() const;
+
+  void require_not_ahead(const StoredCheckpoint& newest);
+  void upload_record(const std::string& name);
+  void upload_best_weights();
+  bool upload_checkpoints(const std::function<bool()>& outdated);
+  bool upload(const std::string& name);
+  void prune(Index newest_number);
+
+  Index keep_;
+  Tick tick_;
+  OnHdf5Thread on_hdf5_thread_;
+  Shelf own_, mirror_;
+  std::map<std::string, FileInfo> uploaded_;  ///< The state in which a file that changes was last uploaded.
+  bool is_tidy_ = false;
+  std::atomic<double> last_upload_seconds_ = 0;
+};
+
+}  // namespace codistill
