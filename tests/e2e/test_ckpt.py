@@ -109,3 +109,31 @@ def test_h5dump_reads_a_checkpoint():
     assert 'ATTRIBUTE "format_version"' in dump.stdout
     assert 'DATASET "layers.0.weight"' in dump.stdout
     assert dump.stderr == ""
+
+
+def test_copy_brings_a_run_whole_and_replaces_no_other_checkpoint(tmp_path):
+    source, copy = cut_short(tmp_path / "source", 4, newest=2), tmp_path / "copy"
+    flip_data(source.checkpoints[0])
+    results = {
+        os.path.basename(item["target"]): item["result"] for item in ckpt(f"copy {source.path} {copy}", 1)["files"]
+    }
+    assert [name for name, result in results.items() if result != "copied"] == ["checkpoint-000000.h5"]
+    assert {"best.h5", "config.toml", "metrics.jsonl"} < results.keys()
+    assert numbers(copy) == [1, 2]
+
+    newest = copy / "checkpoints" / source.checkpoints[2].name
+    assert ckpt(f"copy {source.checkpoints[2]} {copy}")["files"][0]["result"] == "present"
+    flip_data(newest)
+    assert ckpt(f"copy {source.checkpoints[2]} file://{copy}")["files"][0]["result"] == "copied"
+    assert newest.read_bytes() == source.checkpoints[2].read_bytes()
+
+    before = contents(copy)
+    assert "not the same checkpoint" in run(f"ckpt copy {source.checkpoints[1]} {newest}", expect=2).error
+    assert "another run" in run(f"ckpt copy {unbroken(recipe(2), 2).path} {copy}", expect=2).error
+    assert contents(copy) == before
+
+
+def test_a_run_in_a_zip_archive_is_read_like_a_folder(tmp_path):
+    archive = shutil.make_archive(tmp_path / "runs", "zip", SAMPLES / "format-1", "run")
+    assert ckpt(f"inspect {archive}/run")["step"] == 10
+    assert "only reads" in run(f"ckpt copy {archive}/run {archive}/again", expect=2).error

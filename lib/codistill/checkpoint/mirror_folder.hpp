@@ -5,6 +5,7 @@
 
 #include "codistill/checkpoint/shelf.hpp"
 #include "codistill/core/console.hpp"
+#include "codistill/storage/local_copy.hpp"
 
 namespace codistill {
 

@@ -4,6 +4,13 @@
 
 namespace codistill {
 
+void Shelf::refresh() {
+  // If a running job prunes the last file before it is looked into, an older one would pass for the newest.
+  do {
+    stored_ = numbered_in(folder_);
+  } while (!stored_.empty() && !head(stored_.back()) && !file(stored_.back()).exists());
+}
+
 const StoredCheckpoint* Shelf::find(const std::string& name) const {
   const auto found =
       std::find_if(stored_.rbegin(), stored_.rend(), [&](const auto& one) { return one.info.name == name; });

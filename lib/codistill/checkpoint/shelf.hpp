@@ -18,7 +18,7 @@ class Shelf {
   const Location& folder() const { return folder_; }
   Location file(const StoredCheckpoint& stored) const { return folder() / stored.info.name; }
 
-  void refresh() { stored_ = numbered_in(folder()); }
+  void refresh();
   /// As of the last refresh, by rising number.
   const std::vector<StoredCheckpoint>& stored() const { return stored_; }
   const StoredCheckpoint* find(const std::string& name) const;

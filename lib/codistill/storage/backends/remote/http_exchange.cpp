@@ -82,17 +82,14 @@ class Exchange {
       set(CURLOPT_INFILESIZE_LARGE, curl_off_t{request_.part.count});
     }
     set(CURLOPT_CUSTOMREQUEST, request_.method.c_str());
-    for (const std::string& header : request_.headers) add_header(header);
-    if (request_.part.count < kUploadPieceBytes) add_header("Expect:");
+    for (const std::string& header : request_.headers) {
+      headers_.reset(curl_slist_append(headers_.release(), header.c_str()));
+    }
     set(CURLOPT_HTTPHEADER, headers_.get());
     if (request_.signing_region.empty()) return;
     set(CURLOPT_AWS_SIGV4, fmt::format("aws:amz:{}:s3", request_.signing_region).c_str());
     set(CURLOPT_USERNAME, request_.key_id.c_str());
     set(CURLOPT_PASSWORD, request_.secret_key.c_str());
-  }
-
-  void add_header(const std::string& header) {
-    headers_.reset(curl_slist_append(headers_.release(), header.c_str()));
   }
 
   void check(CURLcode code) const {

@@ -13,6 +13,7 @@ namespace {
 
 constexpr Index kLeastPartBytes = 16 << 20;
 constexpr Index kMostParts = 10'000;
+constexpr Index kLargestCopyBytes = 5'000'000'000;
 
 double parse_iso_time(const char* text) {
   std::tm time{};
@@ -42,7 +43,7 @@ class S3FileSystem final : public FileSystem, public std::enable_shared_from_thi
       entry.name = key.starts_with(prefix) ? key.substr(prefix.size()) : "";
       if (is_entry_name(entry.name)) entries.push_back(entry);
     };
-    for (std::map<std::string, std::string> query{{"delimiter", "/"}};;) {
+    for (std::map<std::string, std::string> query{{"max-keys", "1000"}};;) {
       const S3Answer page = list_page(path, query);
       for (const pugi::xml_node object : page.root().children("Contents")) {
         add(object.child_value("Key"), {.bytes = object.child("Size").text().as_llong(),
@@ -73,30 +74,30 @@ class S3FileSystem final : public FileSystem, public std::enable_shared_from_thi
   }
 
   void write(const std::string& path, InputFile& content) override {
-    store(path, content.size(), [&](S3Call& call, Range part) {
-      call.content = &content;
-      call.part = part;
-    });
+    if (content.size() > kLeastPartBytes) return write_in_parts(path, content);
+    client_.call("write " + url_of(path),
+                 {.method = "PUT", .key = path, .content = &content, .part = {0, content.size()}});
   }
 
   void make_folders(const std::string& path) override {
     client_.call("create the folder " + url_of(path), {.method = "PUT", .key = prefix_of(path)});
   }
 
-  /// A copy inside the server, and then a removal.
+  /// A copy, and then a removal.
   void rename(const std::string& from, const std::string& to) override {
     const FileInfo source = status(from).value_or(FileInfo{});
     if (source.is_folder) {
       make_folders(to);
       for (const FileInfo& entry : list(from)) rename(joined(from, entry.name), joined(to, entry.name));
+    } else if (source.bytes > kLargestCopyBytes) {
+      // Not in parts inside the server: curl 7 signs the headers of that request in the wrong order.
+      write(to, *open(from));
     } else {
-      store(to, source.bytes, [&](S3Call& call, Range part) {
-        call.headers = {"x-amz-copy-source: /" + percent_encoded(joined(client_.bucket(), from), "/")};
-        call.result = call.query.empty() ? "CopyObjectResult" : "CopyPartResult";
-        if (call.query.empty()) return;
-        call.headers.push_back(
-            fmt::format("x-amz-copy-source-range: bytes={}-{}", part.first, part.end() - 1));
-      });
+      const std::string origin = percent_encoded(joined(client_.bucket(), from), "/");
+      client_.call("write " + url_of(to), {.method = "PUT",
+                                           .key = to,
+                                           .headers = {"x-amz-copy-source: /" + origin},
+                                           .result = "CopyObjectResult"});
     }
     remove(from, source.is_folder);
   }
@@ -123,9 +124,6 @@ class S3FileSystem final : public FileSystem, public std::enable_shared_from_thi
   }
 
  private:
-  /// Says where a PUT gets these bytes from.
-  using Supply = std::function<void(S3Call&, Range)>;
-
   std::optional<FileInfo> status(const std::string& path, std::string& tag) {
     if (!path.empty()) {
       const S3Answer object =
@@ -138,49 +136,43 @@ class S3FileSystem final : public FileSystem, public std::enable_shared_from_thi
         return FileInfo{.bytes = *bytes, .modified = static_cast<double>(modified)};
       }
     }
-    const S3Answer page = list_page(path, {{"delimiter", "/"}, {"max-keys", "1"}});
+    const S3Answer page = list_page(path, {{"max-keys", "1"}});
     const bool is_folder =
         path.empty() || page.root().child("Contents") || page.root().child("CommonPrefixes");
     return is_folder ? std::optional(FileInfo{.is_folder = true}) : std::nullopt;
   }
 
   S3Answer list_page(const std::string& folder, std::map<std::string, std::string> query) {
-    query.insert({{"list-type", "2"}, {"prefix", prefix_of(folder)}});
+    query.insert({{"delimiter", "/"}, {"list-type", "2"}, {"prefix", prefix_of(folder)}});
     return client_.call("list " + url_of(folder),
                         {.method = "GET", .query = query, .result = "ListBucketResult"});
   }
 
-  void store(const std::string& key, Index bytes, const Supply& supply) {
-    const std::string action = "write " + url_of(key);
-    if (bytes <= kLeastPartBytes) {
-      S3Call call{.method = "PUT", .key = key};
-      supply(call, {0, bytes});
-      client_.call(action, call);
-      return;
-    }
+  void write_in_parts(const std::string& key, InputFile& content) {
     const S3Call start{
         .method = "POST", .key = key, .query = {{"uploads", ""}}, .result = "InitiateMultipartUploadResult"};
-    const std::string upload = client_.call(action, start).text("UploadId");
+    const std::string upload = client_.call("write " + url_of(key), start).text("UploadId");
     try {
-      store_parts(key, upload, bytes, supply);
+      send_parts(key, upload, content);
     } catch (...) {
       client_.http().briefly([&] { abort_upload(key, upload); });
       throw;
     }
   }
 
-  void store_parts(const std::string& key, const std::string& upload, Index bytes, const Supply& supply) {
+  void send_parts(const std::string& key, const std::string& upload, InputFile& content) {
+    const Index bytes = content.size();
     const std::string action = "write " + url_of(key);
     const Index part_bytes = std::max(kLeastPartBytes, divide_up(bytes, kMostParts));
     std::string parts;
     for (Index i = 0; i < divide_up(bytes, part_bytes); ++i) {
-      S3Call call{.method = "PUT",
-                  .key = key,
-                  .query = {{"partNumber", std::to_string(i + 1)}, {"uploadId", upload}}};
-      supply(call, Range{0, bytes}.block(i, part_bytes));
-      const S3Answer part = client_.call(action, call);
+      const S3Call call{.method = "PUT",
+                        .key = key,
+                        .query = {{"partNumber", std::to_string(i + 1)}, {"uploadId", upload}},
+                        .content = &content,
+                        .part = Range{0, bytes}.block(i, part_bytes)};
       parts += fmt::format("<Part><PartNumber>{}</PartNumber><ETag>{}</ETag></Part>", i + 1,
-                           call.result.empty() ? part.header("etag") : part.text("ETag"));
+                           client_.call(action, call).header("etag"));
     }
     TextInput manifest("<CompleteMultipartUpload>" + parts + "</CompleteMultipartUpload>");
     const S3Answer end = client_.call(action, {.method = "POST",

@@ -1,0 +1,134 @@
+"""s3:// against a real server."""
+
+import re
+import shutil
+
+import pytest
+from harness import RunFolder, make_rows, run, train, write_h5
+from resuming import DATA, ONE_TEAM, assert_same_run, ckpt, contents, recipe, unbroken
+from s3_server import KEY_ID, SECRET, Relay, Seaweed, ask
+from servers import IMPATIENT, assert_keeps_the_contract, self_signed
+
+
+@pytest.fixture(scope="module")
+def seaweed(tmp_path_factory):
+    with Seaweed(tmp_path_factory.mktemp("seaweed")) as server:
+        yield server.wait_until_ready()
+
+
+@pytest.fixture
+def s3(seaweed):
+    with Relay(seaweed) as relay:
+        yield relay
+
+
+def fail_once(server, faults):
+    """The first request that matches each pattern gets its fault."""
+    left = dict(faults)
+    server.fault = lambda request: next(
+        (left.pop(text) for text in [*left] if re.search(text, request.requestline)), None
+    )
+    return left
+
+
+def test_s3_keeps_the_contract(s3):
+    assert_keeps_the_contract("s3://runs/contract", s3.env)
+    assert any(line.startswith("PUT") and "partNumber=2" in line for line in s3.log)
+    assert any(line.startswith("DELETE") and "uploadId" in line for line in s3.log), "a broken upload is aborted"
+
+
+def test_a_multipart_upload_outlasts_failures_at_each_stage(s3):
+    error_in_success = (200, {}, b"<Error><Code>InternalError</Code></Error>")
+    left = fail_once(
+        s3,
+        {
+            "first.uploads": 503,
+            "first.partNumber=1": "drop",
+            "first.partNumber=2": "lose the answer",
+            "first.uploadId": error_in_success,
+            "first.uploadId=": "lose the answer",
+            "PUT .*/large": error_in_success,
+            "GET /runs/flaky/": "cut the answer",
+        },
+    )
+    assert_keeps_the_contract("s3://runs/flaky", s3.env, "ALargeFile*")
+    assert not left
+
+
+def test_a_wiped_run_resumes_from_s3_and_no_secret_is_kept(s3, tmp_path):
+    out, command = tmp_path / "run", f"{ONE_TEAM} --checkpoint-every 5 --keep 2"
+    said = run(f"train --out {out} {command} --steps 15 --mirror s3://runs/wiped", 2, env=s3.env).stderr
+    assert s3.seaweed.content("wiped/checkpoints/checkpoint-000002.h5") == RunFolder(out).checkpoints[-1].read_bytes()
+    shutil.rmtree(out)
+    said += run(f"train --out {out} {command} --steps 20 --mirror s3://runs/wiped", 2, env=s3.env).stderr
+    assert "checkpoint-000002.h5 at step 15" in said
+    assert RunFolder(out).hashes == unbroken(f"{command} --steps 20", 2).hashes
+    listed = ckpt("list s3://runs/wiped", env=s3.env)["checkpoints"]
+    assert [(item["number"], item["step"]) for item in listed] == [(2, 15), (3, 20)]
+    assert 'mirror = "s3://runs/wiped"' in (out / "config.toml").read_text()
+    assert not any(SECRET.encode() in content for content in [said.encode(), *contents(out).values()])
+
+
+def test_a_run_goes_to_s3_and_back_and_a_branch_starts_from_there(s3, tmp_path):
+    source = unbroken(recipe(2), 2)
+    ckpt(f"copy {source.path} s3://runs/copied", env=s3.env)
+    ckpt(f"copy s3://runs/copied {tmp_path}/back", env=s3.env)
+    assert_same_run(RunFolder(tmp_path / "back"), source)
+    named = "--resume s3://runs/copied/checkpoints/checkpoint-000001.h5"
+    assert train(tmp_path / "branch", f"{recipe(2)} {named}", 2, env=s3.env).hashes == source.hashes
+
+
+def test_data_weights_and_checkpoints_are_read_from_s3(s3, tmp_path):
+    x, y = make_rows()
+    for number, rows in enumerate([slice(0, 70), slice(70, None)]):
+        s3.seaweed.plant(f"shards/part-{number}.h5", write_h5(tmp_path / "part.h5", x=x[rows], y=y[rows]).read_bytes())
+    start = unbroken(recipe(2), 2).checkpoints[0]
+    s3.seaweed.plant("start.h5", start.read_bytes())
+    remote = recipe(2).replace(str(DATA), "s3://runs/shards/*.h5") + " --init-from s3://runs/start.h5"
+    expected = train(tmp_path / "local", f"{recipe(2)} --init-from {start}", 2)
+    assert train(tmp_path / "remote", remote, 2, env=s3.env).hashes == expected.hashes
+
+
+def test_a_listing_goes_on_beyond_a_thousand_keys(s3):
+    for number in range(1001):
+        assert ask(s3.seaweed.filer_port, "POST", f"/buckets/runs/many/a-{number}/")[0] == 201  # A folder is quick.
+    s3.seaweed.plant("many/checkpoint-000001.h5", unbroken(recipe(2), 2).checkpoints[1].read_bytes())
+    assert [item["step"] for item in ckpt("list s3://runs/many", env=s3.env)["checkpoints"]] == [10]
+    assert any("continuation-token" in line for line in s3.log)
+
+
+def test_credentials_come_from_the_environment_or_a_profile(s3, tmp_path):
+    (tmp_path / ".aws").mkdir()
+    (tmp_path / ".aws/config").write_text("[profile lab]\nregion = eu-north-1\nsts =\n  region = elsewhere\n")
+    (tmp_path / ".aws/credentials").write_text(
+        f"[default]\naws_access_key_id=other\naws_secret_access_key=wrong\n\n"
+        f"[lab]\r\n# a note = 1\r\naws_access_key_id = {KEY_ID}\r\naws_secret_access_key = {SECRET}\r\n"
+    )
+    signatures = []
+    s3.fault = lambda request: signatures.append(request.headers["Authorization"])
+    without = {**s3.env, "AWS_ACCESS_KEY_ID": "", "AWS_SECRET_ACCESS_KEY": ""}
+    run("ckpt list s3://runs", env={**without, "HOME": str(tmp_path), "AWS_PROFILE": "lab"})
+    assert "/eu-north-1/s3/" in signatures[0]
+    for env, code, words in [
+        ({**s3.env, "AWS_SECRET_ACCESS_KEY": "wrong-secret"}, 3, "SignatureDoesNotMatch"),
+        (without, 3, "No credentials were found"),
+        ({**s3.env, "AWS_SECRET_ACCESS_KEY": ""}, 2, "only one is set"),
+        ({**without, "AWS_PROFILE": "missing"}, 2, 'profile "missing"'),
+    ]:
+        error = run("ckpt list s3://runs/ready", expect=code, env=env).error
+        assert words in error and "wrong-secret" not in error
+    assert "NoSuchBucket" in run("ckpt list s3://missing/run", expect=3, env=s3.env).error
+
+
+def test_a_bucket_in_another_region_is_followed(s3):
+    moved = (301, {"x-amz-bucket-region": "ap-south-1"}, b"")
+    s3.fault = lambda request: None if "/ap-south-1/" in request.headers["Authorization"] else moved
+    assert ckpt("list s3://runs", env={**s3.env, **IMPATIENT}) == {"checkpoints": []}
+
+
+def test_the_certificate_is_verified(seaweed, tmp_path):
+    certificate = self_signed(tmp_path / "server.pem")
+    with Relay(seaweed, certificate) as s3:
+        assert "certificate" in run("ckpt list s3://runs", expect=3, env=s3.env).error
+        assert s3.log == []
+        run("ckpt list s3://runs", env={**s3.env, "AWS_CA_BUNDLE": str(certificate)})
