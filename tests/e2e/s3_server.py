@@ -6,6 +6,7 @@ import json
 import os
 import subprocess
 import time
+from pathlib import Path
 from urllib.parse import quote
 
 from harness import need_program
@@ -40,9 +41,11 @@ class Seaweed(contextlib.ExitStack):
                 "-s3.localSocket=s3.sock",
                 "-filer.localSocket=f.sock",
             ],
-            *["-master.volumeSizeLimitMB=200", "-volume.max=30", "-volume.minFreeSpace=0"],
+            *["-master.volumeSizeLimitMB=2000", "-volume.max=30", "-volume.minFreeSpace=0"],
         ]
         log = self.enter_context((folder / "log").open("w"))
+        for part, port in zip(("master", "volume", "filer", "s3"), ports[1::2], strict=True):
+            self.callback(Path(f"/tmp/seaweedfs-{part}-grpc-{port}.sock").unlink, missing_ok=True)
         command = [need_program("weed"), "server", *options]
         self.process = subprocess.Popen(command, cwd=folder, env={**os.environ, **DIRECT}, stdout=log, stderr=log)
         self.callback(self.process.wait)

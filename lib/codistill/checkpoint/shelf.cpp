@@ -12,9 +12,13 @@ void Shelf::refresh() {
 }
 
 const StoredCheckpoint* Shelf::find(const std::string& name) const {
-  const auto found =
-      std::find_if(stored_.rbegin(), stored_.rend(), [&](const auto& one) { return one.info.name == name; });
-  return found == stored_.rend() ? nullptr : &*found;
+  const Index number = CheckpointStore::number_of(name).value_or(-1);
+  auto next =
+      std::partition_point(stored_.begin(), stored_.end(), [&](auto& one) { return one.number < number; });
+  for (; next != stored_.end() && next->number == number; ++next) {
+    if (next->info.name == name) return &*next;
+  }
+  return nullptr;
 }
 
 std::optional<Head> Shelf::head(const StoredCheckpoint& stored) {
