@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <array>
+#include <atomic>
 #include <cstdio>
 #include <string>
 
@@ -11,7 +12,10 @@
 namespace codistill {
 namespace {
 
-constexpr std::string_view kClearLine = "\r\033[K";
+// The `mpirun` of Open MPI 5 holds back a line until it ends, so there the cursor rests below the status.
+std::atomic<bool> is_below_status = false;
+
+std::string_view erase_status() { return is_below_status.exchange(false) ? "\033[A\r\033[K" : "\r\033[K"; }
 
 // One write for each message, or `mpirun` may interleave it with another rank's.
 void put(std::FILE* stream, std::string_view text) {
@@ -38,15 +42,20 @@ bool stderr_is_terminal() {
 }
 
 void Console::line(std::string_view prefix, std::string_view text) const {
-  if (speaks_) put(stderr, fmt::format("{}{}{}\n", stderr_is_terminal() ? kClearLine : "", prefix, text));
+  if (speaks_) put(stderr, fmt::format("{}{}{}\n", stderr_is_terminal() ? erase_status() : "", prefix, text));
 }
 
 void Console::result(std::string_view text) const {
-  if (speaks_) put(stdout, fmt::format("{}\n", text));
+  if (!speaks_) return;
+  is_below_status = false;
+  put(stdout, fmt::format("{}\n", text));
 }
 
 void Console::status(std::string_view text) const {
-  if (speaks_ && stderr_is_terminal()) put(stderr, fmt::format("{}{}", kClearLine, text));
+  if (!speaks_ || !stderr_is_terminal()) return;
+  const bool ends_line = environment("PRTE_LAUNCHED").has_value();
+  put(stderr, fmt::format("{}{}{}", erase_status(), text, ends_line ? "\n" : ""));
+  is_below_status = ends_line;
 }
 
 }  // namespace codistill
