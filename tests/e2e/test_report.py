@@ -173,6 +173,8 @@ def test_bad_arguments_are_refused(data, tmp_path):
         "run --output run/metrics.jsonl": "would overwrite",
         "run --output run/checkpoints/checkpoint-000000.h5": "would overwrite",
         "run --output link.html": "would overwrite",
+        "s3://bucket/run --output r.html": "only local folders",
+        "run --output s3://bucket/r.html": "must be a local file",
         "run --output run": "is a folder",
     }.items():
         assert words in run(f"report {arguments}", expect=2, cwd=tmp_path).error

@@ -76,7 +76,7 @@ TEST(Safetensors, WhatIsNoPerceptronIsRefused) {
       {{{"0.weight", {3, 5}}, {"2.weight", {2, 4}}}, "cannot follow"},
       {{{"out.weight", {3, 3}}, {"hidden.weight", {3, 3}}}, "comes first"},
       {{{"1.a.weight", {3, 3}}, {"1.b.weight", {3, 3}}}, "comes first"},
-      {{{"\x1b[2J", {1}}}, "\"\\u001b[2J\""}};
+      {{{"\x1b[2J", {1}}}, "\" [2J\""}};
   for (const auto& [tensors, words] : cases) EXPECT_THAT(read_all(file_of(tensors)), HasSubstr(words));
 }
 

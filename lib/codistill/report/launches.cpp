@@ -89,6 +89,8 @@ LaunchLog::LaunchLog(const std::string& run_folder, const std::vector<MetricLine
   if (!earlier.empty() && earlier.back().ending == Ending::running) {
     earlier.back().ending = Ending::interrupted;
     mark_last_sign_of_life(earlier.back(), run_folder, lines);
+    // A file that has just come from a mirror does not tell when it was written.
+    if (earlier.back().ended > kProgramStart) earlier.back().ended.reset();
     earlier.back().last_step = std::max(*earlier.back().last_step, launch_.first_step);
   }
   for (const Launch& old : earlier) earlier_lines_ += line_of(old);

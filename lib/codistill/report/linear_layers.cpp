@@ -38,7 +38,7 @@ std::vector<LinearLayer> linear_layers(const Header& header, const std::string& 
       by_name[layer].bias = tensor;
     } else {
       throw not_a_perceptron(
-          place, fmt::format("holds {} of shape {}", shown_name(tensor.name), format_shape(tensor.shape)));
+          place, fmt::format("holds {} of shape {}", excerpt(tensor.name), format_shape(tensor.shape)));
     }
   }
   if (by_name.empty()) throw not_a_perceptron(place, "holds no tensor");
@@ -47,22 +47,21 @@ std::vector<LinearLayer> linear_layers(const Header& header, const std::string& 
   std::map<std::vector<std::uint64_t>, LinearLayer> in_order;
   for (const auto& [name, layer] : by_name) {
     if (layer.weight.shape.empty() || (layer.bias && layer.bias->shape[0] != layer.weight.shape[0])) {
-      throw not_a_perceptron(place, fmt::format("has no weight that fits {}", shown_name(layer.bias->name)));
+      throw not_a_perceptron(place, fmt::format("has no weight that fits {}", excerpt(layer.bias->name)));
     }
     if (before_numbers(name) != stem || !in_order.emplace(numbers_in(name), layer).second) {
       throw bad_input(
           "{} does not say whether {} or {} comes first. Number the layers: 0.weight, 1.weight, ...", place,
-          shown_name(by_name.begin()->second.weight.name), shown_name(layer.weight.name));
+          excerpt(by_name.begin()->second.weight.name), excerpt(layer.weight.name));
     }
   }
   std::vector<LinearLayer> layers;
   for (const auto& [numbers, layer] : in_order) {
     if (!layers.empty() && layers.back().weight.shape[0] != layer.weight.shape[1]) {
       throw not_a_perceptron(
-          place,
-          fmt::format("holds {} of shape {}, which cannot follow {} of shape {}",
-                      shown_name(layer.weight.name), format_shape(layer.weight.shape),
-                      shown_name(layers.back().weight.name), format_shape(layers.back().weight.shape)));
+          place, fmt::format("holds {} of shape {}, which cannot follow {} of shape {}",
+                             excerpt(layer.weight.name), format_shape(layer.weight.shape),
+                             excerpt(layers.back().weight.name), format_shape(layers.back().weight.shape)));
     }
     layers.push_back(layer);
   }

@@ -73,19 +73,19 @@ Tensor parse_tensor(const std::string& name, const SortedJson& entry, Index data
   if (!shape || shape->size() > kMostDimensions || !offsets || offsets->size() != 2 ||
       !entry.contains("dtype") || !entry["dtype"].is_string()) {
     throw unsound(place,
-                  fmt::format("the tensor {} has no valid dtype, shape or data_offsets", shown_name(name)));
+                  fmt::format("the tensor {} has no valid dtype, shape or data_offsets", excerpt(name)));
   }
   Tensor tensor{
       name, *shape, entry["dtype"], {data_start + offsets->front(), offsets->back() - offsets->front()}};
   if (element_bytes(tensor.type) == 0) {
     throw bad_input("the tensor {} of {} has the type {}, but weights must be F16, BF16, F32 or F64.",
-                    shown_name(name), place, shown_name(tensor.type));
+                    excerpt(name), place, excerpt(tensor.type));
   }
   // In floating point, which cannot wrap around. An empty tensor's other extents must be harmless too.
   auto bytes = static_cast<double>(element_bytes(tensor.type));
   for (const Index extent : tensor.shape) bytes *= static_cast<double>(std::max<Index>(extent, 1));
   if (bytes >= 0x1p53 || element_count(tensor.shape) * element_bytes(tensor.type) != tensor.bytes.count) {
-    throw unsound(place, fmt::format("the tensor {} of shape {} cannot have {} bytes", shown_name(name),
+    throw unsound(place, fmt::format("the tensor {} of shape {} cannot have {} bytes", excerpt(name),
                                      format_shape(tensor.shape), tensor.bytes.count));
   }
   return tensor;
@@ -105,11 +105,6 @@ std::string read_header_text(const ReadBytes& read, Index file_size, const std::
 }
 
 }  // namespace
-
-std::string shown_name(const std::string& text) {
-  constexpr std::size_t kLongest = 80;
-  return SortedJson(text.substr(0, kLongest)).dump(-1, ' ', true, SortedJson::error_handler_t::ignore);
-}
 
 bool looks_like(std::string_view start) {
   return std::ssize(start) > kLengthBytes && start[kLengthBytes] == '{';
@@ -141,8 +136,8 @@ Header read_header(const ReadBytes& read, Index file_size, const std::string& pl
   });
   for (const Tensor& tensor : header.tensors) {
     if (tensor.bytes.first != end) {
-      throw unsound(place, fmt::format("the tensor {} does not start where the last one ends",
-                                       shown_name(tensor.name)));
+      throw unsound(
+          place, fmt::format("the tensor {} does not start where the last one ends", excerpt(tensor.name)));
     }
     end = tensor.bytes.end();
   }

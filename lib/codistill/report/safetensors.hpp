@@ -28,9 +28,6 @@ struct Header {
 /// Returns these bytes of a file, which has them.
 using ReadBytes = std::function<std::string(Range)>;
 
-/// A name from a file, for a message: quoted, short, and harmless to a terminal.
-std::string shown_name(const std::string& text);
-
 /// By the first bytes of a file.
 bool looks_like(std::string_view start);
 

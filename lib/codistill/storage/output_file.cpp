@@ -7,6 +7,8 @@
 #include <csignal>
 #include <filesystem>
 
+#include "codistill/storage/url.hpp"
+
 namespace codistill {
 namespace {
 
@@ -37,10 +39,10 @@ void refuse_to_overwrite(const std::string& path, const std::string& input) {
 
 }  // namespace
 
-OutputFile::OutputFile(std::string path, const std::vector<std::string>& inputs)
-    : path_(std::move(path)), target_(path_) {
-  if (path_.empty()) throw bad_input("--output is empty, but must name a file.");
-  if (path_.find("://") != std::string::npos) {
+OutputFile::OutputFile(const std::string& path, const std::vector<std::string>& inputs)
+    : path_(local_path_of(path).value_or("")), target_(path_) {
+  if (path.empty()) throw bad_input("--output is empty, but must name a file.");
+  if (path_.empty()) {
     throw bad_input("--output is a URL, but must be a local file. Write it here, and then upload it.");
   }
   // First, because "new/../input" leads nowhere until the folder is there.

@@ -15,7 +15,7 @@ class OutputFile {
  public:
   /// Refuses a path that is one of the `inputs`, a file directly in an input folder, or no regular file.
   /// Makes the folder, but not yet the temporary file.
-  OutputFile(std::string path, const std::vector<std::string>& inputs);
+  OutputFile(const std::string& path, const std::vector<std::string>& inputs);
   ~OutputFile();
   OutputFile(const OutputFile&) = delete;
   OutputFile& operator=(const OutputFile&) = delete;

@@ -1,6 +1,7 @@
 #include "codistill/train/model_metadata.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "codistill/report/json_fields.hpp"
 #include "codistill/train/options/option_table.hpp"

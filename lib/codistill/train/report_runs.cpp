@@ -1,6 +1,7 @@
 #include "codistill/train/report_runs.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "codistill/comm/agreement.hpp"
 #include "codistill/core/console.hpp"
@@ -8,6 +9,7 @@
 #include "codistill/report/json_fields.hpp"
 #include "codistill/report/page/page.hpp"
 #include "codistill/storage/output_file.hpp"
+#include "codistill/storage/url.hpp"
 #include "codistill/train/options/config_file.hpp"
 #include "codistill/train/options/resolve.hpp"
 #include "codistill/train/run_folder.hpp"
@@ -15,10 +17,16 @@
 namespace codistill {
 namespace {
 
-void require_run_folder(const std::string& folder) {
-  if (path_exists(folder + "/metrics.jsonl") || path_exists(folder + "/launches.jsonl")) return;
-  throw bad_input("{} {}. Give a folder on this machine that was the --out of `codistill train`.", folder,
-                  path_exists(folder) ? "has no metrics.jsonl" : "does not exist");
+std::string run_folder_at(const std::string& url) {
+  const auto folder = local_path_of(url);
+  if (!folder) {
+    throw bad_input(
+        "{} is not local, but report reads only local folders. Fetch it with `codistill ckpt copy`.",
+        without_secrets(url));
+  }
+  if (path_exists(*folder + "/metrics.jsonl") || path_exists(*folder + "/launches.jsonl")) return *folder;
+  throw bad_input("{} {}. Give a folder that was the --out of `codistill train`.", *folder,
+                  path_exists(*folder) ? "has no metrics.jsonl" : "does not exist");
 }
 
 /// Through TrainOptions, so that an option which an earlier version lacked shows its default.
@@ -48,10 +56,10 @@ std::string short_name(const std::string& path, const std::vector<std::string>& 
 
 }  // namespace
 
-Answer report_runs(const std::vector<std::string>& folders, const std::string& output) {
-  std::vector<std::string> paths, inputs;
-  for (const std::string& folder : folders) {
-    require_run_folder(folder);
+Answer report_runs(const std::vector<std::string>& urls, const std::string& output) {
+  std::vector<std::string> folders, paths, inputs;
+  for (const std::string& url : urls) {
+    const std::string& folder = folders.emplace_back(run_folder_at(url));
     paths.push_back(absolute_path(folder));
     for (const std::string& file : files_of_run(folder)) inputs.push_back(file);
   }

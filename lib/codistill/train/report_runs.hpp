@@ -8,6 +8,6 @@
 namespace codistill {
 
 /// All of `codistill report`.
-Answer report_runs(const std::vector<std::string>& folders, const std::string& output);
+Answer report_runs(const std::vector<std::string>& urls, const std::string& output);
 
 }  // namespace codistill

@@ -1,6 +1,7 @@
 #include "codistill/train/safetensors_weights.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <cmath>
 
@@ -65,7 +66,7 @@ safetensors::Metadata read_safetensors_weights(const LocalCopy& file, const Stat
       const std::vector<float> values = safetensors::read_values(read, tensor, piece);
       if (!std::all_of(values.begin(), values.end(), [](float value) { return std::isfinite(value); })) {
         throw bad_input("the tensor {} of {} holds NaN, or values too large for float32.",
-                        safetensors::shown_name(tensor.name), file.url());
+                        excerpt(tensor.name), file.url());
       }
       copy_to_device(values, to.window(piece));
       pulse.beat();

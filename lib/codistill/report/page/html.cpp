@@ -59,6 +59,7 @@ svg text { font-size: 11px; fill: var(--soft); }
 .bar span { background: var(--c); }
 .times, .launches td:not(:last-child) { white-space: nowrap; }
 .times td:nth-child(2) { width: 100%; }
+@media (max-width: 1100px) { .times th { white-space: normal; } }
 )";
 
 /// A path need not be UTF-8. JSON's writer replaces what is not.

@@ -1,6 +1,7 @@
 #include "codistill/report/page/page.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <cmath>
 
