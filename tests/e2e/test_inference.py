@@ -12,6 +12,7 @@ from harness import MPIRUN, SAMPLES, Launch, RunFolder, make_rows, need_module, 
 from numpy_model import class_losses, outputs, probabilities, read_rows
 from resuming import contents, flip_data
 from test_failing_disks import FULL, disk  # noqa: F401
+from test_gpu_logic import STAND_IN
 
 SAMPLE = SAMPLES / "format-1"
 LABELS = np.array([-3, 0, 7, 2**40])
@@ -297,3 +298,11 @@ def test_nodes_without_a_shared_folder_can_write_csv_but_not_hdf5(classifier, tm
     assert "rank 1" in error and "every node shares" in error
     run(f"{arguments} --output p.csv", cwd=tmp_path, **own_disks)
     assert {path.name: content.count(b"\n") for path, content in contents(tmp_path).items()} == {"p.csv": 9001}
+
+
+@pytest.mark.skipif(not STAND_IN["executable"].exists(), reason="needs a CPU build, the CUDA toolkit and NCCL")
+def test_the_gpu_back_end_gives_the_same_answers(classifier):
+    arguments = f"--checkpoint {classifier}/run --data {classifier}/test.h5 --ensemble"
+    on_gpus, here = json.loads(run(f"eval {arguments} --json", 2, **STAND_IN).stdout), evaluate(arguments)
+    assert on_gpus["loss"] == pytest.approx(here["loss"], rel=1e-5)
+    assert on_gpus["accuracy"] == pytest.approx(here["accuracy"], abs=3e-4)
