@@ -31,7 +31,7 @@ Command pack_command() {
            {"output", Parameter::value, "FILE", "The HDF5 file to write"},
            {"features", Parameter::value, "NAME", "The array of the inputs, if its name is unusual"},
            {"labels", Parameter::value, "NAME", "The array, column or .npy file of the labels"},
-           {"ignore", Parameter::value, "COLUMNS", "Columns to leave out, separated by commas"},
+           {"ignore", Parameter::repeatable, "COLUMNS", "Columns to leave out, separated by commas"},
            {"task", Parameter::value, "auto|classify|regress", "Settles labels that mix numbers and text",
             "auto"},
            json_flag()},

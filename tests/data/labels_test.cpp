@@ -101,6 +101,13 @@ TEST(Labels, AnEnumerationMeetsNumbersByValueAndTextByName) {
   EXPECT_THAT(ClassList::of_all({Labelled({3, 5}).classes(), classes}).names, ElementsAre("owl", "5", "cat"));
 }
 
+TEST(Labels, ThatLookAlikeBringAWarning) {
+  for (const char* other : {"S\u00E3o  Tome", "s\u00E3o tome", "S\u00E3o Tome.", "Sa\u0303o Tome"}) {
+    EXPECT_THAT((ClassList{{"S\u00E3o Tome", other}, {}}.doubts(99)), ElementsAre(HasSubstr("look alike")));
+  }
+  EXPECT_THAT((ClassList{{"a", "A", "C++", "C", "1.5", "15", "кот", "кит"}, {}}.doubts(99)), ElementsAre());
+}
+
 TEST(Encoding, ComesBackFromACheckpoint) {
   const Normalization normalization = Normalization::dividing(2, 255);
   for (const ClassList& classes :

@@ -131,7 +131,7 @@ FORMS = {
     "index": text(csv_text([str(i - 1) if i else "", *row] for i, row in enumerate(table()))),
     "options": lambda: (
         text(csv_text(["id", row[-1], "a b", *row[:-1]] for row in table(columns=[*COLUMNS, "Kind"])))()
-        + " --labels kIND --ignore 'ID,a b'"
+        + " --labels kIND --ignore ID --ignore 'a b'"
     ),
 }
 WITH_A_TEST_PART = {
@@ -214,6 +214,7 @@ REFUSED = {
     "It holds arr_0 and arr_1": saved("a.npz", np.savez, X, Y),
     'a.csv line 4, column 2 ("b") is empty': text("a,b,label\n1,2,0\n\n3,,1\n"),
     "is a MATLAB file of a version before 7.3": text(b"MATLAB 5.0 MAT-file\0", "a.mat"),
+    "--features names an array": lambda: text("a,y\n1,2\n")() + " --features a",
     "it is not an HDF5 file": text("404", "a.h5"),
 }
 

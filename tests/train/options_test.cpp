@@ -104,6 +104,19 @@ TEST(Options, NamesWhatIsWrongInAConfigFile) {
   }
 }
 
+TEST(Options, ReadsSizesAndAddsUpIgnoredColumns) {
+  for (const auto& [text, bytes] : std::map<std::string, double>{
+           {"500MB", 5e8}, {"1.5 gb", 1.5e9}, {"16G", 0x1p34}, {"512MiB", 0x1p29}, {"4096", 4096}}) {
+    EXPECT_EQ(from_toml(format_config(from_toml("data-memory = '" + text + "'"))).data_memory, bytes) << text;
+  }
+  for (const char* bad : {"data-memory = 16", "data-memory = '5 MBit'", "data-memory = '-1GB'"}) {
+    EXPECT_THAT([&] { from_toml(bad); }, ThrowsMessage<Error>(HasSubstr("such as 500MB")));
+  }
+  TrainOptions options = from_toml("ignore = 'old'");
+  apply_settings({{"ignore", {"id", "day,hour"}}}, "", options);
+  EXPECT_EQ(options.ignore, "id,day,hour");
+}
+
 TEST(Options, CountsTheTeams) {
   const auto teams = [](Settings settings) {
     settings.insert({{"data", {"a"}}, {"out", {"run"}}});

@@ -7,6 +7,29 @@
 #include "codistill/core/text.hpp"
 
 namespace codistill {
+namespace {
+
+/// What is left of a name without its letter case, spaces, a final period and accented letters, whose accent
+/// may be a part of them or follow them.
+std::string skeleton_of(const std::string& name) {
+  std::string skeleton;
+  const std::string text = lower_case(name.ends_with('.') ? name.substr(0, name.size() - 1) : name);
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    const auto lead = static_cast<unsigned char>(text[i]);
+    if (lead == 0xCC && !skeleton.empty()) {
+      skeleton.back() = '?';
+      ++i;
+    } else if (lead >= 0xC3 && lead <= 0xC5) {
+      skeleton += '?';
+      ++i;
+    } else if (lead > ' ') {
+      skeleton += text[i];
+    }
+  }
+  return skeleton;
+}
+
+}  // namespace
 
 std::optional<std::vector<Index>> ClassList::numbers() const {
   std::vector<Index> numbers;
@@ -28,10 +51,10 @@ std::vector<std::string> ClassList::doubts(Index rows) const {
   }
   std::map<std::string, const std::string*> spellings;
   for (const std::string& name : names) {
-    const auto [other, is_new] = spellings.emplace(lower_case(name), &name);
-    if (is_new || name.size() == 1) continue;  // In handwriting, a and A are meant to differ.
-    warnings.push_back(
-        fmt::format("the labels {} and {} are two classes.", excerpt(*other->second), excerpt(name)));
+    const auto [other, is_new] = spellings.emplace(skeleton_of(name), &name);
+    if (is_new || other->first.size() < 3) continue;  // In handwriting, a and A are meant to differ.
+    warnings.push_back(fmt::format("the labels {} and {} look alike, but are two classes.",
+                                   excerpt(*other->second), excerpt(name)));
     break;
   }
   return warnings;

@@ -101,6 +101,10 @@ class Opener {
     auto features = open_npy(local(file), file.url());
     if (!source_.with_labels) return finish(table_of_arrays(std::move(features), nullptr, pulse_));
     const bool is_named = kind_by_name(source_.labels) == FileKind::npy && !source_.names_are_hints;
+    if (!is_named && !source_.labels.empty() && !source_.names_are_hints) {
+      throw bad_input("--labels is {}, but {} holds one array, so it must name a .npy file.",
+                      excerpt(source_.labels), file.url());
+    }
     const Location labels = is_named ? Location(source_.labels, beating(pulse_)) : labels_beside(file);
     return finish(table_of_arrays(std::move(features), open_npy(local(labels), labels.url()), pulse_));
   }

@@ -122,12 +122,14 @@ Packed describe_packed(const Table& table, const Table* test, const std::string&
       {"features", table.width},  {"type", type},
       {"columns", table.columns}, {"label_column", table.label_column},
       {"classes", classes}};
+  Texts warnings = ClassList{classes, {}}.doubts(table.rows);
+  warnings.insert(warnings.end(), table.warnings.begin(), table.warnings.end());
   return {fmt::format("Wrote {} ({}): {}{} of {} as {}{}.", path, format_bytes(static_cast<double>(bytes)),
                       counted(table.rows, "row"),
                       test != nullptr ? " and " + counted(test->rows, "test row") : "",
                       counted(table.width, "feature"), type,
                       classes.empty() ? "" : "; the classes are " + format_list(classes)),
-          json.dump(2, ' ', false, nlohmann::json::error_handler_t::replace), table.notes, table.warnings};
+          json.dump(2, ' ', false, nlohmann::json::error_handler_t::replace), table.notes, warnings};
 }
 
 }  // namespace

@@ -84,6 +84,8 @@ class CsvParser {
   bool is_row() const {
     const Index count = std::ssize(records_.cells());
     const Index columns = std::ssize(layout_.names);
+    const bool is_remark = cell(0) == "#" || cell(0).starts_with("# ");
+    if (is_remark && layout_.features.front() == 0) return false;
     bool fits = true;
     for (Index column = std::min(count, columns); fits && column < std::max(count, columns); ++column) {
       fits = column < count ? cell(column).empty()

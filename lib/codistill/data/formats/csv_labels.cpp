@@ -48,6 +48,11 @@ void TextLabels::require_meant(Task task) const {
   };
   for (const Label& label : labels_) {
     if (means_missing(label.text)) throw doubt(label, "which looks like a missing label");
+    const std::string word = lower_case(label.text);
+    if (&label == &labels_.back() && label.rows == 1 &&
+        (word == "total" || word == "sum" || word == "average")) {
+      throw doubt(label, "which looks like a line of sums");
+    }
     rows += label.rows;
     if (!is_number(label.text)) {
       if (first_text == nullptr) first_text = &label;

@@ -23,13 +23,17 @@ class ColumnPlanner {
             .separator = sample_.separator, .first_line = sample_.records[0].line, .names = header_.names} {}
 
   CsvLayout plan() {
+    if (!source_.features.empty() && !source_.expected) {
+      throw bad_input("--features names an array, but {} is a table of text. Drop columns with --ignore.",
+                      place_);
+    }
     if (header_.is_of_numbers)
       note(fmt::format("line {} is taken as the names of the columns", header_.line));
     list_columns();
     layout_.label = header_.exists ? label_by_name() : label_by_place();
     std::erase(layout_.features, layout_.label);
     if (!source_.with_labels) layout_.label.reset();
-    if (header_.exists && source_.expected && !source_.expected->columns.empty()) match_the_training_set();
+    if (is_matched_by_name()) match_the_training_set();
     if (layout_.features.empty()) {
       throw bad_input(
           "{} has no column of features. Cells are separated by commas, semicolons, tabs, | or spaces.",
@@ -45,6 +49,10 @@ class ColumnPlanner {
   std::string label_name() const {
     const bool was_learnt = source_.labels.empty() && source_.expected;
     return was_learnt ? source_.expected->label_column : source_.labels;
+  }
+
+  bool is_matched_by_name() const {
+    return header_.exists && source_.expected && !source_.expected->columns.empty();
   }
 
   void note(const std::string& text) { layout_.info.notes.push_back(place_ + ": " + text + "."); }
@@ -188,7 +196,8 @@ class ColumnPlanner {
     TableInfo& info = layout_.info;
     info.width = std::ssize(layout_.features);
     info.features_place = place_;
-    if (header_.exists) info.columns = names_of(layout_.features);
+    if (header_.exists)
+      info.columns = is_matched_by_name() ? source_.expected->columns : names_of(layout_.features);
     if (!layout_.label) return;
     info.label_width = 1;
     info.labels_place = place_ + " " + layout_.describe(*layout_.label);

@@ -33,6 +33,16 @@ Hdf5Array::Hdf5Array(const hdf5::File& file, std::string path, std::string name)
   names = dataset_->enum_names();
   if (names == LabelNames{{0, "FALSE"}, {1, "TRUE"}}) names.clear();  // h5py's booleans.
   require_content();
+  const hdf5::Attributes attributes = dataset_->attributes();
+  if (const auto found = attributes.find("MATLAB_class");
+      found != attributes.end() && found->second.index() == 1) {
+    matlab_class_ = std::get<std::string>(found->second);
+  }
+  for (const char* coded : {"char", "string", "categorical", "table"}) {
+    if (matlab_class_ != coded) continue;
+    throw bad_input("{} is a MATLAB {} array. Save numbers instead, as grp2idx or table2array gives them.",
+                    place, coded);
+  }
 }
 
 // HDF5 reads what is missing as zeros, without a word.
@@ -56,11 +66,12 @@ void Hdf5Array::require_content() const {
   }
 }
 
-bool Hdf5Array::is_from_matlab() const { return dataset_->attributes().contains("MATLAB_class"); }
+bool Hdf5Array::is_from_matlab() const { return !matlab_class_.empty(); }
 
 void Hdf5Array::reverse_dimensions() {
   std::reverse(shape.begin(), shape.end());
   is_reversed_ = true;
+  holds_bytes = holds_bytes && matlab_class_ != "logical";
 }
 
 const hdf5::Dataset& Hdf5Array::dataset() {

@@ -26,6 +26,7 @@ class Hdf5Array final : public Array {
   std::string shown_as_;
   std::string name_;
   std::optional<hdf5::Dataset> dataset_;
+  std::string matlab_class_;
   bool is_reversed_ = false;
 };
 

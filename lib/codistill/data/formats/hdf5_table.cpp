@@ -101,7 +101,9 @@ std::unique_ptr<Table> open_packed(const hdf5::File& file, const hdf5::Attribute
 std::unique_ptr<Table> open_hdf5_table(const std::string& path, const std::string& shown_as,
                                        const TableSource& source, Pulse& pulse) {
   const auto file = hdf5::File::open(path, ExitCode::bad_input, shown_as);
-  const hdf5::Attributes attributes = file.has("x") ? file.attributes() : hdf5::Attributes();
+  const bool names_another = !source.features.empty() && source.features != "x" && file.has(source.features);
+  const hdf5::Attributes attributes =
+      file.has("x") && !names_another ? file.attributes() : hdf5::Attributes();
   if (attributes.contains(packed::kVersionAttribute))
     return open_packed(file, attributes, path, source, pulse);
 

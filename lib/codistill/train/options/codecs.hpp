@@ -122,6 +122,16 @@ inline OptionCodec text(std::string TrainOptions::*member, std::string value_nam
                [](const std::string& value) { return value; });
 }
 
+/// Names with commas between them. Each time that it is given adds some.
+inline OptionCodec name_list(std::string TrainOptions::*member, std::string value_name) {
+  OptionCodec adding = text(member, std::move(value_name));
+  adding.read = [=](TrainOptions& o, const std::string& more) {
+    o.*member += ((o.*member).empty() ? "" : ",") + not_empty(more);
+  };
+  adding.adds_up = true;
+  return adding;
+}
+
 inline OptionCodec word_or_path(std::string TrainOptions::*member, std::string value_name) {
   return codec(member, Form::text, std::move(value_name), expand_home,
                [](const std::string& value) { return value; });

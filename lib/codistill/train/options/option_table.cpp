@@ -23,7 +23,7 @@ Options data_options() {
       {"test-data", kFree, text(&O::test_data, "PATH", Form::path), "Test set, unless --data brings its own"},
       {"features", kFree, text(&O::features, "NAME"), "The array of the inputs, if its name is unusual"},
       {"labels", kFree, text(&O::labels, "NAME"), "The array, column or .npy file of the labels"},
-      {"ignore", kFree, text(&O::ignore, "COLUMNS"), "Columns to leave out, separated by commas"},
+      {"ignore", kFree, name_list(&O::ignore, "COLUMNS"), "Columns to leave out, separated by commas"},
       {"data-memory", kFree, size(&O::data_memory),
        "Larger data is streamed; by default 75% of the node's memory"},
       {"task", kFixed, choice(&O::task, {"auto", "classify", "regress"}), "auto decides by the labels"},

@@ -22,6 +22,8 @@ struct OptionCodec {
   std::function<void(TrainOptions&, const std::string&)> read;
   /// Nothing where the option is not set.
   std::function<std::vector<std::string>(const TrainOptions&)> show;
+  /// Whether a text, like paths, may be given several times.
+  bool adds_up = false;
 };
 
 /// One row serves the command line, --help, config files, and the comparison at a resume.

@@ -61,6 +61,7 @@ void apply_settings(const Settings& settings, const std::string& place, TrainOpt
   if (settings.contains("steps")) options.epochs.reset();
   if (settings.contains("epochs")) options.steps.reset();
   if (settings.contains("data")) options.data.clear();
+  if (settings.contains("ignore")) options.ignore.clear();
   for (const OptionSpec& option : all_options()) {
     const auto given = settings.find(option.name);
     if (given == settings.end()) continue;

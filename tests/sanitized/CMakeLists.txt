@@ -1,0 +1,33 @@
+# The parsers that meet other people's files, compiled again under AddressSanitizer and UBSan. They need no MPI.
+include(CheckCXXSourceCompiles)
+set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)
+set(CMAKE_REQUIRED_LINK_OPTIONS ${sanitizers})
+check_cxx_source_compiles("int main() {}" CODISTILL_HAS_SANITIZERS)
+if(NOT CODISTILL_HAS_SANITIZERS)
+  if(DEFINED ENV{CI})
+    message(FATAL_ERROR "This compiler has no AddressSanitizer.")
+  endif()
+  message(STATUS "This compiler has no AddressSanitizer, so the parsers are tested without it.")
+  set(sanitizers "")
+endif()
+
+set(lib ${PROJECT_SOURCE_DIR}/lib/codistill)
+file(GLOB csv CONFIGURE_DEPENDS ${lib}/data/formats/csv*.cpp)
+set(arrays array byte_file columns idx npy raw_array unicode)
+list(TRANSFORM arrays REPLACE .+ ${lib}/data/formats/\\0.cpp)
+add_library(sanitized_data OBJECT ${csv} ${arrays} ${lib}/data/table.cpp)
+add_library(sanitized_report OBJECT ${lib}/report/safetensors.cpp ${lib}/report/linear_layers.cpp
+                                    ../report/safetensors_test.cpp)
+add_executable(test_sanitized arrays_test.cpp csv_test.cpp)
+
+foreach(target sanitized_data sanitized_report test_sanitized)
+  target_compile_options(${target} PRIVATE ${sanitizers} -O0)
+  target_compile_definitions(${target} PRIVATE _GLIBCXX_ASSERTIONS)
+  target_include_directories(${target} PRIVATE ..)
+  target_link_libraries(${target} PRIVATE codistill_storage GTest::gmock ZLIB::ZLIB nlohmann_json::nlohmann_json)
+endforeach()
+target_link_libraries(test_sanitized PRIVATE sanitized_data sanitized_report GTest::gtest_main)
+# Older sanitizers crash when a new kernel puts a position-independent program where they keep their shadow.
+target_link_options(test_sanitized PRIVATE ${sanitizers} -no-pie)
+add_test(NAME sanitized COMMAND test_sanitized --gtest_color=no)
+set_tests_properties(sanitized PROPERTIES TIMEOUT 300)
