@@ -131,7 +131,7 @@ FORMS = {
     "index": text(csv_text([str(i - 1) if i else "", *row] for i, row in enumerate(table()))),
     "options": lambda: (
         text(csv_text(["id", row[-1], "a b", *row[:-1]] for row in table(columns=[*COLUMNS, "Kind"])))()
-        + " --labels kIND --ignore ID --ignore 'a b'"
+        + " --labels kIND --ignore 'ID,a b'"
     ),
 }
 WITH_A_TEST_PART = {

@@ -11,6 +11,7 @@ from data_forms import NAMES, csv_text, table
 from harness import Launch, RunFolder, make_rows, run, train, write_h5
 from numpy_model import distance
 from test_data import write_idx_folder
+from test_gpu_logic import STAND_IN
 
 MODEL = "--hidden 8 --activation tanh --batch-size 16"
 STREAMED = "--data-memory 24kB"
@@ -108,3 +109,19 @@ def test_ranks_share_one_copy_and_a_stream_holds_little(tmp_path):
             return sum(map(proportional_bytes, job.rank_pids().values()))
 
     assert 0.6 * size < memory_of_all("a", "") - memory_of_all("b", "--data-memory 30MB") < 1.3 * size
+
+
+@pytest.mark.parametrize("memory", ["", "--data-memory 60MB"])
+def test_ranks_that_cannot_share_memory_train_alike(memory, tmp_path):
+    write_h5(tmp_path / "a.h5", x=np.tile(X, (1, 1500)), y=Y)
+    options = f"--data a.h5 --hidden none --batch-size 100 --steps 5 {memory}"
+    no_large_files = ["prlimit", "--fsize=20000000"]  # Shared memory is a file too.
+    apart = train(tmp_path / "a", options, 2, cwd=tmp_path, prefix=no_large_files)
+    assert apart.hashes == train(tmp_path / "b", options, 2, cwd=tmp_path).hashes
+
+
+@pytest.mark.skipif(not STAND_IN["executable"].exists(), reason="needs the CUDA toolkit's headers")
+def test_streamed_batches_reach_a_gpu(large, test_data, tmp_path):
+    options = f"--data {large} --test-data {test_data} {MODEL} --epochs 1 --no-shuffle"
+    streamed = train(tmp_path / "a", f"{options} {STREAMED}", **STAND_IN)
+    assert streamed.untimed_metrics == train(tmp_path / "b", options, **STAND_IN).untimed_metrics
