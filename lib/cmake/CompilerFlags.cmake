@@ -10,6 +10,7 @@ endif()
 set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 if(CODISTILL_QUICK_BUILD AND NOT CODISTILL_CUDA)
   set(CMAKE_UNITY_BUILD ON)
+  add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)  # GCC takes the included files for headers.
 endif()
 
 add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers)
