@@ -28,7 +28,7 @@ struct Command {
   std::string name;
   std::string help;
   std::vector<Parameter> parameters;
-  /// Gets the parameters that were given; a flag has the value "true" or "false". A positional one is always
+  /// Gets the parameters that were given; a flag has the value "true" or "false". Positionals are always
   /// there.
   std::function<ExitCode(const Settings&)> run;
   std::vector<Command> subcommands;
@@ -58,8 +58,7 @@ ExitCode refuse(const Error& error);
 /// answer is printed in the form that --json asks for.
 ExitCode run_on_first_rank(const Settings& settings, const std::function<Answer()>& work);
 
-/// Parses the command line and runs the command that it names. Help and version are printed without starting
-/// MPI.
+/// Parses the command line and runs the command that it names. Help and version need no MPI.
 ExitCode run_command_line(int argc, char** argv, const std::vector<Command>& commands);
 
 Command train_command();

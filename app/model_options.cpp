@@ -33,7 +33,7 @@ std::vector<Parameter> inference_parameters(const std::vector<Parameter>& more) 
       {"data", Parameter::value, "PATH", "The rows, in any format that train reads"},
       {"features", Parameter::value, "NAME", "The dataset of the inputs, if it is not the run's"},
       {"labels", Parameter::value, "NAME", "The dataset or column of the labels, if it is not the run's"},
-      {"ignore", Parameter::value, "COLUMNS", "Columns that are neither features nor labels"},
+      {"ignore", Parameter::repeatable, "COLUMNS", "Columns that are neither features nor labels"},
       {"data-memory", Parameter::value, "SIZE", "The most that rows may take on each node, such as 50MB"},
       {"timeout", Parameter::value, "TIME", "How long a rank may be silent before the job fails", "60s"}};
   parameters.insert(parameters.end(), more.begin(), more.end());

@@ -17,7 +17,7 @@ Command train_command() {
     for (const OptionSpec& option : section.options) {
       Parameter::Kind kind = Parameter::value;
       if (option.codec.form == OptionCodec::Form::flag) kind = Parameter::flag;
-      if (option.codec.form == OptionCodec::Form::paths) kind = Parameter::repeatable;
+      if (option.codec.form == OptionCodec::Form::paths || option.codec.adds_up) kind = Parameter::repeatable;
       command.parameters.push_back(
           {option.name, kind, option.codec.value_name, option.help, default_of(option), section.title});
     }

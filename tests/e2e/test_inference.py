@@ -165,14 +165,23 @@ def test_class_names_stay_text_and_columns_are_matched_by_name(tmp_path):
     told = evaluate(f"--checkpoint {folder.path} --data {data}")
     assert (told["accuracy"], [entry["class"] for entry in told["classes"]]) == (1, names)
 
-    new = write_csv(tmp_path / "new.csv", ["id", *columns[::-1]], [[f"row{i}", *row[::-1]] for i, row in enumerate(x)])
-    arguments = f"--checkpoint {folder.path} --data {new} --ignore id"
+    rows = [[f"row{i}", *row[::-1], "note"] for i, row in enumerate(x)]
+    new = write_csv(tmp_path / "new.csv", ["id", *columns[::-1], "remark"], rows)
+    arguments = f"--checkpoint {folder.path} --data {new} --ignore id --ignore remark"
     assert [name.decode() for name in predict(arguments, tmp_path / "ours.h5", 2)["prediction"]] == labels
     assert [row[0] for row in predict(arguments, tmp_path / "ours.csv")[1:]] == [cells[name] for name in labels]
     assert '\n"007",' in (tmp_path / "ours.csv").read_text()
     run(f"export --checkpoint {folder.path} --output {tmp_path}/model")
     with need_module("safetensors").safe_open(tmp_path / "model", "np") as file:
         assert (json.loads(file.metadata()["classes"]), json.loads(file.metadata()["columns"])) == (names, columns)
+
+
+def test_several_ignores_add_up_in_training_and_after_it(tmp_path):
+    x, y = make_rows(features=4)
+    data = write_csv(tmp_path / "train.csv", ["a", "b", "c", "d", "label"], np.column_stack([x, y]))
+    folder = train(tmp_path / "run", f"--data {data} --ignore a --ignore c {MODEL}")
+    ours = predict(f"--checkpoint {folder.path} --data {data}", tmp_path / "ours.h5")
+    np.testing.assert_allclose(ours["probability"], ensemble(folder.checkpoints[-1], x[:, [1, 3]], [0]), atol=2e-6)
 
 
 def test_very_many_classes_give_the_confusions_that_occur(tmp_path):

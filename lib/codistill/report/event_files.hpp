@@ -10,8 +10,7 @@
 namespace codistill {
 
 /// A run's folder for TensorBoard, with a folder for each team and one for the ensemble. Each launch adds a
-/// file to each. They say what metrics.jsonl says, and can always be made again from it, so they are never
-/// synced.
+/// file to each. They say what metrics.jsonl says, and can be made again from it, so none is synced.
 class EventFiles {
  public:
   /// Makes the files show exactly these lines: what they have beyond is cut off, what they lack is added.

@@ -8,8 +8,7 @@
 namespace codistill {
 namespace {
 
-/// A job renews its lock twice a second. The rest allows for clocks that differ, and for a file system's
-/// cache.
+/// A job renews its lock twice a second. The rest allows for clocks that differ, and for caches.
 bool is_in_use(const std::string& folder) {
   constexpr double kStaleSeconds = 60;
   try {
