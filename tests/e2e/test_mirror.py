@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 from pathlib import Path
 from signal import SIGUSR1
@@ -171,12 +172,18 @@ def test_training_goes_on_while_the_mirror_is_down_and_it_catches_up(hdfs, out):
 
 def test_an_upload_outlasts_the_pruning_of_its_file(hdfs, out):
     held = []
-    hdfs.fault = lambda request: held.append(hdfs.hold()) if "checkpoint-000000" in request.path and not held else None
+
+    def hold_the_first(request):
+        if not held and "op=CREATE" in request.path and (name := re.search(r"checkpoint-\d+", request.path)):
+            held.append(f"{name[0]}.h5")
+            hdfs.hold()
+
+    hdfs.fault = hold_the_first
     options = f"{ENDLESS} --keep 1 --mirror {hdfs.url}/run --json"
     with Launch(f"train --out {out} {options}", 2, env=hdfs.env) as job:
-        job.wait_until(lambda: newest_number(out) > 3)
+        job.wait_until(lambda: held and not (out / "checkpoints" / held[0]).exists())
         hdfs.gate.set()
-        job.wait_until(lambda: any(name.startswith("checkpoint") for name in hdfs.names("/run/checkpoints")))
+        job.wait_until(lambda: any("op=OPEN" in line and held[0] in line for line in hdfs.log))
         os.kill(job.rank_pids()[1], SIGUSR1)
         result = job.finish(75)
     assert not result.lines("warning: the mirror")

@@ -88,6 +88,25 @@ def test_data_weights_and_checkpoints_are_read_from_s3(s3, tmp_path):
     expected = train(tmp_path / "local", f"{recipe(2)} --init-from {start}", 2)
     assert train(tmp_path / "remote", remote, 2, env=s3.env).hashes == expected.hashes
 
+    score = f"eval --data {DATA} --json --checkpoint"
+    assert run(f"{score} s3://runs/start.h5", 2, env=s3.env).stdout == run(f"{score} {start}", 2).stdout
+    run(f"export --checkpoint s3://runs/start.h5 --output {tmp_path}/start.safetensors", env=s3.env)
+    s3.seaweed.plant("start.safetensors", (tmp_path / "start.safetensors").read_bytes())
+    exported = f"{recipe(2)} --init-from s3://runs/start.safetensors"
+    assert train(tmp_path / "exported", exported, 2, env=s3.env).hashes == expected.hashes
+
+
+def test_the_parts_that_a_killed_job_left_are_aborted_and_those_of_others_are_not(s3, tmp_path):
+    large = train(tmp_path / "large", f"{ONE_TEAM} --hidden 1200,1200 --steps 1").checkpoints[0]
+    for name in ("checkpoint-000007.h5", "notes.h5"):
+        s3.fault = lambda request: 503 if "uploadId" in request.path else None
+        run(f"ckpt copy {large} s3://runs/parts/checkpoints/{name}", expect=3, env={**s3.env, **IMPATIENT})
+    s3.heal()
+    s3.log.clear()
+    train(tmp_path / "run", f"{ONE_TEAM} --steps 1 --mirror s3://runs/parts", env=s3.env)
+    aborted = [line.split("?")[0] for line in s3.log if "uploadId" in line]
+    assert aborted == ["DELETE /runs/parts/checkpoints/checkpoint-000007.h5"]
+
 
 def test_a_listing_goes_on_beyond_a_thousand_keys(s3):
     for number in range(1001):

@@ -140,7 +140,7 @@ TEST_F(Contract, AWriteThatBreaksLeavesTheOldFileAndNothingElse) {
     EXPECT_THAT([&] { (root / "file").write(content); }, ThrowsMessage<Error>(HasSubstr("the source broke")));
     EXPECT_EQ((root / "file").read_text(), "old");
   }
-  root.remove_leftovers();
+
   EXPECT_THAT(names_in(root), ElementsAre("file"));
 }
 

@@ -72,7 +72,7 @@ void MirrorFolder::fetch(const Console& console) {
   pulse.set_listener(tick_);
   own_.folder().make_folders();
   const FolderLock lock(own_.run().url(), pulse);
-  own_.folder().remove_leftovers();
+  remove_temporary_files(own_.folder().url());
   const std::vector<StoredCheckpoint>& stored = mirror_.stored();
   for (auto theirs = stored.rbegin(); theirs != stored.rend(); ++theirs) {
     if (!is_newer(*theirs)) continue;

@@ -41,6 +41,7 @@ class MirrorFolder {
   void fetch_records() const;
 
   void require_not_ahead(const StoredCheckpoint& newest);
+  void remove_leftovers() const;
   void upload_record(const std::string& name);
   void upload_best_weights();
   bool upload_checkpoints(const std::function<bool()>& outdated);
@@ -52,7 +53,6 @@ class MirrorFolder {
   OnHdf5Thread on_hdf5_thread_;
   Shelf own_, mirror_;
   std::map<std::string, FileInfo> uploaded_;  ///< The state in which a file that changes was last uploaded.
-  bool is_tidy_ = false;
   std::atomic<double> last_upload_seconds_ = 0;
 };
 

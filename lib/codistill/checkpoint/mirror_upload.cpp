@@ -11,12 +11,7 @@ bool MirrorFolder::update(const std::function<bool()>& outdated) {
   if (own_.newest() == nullptr) return true;
   const StoredCheckpoint newest = *own_.newest();
   require_not_ahead(newest);
-  if (!std::exchange(is_tidy_, true)) {
-    // It may take rights that the user lacks, and only saves space.
-    for (const Location& folder : {mirror_.run(), mirror_.folder()}) {
-      failure_of([&] { folder.remove_leftovers(); });
-    }
-  }
+  remove_leftovers();
   // In this order, each checkpoint in the mirror has its metrics, and a summary has all the rest.
   if (!(own_.run() / kSummaryName).exists()) (mirror_.run() / kSummaryName).remove();
   for (const char* name : kRecordNames) upload_record(name);
@@ -25,6 +20,17 @@ bool MirrorFolder::update(const std::function<bool()>& outdated) {
   upload_best_weights();
   if (is_complete && !outdated()) upload_record(kSummaryName);
   return is_complete;
+}
+
+void MirrorFolder::remove_leftovers() const {
+  const auto is_ours = [](const std::string& name) {
+    return CheckpointStore::number_of(name) || name == kBestName ||
+           std::find(kRecordNames.begin(), kRecordNames.end(), name) != kRecordNames.end();
+  };
+  // It may take rights that the user lacks, and only saves space.
+  for (const Location& folder : {mirror_.run(), mirror_.folder()}) {
+    failure_of([&] { folder.remove_leftovers(is_ours); });
+  }
 }
 
 void MirrorFolder::require_not_ahead(const StoredCheckpoint& newest) {

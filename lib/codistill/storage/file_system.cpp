@@ -5,7 +5,7 @@
 
 namespace codistill {
 
-void FileSystem::remove_leftovers(const std::string& folder) {
+void FileSystem::remove_leftovers(const std::string& folder, const NameTest& /*is_ours*/) {
   for (const FileInfo& entry : list(folder)) {
     if (!entry.is_folder && is_temporary_name(entry.name)) remove(joined(folder, entry.name), false);
   }

@@ -16,6 +16,8 @@ namespace codistill {
 /// to give the work up.
 using Tick = std::function<void()>;
 
+using NameTest = std::function<bool(const std::string&)>;
+
 struct FileInfo {
   std::string name;  ///< In a listing, relative to its folder.
   bool is_folder = false;
@@ -58,8 +60,9 @@ class FileSystem {
   /// A file, or an empty folder.
   virtual void remove(const std::string& path, bool is_folder) = 0;
 
-  /// Removes what the writes of killed processes left in a folder.
-  virtual void remove_leftovers(const std::string& folder);
+  /// Removes what broken writes left in a folder. Where those of other programs look the same, `is_ours`
+  /// judges by the name that was being written.
+  virtual void remove_leftovers(const std::string& folder, const NameTest& is_ours);
 };
 
 std::shared_ptr<FileSystem> local_file_system(Tick tick);

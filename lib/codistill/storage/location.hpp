@@ -52,8 +52,7 @@ class Location {
   void rename_to(const Location& target) const;
   /// What does not exist is removed already. A folder that holds something needs Depth::recursive.
   void remove(Depth depth = Depth::one_level) const;
-  /// Removes what the writes of killed processes left in this folder.
-  void remove_leftovers() const { files_->remove_leftovers(path_); }
+  void remove_leftovers(const NameTest& is_ours) const { files_->remove_leftovers(path_, is_ours); }
 
  private:
   Location(std::shared_ptr<FileSystem> files, std::string path, Tick tick)

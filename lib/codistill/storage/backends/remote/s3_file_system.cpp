@@ -109,7 +109,7 @@ class S3FileSystem final : public FileSystem, public std::enable_shared_from_thi
   }
 
   /// The parts of an unfinished upload are in no listing, but are paid for.
-  void remove_leftovers(const std::string& folder) override {
+  void remove_leftovers(const std::string& folder, const NameTest& is_ours) override {
     const std::string prefix = prefix_of(folder);
     const S3Answer uploads =
         client_.call("list the uploads to " + url_of(folder), {.method = "GET",
@@ -117,7 +117,8 @@ class S3FileSystem final : public FileSystem, public std::enable_shared_from_thi
                                                                .result = "ListMultipartUploadsResult"});
     for (const pugi::xml_node upload : uploads.root().children("Upload")) {
       const std::string key = upload.child_value("Key");
-      if (key.starts_with(prefix) && is_entry_name(key.substr(prefix.size()))) {
+      const std::string name = key.starts_with(prefix) ? key.substr(prefix.size()) : "";
+      if (is_entry_name(name) && is_ours(name)) {
         abort_upload(key, upload.child_value("UploadId"));
       }
     }
