@@ -89,7 +89,8 @@ def test_data_weights_and_checkpoints_are_read_from_s3(s3, tmp_path):
     assert train(tmp_path / "remote", remote, 2, env=s3.env).hashes == expected.hashes
 
     score = f"eval --data {DATA} --json --checkpoint"
-    assert run(f"{score} s3://runs/start.h5", 2, env=s3.env).stdout == run(f"{score} {start}", 2).stdout
+    scores = run(f"{score} s3://runs/start.h5", 2, env=s3.env).stdout
+    assert scores == run(f"{score} {start}", 2).stdout.replace(str(start), "s3://runs/start.h5")
     run(f"export --checkpoint s3://runs/start.h5 --output {tmp_path}/start.safetensors", env=s3.env)
     s3.seaweed.plant("start.safetensors", (tmp_path / "start.safetensors").read_bytes())
     exported = f"{recipe(2)} --init-from s3://runs/start.safetensors"

@@ -28,7 +28,8 @@ std::optional<std::string> scalar_text(const toml::node& node) {
 
 std::vector<std::string> values_of(const OptionSpec& option, const toml::node& node,
                                    const std::string& line) {
-  const bool takes_list = option.codec.form == Form::paths || option.name == "hidden";
+  const bool is_repeatable = option.codec.form == Form::paths || option.codec.adds_up;
+  const bool takes_list = is_repeatable || option.name == "hidden";
   const auto text_of = [&](const toml::node& item) {
     if (auto text = scalar_text(item)) return *text;
     throw bad_input("{}: {} takes a number, a quoted text, true or false.", line, option.name);
@@ -36,7 +37,7 @@ std::vector<std::string> values_of(const OptionSpec& option, const toml::node& n
   if (!node.is_array() || !takes_list) return {text_of(node)};
   std::vector<std::string> values;
   for (const toml::node& item : *node.as_array()) values.push_back(text_of(item));
-  if (option.codec.form == Form::paths) return values;
+  if (is_repeatable) return values;
   return {values.empty() ? "none" : fmt::format("{}", fmt::join(values, ","))};
 }
 
