@@ -32,6 +32,8 @@ File File::open(const std::string& path, ExitCode code, const std::string& shown
   const Lock lock;
   const Checker checker{shown_as.empty() ? path : shown_as, code};
   const Handle properties = access_properties(checker);
+  checker.check(H5Pset_sieve_buf_size(properties, 4096),
+                "open");  // Or a few labels would cost a read of 64 kB.
   return {checker.own(H5Fopen(path.c_str(), H5F_ACC_RDONLY, properties), "read"), checker};
 }
 

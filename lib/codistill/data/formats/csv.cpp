@@ -73,7 +73,7 @@ class CsvParser {
 
  private:
   std::string_view cell(Index column) const {
-    return column < std::ssize(records_.cells()) ? records_.cells()[column] : "";
+    return column < std::ssize(records_.cells()) ? records_.cells()[column] : std::string_view();
   }
 
   std::string place_of(Index line, Index column) const {
@@ -106,6 +106,11 @@ class CsvParser {
   }
 
   float feature(Index column) {
+    const double value = numbers_.read_plain(cell(column));
+    return std::isnan(value) ? unusual_feature(column) : static_cast<float>(value);
+  }
+
+  float unusual_feature(Index column) {
     std::optional<double> value = numbers_.read(cell(column));
     if (!value) value = truth_value(cell(column));
     if (!value || std::abs(*value) > FLT_MAX) throw refusal(column, value.has_value());

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <cmath>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -18,33 +19,39 @@ class NumberReader {
 
   /// Nothing for text, and for a number that could be read in two ways.
   std::optional<double> read(std::string_view cell) {
-    const auto value = read_plain(cell);
-    return value ? value : read_any(cell);
+    const double value = read_plain(cell);
+    return std::isnan(value) ? read_any(cell) : value;
   }
+
+  /// The quick way for most cells, and NaN for the others. Up to 15 digits and a power of ten are exact as
+  /// doubles, so their quotient is correctly rounded.
+  double read_plain(std::string_view cell) const {
+    static constexpr std::array kPowers{1e0, 1e1, 1e2,  1e3,  1e4,  1e5,  1e6, 1e7,
+                                        1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14};
+    static constexpr std::array kSigns{1.0,
+                                       -1.0};  // Signs come at random, so a branch would be mispredicted.
+    if (cell.empty() || cell.size() > 15) return NAN;
+    const std::size_t minus = cell[0] == '-' ? 1 : 0;
+    std::size_t at = minus;
+    std::int64_t digits = 0;
+    const auto add_digits = [&] {
+      const std::size_t start = at;
+      for (; at < cell.size() && cell[at] >= '0' && cell[at] <= '9'; ++at)
+        digits = 10 * digits + (cell[at] - '0');
+      return at - start;
+    };
+    if (add_digits() == 0) return NAN;
+    if (at == cell.size()) return static_cast<double>(digits) * kSigns[minus];
+    if (mark_ == 0 || cell[at++] != mark_) return NAN;
+    const std::size_t decimals = add_digits();
+    if (decimals == 0 || at < cell.size()) return NAN;
+    return static_cast<double>(digits) * kSigns[minus] / kPowers[decimals];
+  }
+
   /// Why read() refused a cell that is_number() accepts.
   std::string objection_to(std::string_view cell) const;
 
  private:
-  /// Up to 15 digits and a power of ten are exact as doubles, so their quotient is correctly rounded.
-  std::optional<double> read_plain(std::string_view cell) const {
-    static constexpr std::array kPowers{1e0, 1e1, 1e2,  1e3,  1e4,  1e5,  1e6,  1e7,
-                                        1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14, 1e15};
-    const bool is_negative = cell.starts_with('-');
-    cell.remove_prefix(is_negative ? 1 : 0);
-    if (cell.empty() || cell.size() > 15) return std::nullopt;
-    std::int64_t digits = 0;
-    std::size_t decimals = 0;
-    for (std::size_t i = 0; i < cell.size(); ++i) {
-      const unsigned digit = cell[i] - '0';
-      if (digit <= 9) {
-        digits = 10 * digits + digit;
-        continue;
-      }
-      if (cell[i] != mark_ || mark_ == 0 || decimals > 0 || i + 1 == cell.size()) return std::nullopt;
-      decimals = cell.size() - i - 1;
-    }
-    return static_cast<double>(digits) / (is_negative ? -kPowers[decimals] : kPowers[decimals]);
-  }
   std::optional<double> read_any(std::string_view cell);
 
   char mark_ = 0;  ///< Until a cell shows it.

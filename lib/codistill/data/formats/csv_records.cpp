@@ -15,8 +15,9 @@ using namespace std::string_view_literals;
 /// 0x1A is how DOS ended a file.
 bool is_padding(char letter) { return letter == ' ' || letter == '\t' || letter == 0x1A; }
 
+bool is_plain(char letter) { return static_cast<signed char>(letter) > ' '; }
+
 std::string_view without_padding(std::string_view cell) {
-  const auto is_plain = [](char letter) { return static_cast<signed char>(letter) > ' '; };
   if (cell.empty() || (is_plain(cell.front()) && is_plain(cell.back()))) return cell;
   for (std::size_t before = 0; before != cell.size();) {
     before = cell.size();
@@ -98,7 +99,11 @@ bool CsvRecords::cut_record() {
     if (after_quotes == at) {
       const char* start = at;
       while (!ends_a_cell_[static_cast<unsigned char>(*at)]) ++at;
-      if (at > start || separator_ != ' ') cells_.push_back(without_padding({start, at}));
+      if (at > start && is_plain(*start) && is_plain(at[-1])) {
+        cells_.emplace_back(start, at);
+      } else if (at > start || separator_ != ' ') {
+        cells_.push_back(without_padding({start, at}));
+      }
     } else {
       at = after_quotes;
     }
