@@ -40,9 +40,9 @@ struct TableInfo : Schema {
   std::string features_place;  ///< "train.h5:/x", for messages.
   std::string labels_place;
 
-  bool has_test_part = false;  ///< Whether its source keeps a test set apart.
-  bool is_sequential = false;  ///< Whether a step back makes it start over.
-  bool is_compressed = false;
+  bool has_test_part = false;      ///< Whether its source keeps a test set apart.
+  bool is_sequential = false;      ///< Whether a step back makes it start over.
+  bool is_compressed = false;      ///< Or lies otherwise in chunks that must be read whole.
   std::vector<std::string> files;  ///< The local ones that it comes from.
   std::vector<std::string> notes;  ///< What was decided about it, for the user.
   std::vector<std::string> warnings;

@@ -104,8 +104,10 @@ Shape Dataset::chunk_shape() const {
   return {extents.begin(), extents.end()};
 }
 
-bool Dataset::is_compressed() const {
+bool Dataset::needs_whole_chunks() const {
   const Lock lock;
+  const Shape chunk = chunk_shape();
+  if (!chunk.empty() && !std::equal(chunk.begin() + 1, chunk.end(), shape_.begin() + 1)) return true;
   return H5Pget_nfilters(checker_.own(H5Dget_create_plist(handle_), "read")) > 0;
 }
 
@@ -176,14 +178,14 @@ void Dataset::for_each_box(Range elements, Transfer transfer) const {
 
 void Dataset::read(Range elements, Type type, void* values) const {
   const Lock lock;
-  // To convert even a few values, the library would clear a buffer of 1 MB.
-  const Handle transfer = checker_.own(H5Pcreate(H5P_DATASET_XFER), "read");
-  checker_.check(
-      H5Pset_buffer(transfer, std::clamp<Index>(8 * elements.count, 1 << 10, 1 << 20), nullptr, nullptr),
-      "read");
+  if (transfer_ < 0) {
+    // To convert even a few values, the library would clear a buffer of 1 MB.
+    transfer_ = checker_.own(H5Pcreate(H5P_DATASET_XFER), "read");
+    checker_.check(H5Pset_buffer(transfer_, 64 << 10, nullptr, nullptr), "read");
+  }
   for_each_box(elements, [&](hid_t in_memory, hid_t in_file, Index offset) {
     void* to = static_cast<std::byte*>(values) + offset * size_of(type);
-    check_read(H5Dread(handle_, native(type), in_memory, in_file, transfer, to));
+    check_read(H5Dread(handle_, native(type), in_memory, in_file, transfer_, to));
   });
 }
 

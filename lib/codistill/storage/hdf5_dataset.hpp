@@ -57,7 +57,8 @@ class Dataset : public Object {
   std::optional<Index> stored_bytes() const;
   /// The shape of its chunks; empty if it has none.
   Shape chunk_shape() const;
-  bool is_compressed() const;
+  /// Whether its chunks are compressed, or cut through rows.
+  bool needs_whole_chunks() const;
   /// The names of an enumeration's values; none for other types.
   std::map<double, std::string> enum_names() const;
 
@@ -87,6 +88,7 @@ class Dataset : public Object {
   void check_read(int status) const;
 
   Shape shape_;
+  mutable Handle transfer_;
 };
 
 /// The library's identifier of a type.

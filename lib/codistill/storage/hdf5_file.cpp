@@ -17,9 +17,9 @@ Handle access_properties(const Checker& checker) {
 }
 
 /// Reads cut across chunks, which the default cache of 1 MB would unpack again and again. This much holds all
-/// that a row touches, twice.
+/// that a row touches.
 std::size_t cache_bytes(const Shape& shape, const Shape& chunk) {
-  double bytes = 2.0 * sizeof(double) * static_cast<double>(chunk[0]);
+  double bytes = sizeof(double) * static_cast<double>(chunk[0]);
   for (std::size_t d = 1; d < shape.size(); ++d) {
     bytes *= static_cast<double>(divide_up(shape[d], std::max<Index>(chunk[d], 1)) * chunk[d]);
   }
@@ -91,7 +91,11 @@ Dataset File::dataset(const std::string& name) const {
     const Shape chunk = plain.chunk_shape();
     if (chunk.empty()) return plain;
     constexpr std::size_t kCacheSlots = 10007;
-    checker.check(H5Pset_chunk_cache(access, kCacheSlots, cache_bytes(plain.shape(), chunk), 1), "open");
+    // With 1, chunks that were read only in part would stay for ever.
+    constexpr double kPreemption = 0.75;
+    // Without a cache, just the wanted rows of a chunk are read.
+    const std::size_t bytes = plain.needs_whole_chunks() ? cache_bytes(plain.shape(), chunk) : 0;
+    checker.check(H5Pset_chunk_cache(access, kCacheSlots, bytes, kPreemption), "open");
   }
   return {checker.own(H5Dopen2(handle_, name.c_str(), access), "open"), checker};
 }

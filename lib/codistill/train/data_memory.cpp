@@ -11,10 +11,10 @@ constexpr Index kListBytesPerRow = 3 * sizeof(Index);
 constexpr Index kLargestWindowBytes = 1'000'000'000;
 constexpr Index kMostWindowRows = 2'000'000;
 
-/// Hundreds of blocks in a window mix a sorted file well. Each should still be worth a read.
+/// Many blocks in a window mix a sorted file well. Each should still be worth a read.
 Index rows_in_a_block(const HostRows& rows, Index window_rows) {
   constexpr Index kMostBlocks = 1'000'000;
-  const Index worth_a_read = std::min(divide_up(4096, rows.row_bytes()), divide_up(window_rows, 16));
+  const Index worth_a_read = std::min(divide_up(128 << 10, rows.row_bytes()), divide_up(window_rows, 64));
   return std::max({window_rows / 256, worth_a_read, divide_up(rows.rows, kMostBlocks)});
 }
 

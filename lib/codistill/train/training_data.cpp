@@ -231,8 +231,8 @@ class Loader {
     });
     if (training_table && training_table->is_compressed) {
       data_.notes.emplace_back(
-          "The data is compressed, so each pass unpacks it again. `codistill pack` makes a "
-          "file that streams faster.");
+          "The data lies in compressed or narrow chunks, which stream slowly. `codistill pack` makes a "
+          "faster file.");
     }
   }
 

@@ -29,7 +29,7 @@ Hdf5Array::Hdf5Array(const hdf5::File& file, std::string path, std::string name)
   }
   holds_bytes = stored == hdf5::Stored::uint8;
   holds_text = stored == hdf5::Stored::text;
-  is_compressed = dataset_->is_compressed();
+  is_compressed = dataset_->needs_whole_chunks();
   names = dataset_->enum_names();
   if (names == LabelNames{{0, "FALSE"}, {1, "TRUE"}}) names.clear();  // h5py's booleans.
   require_content();
