@@ -76,8 +76,9 @@ install_python_packages() {
   shift
   [[ -r $folder/installed && $(<"$folder/installed") == "$*" ]] && return
   [[ -d $unpacked ]] || ! is_debian_12 || python=/usr/bin/python3
-  "$python" -m venv --system-site-packages "$folder" &&
-    "$folder/bin/pip" install --quiet --no-compile --disable-pip-version-check "$@" &&
+  "$python" -m venv --system-site-packages --without-pip "$folder" &&
+    "$folder/bin/python" -m ensurepip >/dev/null &&
+    "$folder/bin/python" -m pip install --quiet --no-compile --disable-pip-version-check "$@" &&
     echo "$*" >"$folder/installed"
 }
 

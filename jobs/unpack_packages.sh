@@ -29,6 +29,7 @@ relocate() {
   done
   find "$folder/usr" -type f -regextype egrep -regex '.*(/cmake/.*\.cmake|\.pc|wrapper-data\.txt|params\.conf|/h5pcc.*)' \
     -print0 | xargs -0 sed -i -E "s#(^|[ \"=;]|-[IL]|-rpath,)/usr\\b#\\1$folder/usr#g"
+  find "$folder/usr/lib" -type f -name '_sysconfigdata*.py' -exec sed -i "s#'/usr/share/python-wheels#'$folder/usr/share/python-wheels#" {} +
   # Programs must load the system's C library, so of /lib they get only what the system lacks.
   for library in "$folder/lib/$machine"/*.so.*; do
     [[ -e ${library#"$folder"} ]] || ln -sf "$library" "$libraries/"
