@@ -1,0 +1,146 @@
+"""Runs the examples of README.md and docs/, and compares those pages with `--help`."""
+
+import os
+import re
+import shutil
+import struct
+import sys
+import tomllib
+import zipfile
+
+import numpy as np
+import pytest
+from harness import BUILD, MPIRUN, ROOT, make_rows, shell, train, write_h5
+from manual import PAGES, all_commands, blocks, options_of, prose, subcommands_of
+
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+FASHION_MNIST = "/usr/share/datasets/fashion-mnist"
+# These lines are not run, but their options are checked. Other tests run them where that is possible.
+NOT_RUN = {
+    "needs a remote store": r"\b(s3|s?webhdfs)://",
+    "needs Slurm": r"^(\w+=\S+ )*(sbatch|srun|scontrol|scancel)\b",
+    "needs a GPU": r"\bnccl\b|build-cuda|gpu_test\.sh",
+    "builds or installs": r"^(\w+=\S+ )*(cmake|spack|sudo|source|git|jobs/(quickstart|test)\.sh|\.ci/)",
+    "is a benchmark": r"tests/bench/|jobs/\w+\.py",
+    "has a placeholder": r"/path/to",
+}
+# What passes its arguments on to a command.
+SCRIPTS = {r"jobs/train_\w+\.sbatch|jobs/quickstart\.sh": "train", r"jobs/check\.sbatch": "check"}
+
+
+def write_data_sets(folder):
+    for name, rows, seed in [("train", 200, 0), ("test", 60, 1), ("new", 20, 2)]:
+        x, y = make_rows(rows=rows, seed=seed)
+        labels = {} if name == "new" else {"y": y}
+        write_h5(folder / f"{name}.h5", x=x, **labels)
+        np.savez(folder / f"{name}.npz", x=x, **labels)
+        table = np.vstack([[f"f{i}" for i in range(12)], x.astype(str)])
+        if labels:
+            table = np.column_stack([table, ["label", *np.array(["ant", "bee", "cat", "dog"])[y]]])
+        np.savetxt(folder / f"{name}.csv", table, fmt="%s", delimiter=",")
+    with zipfile.ZipFile(folder / "data.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        for name in ["train.csv", "test.csv"]:
+            archive.write(folder / name, name)
+    x, y = make_rows()
+    np.save(folder / "x.npy", x)
+    np.save(folder / "y.npy", y)
+    (folder / "shards").mkdir()
+    for shard in range(3):
+        write_h5(folder / "shards" / f"train-{shard}.h5", x=x[shard::3], y=y[shard::3])
+    (folder / "small-mnist").mkdir()
+    for name in ["train", "t10k"]:
+        pixels = np.clip(128 + 40 * x, 0, 255).astype("u1").tobytes()
+        (folder / f"small-mnist/{name}-images-idx3-ubyte").write_bytes(struct.pack(">4I", 0x803, 200, 3, 4) + pixels)
+        (folder / f"small-mnist/{name}-labels-idx1-ubyte").write_bytes(struct.pack(">2I", 0x801, 200) + bytes(list(y)))
+
+
+@pytest.fixture(scope="module")
+def starting_folder(tmp_path_factory):
+    """The files that an example may take for granted."""
+    folder = tmp_path_factory.mktemp("manual")
+    write_data_sets(folder)
+    (folder / "build").symlink_to(BUILD)
+    (folder / "jobs").mkdir()
+    for config in (ROOT / "jobs").glob("*.toml"):
+        (folder / "jobs" / config.name).write_text(config.read_text().replace(FASHION_MNIST, "small-mnist"))
+    train("runs/first", "--data train.h5 --test-data test.h5 --distill weights", 2, cwd=folder)
+    train("runs/second", "--data train.h5 --test-data test.h5", cwd=folder)
+    return folder
+
+
+def lines_of(block):
+    return block.replace("\\\n", " ").splitlines()
+
+
+def scripts_of(page):
+    """Its examples as shell scripts, less what cannot run here."""
+    for language, block in blocks(page):
+        if language == "python" and not re.search(r"\btorch\b", block):
+            yield f"{sys.executable} - <<'END'\n{block}END"
+        if language == "sh":
+            lines = [line for line in lines_of(block) if not re.search("|".join(NOT_RUN.values()), line.strip())]
+            if lines:
+                yield "\n".join(lines).replace(FASHION_MNIST, "small-mnist")
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if any(scripts_of(page))], ids=lambda page: page.name)
+def test_the_examples_run(page, starting_folder, tmp_path):
+    folder = shutil.copytree(starting_folder, tmp_path / "page", symlinks=True)
+    path = [BUILD / "bin", os.path.dirname(shutil.which(MPIRUN)), os.environ["PATH"]]
+    for script in scripts_of(page):
+        shell(script, cwd=folder, env={"PATH": os.pathsep.join(map(str, path))})
+
+
+def mistakes_in(line):
+    for script, command in SCRIPTS.items():
+        line = re.sub(script, f"codistill {command}", line)
+    for call in re.findall(r"(?:^|[\s/])codistill +([^#|&;>]*)", line):
+        command, words = "", call.split()
+        while words and subcommands_of(command) and re.fullmatch("[a-z]+", words[0]):
+            if words[0] not in subcommands_of(command):
+                yield f"codistill {command} {words[0]}"
+                return
+            command = f"{command} {words.pop(0)}".strip()
+        for option in set(re.findall(r"(?<!\S)--[\w-]+", call)) - options_of(command):
+            yield f"codistill {command} {option}"
+
+
+@each_page
+def test_every_command_and_option_that_is_shown_exists(page):
+    lines = re.findall(r"`((?:mpirun [^`]*|srun [^`]*)?codistill [^`]*)`", prose(page).replace("\n", " "))
+    lines = [line for line in lines if " --" in line or len(line.split()) <= 3]  # The rest are messages.
+    for language, block in blocks(page):
+        if language == "sh":
+            lines += [line for line in lines_of(block) if not line.startswith("spack ")]
+        if language == "toml":
+            lines += [f"codistill train --{key}" for key in tomllib.loads(block)]
+    assert [mistake for line in lines for mistake in mistakes_in(line)] == []
+
+
+def test_every_command_and_option_is_in_the_manual():
+    texts = [page.read_text() for page in PAGES]
+    assert {"train", "check", "ckpt prune"} < set(all_commands()) and "--lr" in options_of("train")
+    absent = []
+    for command in all_commands():
+        pages = "".join(text for text in texts if re.search(rf"(codistill |`){command}", text))
+        shown = set(re.findall(r"--[\w-]+", pages))
+        absent += [f"codistill {command} {option}" for option in sorted(options_of(command) - shown - {"--help"})]
+        if not pages:
+            absent.append(f"codistill {command}")
+    assert absent == []
+
+
+def anchors_of(page):
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w\- ]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+@each_page
+def test_links_lead_somewhere(page):
+    dead = []
+    for link in re.findall(r"\]\((?!https?:)([^)\s]+)\)", prose(page)):
+        name, _, anchor = link.partition("#")
+        target = page.parent / name if name else page
+        if not target.exists() or (anchor and anchor not in anchors_of(target)):
+            dead.append(link)
+    assert dead == []
