@@ -54,7 +54,6 @@ void require_reproducibility(const TrainOptions& options, const Topology& topolo
 }
 
 void require_memory(const Context& context, const Plan& plan) {
-  require_reproducibility(context.options, context.topology);
   const double parameters = Perceptron::parameter_count(plan.widths);
   const double outputs_for_each_row =
       (7 + 3.0 * context.options.team_count()) * static_cast<double>(plan.widths.back());

@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <map>
 
+#include "codistill/comm/sharing.hpp"
+#include "codistill/core/text.hpp"
+
 namespace codistill {
 namespace {
 
@@ -41,6 +44,42 @@ std::optional<StragglerWatch::Straggler> StragglerWatch::add(const std::vector<d
   }
   window_.clear();
   return found;
+}
+
+void TeamHealth::watch_pace(const std::vector<RankWork>& ranks) {
+  const Group& team = groups_.team;
+  // With few rows for each rank, a step's time says little about their number.
+  if (team.rank() != 0 || plan_.pass_rows * plan_.passes < 4) return;
+  double mean_rows = 0;
+  for (const RankWork& work : ranks) mean_rows += work.rows / team.size();
+  // For the same number of rows, since --reproducible gives some ranks twice as many as others.
+  std::vector<double> seconds(ranks.size());
+  std::transform(ranks.begin(), ranks.end(), seconds.begin(), [&](const auto& work) {
+    return work.compute_seconds() * mean_rows / std::max(work.rows, 1.0);
+  });
+  if (const auto slow = stragglers_.add(seconds)) {
+    Console(true).warn(
+        "rank {} (node {}) keeps computing {:.1f} times as long as the others of team {}, which wait for "
+        "it. Look for other work on that node, or run `codistill check`.",
+        team.members()[slow->rank], team.host(slow->rank), slow->slowdown, groups_.index);
+  }
+}
+
+std::optional<Error> TeamHealth::compare_replicas(const Layout& layout, ConstFloats weights, Index step) {
+  const Group team = groups_.team.during("compare replicas");
+  if (team.size() == 1) return std::nullopt;
+  const Stopwatch comparing;
+  std::vector<std::string> odd;
+  for (const int rank : odd_replicas(from_all(team, layout.hash(weights)))) {
+    odd.push_back(fmt::format("rank {} (node {})", team.members()[rank], team.host(rank)));
+  }
+  comparing_seconds_ += comparing.seconds();
+  if (odd.empty()) return std::nullopt;
+  return Error(
+      ExitCode::numerical,
+      "the weights of {} differ from {} in team {} at step {}, and were not saved. Suspect the memory or "
+      "the network there: run `codistill check`.",
+      format_list(odd), std::ssize(odd) == team.size() ? "each other" : "the others", groups_.index, step);
 }
 
 }  // namespace codistill

@@ -4,7 +4,8 @@
 #include <optional>
 #include <vector>
 
-#include "codistill/core/index.hpp"
+#include "codistill/comm/topology.hpp"
+#include "codistill/train/learner.hpp"
 
 // Judgements on the ranks of one team. Ranks are numbered by their place in it.
 namespace codistill {
@@ -27,6 +28,25 @@ class StragglerWatch {
   std::vector<double> window_;
   std::vector<int> slow_windows_;
   std::vector<bool> named_;
+};
+
+/// Puts both judgements into words.
+class TeamHealth {
+ public:
+  TeamHealth(const Plan& plan, const TeamGroups& groups) : plan_(plan), groups_(groups) {}
+
+  /// Takes each rank's work in the same steps. The master warns of a straggler.
+  void watch_pace(const std::vector<RankWork>& ranks);
+
+  /// Collective over the team.
+  std::optional<Error> compare_replicas(const Layout& layout, ConstFloats weights, Index step);
+  double comparing_seconds() const { return comparing_seconds_; }
+
+ private:
+  const Plan& plan_;
+  const TeamGroups& groups_;
+  StragglerWatch stragglers_;
+  double comparing_seconds_ = 0;
 };
 
 }  // namespace codistill

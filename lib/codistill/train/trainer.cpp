@@ -17,8 +17,7 @@ namespace {
 Error non_finite_loss(Index step) {
   return {ExitCode::numerical,
           "the loss is not finite at step {}. Nothing from that step on was saved. Lower --lr, set "
-          "--clip-norm, or "
-          "pass --normalize standard.",
+          "--clip-norm, or pass --normalize standard.",
           step};
 }
 
@@ -39,6 +38,7 @@ Trainer::Trainer(const Context& context, const Plan& plan, const TrainingData& d
       referee_(evaluators ? evaluators->make_referee(model_->layout().size())
                           : make_inline_referee(context, data, groups_, *model_)),
       best_(options_.validation_fraction > 0 ? model_->layout().size() : 0),
+      health_(plan, groups_),
       folder_(context, groups_.training) {
   collect_state();
 }
@@ -153,7 +153,8 @@ void Trainer::pass(Milestone milestone) {
   const TeamRecord record = tally_.record();
   if (milestone.logged) tally_.start_line();
   if (milestone.saved) {
-    compare_replicas();
+    const auto difference = health_.compare_replicas(model_->layout(), learner_.weights(), step_);
+    if (!failure_) failure_ = difference;
     journal_->settle_checkpoints();
     saver_->capture();
     since_checkpoint_.lap();
@@ -164,45 +165,13 @@ void Trainer::pass(Milestone milestone) {
 
 void Trainer::count_work() {
   if (step_ == counted_until_) return;
-  const Group team = groups_.team.during("add up losses");
-  const std::vector<RankWork> ranks = from_all(team, learner_.take_work());
+  const std::vector<RankWork> ranks = from_all(groups_.team.during("add up losses"), learner_.take_work());
   tally_.add(ranks, uncounted_time_.lap(), counted_until_ % plan_.steps_per_epoch == 0);
   counted_until_ = step_;
   context_.job.end_warm_up();
   if (const auto step = tally_.first_non_finite_step(); step && !failure_) failure_ = non_finite_loss(*step);
 
-  // With few rows for each rank, some get twice as many as others and are slower by right.
-  if (team.rank() != 0 || plan_.pass_rows * plan_.passes < 4) return;
-  std::vector<double> seconds(ranks.size());
-  double mean_rows = 0;
-  for (const RankWork& work : ranks) mean_rows += work.rows / team.size();
-  // So it is where --reproducible hands out whole grains.
-  std::transform(ranks.begin(), ranks.end(), seconds.begin(), [&](const auto& work) {
-    return work.compute_seconds() * mean_rows / std::max(work.rows, 1.0);
-  });
-  if (const auto slow = stragglers_.add(seconds)) {
-    Console(true).warn(
-        "rank {} (node {}) keeps computing {:.1f} times as long as the others of team {}, which wait for "
-        "it. Look for other work on that node, or run `codistill check`.",
-        team.members()[slow->rank], team.host(slow->rank), slow->slowdown, groups_.index);
-  }
-}
-
-void Trainer::compare_replicas() {
-  const Group team = groups_.team.during("compare replicas");
-  if (team.size() == 1) return;
-  const Stopwatch comparing;
-  std::vector<std::string> odd;
-  for (const int rank : odd_replicas(from_all(team, model_->layout().hash(learner_.weights())))) {
-    odd.push_back(fmt::format("rank {} (node {})", team.members()[rank], team.host(rank)));
-  }
-  comparing_seconds_ += comparing.seconds();
-  if (odd.empty() || failure_) return;
-  failure_ = Error(
-      ExitCode::numerical,
-      "the weights of {} differ from {} in team {} at step {}, and were not saved. Suspect the memory or "
-      "the network there: run `codistill check`.",
-      format_list(odd), std::ssize(odd) == team.size() ? "each other" : "the others", groups_.index, step_);
+  health_.watch_pace(ranks);
 }
 
 void Trainer::call_meetings() {
@@ -267,7 +236,7 @@ Outcome Trainer::conclude() {
                      .best_step = best_.history.best_step(),
                      .best_validation_loss = best_.history.best_loss(),
                      .checkpoints = saver_->costs()};
-  summary.checkpoints.pause_seconds += comparing_seconds_;
+  summary.checkpoints.pause_seconds += health_.comparing_seconds();
   if (summary.out_of_patience) {
     context_.console.info("Stopped early: {} in a row brought no better validation loss.",
                           counted(options_.patience, "scoring"));

@@ -39,7 +39,7 @@ class Trainer {
   Milestone what_is_due(Meetings::Reasons reasons);
   void pass(Milestone milestone);
   void count_work();
-  void compare_replicas();
+
   void call_meetings();
   void end_steps();
   void throw_any_failure();
@@ -58,7 +58,7 @@ class Trainer {
   std::unique_ptr<Referee> referee_;
   Tally tally_;
   BestWeights best_;
-  StragglerWatch stragglers_;
+  TeamHealth health_;
   RunState state_;
   RunFolder folder_;
   std::optional<ProgressDisplay> display_;
@@ -71,7 +71,6 @@ class Trainer {
   std::optional<Error> failure_;
   Stopwatch uncounted_time_, since_checkpoint_, since_step_;
   double longest_gap_seconds_ = 0;
-  double comparing_seconds_ = 0;
 };
 
 }  // namespace codistill
