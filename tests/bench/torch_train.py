@@ -113,7 +113,7 @@ def learning_rate(step: int, total: int, o: argparse.Namespace) -> float:
 def load(path: str, device: str) -> tuple[Tensor, Tensor]:
     with h5py.File(path) as file:
         x, y = torch.from_numpy(file["x"][:]), torch.from_numpy(file["y"][:])
-    x = x.flatten(1).float() / (255 if x.dtype == torch.uint8 else 1)
+    x = x.flatten(1).float().div_(255 if x.dtype == torch.uint8 else 1)
     y = y.float().reshape(len(y), -1) if y.is_floating_point() else y.long().flatten()
     return x.to(device), y.to(device)
 

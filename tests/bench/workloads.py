@@ -78,7 +78,9 @@ def execute(command, cores=None):
 
 def train(executable, arguments, ranks=1, pinned=True):
     """The summary and the log of a run that saves only at its end, as the PyTorch script does."""
-    launcher = ["mpirun", "-n", ranks] if ranks > 1 else []
+    # Open MPI would choose cores of its own.
+    own_core = f'exec taskset -c $((OMPI_COMM_WORLD_RANK ? {CORES[0]} : {CORES[-1]})) "$@"'
+    launcher = ["mpirun", "--bind-to", "none", "-n", ranks, "sh", "-c", own_core, "sh"] if ranks > 1 else []
     with tempfile.TemporaryDirectory() as out:
         run = ["--out", out, "--checkpoint-every", "1e9", "--json"]
         result = execute([*launcher, executable, "train", *arguments, *run], ranks if pinned else None)

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from harness import ON_GPUS, make_rows, run, train, write_h5
+from harness import RunFolder, make_rows, run, train, write_h5
 from test_reference import assert_matches_pytorch
 
 # Batches of 44 make grains of 6 rows and one of 2. The last of an epoch has 5 rows, so three grains are empty.
@@ -53,14 +53,17 @@ def test_without_it_the_rank_count_shows_in_the_bits(rows, tmp_path):
     assert train(tmp_path / "1", options).hashes != train(tmp_path / "3", options, 3).hashes
 
 
-@pytest.mark.skipif(ON_GPUS, reason="threads compute nothing in a GPU build")
 def test_the_thread_count_does_not_show(rows, tmp_path):
     options = f"{rows} {COMMON} --hidden 601,467 --optimizer lamb"
-    folders = [
-        train(tmp_path / threads, options, env={"OMP_NUM_THREADS": threads, "OMP_WAIT_POLICY": "passive"})
-        for threads in "13"
-    ]
-    assert results(folders[0]) == results(folders[1])
+    three = {"OMP_NUM_THREADS": "3", "OMP_WAIT_POLICY": "passive"}
+    if "3 threads" not in run(f"train --out {tmp_path}/3 {options}", env=three).stderr:
+        pytest.skip("needs a Kokkos built for OpenMP")
+    assert results(RunFolder(tmp_path / "3")) == results(train(tmp_path / "1", options))
+
+
+def test_a_rank_without_grains_is_no_straggler(data, tmp_path):
+    options = "--reproducible --batch-size 9 --hidden 300,300 --steps 1e8 --checkpoint-every 1e8 --time-limit 4s"
+    assert run(f"train --data {data} --out {tmp_path} {options}", 3, expect=75).lines("warning") == []
 
 
 @pytest.mark.parametrize("name", ["lamb-linear", "sgd-clipped", "logit-kl-3-teams", "weights-regression"])

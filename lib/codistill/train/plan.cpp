@@ -31,7 +31,7 @@ Plan::Plan(const Context& context, const TrainingData& data)
       total_steps(context.options.total_steps(steps_per_epoch)),
       cut(context.options, context.topology.team_size(),
           std::min(context.options.batch_size, data.most_rows())),
-      passes(cut.passes(0)),
+
       pass_rows(cut.most_pass_rows()),
       schedule{context.options.lr, context.options.schedule, context.options.warmup_steps, total_steps} {
   widths.insert(widths.begin(), data.inputs);

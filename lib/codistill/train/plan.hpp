@@ -21,7 +21,6 @@ struct Plan {
   Index steps_per_epoch;
   Index total_steps;
   BatchCut cut;
-  Index passes;     ///< The most for each step.
   Index pass_rows;  ///< The most rows that a rank has in one pass.
   Schedule schedule;
 

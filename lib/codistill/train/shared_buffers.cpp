@@ -4,6 +4,7 @@
 #include "codistill/comm/sharing.hpp"
 #include "codistill/core/backend.hpp"
 #include "codistill/core/system.hpp"
+#include "codistill/core/text.hpp"
 #include "codistill/train/team_buffers.hpp"
 
 namespace codistill {
@@ -65,8 +66,10 @@ class SharedBuffers final : public TeamBuffers {
 /// Whoever keeps Open MPI from sharing memory, to try a network on one node, means this too.
 bool mpi_may_share_memory() {
   const std::string layers = environment("OMPI_MCA_btl").value_or("^");
-  const auto names = [&](const char* layer) { return layers.find(layer) != std::string::npos; };
-  return layers.starts_with('^') != (names("vader") || names("sm"));
+  const bool excludes = layers.starts_with('^');
+  const auto names = split(layers.substr(excludes ? 1 : 0), ',');
+  return excludes != std::any_of(names.begin(), names.end(),
+                                 [](const auto& name) { return name == "vader" || name == "sm"; });
 }
 
 }  // namespace

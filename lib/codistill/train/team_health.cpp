@@ -48,15 +48,13 @@ std::optional<StragglerWatch::Straggler> StragglerWatch::add(const std::vector<d
 
 void TeamHealth::watch_pace(const std::vector<RankWork>& ranks) {
   const Group& team = groups_.team;
-  // With few rows for each rank, a step's time says little about their number.
-  if (team.rank() != 0 || plan_.pass_rows * plan_.passes < 4) return;
-  double mean_rows = 0;
-  for (const RankWork& work : ranks) mean_rows += work.rows / team.size();
-  // For the same number of rows, since --reproducible gives some ranks twice as many as others.
+  const auto [least, most] = std::minmax_element(
+      ranks.begin(), ranks.end(), [](const auto& a, const auto& b) { return a.rows < b.rows; });
+  // With few rows or grains for each rank, some get far more than others and are slower by right.
+  if (team.rank() != 0 || most->rows > 1.5 * least->rows) return;
   std::vector<double> seconds(ranks.size());
-  std::transform(ranks.begin(), ranks.end(), seconds.begin(), [&](const auto& work) {
-    return work.compute_seconds() * mean_rows / std::max(work.rows, 1.0);
-  });
+  std::transform(ranks.begin(), ranks.end(), seconds.begin(),
+                 [](const auto& work) { return work.compute_seconds(); });
   if (const auto slow = stragglers_.add(seconds)) {
     Console(true).warn(
         "rank {} (node {}) keeps computing {:.1f} times as long as the others of team {}, which wait for "

@@ -33,7 +33,7 @@ class StragglerWatch {
 /// Puts both judgements into words.
 class TeamHealth {
  public:
-  TeamHealth(const Plan& plan, const TeamGroups& groups) : plan_(plan), groups_(groups) {}
+  explicit TeamHealth(const TeamGroups& groups) : groups_(groups) {}
 
   /// Takes each rank's work in the same steps. The master warns of a straggler.
   void watch_pace(const std::vector<RankWork>& ranks);
@@ -43,7 +43,6 @@ class TeamHealth {
   double comparing_seconds() const { return comparing_seconds_; }
 
  private:
-  const Plan& plan_;
   const TeamGroups& groups_;
   StragglerWatch stragglers_;
   double comparing_seconds_ = 0;

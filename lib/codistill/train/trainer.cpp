@@ -38,7 +38,7 @@ Trainer::Trainer(const Context& context, const Plan& plan, const TrainingData& d
       referee_(evaluators ? evaluators->make_referee(model_->layout().size())
                           : make_inline_referee(context, data, groups_, *model_)),
       best_(options_.validation_fraction > 0 ? model_->layout().size() : 0),
-      health_(plan, groups_),
+      health_(groups_),
       folder_(context, groups_.training) {
   collect_state();
 }

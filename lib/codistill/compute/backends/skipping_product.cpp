@@ -1,11 +1,13 @@
 #include <array>
 #include <bit>
+#include <numeric>
 #include <vector>
 
 #include "codistill/compute/backends/lanes.hpp"
 #include "codistill/compute/detail/loops.hpp"
 #include "codistill/compute/detail/pairwise.hpp"
 #include "codistill/compute/matmul.hpp"
+#include "codistill/core/device.hpp"
 
 // A CPU's product for two cases that no vendor's library serves. Behind a ReLU, and in many data sets, most
 // of the left operand is 0, and skipping that saves most of the work. And each element is summed in the order
@@ -21,6 +23,8 @@ constexpr Index kTileVectors = kLanes == 16 ? 8 : 12;
 constexpr Index kTileDepth = kLanes == 16 ? 48 : 64;
 // The sums of so many rows wait for the next tile in the second-level cache.
 constexpr Index kPanelRows = 512;
+// Fewer do not repay the copying of a tile.
+constexpr Index kFewestRows = 32;
 constexpr Index kLineFloats = 16;
 
 /// A stretch of the depth, within one grain.
@@ -192,9 +196,12 @@ bool has_enough_zeros(const Product& p) {
   return zeros >= kFewestZeros;
 }
 
+Index panels_across(const Product& p) { return divide_up(p.columns, kTileVectors * kLanes); }
+
 bool beats_the_library(const Product& p) {
+  const bool keeps_threads_busy = p.rows / kFewestRows * panels_across(p) >= Device::threads();
   // The libraries choose their instructions at run time, so a build for any processor has no chance.
-  return kLanes > 4 && p.precision == Precision::fp32 && p.rows >= 32 && p.columns >= 8 * kLanes &&
+  return kLanes > 4 && p.precision == Precision::fp32 && keeps_threads_busy && p.columns >= 8 * kLanes &&
          p.depth >= 32 && has_enough_zeros(p);
 }
 
@@ -205,8 +212,11 @@ bool multiply_without_vendor(const Product& p) {
   const std::vector<Stretch>& stretches = stretches_of(p);
   const LeftOperand left = prepare_left(p, stretches);
   const Range vectors{0, divide_up(p.columns, kLanes)};
-  const Index across = divide_up(vectors.count, kTileVectors);
-  const Index down = divide_up(p.rows, kPanelRows);
+  const Index across = panels_across(p);
+  const Index threads = Device::threads();
+  // So many that each thread gets as many panels, if the rows allow it.
+  const Index even = std::min(threads / std::gcd(threads, across), divide_up(p.rows, kFewestRows));
+  const Index down = divide_up(divide_up(p.rows, kPanelRows), even) * even;
   for_each_item("skipping product", down * across, [&](Index panel) {
     const Range share = vectors.share(panel % across, across);
     multiply_panel(p, stretches, left, Range{0, p.rows}.share(panel / across, down),

@@ -114,7 +114,8 @@ std::vector<std::string> idle_options(const TrainOptions& o) {
     notes.emplace_back("--grains does nothing without --reproducible.");
   }
   if (o.reproducible && o.accumulate > 1) {
-    notes.emplace_back("--accumulate does nothing with --reproducible, which computes one grain at a time.");
+    notes.emplace_back(
+        "--accumulate does nothing with --reproducible, which computes a rank's grains together.");
   }
   if (o.hidden.empty() && o.dropout > 0) notes.emplace_back("--dropout does nothing without a hidden layer.");
   return notes;
@@ -125,7 +126,8 @@ std::vector<std::string> changed_options(const TrainOptions& before, const Train
   for (const OptionSpec& option : all_options()) {
     const auto was = option.codec.show(before);
     const auto is = option.codec.show(now);
-    if (option.on_resume == OptionSpec::fixed && was != is) {
+    const bool is_idle = option.name == "grains" && !now.reproducible;
+    if (option.on_resume == OptionSpec::fixed && was != is && !is_idle) {
       changes.push_back(
           fmt::format("--{} was {} and is now {}", option.name, format_list(was), format_list(is)));
     }
