@@ -82,12 +82,20 @@ void print_banner(const Context& context, const Plan& plan, const TrainingData& 
   if (data.memory.streams_training() || data.memory.streams_test) {
     rows.push_back({"  memory", describe_streaming(data.memory)});
   }
+  if (options.reproducible) {
+    rows.push_back({"  reproducible", counted(options.grains, "grain") + ", with products of our own"});
+  }
   if (options.team_count() > 1) rows.push_back({"  distillation", describe_distillation(options)});
   context.console.info("codistill {}\n{}", version(), format_table(rows));
 
   for (const std::string& note : data.notes) context.console.info("{}", note);
   for (const std::string& warning : data.warnings) context.console.warn("{}", warning);
   for (const std::string& note : idle_options(options)) context.console.warn("{}", note);
+  if (options.reproducible && data.memory.streams_training() && !options.data_memory) {
+    context.console.warn(
+        "the order of streamed rows follows this node's memory. For another run to give the same bits, pass "
+        "--data-memory to both.");
+  }
   if (const auto sharing = context.device.sharing_warning()) context.console.warn("{}", *sharing);
   if (data.residence == Residence::host) {
     context.console.info(
