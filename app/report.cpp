@@ -1,4 +1,4 @@
-#include "codistill/train/report_runs.hpp"
+#include "codistill/train/inference/report_runs.hpp"
 #include "command.hpp"
 
 namespace codistill::app {

@@ -1,9 +1,9 @@
-#include "codistill/train/batch_cut.hpp"
+#include "codistill/train/step/batch_cut.hpp"
 
 #include <gtest/gtest.h>
 
 #include "codistill/compute/layer_kernels.hpp"
-#include "codistill/train/team_buffers.hpp"
+#include "codistill/train/step/team_buffers.hpp"
 #include "support/values.hpp"
 
 namespace codistill {

@@ -5,9 +5,9 @@
 #include <optional>
 
 #include "codistill/report/progress.hpp"
-#include "codistill/train/referee.hpp"
-#include "codistill/train/saver.hpp"
-#include "codistill/train/validation_history.hpp"
+#include "codistill/train/saving/saver.hpp"
+#include "codistill/train/scoring/referee.hpp"
+#include "codistill/train/scoring/validation_history.hpp"
 
 namespace codistill {
 

@@ -4,8 +4,8 @@
 
 #include "codistill/model/model.hpp"
 #include "codistill/model/schedule.hpp"
-#include "codistill/train/batch_cut.hpp"
-#include "codistill/train/training_data.hpp"
+#include "codistill/train/loading/training_data.hpp"
+#include "codistill/train/step/batch_cut.hpp"
 
 namespace codistill {
 

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "codistill/report/records.hpp"
-#include "codistill/train/learner.hpp"
+#include "codistill/train/step/learner.hpp"
 
 namespace codistill {
 

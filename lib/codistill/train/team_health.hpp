@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "codistill/comm/topology.hpp"
-#include "codistill/train/learner.hpp"
+#include "codistill/train/step/learner.hpp"
 
 // Judgements on the ranks of one team. Ranks are numbered by their place in it.
 namespace codistill {

@@ -8,8 +8,8 @@
 #include "codistill/core/device.hpp"
 #include "codistill/core/text.hpp"
 #include "codistill/report/summary.hpp"
-#include "codistill/train/initial_weights.hpp"
-#include "codistill/train/model_state.hpp"
+#include "codistill/train/saving/initial_weights.hpp"
+#include "codistill/train/saving/model_state.hpp"
 
 namespace codistill {
 namespace {

@@ -3,10 +3,10 @@
 #include <memory>
 #include <optional>
 
-#include "codistill/train/evaluators.hpp"
 #include "codistill/train/interruptions.hpp"
 #include "codistill/train/journal.hpp"
-#include "codistill/train/learner.hpp"
+#include "codistill/train/scoring/evaluators.hpp"
+#include "codistill/train/step/learner.hpp"
 #include "codistill/train/tally.hpp"
 #include "codistill/train/team_health.hpp"
 

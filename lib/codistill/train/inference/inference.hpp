@@ -8,7 +8,7 @@
 #include "codistill/report/json_fields.hpp"
 #include "codistill/train/inference/predictor.hpp"
 #include "codistill/train/inference/request.hpp"
-#include "codistill/train/node_table.hpp"
+#include "codistill/train/loading/node_table.hpp"
 
 namespace codistill {
 

@@ -2,8 +2,8 @@
 
 #include "codistill/compute/loss_kernels.hpp"
 #include "codistill/compute/metric_kernels.hpp"
-#include "codistill/train/model_state.hpp"
 #include "codistill/train/plan.hpp"
+#include "codistill/train/saving/model_state.hpp"
 
 namespace codistill {
 namespace {

@@ -4,7 +4,7 @@
 #include "codistill/core/text.hpp"
 #include "codistill/train/options/config_file.hpp"
 #include "codistill/train/options/resolve.hpp"
-#include "codistill/train/run_folder.hpp"
+#include "codistill/train/saving/run_folder.hpp"
 
 namespace codistill {
 

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "codistill/checkpoint/source.hpp"
-#include "codistill/train/model_metadata.hpp"
+#include "codistill/train/saving/model_metadata.hpp"
 
 namespace codistill {
 
