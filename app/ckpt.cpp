@@ -6,7 +6,7 @@
 namespace codistill::app {
 namespace {
 
-using Action = std::function<Answer(const std::string& path, const Settings&)>;
+using Action = std::function<CommandResult(const std::string& path, const Settings&)>;
 
 Command checkpoint_command(const char* name, const char* help, const Action& action,
                            std::vector<Parameter> extra = {}) {
@@ -17,7 +17,7 @@ Command checkpoint_command(const char* name, const char* help, const Action& act
           }};
 }
 
-Answer prune(const std::string& path, const Settings& settings) {
+CommandResult prune(const std::string& path, const Settings& settings) {
   const std::string text = value_of(settings, "keep", "3");
   const auto keep = parse_number<Index>(text);
   if (!keep || *keep < 0) throw bad_input("--keep is \"{}\", but must be a whole number from 0.", text);
@@ -40,7 +40,7 @@ Command copy_command() {
 }  // namespace
 
 Command ckpt_command() {
-  const auto of_path = [](Answer (*function)(const std::string&)) {
+  const auto of_path = [](CommandResult (*function)(const std::string&)) {
     return [function](const std::string& path, const Settings&) { return function(path); };
   };
   return {

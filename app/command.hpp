@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "codistill/checkpoint/maintenance.hpp"
+#include "codistill/core/command_result.hpp"
 #include "codistill/core/error.hpp"
 #include "codistill/train/options/option_table.hpp"
 
@@ -56,7 +56,7 @@ ExitCode refuse(const Error& error);
 
 /// For work that needs no MPI. Under a launcher, the first rank does it, and its code is the job's. The
 /// answer is printed in the form that --json asks for.
-ExitCode run_on_first_rank(const Settings& settings, const std::function<Answer()>& work);
+ExitCode run_on_first_rank(const Settings& settings, const std::function<CommandResult()>& work);
 
 /// Parses the command line and runs the command that it names. Help and version need no MPI.
 ExitCode run_command_line(int argc, char** argv, const std::vector<Command>& commands);

@@ -118,10 +118,10 @@ ExitCode refuse(const Error& error) {
   return error.code();
 }
 
-ExitCode run_on_first_rank(const Settings& settings, const std::function<Answer()>& work) {
+ExitCode run_on_first_rank(const Settings& settings, const std::function<CommandResult()>& work) {
   if (launched_rank() != 0) return ExitCode::done;
   hdf5::initialize();
-  const Answer answer = work();
+  const CommandResult answer = work();
   Console(true).result(is_set(settings, "json") ? answer.json : answer.text);
   return answer.code;
 }

@@ -9,17 +9,14 @@
 namespace codistill::app {
 namespace {
 
-Answer run_pack(const Settings& settings) {
+CommandResult run_pack(const Settings& settings) {
   TrainOptions as_in_train;
   apply_settings(settings, "", as_in_train);
   TableSource source{value_of(settings, "INPUT"), Part::training, as_in_train.features, as_in_train.labels,
                      as_in_train.ignore};
   source.task = as_in_train.task;
   hdf5::initialize();
-  const Packed packed = pack_data_set(source, required_value(settings, "output"));
-  for (const std::string& note : packed.notes) Console(true).info("{}", note);
-  for (const std::string& warning : packed.warnings) Console(true).warn("{}", warning);
-  return {packed.text, packed.json};
+  return pack_data_set(source, required_value(settings, "output"), Console(true));
 }
 
 }  // namespace

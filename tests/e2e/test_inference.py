@@ -155,7 +155,7 @@ def write_csv(path, header, rows):
 
 
 def test_class_names_stay_text_and_columns_are_matched_by_name(tmp_path):
-    cells = {"=1+1": "'=1+1", "-x": "'-x", "@a": "'@a", "'q": "''q", "007": "007", 'é,"b"': 'é,"b"', "a;+1": "a;'+1"}
+    cells = {"=1+1": "'=1+1", "-x": "'-x", "@a": "'@a", "'q": "''q", "007": "'007", 'é,"b"': 'é,"b"', "a;+1": "a;'+1"}
     names = sorted(cells, key=str.encode)
     y = np.arange(140) % len(names)
     x, columns = np.eye(len(names))[y], [f"f{i}" for i in range(len(names))]
@@ -170,7 +170,7 @@ def test_class_names_stay_text_and_columns_are_matched_by_name(tmp_path):
     arguments = f"--checkpoint {folder.path} --data {new} --ignore id --ignore remark"
     assert [name.decode() for name in predict(arguments, tmp_path / "ours.h5", 2)["prediction"]] == labels
     assert [row[0] for row in predict(arguments, tmp_path / "ours.csv")[1:]] == [cells[name] for name in labels]
-    assert '\n"007",' in (tmp_path / "ours.csv").read_text()
+    assert '\n"\'007",' in (tmp_path / "ours.csv").read_text()
     run(f"export --checkpoint {folder.path} --output {tmp_path}/model")
     with need_module("safetensors").safe_open(tmp_path / "model", "np") as file:
         assert (json.loads(file.metadata()["classes"]), json.loads(file.metadata()["columns"])) == (names, columns)
@@ -255,6 +255,20 @@ def test_bad_requests_and_rows_are_refused_once_and_leave_nothing(classifier, tm
         command, _, rest = arguments.partition(" ")
         assert words in run(f"{command} --checkpoint run {rest}", ranks, expect=code, cwd=tmp_path).error, arguments
     assert contents(tmp_path) == before
+
+
+def test_a_run_folder_is_safe_from_outputs_and_wrong_files_are_bad_input(data, tmp_path):
+    folder = train(tmp_path / "run", f"--data {data} --steps 2")
+    command = f"predict --data {data} --checkpoint"
+    planted = f"{folder.path}/checkpoints/checkpoint-000009.h5"
+    assert "among the checkpoints" in run(f"{command} {folder.path} --output {planted}", expect=2).error
+    (folder.path / "summary.json").unlink()
+    export = f"export --checkpoint {folder.path} --output {folder.path}/summary.json"
+    assert "would overwrite" in run(export, expect=2).error
+    assert len(folder.checkpoints) == 1 and not (folder.path / "summary.json").exists()
+    output = f"--output {tmp_path}/answers.h5"
+    assert "Give the folder" in run(f"{command} {folder.checkpoints[0]} --best {output}", expect=2).error
+    assert "Give a sound checkpoint" in run(f"{command} {data} {output}", expect=2).error
 
 
 def test_a_full_disk_leaves_the_old_output(classifier, disk):  # noqa: F811

@@ -112,6 +112,16 @@ def test_a_mirror_that_cannot_be_continued_is_refused_and_left_alone(out, mirror
         assert contents(out.parent) == before
 
 
+def test_a_variation_of_a_config_does_not_take_over_its_mirror(data, out, mirror, tmp_path):
+    run(f"train --data {data} --out {out} --mirror {mirror} --steps 2")
+    before = contents(mirror)
+    variation = f"train --config {out}/config.toml --out {tmp_path}/other --steps 9 --keep 1"
+    assert "Pass --mirror" in run(variation, expect=2).error
+    run(f"{variation} --mirror {tmp_path}/own")
+    assert contents(mirror) == before
+    run(f"train --config {out}/config.toml --out {out}/ --steps 3")
+
+
 def test_a_branch_is_mirrored_beside_its_stem_and_found_again(out, mirror):
     cut_short(mirror, 1, newest=2)
     named = f"--keep 1 --resume file://{mirror}/checkpoints/checkpoint-000000.h5"

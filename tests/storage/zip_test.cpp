@@ -143,7 +143,6 @@ TEST_F(Zip, ALocalCopyIsNamedLikeItsSourceAndThenRemoved) {
   std::optional<LocalCopy> copy(root / "b");
   const std::string file = copy->path() + "/c/d.h5";
   EXPECT_EQ(read_file(file), "deep");
-  EXPECT_EQ(copy->naming_the_source(bad_input("{} is odd", file)).what(), path + "/b/c/d.h5 is odd");
   copy.reset();
   EXPECT_FALSE(path_exists(file));
   EXPECT_EQ(LocalCopy(Location(path)).path(), path);

@@ -1,11 +1,9 @@
-#include <nlohmann/json.hpp>
 
 #include "codistill/check/findings.hpp"
+#include "codistill/core/json.hpp"
 
 namespace codistill {
 namespace {
-
-using Json = nlohmann::ordered_json;
 
 template <class Item, class Describe>
 Json list_of(const std::vector<Item>& items, Describe describe) {
@@ -69,7 +67,7 @@ std::string findings_as_json(const Findings& findings) {
                       {"environment", list_of(findings.environments, environment)},
                       {"probes", list_of(findings.rows, probe)},
                       {"speed", speed_json(findings)}};
-  return document.dump(2, ' ', false, Json::error_handler_t::replace);
+  return json_text(document, 2);
 }
 
 }  // namespace codistill

@@ -1,10 +1,9 @@
 #include "codistill/checkpoint/copying.hpp"
 
-#include <nlohmann/json.hpp>
-
 #include "codistill/checkpoint/reader.hpp"
 #include "codistill/checkpoint/shelf.hpp"
 #include "codistill/core/hash.hpp"
+#include "codistill/core/json.hpp"
 #include "codistill/core/text.hpp"
 #include "codistill/storage/folder_lock.hpp"
 
@@ -78,10 +77,9 @@ class Copier {
     if (with_records) record(from.parent() / kSummaryName, to.parent() / kSummaryName);
   }
 
-  Answer answer() const {
-    const nlohmann::ordered_json document{{"files", files_}};
-    return {format_table(rows_), document.dump(2, ' ', false, nlohmann::json::error_handler_t::replace),
-            code_};
+  CommandResult answer() const {
+    const Json document{{"files", files_}};
+    return {format_table(rows_), json_text(document, 2), code_};
   }
 
  private:
@@ -103,7 +101,7 @@ class Copier {
   }
 
   Pulse pulse_;
-  nlohmann::ordered_json files_ = nlohmann::ordered_json::array();
+  Json files_ = Json::array();
   std::vector<std::vector<std::string>> rows_;
   ExitCode code_ = ExitCode::done;
 };
@@ -117,7 +115,7 @@ void write_and_read_back(InputFile& content, const Location& target) {
   throw storage_error("{} read back differently from what was written, and was removed.", target.url());
 }
 
-Answer copy_checkpoints(const std::string& source, const std::string& target) {
+CommandResult copy_checkpoints(const std::string& source, const std::string& target) {
   const Location from(source);
   const Location to(target);
   const bool is_run = require_checkpoints(from).is_folder;

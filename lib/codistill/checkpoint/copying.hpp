@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "codistill/checkpoint/maintenance.hpp"
+#include "codistill/core/command_result.hpp"
 #include "codistill/storage/location.hpp"
 
 namespace codistill {
@@ -12,6 +12,6 @@ void write_and_read_back(InputFile& content, const Location& target);
 
 /// `ckpt copy`: one checkpoint, or a run folder's with its records. Each is verified first, and no other
 /// checkpoint is replaced. The code is `failed` if damaged ones were left out.
-Answer copy_checkpoints(const std::string& source, const std::string& target);
+CommandResult copy_checkpoints(const std::string& source, const std::string& target);
 
 }  // namespace codistill

@@ -34,6 +34,8 @@ const T& require_attribute(const hdf5::Attributes& attributes, const std::string
   return std::get<T>(found->second);
 }
 
+/// "teams/0/model/".
+std::string weights_folder(int team);
 std::string dataset_name(const State::Tensor& tensor, int team);
 std::string dataset_name(const State::Counter& counter, int team);
 

@@ -1,24 +1,22 @@
 #include "codistill/checkpoint/maintenance.hpp"
 
-#include <nlohmann/json.hpp>
 #include <optional>
 
 #include "codistill/checkpoint/reader.hpp"
 #include "codistill/checkpoint/store.hpp"
 #include "codistill/comm/agreement.hpp"
 #include "codistill/core/clock.hpp"
+#include "codistill/core/json.hpp"
 #include "codistill/core/text.hpp"
 #include "codistill/storage/folder_lock.hpp"
+#include "codistill/storage/run_files.hpp"
 
 namespace codistill {
 namespace {
 
-using Json = nlohmann::ordered_json;
 using TextRows = std::vector<std::vector<std::string>>;
 
-std::string dump(const Json& document) {
-  return document.dump(2, ' ', false, Json::error_handler_t::replace);
-}
+std::string dump(const Json& document) { return json_text(document, 2); }
 
 struct Target {
   Location file;
@@ -90,7 +88,7 @@ Json faults_of(const LocalCopy& file) {
 
 }  // namespace
 
-Answer list_checkpoints(const std::string& path) {
+CommandResult list_checkpoints(const std::string& path) {
   Json entries = Json::array();
   TextRows rows{{"number", "step", "epoch", "size", "age", "file"}};
   for (const Target& target : targets_at(Location(path))) {
@@ -114,7 +112,7 @@ Answer list_checkpoints(const std::string& path) {
           dump({{"checkpoints", entries}})};
 }
 
-Answer inspect_checkpoint(const std::string& path) {
+CommandResult inspect_checkpoint(const std::string& path) {
   const CheckpointReader reader{LocalCopy(some_targets_at(path).back().file)};
   Json document{{"path", reader.path()}};
   TextRows facts{{"file", reader.path()}};
@@ -139,7 +137,7 @@ Answer inspect_checkpoint(const std::string& path) {
           dump(document)};
 }
 
-Answer verify_checkpoints(const std::string& path) {
+CommandResult verify_checkpoints(const std::string& path) {
   Json entries = Json::array();
   TextRows rows;
   bool all_sound = true;
@@ -156,7 +154,7 @@ Answer verify_checkpoints(const std::string& path) {
           all_sound ? ExitCode::done : ExitCode::failed};
 }
 
-Answer prune_checkpoints(const std::string& path, Index keep, bool dry_run) {
+CommandResult prune_checkpoints(const std::string& path, Index keep, bool dry_run) {
   const Location place(path);
   if (!place.is_folder()) throw bad_input("{} is not a folder. Give the run folder to prune.", path);
   const Location folder = checkpoints_folder(place);
@@ -166,7 +164,7 @@ Answer prune_checkpoints(const std::string& path, Index keep, bool dry_run) {
     const std::string run_folder = parent_of(absolute_path(*local));
     // A full disk has no room for the lock, and that is when pruning is needed most.
     const auto refusal = failure_of([&] {
-      if (path_exists(run_folder + "/config.toml")) lock.emplace(run_folder, pulse);
+      if (path_exists(run_folder + "/" + kConfigName)) lock.emplace(run_folder, pulse);
     });
     if (refusal && refusal->code() != ExitCode::storage) throw Error(*refusal);
   }

@@ -3,6 +3,7 @@
 #include "codistill/core/system.hpp"
 #include "codistill/core/text.hpp"
 #include "codistill/storage/folder_lock.hpp"
+#include "codistill/storage/run_files.hpp"
 
 // The half of MirrorFolder that works before training.
 namespace codistill {
@@ -108,7 +109,7 @@ void MirrorFolder::fetch_records() const {
   };
   for (const std::string name : kRecordNames) {
     // The user may have written the config file, and the launch writes its own anyway.
-    if (name != "config.toml" || !(own_.run() / name).exists()) bring(name);
+    if (name != kConfigName || !(own_.run() / name).exists()) bring(name);
   }
   // Best weights that are here may be another branch's. Without a summary, the launch sorts that out.
   (own_.run() / kSummaryName).remove();

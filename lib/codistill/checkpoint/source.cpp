@@ -39,6 +39,21 @@ std::optional<CheckpointReader> newest_sound_in(const Location& run, Pulse& puls
                       counted(std::ssize(stored), "checkpoint"));
 }
 
+CheckpointReader named_file(const Location& file, Pick pick, Pulse& pulse) {
+  const LocalCopy copy(file);
+  std::optional<CheckpointReader> reader;
+  const auto failure = failure_of([&] { reader.emplace(verified(copy, pulse)); });
+  // Under a name that a run gives, it is damage. Under any other, more likely the wrong file.
+  if (failure && (CheckpointStore::number_of(file.url()) || file.name() == kBestName)) throw Error(*failure);
+  if (failure) throw bad_input("{} Give a sound checkpoint, or a run folder.", failure->what());
+  if (pick == Pick::best && reader->attributes().contains("number")) {
+    throw bad_input(
+        "--best chooses among the checkpoints of a run folder, but {} is one of them. Give the folder.",
+        file.url());
+  }
+  return std::move(*reader);
+}
+
 Error keeps_changing(const std::string& url) {
   return storage_error("the checkpoints of {} change faster than they can be read. Name a copy of one.", url);
 }
@@ -47,7 +62,7 @@ Error keeps_changing(const std::string& url) {
 
 CheckpointReader open_checkpoint(const std::string& url, Pick pick, Pulse& pulse, const Console& console) {
   const Location place(url, beating(pulse));
-  if (!require_checkpoints(place).is_folder) return verified(LocalCopy(place), pulse);
+  if (!require_checkpoints(place).is_folder) return named_file(place, pick, pulse);
   if (pick == Pick::best) {
     const Location best = checkpoints_folder(place) / kBestName;
     if (best.exists()) return verified(LocalCopy(best), pulse);

@@ -1,21 +1,14 @@
 #pragma once
 
-#include <array>
 #include <functional>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "codistill/checkpoint/head.hpp"
+#include "codistill/storage/run_files.hpp"
 
 namespace codistill {
-
-constexpr const char* kCheckpointsName = "checkpoints";
-constexpr const char* kBestName = "best.h5";
-/// What a run folder holds beside its checkpoints, and cannot make again from them. The summary says that the
-/// run is whole, so it is copied last.
-inline constexpr std::array kRecordNames{"config.toml", "metrics.jsonl", "launches.jsonl"};
-constexpr const char* kSummaryName = "summary.json";
 
 struct StoredCheckpoint {
   Index number;

@@ -9,15 +9,6 @@
 
 namespace codistill {
 
-std::optional<Error> failure_of(const std::function<void()>& work) {
-  try {
-    work();
-    return std::nullopt;
-  } catch (...) {
-    return to_error(std::current_exception());
-  }
-}
-
 void agree_on(const Group& group, const std::optional<Error>& own, bool name_rank) {
   std::array votes{own ? group.rank() : group.size(), own ? 1 : 0};
   group.all_reduce(votes, Reduction::min);

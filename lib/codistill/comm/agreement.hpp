@@ -18,8 +18,6 @@ class SharedError : public Error {
 /// node that was, unless all of them failed.
 void agree_on(const Group& group, const std::optional<Error>& own, bool name_rank = true);
 
-std::optional<Error> failure_of(const std::function<void()>& work);
-
 /// Runs work that can fail on some ranks only, and lets all fail together. The work must not wait for other
 /// ranks.
 template <class Work>

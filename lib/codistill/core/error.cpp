@@ -19,6 +19,15 @@ Error to_error(const std::exception_ptr& exception) {
   }
 }
 
+std::optional<Error> failure_of(const std::function<void()>& work) {
+  try {
+    work();
+    return std::nullopt;
+  } catch (...) {
+    return to_error(std::current_exception());
+  }
+}
+
 std::string system_message(int number) { return std::generic_category().message(number); }
 
 }  // namespace codistill

@@ -3,6 +3,8 @@
 #include <fmt/core.h>
 
 #include <exception>
+#include <functional>
+#include <optional>
 #include <stdexcept>
 #include <string>
 #include <utility>
@@ -45,6 +47,9 @@ Error storage_error(fmt::format_string<Args...> format, Args&&... args) {
 
 /// Any exception as an Error: running out of memory is bad input, and the unforeseen is an internal error.
 Error to_error(const std::exception_ptr& exception);
+
+/// What the work throws, if anything.
+std::optional<Error> failure_of(const std::function<void()>& work);
 
 /// The system's words for an `errno` value.
 std::string system_message(int number);

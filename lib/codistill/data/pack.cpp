@@ -3,8 +3,8 @@
 #include <fcntl.h>
 
 #include <cmath>
-#include <nlohmann/json.hpp>
 
+#include "codistill/core/json.hpp"
 #include "codistill/core/text.hpp"
 #include "codistill/data/formats/hdf5_array.hpp"
 #include "codistill/data/formats/hdf5_table.hpp"
@@ -112,29 +112,26 @@ void write_packed(const std::vector<PartWriter>& parts, const std::string& label
   });
 }
 
-Packed describe_packed(const Table& table, const Table* test, const std::string& path) {
+CommandResult describe_packed(const Table& table, const Table* test, const std::string& path) {
   const char* type = table.holds_bytes ? "uint8" : "float32";
   const Texts classes = label_names_of(table);
   const Index bytes = file_size(path);
-  const nlohmann::ordered_json json{
-      {"output", path},           {"bytes", bytes},
-      {"rows", table.rows},       {"test_rows", test != nullptr ? test->rows : 0},
-      {"features", table.width},  {"type", type},
-      {"columns", table.columns}, {"label_column", table.label_column},
-      {"classes", classes}};
-  Texts warnings = ClassList{classes, {}}.doubts(table.rows);
-  warnings.insert(warnings.end(), table.warnings.begin(), table.warnings.end());
+  const Json json{{"output", path},           {"bytes", bytes},
+                  {"rows", table.rows},       {"test_rows", test != nullptr ? test->rows : 0},
+                  {"features", table.width},  {"type", type},
+                  {"columns", table.columns}, {"label_column", table.label_column},
+                  {"classes", classes}};
   return {fmt::format("Wrote {} ({}): {}{} of {} as {}{}.", path, format_bytes(static_cast<double>(bytes)),
                       counted(table.rows, "row"),
                       test != nullptr ? " and " + counted(test->rows, "test row") : "",
                       counted(table.width, "feature"), type,
                       classes.empty() ? "" : "; the classes are " + format_list(classes)),
-          json.dump(2, ' ', false, nlohmann::json::error_handler_t::replace), table.notes, warnings};
+          json_text(json, 2)};
 }
 
 }  // namespace
 
-Packed pack_data_set(TableSource source, const std::string& output) {
+CommandResult pack_data_set(TableSource source, const std::string& output, const Console& console) {
   Scratch scratch;
   Pulse pulse;
   { const OutputFile refuses_a_bad_name_before_the_work(output, {source.path}); }
@@ -154,6 +151,11 @@ Packed pack_data_set(TableSource source, const std::string& output) {
     inputs.insert(inputs.end(), test->files.begin(), test->files.end());
   }
   write_packed(parts, training->label_column, OutputFile(output, inputs));
+  for (const std::string& note : training->notes) console.info("{}", note);
+  for (const std::string& doubt : ClassList{label_names_of(*training), {}}.doubts(training->rows)) {
+    console.warn("{}", doubt);
+  }
+  for (const std::string& warning : training->warnings) console.warn("{}", warning);
   return describe_packed(*training, test.get(), output);
 }
 

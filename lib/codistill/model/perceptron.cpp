@@ -10,15 +10,6 @@
 namespace codistill {
 namespace {
 
-std::vector<std::vector<TensorSpec>> layers_of(const Shape& widths) {
-  std::vector<std::vector<TensorSpec>> layers;
-  for (std::size_t i = 0; i + 1 < widths.size(); ++i) {
-    layers.push_back({{fmt::format("layers.{}.weight", i), {widths[i + 1], widths[i]}},
-                      {fmt::format("layers.{}.bias", i), {widths[i + 1]}}});
-  }
-  return layers;
-}
-
 Index widest_hidden(const Shape& widths) {
   return widths.size() > 2 ? *std::max_element(widths.begin() + 1, widths.end() - 1) : 0;
 }
@@ -35,6 +26,15 @@ Perceptron::Perceptron(PerceptronSpec spec, int team_size, RowLimits rows)
   for (auto& buffer : scratch_) {
     buffer = {"layer scratch", std::max(rows.training, rows.prediction) * widest_hidden(spec_.widths)};
   }
+}
+
+std::vector<std::vector<TensorSpec>> Perceptron::layers_of(const Shape& widths) {
+  std::vector<std::vector<TensorSpec>> layers;
+  for (std::size_t i = 0; i + 1 < widths.size(); ++i) {
+    layers.push_back({{fmt::format("layers.{}.weight", i), {widths[i + 1], widths[i]}},
+                      {fmt::format("layers.{}.bias", i), {widths[i + 1]}}});
+  }
+  return layers;
 }
 
 double Perceptron::parameter_count(const Shape& widths) {

@@ -27,6 +27,7 @@ class Perceptron final : public Model {
  public:
   Perceptron(PerceptronSpec spec, int team_size, RowLimits rows);
 
+  static std::vector<std::vector<TensorSpec>> layers_of(const Shape& widths);
   /// In floating point, so that absurd sizes can be refused before they overflow.
   static double parameter_count(const Shape& widths);
   static double working_bytes(const Shape& widths, RowLimits rows);

@@ -3,9 +3,10 @@
 #include <array>
 #include <cmath>
 
+#include "codistill/core/json.hpp"
 #include "codistill/core/text.hpp"
-#include "codistill/report/json_fields.hpp"
 #include "codistill/report/wall_time.hpp"
+#include "codistill/storage/run_files.hpp"
 
 namespace codistill {
 namespace {
@@ -15,7 +16,7 @@ const double kProgramStart = wall_time();
 
 constexpr std::array kEndingNames{"running", "finished", "stopped", "failed", "interrupted"};
 
-std::string launches_path(const std::string& run_folder) { return run_folder + "/launches.jsonl"; }
+std::string launches_path(const std::string& run_folder) { return run_folder + "/" + kLaunchesName; }
 
 std::string line_of(const Launch& launch) {
   const auto time = [](std::optional<double> at) { return at ? Json(std::round(*at * 1e3) / 1e3) : Json(); };
@@ -69,7 +70,7 @@ void mark_last_sign_of_life(Launch& launch, const std::string& run_folder,
   launch.ended = launch.started;
   if (launch.started && launch.last_step > launch.first_step) {
     launch.ended =
-        std::max(*launch.started, wall_time() - seconds_since_modified(run_folder + "/metrics.jsonl"));
+        std::max(*launch.started, wall_time() - seconds_since_modified(run_folder + "/" + kMetricsName));
   }
 }
 
@@ -82,7 +83,7 @@ LaunchLog::LaunchLog(const std::string& run_folder, const std::vector<MetricLine
   if (launch_.first_step == 0 && std::any_of(earlier.begin(), earlier.end(), saved)) {
     earlier.clear();  // Their checkpoints were taken away, and this is another run.
   } else if (earlier.empty() && !lines.empty()) {
-    const bool finished = path_exists(run_folder + "/summary.json");
+    const bool finished = path_exists(run_folder + "/" + kSummaryName);
     earlier.push_back(
         {.last_step = lines.back().step, .ending = finished ? Ending::finished : Ending::running});
   }

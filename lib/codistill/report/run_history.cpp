@@ -3,7 +3,8 @@
 #include <map>
 
 #include "codistill/core/error.hpp"
-#include "codistill/report/json_fields.hpp"
+#include "codistill/core/json.hpp"
+#include "codistill/storage/run_files.hpp"
 
 namespace codistill {
 namespace {
@@ -12,7 +13,7 @@ namespace {
 bool is_in_use(const std::string& folder) {
   constexpr double kStaleSeconds = 60;
   try {
-    return seconds_since_modified(folder + "/.lock") < kStaleSeconds;
+    return seconds_since_modified(folder + "/" + kLockName) < kStaleSeconds;
   } catch (const Error&) {
     return false;
   }
@@ -55,7 +56,7 @@ void take_summary(const Json& summary, RunHistory& run) {
 RunHistory read_run_history(const std::string& folder) {
   Pulse pulse;
   const std::vector<MetricLine> lines =
-      parse_metrics(read_file(folder + "/metrics.jsonl").value_or(""), pulse);
+      parse_metrics(read_file(folder + "/" + kMetricsName).value_or(""), pulse);
   std::map<Index, std::vector<MetricLine>> by_team;
   for (const MetricLine& line : lines) by_team[line.team].push_back(line);
 
@@ -74,7 +75,7 @@ RunHistory read_run_history(const std::string& folder) {
     run.state = last.ending;
     run.steps = last.last_step.value_or(run.steps);
   }
-  const Json summary = Json::parse(read_file(folder + "/summary.json").value_or(""), nullptr, false);
+  const Json summary = Json::parse(read_file(folder + "/" + kSummaryName).value_or(""), nullptr, false);
   if (count_in(summary, "steps")) take_summary(summary, run);
   return run;
 }

@@ -12,6 +12,7 @@
 #include "codistill/core/error.hpp"
 #include "codistill/core/system.hpp"
 #include "codistill/core/text.hpp"
+#include "codistill/storage/run_files.hpp"
 
 namespace codistill {
 namespace {
@@ -19,7 +20,7 @@ namespace {
 constexpr Seconds kBeatPeriod{0.5};
 constexpr double kWatchSeconds = 3;
 
-std::string lock_path(const std::string& folder) { return folder + "/.lock"; }
+std::string lock_path(const std::string& folder) { return folder + "/" + kLockName; }
 
 /// The file holds "host process token beats".
 struct Claim {

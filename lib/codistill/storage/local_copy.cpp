@@ -96,13 +96,4 @@ LocalCopy::LocalCopy(const Location& source) : path_(source.local_path().value_o
   }
 }
 
-Error LocalCopy::naming_the_source(const Error& error) const {
-  std::string message = error.what();
-  if (!is_copy()) return error;
-  for (auto at = message.find(path_); at != std::string::npos; at = message.find(path_, at + url_.size())) {
-    message.replace(at, path_.size(), url_);
-  }
-  return {error.code(), message};
-}
-
 }  // namespace codistill

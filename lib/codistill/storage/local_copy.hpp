@@ -36,9 +36,6 @@ class LocalCopy {
   const std::string& url() const { return url_; }
   bool is_copy() const { return path_ != url_; }
 
-  /// The error with the copy's path replaced by the URL that the user knows.
-  Error naming_the_source(const Error& error) const;
-
  private:
   LocalCopy(std::string path, std::string url) : path_(std::move(path)), url_(std::move(url)) {}
 

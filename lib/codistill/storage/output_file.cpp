@@ -7,6 +7,7 @@
 #include <csignal>
 #include <filesystem>
 
+#include "codistill/storage/run_files.hpp"
 #include "codistill/storage/url.hpp"
 
 namespace codistill {
@@ -25,11 +26,20 @@ bool are_one_file(const std::string& first, const std::string& second) {
   return std::filesystem::equivalent(first, second, ignored);
 }
 
+/// An input need not exist yet: a run in progress will write it.
 void refuse_to_overwrite(const std::string& path, const std::string& input) {
-  bool is_input = are_one_file(path, input);
+  const auto name = [](const std::string& of) { return std::filesystem::path(of).filename(); };
+  bool is_input = are_one_file(path, input) ||
+                  (name(path) == name(input) && are_one_file(parent_of(path), parent_of(input)));
+  if (is_folder(input) && name(input) == kCheckpointsName && are_one_file(parent_of(path), input)) {
+    throw bad_input(
+        "--output {} is among the checkpoints of a run, which would overwrite or miscount them. Choose "
+        "another folder.",
+        path);
+  }
   if (is_folder(input)) {
-    for (const std::string& name : list_folder(input)) {
-      is_input = is_input || are_one_file(path, fmt::format("{}/{}", input, name));
+    for (const std::string& entry : list_folder(input)) {
+      is_input = is_input || are_one_file(path, fmt::format("{}/{}", input, entry));
     }
   }
   if (!is_input) return;
@@ -50,10 +60,8 @@ OutputFile::OutputFile(const std::string& path, const std::vector<std::string>& 
   if (path_.ends_with('/') || (path_exists(path_) && !is_regular_file(path_))) {
     throw bad_input("--output {} is a folder, a device or a pipe, but must be a regular file.", path_);
   }
-  if (path_exists(path_)) {
-    for (const std::string& input : inputs) refuse_to_overwrite(path_, input);
-    if (std::filesystem::is_symlink(path_)) target_ = std::filesystem::canonical(path_);
-  }
+  for (const std::string& input : inputs) refuse_to_overwrite(path_, input);
+  if (path_exists(path_) && std::filesystem::is_symlink(path_)) target_ = std::filesystem::canonical(path_);
   temporary_ = temporary_name_for(target_);
   unfinished_output = temporary_.c_str();
   for (const int signal : {SIGTERM, SIGINT}) {

@@ -13,7 +13,8 @@ namespace codistill {
 /// error, TERM and INT leave nothing behind. A process has one at a time.
 class OutputFile {
  public:
-  /// Refuses a path that is one of the `inputs`, a file directly in an input folder, or no regular file.
+  /// Refuses a path that is one of the `inputs`, a file that an input folder has, a file among checkpoints,
+  /// or no regular file.
   /// Makes the folder, but not yet the temporary file.
   OutputFile(const std::string& path, const std::vector<std::string>& inputs);
   ~OutputFile();

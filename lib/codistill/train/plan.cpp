@@ -77,12 +77,15 @@ void require_memory(const Context& context, const Plan& plan) {
       parameters, format_shape(plan.widths), format_bytes(needed), supply);
 }
 
+std::unique_ptr<Model> make_model(const TrainOptions& options, const Shape& widths, int team_size,
+                                  Index training_rows) {
+  const PerceptronSpec spec{widths, options.activation, static_cast<float>(options.dropout),
+                            options.precision, options.reproducible};
+  return std::make_unique<Perceptron>(spec, team_size, RowLimits{training_rows, kScoringRows});
+}
+
 std::unique_ptr<Model> make_model(const Context& context, const Plan& plan) {
-  const PerceptronSpec spec{plan.widths, context.options.activation,
-                            static_cast<float>(context.options.dropout), context.options.precision,
-                            context.options.reproducible};
-  return std::make_unique<Perceptron>(spec, context.topology.team_size(),
-                                      RowLimits{plan.pass_rows, kScoringRows});
+  return make_model(context.options, plan.widths, context.topology.team_size(), plan.pass_rows);
 }
 
 }  // namespace codistill

@@ -35,7 +35,9 @@ void require_reproducibility(const TrainOptions& options, const Topology& topolo
 /// Throws unless the model and all that goes with it fit into the memory that this rank has left.
 void require_memory(const Context& context, const Plan& plan);
 
-/// The one place that knows which architecture is trained.
+/// The one place that chooses an architecture.
+std::unique_ptr<Model> make_model(const TrainOptions& options, const Shape& widths, int team_size,
+                                  Index training_rows);
 std::unique_ptr<Model> make_model(const Context& context, const Plan& plan);
 
 }  // namespace codistill

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "codistill/report/json_fields.hpp"
+#include "codistill/core/json.hpp"
 
 namespace codistill::html {
 namespace {

@@ -12,17 +12,25 @@
 namespace codistill {
 namespace {
 
-/// In quotes, with an apostrophe wherever a spreadsheet might see a formula begin. One that expects
-/// semicolons or tabs between cells starts a cell after those too.
+/// Like 007, 1e5, 3/4, 12:30 or 5%, which a spreadsheet converts even in quotes.
+bool looks_like_a_number_or_date(const std::string& text) {
+  const std::size_t first = text.find_first_not_of(" .,");
+  return first != std::string::npos && text[first] >= '0' && text[first] <= '9' &&
+         text.find_first_not_of("0123456789 .,:/%eE+-") == std::string::npos;
+}
+
+/// In quotes, with an apostrophe wherever a spreadsheet might see a number or a formula begin. One that
+/// expects semicolons or tabs between cells starts a cell after those too.
 std::string text_cell(const std::string& text) {
   constexpr std::string_view kFormulaStarts = "=+-@'";
   constexpr std::string_view kCellEnds = ";\t\r\n";
-  std::string cell = "\"";
+  std::string cell = looks_like_a_number_or_date(text) ? "\"'" : "\"";
   for (std::size_t i = 0; i < text.size(); ++i) {
     if (i == 0 || kCellEnds.find(text[i - 1]) != std::string_view::npos) {
       const std::size_t first = text.find_first_not_of(" \t\r\n\"", i);
-      if (first != std::string::npos && kFormulaStarts.find(text[first]) != std::string_view::npos)
+      if (first != std::string::npos && kFormulaStarts.find(text[first]) != std::string_view::npos) {
         cell += '\'';
+      }
     }
     cell.append(text[i] == '"' ? 2 : 1, text[i]);
   }

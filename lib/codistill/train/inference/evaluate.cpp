@@ -7,7 +7,7 @@ namespace codistill {
 namespace {
 
 template <class Tally>
-Answer evaluate_with(Inference& inference) {
+CommandResult evaluate_with(Inference& inference) {
   Tally tally(inference);
   double loss = 0;
   inference.for_each_round([&](const Answers& answers) {

@@ -1,7 +1,7 @@
 #include "codistill/train/inference/export.hpp"
 
+#include "codistill/core/json.hpp"
 #include "codistill/core/text.hpp"
-#include "codistill/report/json_fields.hpp"
 #include "codistill/storage/output_file.hpp"
 
 namespace codistill {
@@ -9,10 +9,9 @@ namespace {
 
 std::vector<safetensors::Tensor> tensors_of(const SavedModel& model, const std::string& folder) {
   std::vector<safetensors::Tensor> tensors;
-  for (std::size_t layer = 0; layer + 1 < model.widths.size(); ++layer) {
-    for (const char* kind : {"weight", "bias"}) {
-      const std::string name = fmt::format("layers.{}.{}", layer, kind);
-      tensors.push_back({name, model.reader.dataset(folder + name).shape()});
+  for (const auto& layer : Perceptron::layers_of(model.widths)) {
+    for (const TensorSpec& tensor : layer) {
+      tensors.push_back({tensor.name, model.reader.dataset(folder + tensor.name).shape()});
     }
   }
   return tensors;
@@ -40,10 +39,10 @@ void copy_values(const hdf5::Dataset& from, const OpenFile& to) {
 
 }  // namespace
 
-Answer export_model(const ModelChoice& choice, const std::string& output) {
+CommandResult export_model(const ModelChoice& choice, const std::string& output) {
   Pulse pulse;
   const SavedModel model(open_checkpoint(choice.url, choice.pick, pulse, Console(true)), choice);
-  const std::string folder = fmt::format("teams/{}/model/", model.teams.front());
+  const std::string folder = weights_folder(model.teams.front());
   const auto tensors = tensors_of(model, folder);
   OutputFile(output, model.files()).write([&](const OpenFile& file) {
     file.write(safetensors::format_header(tensors, metadata_of(model)));

@@ -116,11 +116,11 @@ Json Inference::model_fields() const {
 }
 
 ExitCode run_inference(const InferenceRequest& request, bool with_labels,
-                       const std::function<Answer(Inference&)>& work) {
+                       const std::function<CommandResult(Inference&)>& work) {
   hdf5::initialize();
   return run_as_job(Seconds(request.timeout), [&](Job& job) {
     Inference inference(job, request, with_labels);
-    const Answer answer = work(inference);
+    const CommandResult answer = work(inference);
     Console(job.rank() == 0).result(request.json ? answer.json : answer.text);
     return answer.code;
   });

@@ -2,10 +2,10 @@
 
 #include <functional>
 
-#include "codistill/checkpoint/maintenance.hpp"
 #include "codistill/comm/job_device.hpp"
+#include "codistill/core/command_result.hpp"
+#include "codistill/core/json.hpp"
 #include "codistill/data/batch_reader.hpp"
-#include "codistill/report/json_fields.hpp"
 #include "codistill/train/inference/predictor.hpp"
 #include "codistill/train/inference/request.hpp"
 #include "codistill/train/loading/node_table.hpp"
@@ -52,6 +52,6 @@ class Inference {
 
 /// Starts MPI, opens what the request names, and prints the first rank's answer.
 ExitCode run_inference(const InferenceRequest& request, bool with_labels,
-                       const std::function<Answer(Inference&)>& work);
+                       const std::function<CommandResult(Inference&)>& work);
 
 }  // namespace codistill

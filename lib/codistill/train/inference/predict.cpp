@@ -15,7 +15,7 @@ void refuse_other_formats(const std::string& output) {
   }
 }
 
-Answer write_predictions(Inference& inference, const std::string& output) {
+CommandResult write_predictions(Inference& inference, const std::string& output) {
   const Group& world = inference.world();
   std::optional<OutputFile> file;
   on_first_rank(world, [&] {

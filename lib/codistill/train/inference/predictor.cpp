@@ -19,15 +19,18 @@ Batch rows_of(const Batch& batch, Range rows) {
           .targets = part(batch.targets)};
 }
 
+/// This device may lack the precision that the run was trained in.
+TrainOptions in_float32(TrainOptions options) {
+  options.precision = Precision::fp32;
+  return options;
+}
+
 }  // namespace
 
 Predictor::Predictor(const SavedModel& saved, bool classifies, Index most_rows, Pulse& pulse)
     : classifies_(classifies),
       pulse_(pulse),
-      model_(std::make_unique<Perceptron>(PerceptronSpec{.widths = saved.widths,
-                                                         .activation = saved.options.activation,
-                                                         .reproducible = saved.options.reproducible},
-                                          1, RowLimits{0, kScoringRows})),
+      model_(make_model(in_float32(saved.options), saved.widths, 1, 0)),
       of_teams_("all teams' answers", std::ssize(saved.teams) * kScoringRows * model_->outputs()),
       outputs_("outputs", kScoringRows * model_->outputs()),
       scratch_("scratch", outputs_.size()),

@@ -5,10 +5,11 @@
 
 #include "codistill/comm/agreement.hpp"
 #include "codistill/core/console.hpp"
+#include "codistill/core/json.hpp"
 #include "codistill/core/text.hpp"
-#include "codistill/report/json_fields.hpp"
 #include "codistill/report/page/page.hpp"
 #include "codistill/storage/output_file.hpp"
+#include "codistill/storage/run_files.hpp"
 #include "codistill/storage/url.hpp"
 #include "codistill/train/options/config_file.hpp"
 #include "codistill/train/options/resolve.hpp"
@@ -24,14 +25,14 @@ std::string run_folder_at(const std::string& url) {
         "{} is not local, but report reads only local folders. Fetch it with `codistill ckpt copy`.",
         without_secrets(url));
   }
-  if (path_exists(*folder + "/metrics.jsonl") || path_exists(*folder + "/launches.jsonl")) return *folder;
+  if (path_exists(*folder + "/" + kMetricsName) || path_exists(*folder + "/" + kLaunchesName)) return *folder;
   throw bad_input("{} {}. Give a folder that was the --out of `codistill train`.", *folder,
                   path_exists(*folder) ? "has no metrics.jsonl" : "does not exist");
 }
 
 /// Through TrainOptions, so that an option which an earlier version lacked shows its default.
-std::vector<std::pair<std::string, std::string>> options_in(const std::string& folder) {
-  const std::string path = folder + "/config.toml";
+std::vector<std::pair<std::string, std::string>> shown_options(const std::string& folder) {
+  const std::string path = folder + "/" + kConfigName;
   TrainOptions options;
   const auto failure = failure_of([&] { apply_settings(read_config(path), path, options); });
   if (failure) Console(true).warn("the report lacks this run's options: {}", failure->what());
@@ -56,7 +57,7 @@ std::string short_name(const std::string& path, const std::vector<std::string>& 
 
 }  // namespace
 
-Answer report_runs(const std::vector<std::string>& urls, const std::string& output) {
+CommandResult report_runs(const std::vector<std::string>& urls, const std::string& output) {
   std::vector<std::string> folders, paths, inputs;
   for (const std::string& url : urls) {
     const std::string& folder = folders.emplace_back(run_folder_at(url));
@@ -69,7 +70,7 @@ Answer report_runs(const std::vector<std::string>& urls, const std::string& outp
   for (const std::string& folder : folders) {
     RunHistory& run = runs.emplace_back(read_run_history(folder));
     run.name = short_name(paths[runs.size() - 1], paths);
-    run.options = options_in(folder);
+    run.options = shown_options(folder);
     document["runs"].push_back({{"path", folder},
                                 {"state", name_of(run.state)},
                                 {"steps", run.steps},

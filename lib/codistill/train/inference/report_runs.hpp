@@ -3,11 +3,11 @@
 #include <string>
 #include <vector>
 
-#include "codistill/checkpoint/maintenance.hpp"
+#include "codistill/core/command_result.hpp"
 
 namespace codistill {
 
 /// All of `codistill report`.
-Answer report_runs(const std::vector<std::string>& urls, const std::string& output);
+CommandResult report_runs(const std::vector<std::string>& urls, const std::string& output);
 
 }  // namespace codistill

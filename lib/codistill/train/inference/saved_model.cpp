@@ -2,26 +2,26 @@
 
 #include "codistill/comm/job.hpp"
 #include "codistill/core/text.hpp"
-#include "codistill/train/options/config_file.hpp"
-#include "codistill/train/options/resolve.hpp"
+#include "codistill/train/saving/branch.hpp"
 #include "codistill/train/saving/run_folder.hpp"
 
 namespace codistill {
 
 SavedModel::SavedModel(CheckpointReader checkpoint, const ModelChoice& choice)
-    : reader(std::move(checkpoint)), team(choice.team) {
-  apply_settings(parse_config(reader.text("config"), reader.path()), reader.path(), options);
+    : reader(std::move(checkpoint)),
+      options(options_in(reader.attributes(), reader.path())),
+      team(choice.team) {
   const Index count = reader.number("teams");
   if (team && *team >= count) {
     throw bad_input("--team is {}, but {} holds {}, and they count from 0.", *team, reader.path(),
                     counted(count, "team"));
   }
   teams = team ? rank_range(static_cast<int>(*team), 1) : rank_range(0, static_cast<int>(count));
-  widths.push_back(element_count(reader.dataset("normalization/scale").shape()));
-  for (std::size_t layer = 0; layer <= options.hidden.size(); ++layer) {
-    widths.push_back(
-        element_count(reader.dataset(fmt::format("teams/0/model/layers.{}.bias", layer)).shape()));
-  }
+  widths = options.hidden;
+  widths.insert(widths.begin(), element_count(reader.dataset("normalization/scale").shape()));
+  widths.push_back(0);
+  const std::string last_bias = Perceptron::layers_of(widths).back().back().name;
+  widths.back() = element_count(reader.dataset(weights_folder(0) + last_bias).shape());
 }
 
 std::vector<float> SavedModel::values_of(const std::string& dataset) const {
@@ -47,7 +47,7 @@ std::vector<std::string> SavedModel::files() const {
   const std::string& path = reader.file().path();
   const std::string run = parent_of(path) + "/..";
   std::vector<std::string> paths =
-      path_exists(run + "/checkpoints") ? files_of_run(run) : std::vector<std::string>();
+      path_exists(run + "/" + kCheckpointsName) ? files_of_run(run) : std::vector<std::string>();
   paths.insert(paths.begin(), path);
   return paths;
 }

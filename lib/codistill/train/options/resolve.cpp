@@ -2,6 +2,7 @@
 
 #include "codistill/core/error.hpp"
 #include "codistill/core/text.hpp"
+#include "codistill/storage/files.hpp"
 #include "codistill/train/options/config_file.hpp"
 
 namespace codistill {
@@ -51,6 +52,16 @@ void check_combination(const TrainOptions& o) {
       "--validation-fraction.");
 }
 
+/// A run's config.toml with another --out is how a variation is started. It must not take over the mirror.
+void require_own_mirror(const TrainOptions& o, const std::string& configured_out) {
+  if (o.mirror.empty() || configured_out.empty() || absolute_path(configured_out) == absolute_path(o.out))
+    return;
+  throw bad_input(
+      "the config file's mirror is that of the run in {}, but --out is {}. Pass --mirror: a new one for a "
+      "new run, or the same to continue that run here.",
+      configured_out, o.out);
+}
+
 }  // namespace
 
 void apply_settings(const Settings& settings, const std::string& place, TrainOptions& options) {
@@ -78,7 +89,9 @@ void apply_settings(const Settings& settings, const std::string& place, TrainOpt
 TrainOptions resolve_options(const Settings& command_line, const std::string& config_path) {
   TrainOptions options;
   if (!config_path.empty()) apply_settings(read_config(config_path), config_path, options);
+  const std::string configured_out = options.out;
   apply_settings(command_line, "", options);
+  if (!command_line.contains("mirror")) require_own_mirror(options, configured_out);
   if (!options.teams) {
     options.teams = std::max<Index>(std::ssize(options.data), options.distill == Distill::none ? 1 : 2);
   }

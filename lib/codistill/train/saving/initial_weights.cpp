@@ -12,7 +12,7 @@ namespace codistill {
 namespace {
 
 Index tensors_of_team(const std::vector<std::string>& names, int team) {
-  const std::string folder = fmt::format("teams/{}/model/", team);
+  const std::string folder = weights_folder(team);
   return std::count_if(names.begin(), names.end(),
                        [&](const auto& name) { return name.starts_with(folder); });
 }

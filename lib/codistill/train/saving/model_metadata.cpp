@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include "codistill/report/json_fields.hpp"
+#include "codistill/core/json.hpp"
 #include "codistill/train/options/option_table.hpp"
 
 namespace codistill {

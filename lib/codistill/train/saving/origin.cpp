@@ -124,9 +124,9 @@ class Restorer {
     }
     if (!changes.empty()) {
       throw bad_input(
-          "{} cannot be continued with other options: {}. Restore them; or choose another --out, with "
+          "{} cannot be continued with other options: {}. Restore them; or choose another --out{}, with "
           "--init-from to start from these weights.",
-          reader.path(), fmt::join(changes, "; "));
+          reader.path(), fmt::join(changes, "; "), options_.mirror.empty() ? "" : " and --mirror");
     }
     const Index total_before = before.total_steps(plan.steps_per_epoch);
     if (plan.total_steps < reader.number("step")) {

@@ -10,6 +10,7 @@
 #include "codistill/core/system.hpp"
 #include "codistill/core/text.hpp"
 #include "codistill/report/summary.hpp"
+#include "codistill/storage/run_files.hpp"
 
 namespace codistill {
 namespace {
@@ -23,7 +24,7 @@ std::string without_trailing_slashes(std::string path) {
 
 std::vector<std::string> files_of_run(const std::string& folder) {
   std::vector<std::string> paths{CheckpointStore::of_run(folder).folder()};
-  for (const char* name : {"config.toml", "metrics.jsonl", "summary.json", "launches.jsonl", ".lock"}) {
+  for (const char* name : {kConfigName, kMetricsName, kSummaryName, kLaunchesName, kLockName}) {
     paths.push_back(folder + "/" + name);
   }
   return paths;
@@ -81,8 +82,8 @@ void RunFolder::set_others_files_aside(const std::string& config, const std::str
     context_.console.warn("{} {}, and is now {}.", from, reason, to);
   };
   const std::string first_line = config.substr(0, config.find('\n') + 1);
-  if (!read_file(file("config.toml")).value_or(first_line).starts_with(first_line)) {
-    move(file("config.toml"), fmt::format("{}/config-{}.toml", path_, unique_token().substr(0, 6)),
+  if (!read_file(file(kConfigName)).value_or(first_line).starts_with(first_line)) {
+    move(file(kConfigName), fmt::format("{}/config-{}.toml", path_, unique_token().substr(0, 6)),
          "was not written by codistill");
   }
   std::string owner = run_id;
@@ -104,13 +105,13 @@ void RunFolder::begin(Index step, const std::string& config, const std::string& 
     remove_temporary_files(path_);
     remove_temporary_files(store_.folder());
     set_others_files_aside(config, run_id);
-    replace_file(file("config.toml"), config);
+    replace_file(file(kConfigName), config);
     std::vector<MetricLine> lines = read_metrics();
     // The run is worth more than this record, and a full disk will show at the next checkpoint.
     const auto unrecorded = failure_of([&] { launches_.emplace(path_, lines, this_launch(step)); });
     if (unrecorded) context_.console.warn("this launch will be missing from reports: {}", unrecorded->what());
-    remove_file(file("summary.json"));
-    metrics_.emplace(file("metrics.jsonl"), step);
+    remove_file(file(kSummaryName));
+    metrics_.emplace(file(kMetricsName), step);
     std::erase_if(lines, [&](const MetricLine& line) { return line.step > step; });
     update_events([&] { events_.emplace(file("tensorboard"), lines, context_.job.pulse()); });
   });
@@ -129,7 +130,7 @@ Launch RunFolder::this_launch(Index step) const {
 }
 
 std::vector<MetricLine> RunFolder::read_metrics() const {
-  return parse_metrics(read_file(file("metrics.jsonl")).value_or(""), context_.job.pulse());
+  return parse_metrics(read_file(file(kMetricsName)).value_or(""), context_.job.pulse());
 }
 
 void RunFolder::update_events(const std::function<void()>& update) const {
@@ -148,7 +149,7 @@ std::optional<std::string> RunFolder::results_at(Index step, const std::string& 
                                                  bool with_best) const {
   std::string json;
   on_first_rank(group_, [&] {
-    json = read_file(file("summary.json")).value_or("");
+    json = read_file(file(kSummaryName)).value_or("");
     const auto verify_best = [&] { CheckpointReader(store_.best_path()).verify(context_.job.pulse()); };
     if (!is_summary_of(json, step, test_fingerprint) ||
         (with_best && failure_of([&] { context_.io.run(verify_best); })))
@@ -163,7 +164,7 @@ std::optional<std::string> RunFolder::results_at(Index step, const std::string& 
 
 void RunFolder::write_summary(const std::string& json) const {
   end_launch(steps_of_summary(json), Ending::finished, "");
-  on_first_rank(group_, [&] { replace_file(file("summary.json"), json + '\n'); });
+  on_first_rank(group_, [&] { replace_file(file(kSummaryName), json + '\n'); });
 }
 
 void RunFolder::append_metrics(const StepReport& report) const {
