@@ -242,3 +242,63 @@ def test_a_test_file_must_suit_the_training_file(tmp_path):
 def test_labels_that_a_double_cannot_tell_apart_are_refused(tmp_path):
     write_h5(tmp_path / "a.h5", x=X[:3], y=[1, 2**53 + 1, 2**53])
     assert "whole numbers below 2^53" in refusal(tmp_path, "--data a.h5")
+
+
+def loss_of_eval(folder, arguments):
+    return json.loads(run(f"eval --json {arguments}", cwd=folder).stdout)["loss"]
+
+
+def test_named_arrays_stand_for_their_test_siblings_or_bring_a_warning(clean, tmp_path):
+    np.savez(tmp_path / "a.npz", **KERAS)
+    write_h5(tmp_path / "a.h5", **KERAS)
+    names = "--features x_train --labels y_train"
+    assert result_of(tmp_path, f"--data a.npz --test-data a.npz {names}")[0] == clean
+    result, log = result_of(tmp_path, f"--data a.h5 --test-data a.h5 {names}")
+    assert "warning: a.h5 has the test part x_test, but x_train is scored" in log
+    assert loss_of_eval(tmp_path, "--checkpoint run-1 --data a.h5") == pytest.approx(clean[1])
+    assert loss_of_eval(tmp_path, f"--checkpoint run-1 --data a.h5 {names}") == pytest.approx(result[1])
+
+
+def test_eval_reads_the_arrays_and_the_label_file_of_the_run(tmp_path):
+    write_h5(tmp_path / "a.h5", x=X * 2, embedded=X, y=Y)
+    for name, values in {"x": X, "y": Y[::-1], "clean": Y}.items():
+        np.save(tmp_path / f"{name}.npy", values)
+    loss = result_of(tmp_path, "--data a.h5 --test-data a.h5 --features embedded")[0][1]
+    assert loss_of_eval(tmp_path, "--checkpoint run-0 --data a.h5 --labels y") == pytest.approx(loss)
+    assert "x.npy: the labels are clean.npy" in result_of(tmp_path, "--data x.npy --labels clean.npy")[1]
+    assert loss_of_eval(tmp_path, "--checkpoint run-1 --data x.npy") == pytest.approx(loss)
+
+
+@pytest.mark.parametrize(
+    ("names", "rows", "words"),
+    [
+        ("train dev test", (10, 30), "reading train.h5, and not dev.h5 and test.h5"),
+        ("mnistTrain mnistTest", (10, 20), "and not mnistTest.h5"),
+        ("train other", (10, 0), "warning: set: only some of the names say what a file is for"),
+        ("blood_0 blood_test_1", (10, 20), "training leaves out blood_test_1.h5"),
+    ],
+)
+def test_the_names_in_a_folder_keep_its_parts_apart(names, rows, words, tmp_path):
+    (tmp_path / "set").mkdir()
+    for number, name in enumerate(names.split(), 1):
+        write_h5(tmp_path / "set" / f"{name}.h5", x=X[: 10 * number], y=Y[: 10 * number])
+    result = run("pack set --output a.h5 --json", cwd=tmp_path)
+    facts = json.loads(result.stdout)
+    assert (facts["rows"], facts["test_rows"]) == rows and words in result.stderr
+
+
+def test_as_the_test_set_a_folder_stands_for_its_validation_files(clean, tmp_path):
+    write_h5(tmp_path / "train.h5", x=X, y=Y)
+    write_h5(tmp_path / "val.h5", **TEST)
+    assert result_of(tmp_path, "--data . --test-data .")[0] == clean
+
+
+def test_rows_are_not_read_twice_nor_columns_lost_without_a_word(tmp_path):
+    (tmp_path / "1.csv").write_text("id,1,label\n5,2,0\n")
+    (tmp_path / "2.csv").write_text("id,1,more,label\n6,3,4,1\n")
+    log = run("pack '*.csv' --output a.h5", cwd=tmp_path).stderr
+    assert "warning: ./2.csv: the first file of the training data lacks or ignores more" in log
+    assert 'Drop it with --ignore "id"' in log
+    assert "1 is taken as the name of column 2" in run("pack 1.csv --ignore 1 --output a.h5", cwd=tmp_path).stderr
+    write_h5(tmp_path / "b.h5", x=X[:, :1], y=Y)
+    assert "mixes packed files with others" in refusal(tmp_path, "--data .")

@@ -1,6 +1,7 @@
 """Data that is larger than --data-memory, and one copy of it on a node."""
 
 import re
+import subprocess
 from pathlib import Path
 
 import h5py
@@ -125,3 +126,16 @@ def test_streamed_batches_reach_a_gpu(large, test_data, tmp_path):
     options = f"--data {large} --test-data {test_data} {MODEL} --epochs 1 --no-shuffle"
     streamed = train(tmp_path / "a", f"{options} {STREAMED}", **STAND_IN)
     assert streamed.untimed_metrics == train(tmp_path / "b", options, **STAND_IN).untimed_metrics
+
+
+def test_the_default_budget_follows_the_cgroup(tmp_path):
+    if subprocess.run(["unshare", "-rm", "true"], capture_output=True).returncode != 0:
+        pytest.skip("needs a mount namespace of its own")
+    with h5py.File(write_h5(tmp_path / "a.h5", y=np.arange(10_000) % 2), "a") as file:
+        file.create_dataset("x", (10_000, 1000), "f4", fillvalue=1)
+    # Only this command sees the pretended limit, in the places of both versions of cgroups.
+    script = "mount -t tmpfs none /sys/fs/cgroup && (cd /sys/fs/cgroup && mkdir memory"
+    script += ' && echo 40000000 | tee memory.max > memory/memory.limit_in_bytes) && exec "$@"'
+    limited = ["unshare", "-rm", "sh", "-c", script, "sh"]
+    result = run("train --data a.h5 --out run --hidden none --steps 1", cwd=tmp_path, prefix=limited)
+    assert "streamed within --data-memory 30.0 MB" in result.stderr

@@ -79,7 +79,14 @@ TEST_F(Csv, TellsAHeaderOfNumbersFromARow) {
               {"0,1,2\n0.5,1.5,1\n2.5,3.5,0\n", "Its columns are 0, 1 and 2"},
               {"0,1,2,3,4\n5,1,7,2,1\n6,2,9,4,0\n", "Its columns are 0, 1, 2, 3 and 4"},
               {"0,1,2\n5,1,1\n6,2,0\n", "line 1 could be a row or the columns' names"},
-              {"1,2,3\n5,1,1\n", ": 1 2 3; 5 1 1"},
+              {"1,2,3\n5.5,1,1\n", "could be a row"},
+              {"3,1,0\n5,1,1\n4,2,1\n2,2,0\n", ": 3 1 0; 5 1 1"},
+              {"0,1,2,3,0\n.5,1,2,3,1\n.5,1,2,3,0\n", "Its columns are 0, 1, 2, 3 and 0"},
+              {"0,1,species\n.5,1,cat\n.5,2,dog\n", "Its columns are 0, 1 and species"},
+              {"0,1,cat\n.5,1,cat\n.5,2,dog\n", ": 0 1 'cat; 0.5 1 'cat"},
+              {"4,0,0\n4,9,0\n4,8,90\n4,3,0\n", "Pass --labels 1 or --labels 3"},
+              {",,a\n1,2,b\n3,4,a\n", "line 1, column 1 is empty"},
+              {"x,y,cluster\n1.5,2.5,0\n", "no column that is plainly the label"},
               {"1.5,2,target\n3,4,decoy\n5,6,target\n", ": 1.5 2 'target; 3 4 'decoy"},
               {"cat,1,2\ndog,3,4\n", ": 1 2 'cat; 3 4 'dog"},
               {"1,0,0\n2,9,0\n1,8,0\n2,3,0\n", "Pass --labels 1 or --labels 3"}});
@@ -91,8 +98,8 @@ TEST_F(Csv, NamesTheLineAndColumnOfAFault) {
       {{"a,b,y\n1,2,0\n\n3,x,1\n", "trial line 4, column 2 (\"b\") holds \"x\", which is not a number"},
        {"a,y\n1,\"two\nlines\"\n,b\n", "line 4, column 1 (\"a\") is empty"},
        {"a,b,y\n1,2,0\n3,4,\n5,6,1\n", "line 3, column 3 (\"y\") is empty"},
-       {"1,NA,0\n3,4,1\n5,6,1\n", "line 1, column 2 holds \"NA\""},
-       {"1,2\n3,4,1\n5,6,1\n", "line 1 has 2 cells, but the table has 3 columns"},
+       {"1.5,NA,0\n3,4,1\n5,6,1\n", "line 1, column 2 holds \"NA\""},
+       {"1.5,2\n3,4,1\n5,6,1\n", "line 1 has 2 cells, but the table has 3 columns"},
        {"a,b,y\n1,2,0\n3,4,1\n5,6,1,9\n", "line 4 has 4 cells"},
        {"a,b,y\n1,5,2,5,0\n3,5,4,5,1\n", "line 1 has 3 names, but the rows below it have 5 cells"},
        {"a,b,y\ncm,kg,kind\n1,2,0\n3,4,1\n", "line 2, column 1 (\"a\") holds \"cm\""},
@@ -134,6 +141,20 @@ TEST_F(Csv, RowsToPredictNeedNoLabel) {
               {"1,2\n", ": 1 2"},
               {"9,1,2\n", ": 1 2"}},
              {.with_labels = false, .expected = trained});
+}
+
+TEST_F(Csv, NoRowToPredictIsLost) {
+  expect_all({{"10,20,30,40,50\n5,1,7,2,1\n,,,,\n", ": 10 20 30 40 50; 5 1 7 2 1"},
+              {"0,1,2,3,4\n5,1,7,2,1\n", "could be a row or the columns' names"},
+              {"a,b,c,d,e\n,,,,\n5,1,7,2,1\n", "line 2 has only empty cells"}},
+             {.with_labels = false, .expected = Schema{.width = 5}});
+  expect_all({{"400,7.5\n1,2\n", "7.5 400: 2 1"}},
+             {.with_labels = false, .expected = Schema{.width = 2, .columns = {"7.5", "400"}}});
+}
+
+TEST_F(Csv, ANumberFromTheTrainingFileIsNotAppliedToAnotherLayout) {
+  const Schema trained{.width = 1, .label_width = 1, .columns = {"a"}, .label_column = "kind"};
+  expect_all({{"id,a,kind\n7,2,1\n", "a: 2 1"}}, {.labels = "1", .ignore = "2", .expected = trained});
 }
 
 TEST_F(Csv, AnEndlessLineIsRefusedAtTheLimit) {

@@ -53,7 +53,7 @@ class Opener {
     const auto is_npy = [](const DataFile& file) { return kind_by_name(file.name) == FileKind::npy; };
     if (std::all_of(files.begin(), files.end(), is_npy)) return open_npy_files(files, place);
     const std::size_t all = files.size();
-    const bool has_test_part = keep_part(files, source_.part);
+    const KeptPart kept = keep_part(files, source_.part);
     std::vector<std::unique_ptr<Table>> shards;
     Opener opener(source_, scratch_, pulse_, archives_entered_);
     for (const DataFile& file : files) {
@@ -63,9 +63,13 @@ class Opener {
       pulse_.beat();
     }
     std::unique_ptr<Table> table = joined_shards(std::move(shards), place);
-    table->has_test_part = table->has_test_part || has_test_part;
+    table->has_test_part = table->has_test_part || kept.has_test_part;
+    if (!kept.doubt.empty()) table->warnings.push_back(place + ": " + kept.doubt);
     if (all > 1) {
-      table->notes.insert(table->notes.begin(), fmt::format("{}: reading {}.", place, describe_files(files)));
+      table->notes.insert(
+          table->notes.begin(),
+          fmt::format("{}: reading {}{}.", place, describe_files(files),
+                      kept.left_out.empty() ? "" : ", and not " + format_list(kept.left_out, 4)));
     }
     return finish(std::move(table));
   }
@@ -100,13 +104,15 @@ class Opener {
   std::unique_ptr<Table> open_npy_with_labels(const Location& file) {
     auto features = open_npy(local(file), file.url());
     if (!source_.with_labels) return finish(table_of_arrays(std::move(features), nullptr, pulse_));
-    const bool is_named = kind_by_name(source_.labels) == FileKind::npy && !source_.names_are_hints;
-    if (!is_named && !source_.labels.empty() && !source_.names_are_hints) {
+    const bool is_named = kind_by_name(source_.labels) == FileKind::npy && !source_.labels_are_a_hint();
+    if (!is_named && !source_.labels.empty() && !source_.labels_are_a_hint()) {
       throw bad_input("--labels is {}, but {} holds one array, so it must name a .npy file.",
                       excerpt(source_.labels), file.url());
     }
     const Location labels = is_named ? Location(source_.labels, beating(pulse_)) : labels_beside(file);
-    return finish(table_of_arrays(std::move(features), open_npy(local(labels), labels.url()), pulse_));
+    auto table = table_of_arrays(std::move(features), open_npy(local(labels), labels.url()), pulse_);
+    table->notes.push_back(fmt::format("{}: the labels are {}.", file.url(), labels.url()));
+    return finish(std::move(table));
   }
 
   std::unique_ptr<Table> open_npy_files(const DataFiles& files, const std::string& place) {
@@ -126,7 +132,7 @@ class Opener {
     auto features = open(choice.features);
     auto table =
         table_of_arrays(std::move(features), source_.with_labels ? open(choice.labels) : nullptr, pulse_);
-    table->has_test_part = choice.has_test_part;
+    choice.tell(*table, place);
     return finish(std::move(table));
   }
 

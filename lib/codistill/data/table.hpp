@@ -40,7 +40,8 @@ struct TableInfo : Schema {
   std::string features_place;  ///< "train.h5:/x", for messages.
   std::string labels_place;
 
-  bool has_test_part = false;      ///< Whether its source keeps a test set apart.
+  bool has_test_part = false;  ///< Whether its source keeps a test set apart.
+  bool is_packed = false;
   bool is_sequential = false;      ///< Whether a step back makes it start over.
   bool is_compressed = false;      ///< Or lies otherwise in chunks that must be read whole.
   std::vector<std::string> files;  ///< The local ones that it comes from.
@@ -76,10 +77,16 @@ struct TableSource {
   std::string labels;
   std::string ignore;            ///< Columns, separated by commas.
   bool names_are_hints = false;  ///< The three above were meant for another file, and need not fit.
+  /// Except those that the user gave for this very file.
+  bool features_are_given = false;
+  bool labels_are_given = false;
+  bool ignore_is_given = false;
   bool with_labels = true;
   Task task = Task::automatic;
   std::optional<Schema> expected;  ///< Of the training set, whose columns are looked up by name.
   bool in_any_order = false;  ///< Rows will be read in any order, so a sequential file is unpacked first.
+
+  bool labels_are_a_hint() const { return names_are_hints && !labels_are_given; }
 };
 
 /// The values in a row of an array, after checking that its shape makes sense.

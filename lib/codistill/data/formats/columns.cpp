@@ -71,13 +71,19 @@ std::optional<Index> find_column(const std::vector<std::string>& names, const st
 std::vector<Index> ignored_columns(const std::vector<std::string>& names, const TableSource& source,
                                    const std::string& place) {
   if (source.ignore.empty()) return {};
-  if (const auto only = find_column(names, source.ignore, place))
-    return {*only};  // Its name may have a comma.
+  // A place in the training file says nothing about a file whose columns are found by name.
+  const bool skips_numbers =
+      !source.ignore_is_given && source.expected && !source.expected->columns.empty() &&
+      std::any_of(names.begin(), names.end(), [](const std::string& name) { return !name.empty(); });
+  const auto find = [&](const std::string& name) {
+    return skips_numbers && parse_number<Index>(name) ? std::nullopt : find_column(names, name, place);
+  };
+  if (const auto only = find(source.ignore)) return {*only};  // Its name may have a comma.
   std::vector<Index> found;
   for (const std::string& name : split(source.ignore, ',')) {
-    if (const auto column = find_column(names, name, place)) {
+    if (const auto column = find(name)) {
       found.push_back(*column);
-    } else if (!source.names_are_hints && !source.expected) {
+    } else if (source.ignore_is_given || (!source.names_are_hints && !source.expected)) {
       throw bad_input("--ignore names {}, but {} has {}.", excerpt(name), place,
                       names.empty() ? "no named columns" : "the columns " + format_list(names));
     }

@@ -51,6 +51,12 @@ class CsvParser {
     std::vector<RowTag> tags;
     while (records_.next()) {
       if (records_.line() < layout_.first_line || !is_row()) continue;
+      if (!layout_.label && records_.emptied_line() > layout_.header_line) {
+        throw bad_input(
+            "{} line {} has only empty cells. Fill it in or remove it, or the answers would not match the "
+            "rows.",
+            place_, records_.emptied_line());
+      }
       features.resize(features.size() + info.width);
       float* out = features.data() + features.size() - info.width;
       for (const Index column : layout_.features) *out++ = feature(column);

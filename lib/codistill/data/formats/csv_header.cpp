@@ -1,6 +1,7 @@
 #include "codistill/data/formats/csv_header.hpp"
 
 #include <array>
+#include <set>
 #include <span>
 
 #include "codistill/core/error.hpp"
@@ -69,12 +70,13 @@ class HeaderSearch {
   }
 
   /// As pandas's 0,1,2, or years, or wavelengths beside a named column.
-  bool first_row_is_a_header() const {
+  bool first_row_is_a_header(const std::optional<Schema>& expected) const {
     if (first_row_ + 1 >= records_.size()) return false;
     const Record& first = records_[first_row_];
-    const Record& second = records_[first_row_ + 1];
-    if (names_the_label(first_row_)) return true;
-    const std::vector<double> numbers = numbers_in(first);
+    if (names_the_label(first_row_) || (expected && has_all(first, expected->columns))) return true;
+    std::vector<double> numbers = numbers_in(first);
+    const bool counts = numbers.size() >= 2 && numbers[0] == 0 && numbers[1] == 1;
+    if (counts && numbers.back() == 0) numbers.pop_back();  // pandas names a series beside a frame 0 again.
     const bool has_name = std::any_of(value_columns_.begin(), value_columns_.end(), [&](std::size_t column) {
       return !is_value(first.cell(column)) && !means_missing(first.cell(column));
     });
@@ -82,17 +84,11 @@ class HeaderSearch {
       return has_name && numbers.size() >= 5 &&
              std::is_sorted(numbers.begin(), numbers.end(), std::less_equal());
     }
-    const bool counts = numbers[0] == 0 && numbers[1] == 1;
     if ((first.cell(0).empty() && counts) || (has_name && (counts || numbers.size() >= 3))) return true;
-    if (numbers.size() < 3 || has_even_steps(numbers_in(second))) return false;
-    if (numbers.size() >= 5) return true;
-    const auto has_fractions = [](const Record& row) {
-      return std::any_of(row.cells.begin(), row.cells.end(), has_fraction);
-    };
-    if (has_fractions(first)) return false;
-    if (counts && has_fractions(second)) return true;
-    if (!counts && !has_fractions(second) && (numbers[0] < 1000 || numbers[1] - numbers[0] != 1))
-      return false;
+    const std::optional<bool> verdict = are_names(numbers, counts);
+    // The training file had no such names, so they are none, or too doubtful.
+    if (verdict == false || (expected && !counts)) return false;
+    if (verdict && !expected) return true;
     throw bad_input(
         "{} line {} could be a row or the columns' names. Put a line of names in letters at the top.", place_,
         first.line);
@@ -116,6 +112,34 @@ class HeaderSearch {
   }
 
  private:
+  static bool has_all(const Record& record, const std::vector<std::string>& names) {
+    const std::set<std::string_view> cells(record.cells.begin(), record.cells.end());
+    return !names.empty() &&
+           std::all_of(names.begin(), names.end(), [&](const auto& name) { return cells.contains(name); });
+  }
+
+  /// For a first row of numbers in even steps. Nothing where it could be either.
+  std::optional<bool> are_names(const std::vector<double>& numbers, bool counts) const {
+    const Record& first = records_[first_row_];
+    const auto below = records_.subspan(first_row_ + 1);
+    const auto has_fractions = [](const Record& row) {
+      return std::any_of(row.cells.begin(), row.cells.end(), has_fraction);
+    };
+    if (numbers.size() >= 3 && has_even_steps(numbers_in(below[0]))) return false;
+    if (numbers.size() >= 5) return true;
+    if (has_fractions(first) || (numbers.size() < 3 && !counts)) return false;
+    const bool differs = has_fractions(below[0]);
+    if (numbers.size() < 3) {
+      const std::string& last = first.cells.back();
+      const auto repeats = [&](const Record& row) { return row.cells.back() == last; };
+      if (is_value(last)) return differs ? std::nullopt : std::optional(false);
+      if (std::any_of(below.begin(), below.end(), repeats)) return false;
+    }
+    if (counts && differs) return true;
+    if (!counts && !differs && (numbers[0] < 1000 || numbers[1] - numbers[0] != 1)) return false;
+    return std::nullopt;
+  }
+
   bool fits(const Record& record) const {
     return record.cells.size() >= sample_.used_cells && record.used() <= sample_.cells;
   }
@@ -163,12 +187,13 @@ void drop_comment_signs(CsvSample& sample) {
 
 }  // namespace
 
-CsvHeader::CsvHeader(CsvSample& sample, const std::string& label, const std::string& place) {
+CsvHeader::CsvHeader(CsvSample& sample, const std::string& label, const std::optional<Schema>& expected,
+                     const std::string& place) {
   drop_comment_signs(sample);
   std::vector<Record>& records = sample.records;
   const HeaderSearch search(sample, label, place);
   std::optional<std::size_t> header = search.header_of_text();
-  if (!header && search.first_row_is_a_header()) {
+  if (!header && search.first_row_is_a_header(expected)) {
     header = search.first_row();
     is_of_numbers = true;
   }
@@ -185,11 +210,12 @@ CsvHeader::CsvHeader(CsvSample& sample, const std::string& label, const std::str
                     sample.separator == ',' ? " Numbers with a decimal comma need quotes." : "");
   }
   std::size_t first_row = header ? *header + 1 : search.first_row();
-  // A line of nothing but numbers is no title, but a row that is too short or too long.
-  while (!header && first_row > 0 &&
-         std::ssize(numbers_in(records[first_row - 1])) == filled_cells(records[first_row - 1])) {
-    --first_row;
-  }
+  // A line of nothing but numbers, or with only its last cell filled, is no title but a faulty row.
+  const auto is_faulty_row = [&](const Record& record) {
+    return std::ssize(numbers_in(record)) == filled_cells(record) ||
+           (record.cell(0).empty() && record.used() == sample.cells);
+  };
+  while (!header && first_row > 0 && is_faulty_row(records[first_row - 1])) --first_row;
   if (header) {
     exists = true;
     line = records[*header].line;

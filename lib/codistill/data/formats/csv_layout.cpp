@@ -18,7 +18,7 @@ class ColumnPlanner {
       : place_(place),
         source_(source),
         sample_(CsvSample::of(path, place)),
-        header_(sample_, label_name(), place),
+        header_(sample_, label_name(), source.expected, place),
         layout_{
             .separator = sample_.separator, .first_line = sample_.records[0].line, .names = header_.names} {}
 
@@ -29,6 +29,8 @@ class ColumnPlanner {
     }
     if (header_.is_of_numbers)
       note(fmt::format("line {} is taken as the names of the columns", header_.line));
+    layout_.header_line = header_.line;
+    if (!source_.expected) warn_of_numbers_as_names();
     list_columns();
     layout_.label = header_.exists ? label_by_name() : label_by_place();
     std::erase(layout_.features, layout_.label);
@@ -47,7 +49,8 @@ class ColumnPlanner {
 
  private:
   std::string label_name() const {
-    const bool was_learnt = source_.labels.empty() && source_.expected;
+    const bool was_learnt =
+        !source_.labels_are_given && source_.expected && !source_.expected->label_column.empty();
     return was_learnt ? source_.expected->label_column : source_.labels;
   }
 
@@ -90,12 +93,14 @@ class ColumnPlanner {
                    return is_usual_label_name(header_.names[column]) &&
                           std::find(learnt.begin(), learnt.end(), header_.names[column]) == learnt.end();
                  });
-    // Beside a better name, or beside z, y is a coordinate.
-    if (usual.size() > 1 || find_column(header_.names, "z", place_)) {
+    // Beside a better name, beside z, or beside x and more, y is a coordinate.
+    if (usual.size() > 1 || (layout_.features.size() > 2 && find_column(header_.names, "x", place_)) ||
+        find_column(header_.names, "z", place_)) {
       std::erase_if(usual, [&](Index column) { return lower_case(header_.names[column]) == "y"; });
     }
-    const bool may_guess = name.empty() || !source_.with_labels ||
-                           (source_.names_are_hints && source_.expected && source_.expected->columns.empty());
+    const bool may_guess =
+        name.empty() || !source_.with_labels ||
+        (source_.labels_are_a_hint() && source_.expected && source_.expected->columns.empty());
     if (usual.size() == 1 && may_guess) return usual.front();
     if (!source_.with_labels) return std::nullopt;
     throw bad_input("{} has {}. Its columns are {}. Name the right one with --labels.", place_,
@@ -115,14 +120,15 @@ class ColumnPlanner {
     }
     if (expected && expected->label_place >= 0 && expected->label_place < count)
       return columns[expected->label_place];
-    if (!source_.labels.empty() && !source_.names_are_hints) {
+    if (!source_.labels.empty() && !source_.labels_are_a_hint()) {
       throw bad_input("{} has no header, so --labels must be a column's number from 1 to {}, but is {}.",
                       place_, header_.names.size(), excerpt(source_.labels));
     }
     const auto is_text = [&](Index column) { return all_cells(column, std::not_fn(is_number)); };
     const Index label =
         is_text(columns.front()) && !is_text(columns.back()) ? columns.front() : columns.back();
-    if (!is_text(label) && count > 1 && looks_like_classes(columns.front()) && !looks_like_classes(label)) {
+    if (!is_text(label) && count > 1 && holds_small_whole_numbers(columns.front()) &&
+        !looks_like_classes(label)) {
       throw bad_input(
           "{} has no header, and its labels could be the first column or the last. Pass --labels {} "
           "or --labels {}.",
@@ -133,17 +139,38 @@ class ColumnPlanner {
     return label;
   }
 
-  /// A few whole numbers, of which none fills nearly all rows, as 0 does at the edge of an image.
+  bool holds_small_whole_numbers(Index column) const {
+    return all_cells(column, [](const std::string& cell) {
+      const double value = NumberReader().read(cell).value_or(0.5);
+      return value == std::trunc(value) && std::abs(value) < 2000;
+    });
+  }
+
+  /// A few numbers from about 0 on, of which none fills nearly all rows, as 0 does at the edge of an image.
   bool looks_like_classes(Index column) const {
-    std::map<std::string, std::size_t> counts;
-    std::size_t commonest = 0;
-    for (const auto& record : sample_.records) commonest = std::max(commonest, ++counts[record.cell(column)]);
-    const std::size_t rows = sample_.records.size();
-    return 2 * counts.size() <= rows && 20 * commonest < 19 * rows &&
-           all_cells(column, [](const std::string& cell) {
-             const double value = NumberReader().read(cell).value_or(0.5);
-             return value == std::trunc(value) && std::abs(value) < 2000;
-           });
+    if (!holds_small_whole_numbers(column)) return false;
+    std::map<double, Index> counts;
+    Index commonest = 0;
+    for (const auto& record : sample_.records) {
+      commonest = std::max(commonest, ++counts[NumberReader().read(record.cell(column)).value()]);
+    }
+    const Index rows = std::ssize(sample_.records);
+    return 2 * std::ssize(counts) <= rows && 20 * commonest < 19 * rows &&
+           counts.rbegin()->first <= 2.0 * static_cast<double>(counts.size());
+  }
+
+  void warn_of_numbers_as_names() {
+    for (const std::string& given : split(source_.labels + "," + source_.ignore, ',')) {
+      const Index number = parse_number<Index>(given).value_or(0);
+      const auto named = std::find(header_.names.begin(), header_.names.end(), given);
+      const Index column = named - header_.names.begin();
+      if (number < 1 || number > std::ssize(header_.names) || named == header_.names.end() ||
+          column + 1 == number)
+        continue;
+      layout_.info.warnings.push_back(
+          fmt::format("{}: {} is taken as the name of {}, and not as a column's number.", place_, given,
+                      layout_.describe(column)));
+    }
   }
 
   void match_the_training_set() {
@@ -154,7 +181,12 @@ class ColumnPlanner {
       names[place].clear();
     }
     std::erase(names, "");
-    if (!names.empty()) note("the training data lacks " + format_list(names, 5) + ", so that is not read");
+    if (names.empty()) return;
+    // In a shard of the training set, it is more likely a loss.
+    auto& messages = source_.part == Part::training ? layout_.info.warnings : layout_.info.notes;
+    messages.push_back(
+        fmt::format("{}: the first file of the training data lacks or ignores {}, so that is not read.",
+                    place_, format_list(names, 5)));
   }
 
   std::vector<std::string> names_of(const std::vector<Index>& columns) const {
@@ -170,10 +202,12 @@ class ColumnPlanner {
     const Index column = layout_.features.front();
     Index next = parse_number<int>(sample_.records[0].cell(column)).value_or(0);
     const auto counts_on = [&](const std::string& cell) { return parse_number<Index>(cell) == next++; };
-    if (sample_.records.size() < 10 || !all_cells(column, counts_on)) return;
-    layout_.info.warnings.push_back(
-        fmt::format("{} of {} counts the rows, but is read as a feature. Drop it with --ignore {}.",
-                    layout_.describe(column), place_, column + 1));
+    const std::string& name = header_.names[column];
+    const bool is_named_so = lower_case(name) == "id" || lower_case(name) == "index";
+    if (!is_named_so && (sample_.records.size() < 10 || !all_cells(column, counts_on))) return;
+    layout_.info.warnings.push_back(fmt::format(
+        "{} of {} seems to number the rows, but is read as a feature. Drop it with --ignore {}.",
+        layout_.describe(column), place_, name.empty() ? std::to_string(column + 1) : excerpt(name)));
   }
 
   void learn_numbers() {

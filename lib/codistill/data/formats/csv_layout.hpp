@@ -13,6 +13,7 @@ struct CsvLayout {
   std::string describe(Index column) const;
 
   char separator = ',';
+  Index header_line = 0;
   Index first_line = 0;            ///< Of the rows.
   std::vector<std::string> names;  ///< Of all columns; empty where one has none.
   std::vector<Index> features;     ///< In the model's order.

@@ -22,6 +22,8 @@ class CsvRecords {
   const std::vector<std::string_view>& cells() const { return cells_; }
   /// Where the record starts, from 1.
   Index line() const { return line_; }
+  /// A line of nothing but separators since the record before; 0 if there was none.
+  Index emptied_line() const { return emptied_line_; }
 
  private:
   bool cut_record();
@@ -38,6 +40,7 @@ class CsvRecords {
   std::string text_;
   std::size_t position_ = 0;
   Index line_ = 0;
+  Index emptied_line_ = 0;
   Index next_line_ = 1;
   std::vector<std::string_view> cells_;
   std::vector<std::size_t> with_doubled_quotes_;

@@ -181,16 +181,31 @@ DataFiles data_files_in(const Location& folder) {
       folder.url(), format_list(names_of(all), 8));
 }
 
-bool keep_part(DataFiles& files, Part part) {
+KeptPart keep_part(DataFiles& files, Part part) {
   std::map<NameSense::Split, DataFiles> splits;
-  for (DataFile& file : files) {
-    const NameSense::Split split = NameSense(file.name).split;
-    splits[split == NameSense::unsaid ? NameSense::training : split].push_back(std::move(file));
+  for (DataFile& file : files) splits[NameSense(file.name).split].push_back(std::move(file));
+  const auto order =
+      part == Part::test
+          ? std::array{NameSense::test, NameSense::validation, NameSense::training, NameSense::unsaid}
+          : std::array{NameSense::training, NameSense::unsaid, NameSense::validation, NameSense::test};
+  const auto chosen =
+      *std::find_if(order.begin(), order.end(), [&](auto split) { return splits.contains(split); });
+  KeptPart kept{splits.contains(NameSense::test) &&
+                    (splits.contains(NameSense::training) || splits.contains(NameSense::unsaid)),
+                {},
+                {}};
+  for (const auto& [split, others] : splits) {
+    for (std::size_t i = 0; split != chosen && i < others.size(); ++i)
+      kept.left_out.push_back(others[i].name);
   }
-  const bool has_both = splits.contains(NameSense::training) && splits.contains(NameSense::test);
-  files = std::move(part == Part::test && splits.contains(NameSense::test) ? splits[NameSense::test]
-                                                                           : splits.begin()->second);
-  return has_both;
+  if (part == Part::training && splits.contains(NameSense::unsaid) && splits.size() > 1) {
+    kept.doubt = fmt::format(
+        "only some of the names say what a file is for, and training leaves out {}. If that "
+        "is wrong, rename the files.",
+        format_list(kept.left_out, 4));
+  }
+  files = std::move(splits[chosen]);
+  return kept;
 }
 
 std::string describe_files(const DataFiles& files) {

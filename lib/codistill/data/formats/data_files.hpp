@@ -25,8 +25,13 @@ DataFiles files_matching(const std::string& pattern, Pulse& pulse);
 /// At least one, and all of one kind. Those of inner folders count only if it has none of its own.
 DataFiles data_files_in(const Location& folder);
 
-/// Where names such as train-0.h5 and test.h5 tell parts apart, keeps one. Says whether there is a test part.
-bool keep_part(DataFiles& files, Part part);
+struct KeptPart {
+  bool has_test_part = false;
+  std::vector<std::string> left_out;
+  std::string doubt;  ///< Where only some of the names say what they are for.
+};
+/// Where names such as train-0.h5 and test.h5 tell parts apart, keeps one.
+KeptPart keep_part(DataFiles& files, Part part);
 /// "a.h5", or "12 files, from a.h5 to l.h5".
 std::string describe_files(const DataFiles& files);
 

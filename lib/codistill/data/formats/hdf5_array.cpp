@@ -71,7 +71,6 @@ bool Hdf5Array::is_from_matlab() const { return !matlab_class_.empty(); }
 void Hdf5Array::reverse_dimensions() {
   std::reverse(shape.begin(), shape.end());
   is_reversed_ = true;
-  holds_bytes = holds_bytes && matlab_class_ != "logical";
 }
 
 const hdf5::Dataset& Hdf5Array::dataset() {

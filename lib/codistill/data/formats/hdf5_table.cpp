@@ -67,6 +67,7 @@ std::unique_ptr<Table> open_packed(const hdf5::File& file, const hdf5::Attribute
       std::make_unique<Hdf5Array>(file, path, group + "x"),
       source.with_labels ? std::make_unique<Hdf5Array>(file, path, group + "y") : nullptr, pulse);
   table->has_test_part = has_test_part;
+  table->is_packed = true;
   if (source.with_labels) read_packed_classes(file, group, *table);
   table->columns = texts_of(file, packed::kColumns);
   if (!table->columns.empty() && std::ssize(table->columns) != table->width) {
@@ -78,7 +79,8 @@ std::unique_ptr<Table> open_packed(const hdf5::File& file, const hdf5::Attribute
     table->label_column = as_utf8(std::get<std::string>(found->second));
   }
   const std::string label = lower_case(source.labels);
-  if (!label.empty() && label != "y" && label != lower_case(table->label_column) && !source.names_are_hints) {
+  if (!label.empty() && label != "y" && label != lower_case(table->label_column) &&
+      !source.labels_are_a_hint()) {
     throw bad_input(
         "--labels is {}, but {} was packed with its labels in y. Drop --labels, or pack it again.",
         excerpt(source.labels), file.place());
@@ -116,7 +118,7 @@ std::unique_ptr<Table> open_hdf5_table(const std::string& path, const std::strin
     return name + " " + format_shape(file.dataset(name).shape());
   };
   const ArrayChoice choice = choose_arrays(
-      {shown_as, [&](const std::string& name) { return file.has(name); }, names, describe}, source);
+      {shown_as, [&](const std::string& name) { return file.has(name); }, names, describe, true}, source);
   auto features = std::make_unique<Hdf5Array>(file, path, choice.features);
   const bool is_from_matlab = features->is_from_matlab();
   std::unique_ptr<Hdf5Array> labels;
@@ -125,10 +127,7 @@ std::unique_ptr<Table> open_hdf5_table(const std::string& path, const std::strin
   }
   if (is_from_matlab) put_samples_first(*features, labels.get(), source);
   auto table = table_of_arrays(std::move(features), source.with_labels ? std::move(labels) : nullptr, pulse);
-  table->has_test_part = choice.has_test_part;
-  if (source.with_labels && source.features.empty() && (choice.features != "x" || choice.labels != "y")) {
-    table->notes.push_back(fmt::format("{}: reading {} and {}.", shown_as, choice.features, choice.labels));
-  }
+  choice.tell(*table, shown_as);
   return table;
 }
 

@@ -39,6 +39,14 @@ class Shards final : public Table {
     files.clear();
     std::vector<std::string> texts;
     for (auto& table : tables) {
+      if (table->is_packed != is_packed) {
+        throw bad_input("{} mixes packed files with others, whose rows they may repeat. Move {} or {} away.",
+                        place, shards_.front().table->features_place, table->features_place);
+      }
+      if (!columns.empty() && table->columns.size() > columns.size())
+        require_like_the_first(*shards_.front().table, *table);
+      if (!shards_.empty() && warnings.size() < 4)
+        warnings.insert(warnings.end(), table->warnings.begin(), table->warnings.end());
       shards_.push_back({with_columns(std::move(table), columns), rows, {}});
       const Table& shard = *shards_.back().table;
       require_like_the_first(*shards_.front().table, shard);

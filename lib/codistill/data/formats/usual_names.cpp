@@ -18,7 +18,7 @@ bool is_among(const std::string& word, std::initializer_list<std::string_view> w
 
 NameSense::Split split_named(const std::string& word) {
   if (is_among(word, {"train", "training", "trainset"})) return NameSense::training;
-  if (is_among(word, {"val", "valid", "validation"})) return NameSense::validation;
+  if (is_among(word, {"val", "valid", "validation", "dev", "eval", "holdout"})) return NameSense::validation;
   return is_among(word, {"test", "testing", "testset", "t10k"}) ? NameSense::test : NameSense::unsaid;
 }
 
@@ -30,6 +30,9 @@ NameSense::Role role_named(const std::string& word) {
 
 /// In lower case. "XTrain", "trainlabels" and "test2" are two words each.
 Names words_of(std::string text) {
+  for (std::size_t i = 1; i < text.size(); ++i) {
+    if (text[i - 1] >= 'a' && text[i - 1] <= 'z' && text[i] >= 'A' && text[i] <= 'Z') text.insert(i, " ");
+  }
   for (char& letter : text) letter = std::isalnum(static_cast<unsigned char>(letter)) != 0 ? letter : ' ';
   Names words;
   for (const std::string& word : split(lower_case(text), ' ')) {
@@ -55,8 +58,9 @@ class Chooser {
   Chooser(const ArrayCatalog& catalog, const TableSource& source) : catalog_(catalog), source_(source) {}
 
   ArrayChoice choose() {
-    ArrayChoice choice{named(source_.features, "--features"),
-                       source_.with_labels ? named(source_.labels, "--labels") : ""};
+    ArrayChoice choice{
+        named(source_.features, "--features", source_.features_are_given),
+        source_.with_labels ? named(source_.labels, "--labels", source_.labels_are_given) : ""};
     const bool is_named = !choice.features.empty() || !choice.labels.empty();
     if (is_named) split_ = NameSense(choice.features.empty() ? choice.labels : choice.features).split;
     if (choice.features.empty() && catalog_.has("x")) choice.features = "x";
@@ -68,10 +72,39 @@ class Chooser {
     if (choice.labels.empty() && (source_.with_labels || usual(NameSense::labels, split_).size() == 1)) {
       choice.labels = only(NameSense::labels, "y", "--labels");
     }
+    const bool only_trains = catalog_.keeps_names && source_.part == Part::training;
+    if (!choice.has_test_part && !only_trains) turn_to_siblings(choice);
     return choice;
   }
 
  private:
+  /// x_test for x_train or for x.
+  std::string test_sibling(const std::string& name) {
+    const NameSense own(name);
+    if (name.empty() || own.split > NameSense::training) return "";
+    const auto found = std::find_if(names().begin(), names().end(), [&](const std::string& other) {
+      const NameSense sense(other);
+      return sense.split == NameSense::test && sense.stem == own.stem;
+    });
+    return found == names().end() ? "" : *found;
+  }
+
+  void turn_to_siblings(ArrayChoice& choice) {
+    const std::string features = test_sibling(choice.features);
+    const std::string labels = test_sibling(choice.labels);
+    if (features.empty() || source_.features_are_given) return;
+    const bool can_turn = (!labels.empty() || !source_.with_labels) && !source_.labels_are_given &&
+                          (!catalog_.keeps_names || source_.names_are_hints);
+    choice.has_test_part = can_turn;
+    if (source_.part == Part::training) return;
+    if (can_turn) {
+      choice.features = features;
+      choice.labels = labels;
+    } else {
+      choice.passed_over = features;
+    }
+  }
+
   const Names& names() {
     if (!names_) names_ = catalog_.names();
     return *names_;
@@ -95,10 +128,13 @@ class Chooser {
     const bool has_both = split_ != NameSense::test && has(NameSense::test) &&
                           (!source_.with_labels || !usual(NameSense::labels, NameSense::test).empty());
     if (has_both && source_.part == Part::test) split_ = NameSense::test;
+    if (!has_both && source_.part == Part::test && split_ != NameSense::test && has(NameSense::validation)) {
+      split_ = NameSense::validation;
+    }
     return has_both;
   }
 
-  std::string named(const std::string& given, const char* option) {
+  std::string named(const std::string& given, const char* option, bool must_fit) {
     if (given.empty() || catalog_.has(given)) return given;
     const std::string wanted = lower_case(given.substr(given.starts_with('/') ? 1 : 0));
     for (const bool in_any_group : {false, true}) {
@@ -108,7 +144,7 @@ class Chooser {
       });
       if (found.size() == 1) return found.front();
     }
-    if (source_.names_are_hints) return "";
+    if (source_.names_are_hints && !must_fit) return "";
     throw missing(given, "", option);
   }
 
@@ -142,10 +178,25 @@ class Chooser {
 NameSense::NameSense(const std::string& path) {
   for (const std::string& word : words_of(path)) {
     if (split_named(word) != unsaid) split = split_named(word);
+    if (split_named(word) == unsaid) stem += word + ' ';
   }
   Names rest = words_of(leaf_of(path));
   std::erase_if(rest, [](const std::string& word) { return split_named(word) != unsaid || word == "set"; });
   if (rest.size() == 1) role = role_named(rest.front());
+}
+
+void ArrayChoice::tell(TableInfo& table, const std::string& place) const {
+  table.has_test_part = has_test_part;
+  const bool has_labels = table.label_width > 0;
+  if (features != "x" || (has_labels && labels != "y")) {
+    table.notes.push_back(
+        fmt::format("{}: reading {}{}.", place, features, has_labels ? " and " + labels : ""));
+  }
+  if (passed_over.empty()) return;
+  table.warnings.push_back(
+      fmt::format("{} has the test part {}, but {} is scored, which may be the training rows. "
+                  "Save the test part in a file of its own.",
+                  place, passed_over, features));
 }
 
 ArrayChoice choose_arrays(const ArrayCatalog& catalog, const TableSource& source) {

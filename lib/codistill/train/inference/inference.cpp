@@ -5,6 +5,7 @@
 #include "codistill/comm/agreement.hpp"
 #include "codistill/comm/sharing.hpp"
 #include "codistill/core/text.hpp"
+#include "codistill/storage/url.hpp"
 #include "codistill/train/plan.hpp"
 
 namespace codistill {
@@ -18,10 +19,18 @@ SavedModel open_model(const Group& world, const ModelChoice& choice, Pulse& puls
 TableSource source_of(const InferenceRequest& request, const TrainOptions& run, const Encoding& encoding,
                       bool with_labels) {
   TableSource source = encoding.source_for(request.data, with_labels);
-  source.names_are_hints = request.features.empty() && request.labels.empty() && request.ignore.empty();
-  source.features = source.names_are_hints ? run.features : request.features;
-  source.labels = source.names_are_hints ? run.labels : request.labels;
-  source.ignore = source.names_are_hints ? run.ignore : request.ignore;
+  source.names_are_hints = true;
+  source.features_are_given = !request.features.empty();
+  source.labels_are_given = !request.labels.empty();
+  source.ignore_is_given = !request.ignore.empty();
+  source.features = source.features_are_given ? request.features : run.features;
+  source.labels = source.labels_are_given ? request.labels : run.labels;
+  source.ignore = source.ignore_is_given ? request.ignore : run.ignore;
+  // A file of labels belongs to one file of features.
+  if (lower_case(run.labels).ends_with(".npy") &&
+      std::ranges::count(run.data, absolute_url(request.data)) > 0) {
+    source.labels_are_given = true;
+  }
   return source;
 }
 
