@@ -71,6 +71,13 @@ Interruptions::Interruptions() {
   std::signal(SIGXFSZ, SIG_IGN);
 }
 
+void Interruptions::leave_signals_to_other_threads() {
+  sigset_t signals;
+  sigemptyset(&signals);
+  for (const StopSignal& known : kStopSignals) sigaddset(&signals, known.number);
+  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+}
+
 void Interruptions::set_time_limit(std::optional<double> seconds) {
   if (launched_rank() != 0) return;  // One clock is enough, and Slurm is asked once.
   limit_ = seconds;
@@ -83,6 +90,13 @@ void Interruptions::set_time_limit(std::optional<double> seconds) {
 
 Meetings::Reasons Interruptions::pending() const {
   constexpr double kExitSeconds = 2;
+  // Where there is no other thread, a signal is never delivered.
+  sigset_t waiting;
+  sigpending(&waiting);
+  for (const StopSignal& known : kStopSignals) {
+    if (sigismember(&waiting, known.number) == 1) note_signal(known.number);
+  }
+
   const bool late =
       limit_ && since_start_.seconds() + reserve_ + std::min(kExitSeconds, *limit_ / 5) >= *limit_;
   return signals_received | (late ? time_limit_near : 0U);

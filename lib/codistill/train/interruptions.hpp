@@ -36,6 +36,10 @@ class Interruptions {
   std::optional<double> time_limit() const { return limit_; }
   double seconds_left() const { return limit_.value_or(kForever.count()) - since_start_.seconds(); }
 
+  /// For the thread that computes, before it starts others, which inherit it. oneDNN's products move the
+  /// stack pointer into a buffer on the heap, so a handler that ran there would overwrite what lies below.
+  static void leave_signals_to_other_threads();
+
   /// The time that stopping would take now.
   void set_reserve(double seconds) { reserve_ = seconds; }
 

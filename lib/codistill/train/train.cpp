@@ -61,6 +61,7 @@ Outcome run_job(Job& job, const TrainOptions& options, Interruptions& interrupti
   job.set_roles([topology](int rank) { return topology.describe(rank); });
   job.meetings().watch([&interruptions] { return interruptions.pending(); });
 
+  Interruptions::leave_signals_to_other_threads();
   const JobDevice device(job, options.transport);
   together(world, [&] {
     require_reproducibility(options, topology);
