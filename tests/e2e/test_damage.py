@@ -92,7 +92,7 @@ def meaning(path):
 def with_long_attributes(scratch):
     labels = np.arange(800) * 1000
     data = write_h5(scratch / "many.h5", x=np.ones((800, 1), "f4"), y=labels)
-    return train(scratch / "run", f"--data {data} --hidden none --optimizer sgd --steps 1")
+    return train(scratch / "run", f"--data {data} --task classify --hidden none --optimizer sgd --steps 1")
 
 
 @pytest.mark.parametrize("make", [lambda _: unbroken(recipe(4), 4), with_long_attributes], ids=["teams", "long"])

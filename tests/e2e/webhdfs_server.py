@@ -25,6 +25,7 @@ class WebHdfs(Server):
 
     def __init__(self, certificate=None, token=None, basic=False):
         super().__init__()
+        self.deleted = set()
         self.token, self.basic, self.users = token, basic, set()
         self.files, self.times, self.lock = {"/": None}, {}, threading.Lock()  # A folder's content is None.
         self.port, self.data_port = self.listen(certificate), self.listen(certificate)
@@ -96,7 +97,9 @@ class WebHdfs(Server):
     def op_create(self, path, query, request):
         if path in self.files and query.get("overwrite") != "true":
             return refusal(403, "FileAlreadyExistsException", f"{path} already exists")
-        self.put(path, request.body)  # As in HDFS, what arrived of a broken upload is a file.
+        # As in HDFS, what arrived of a broken upload is a file from the start, so a DELETE cannot come too early.
+        if request.is_whole or path not in self.deleted:
+            self.put(path, request.body)
         return 201, {"Location": self.url + request.path}, b""
 
     def op_mkdirs(self, path, *_):
@@ -120,6 +123,7 @@ class WebHdfs(Server):
         return (200, {}, b"") if replaces else reply({"boolean": True})
 
     def op_delete(self, path, *_):
+        self.deleted.add(path)
         if self.names(path):
             return refusal(403, "PathIsNotEmptyDirectoryException", f"{path} is non empty")
         return reply({"boolean": self.files.pop(path, False) is not False})

@@ -194,7 +194,7 @@ void cblas_sgemm(int order, int a_form, int b_form, int rows, int columns, int d
 
 ssize_t pread(int file, void* bytes, size_t count, off_t offset) {
   static auto* const read_at = real(pread, "pread");
-  if (count >= 1 << 20) strike("pread");
+  if (count >= 1 << 19) strike("pread");
   return read_at(file, bytes, count, offset);
 }
 

@@ -158,6 +158,7 @@ TEST_F(Csv, ANumberFromTheTrainingFileIsNotAppliedToAnotherLayout) {
 }
 
 TEST_F(Csv, AnEndlessLineIsRefusedAtTheLimit) {
+  // NOLINTNEXTLINE(bugprone-string-constructor): it is meant to be that long.
   CsvRecords records(file_.with("\"" + std::string(42'000'000, 'x')), "trial", ',');
   EXPECT_THAT([&] { records.next(); },
               ::testing::ThrowsMessage<Error>(::testing::HasSubstr("longer than 32.0 MB")));
