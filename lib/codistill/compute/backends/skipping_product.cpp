@@ -71,6 +71,7 @@ void apply_tile(const TileWork& given) {
     for (std::uint64_t bits = work.left.nonzero[row]; bits != 0; bits &= bits - 1) {
       const Index k = std::countr_zero(bits);
       const float* values = work.tile + k * kWidth;
+      asm("" : "+r"(values));  // Keeps the index out of each load, which is a little faster.
 #pragma GCC unroll 12
       for (Index v = 0; v < Vectors; ++v) {
         sums[v] = multiply_add(factors[k], load_lanes(values + v * kLanes), sums[v]);
