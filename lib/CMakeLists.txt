@@ -20,7 +20,8 @@ codistill_folder(comm USES core LIBRARIES MPI::MPI_CXX ${CMAKE_DL_LIBS})
 codistill_folder(compute USES core LIBRARIES codistill::kokkos codistill::random123 codistill::matmul)
 codistill_folder(storage USES core LIBRARIES HDF5::HDF5 MPI::MPI_CXX)
 codistill_folder(model USES compute)
-codistill_folder(data USES compute storage LIBRARIES ZLIB::ZLIB codistill::random123 nlohmann_json::nlohmann_json)
+codistill_folder(data USES compute storage
+                 LIBRARIES codistill::iconv ZLIB::ZLIB codistill::random123 nlohmann_json::nlohmann_json)
 codistill_folder(checkpoint USES storage comm LIBRARIES nlohmann_json::nlohmann_json)
 codistill_folder(report USES storage LIBRARIES nlohmann_json::nlohmann_json)
 codistill_folder(train USES model data checkpoint report

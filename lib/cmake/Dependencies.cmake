@@ -8,6 +8,13 @@ find_package(tomlplusplus 3 REQUIRED)
 pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash>=0.8)
 pkg_check_modules(DEFLATE REQUIRED IMPORTED_TARGET libdeflate)
 
+# The C library has iconv. But where GNU's own lies beside another dependency, its header hides that one.
+add_library(codistill::iconv INTERFACE IMPORTED)
+find_library(ICONV_LIBRARY iconv)
+if(ICONV_LIBRARY)
+  target_link_libraries(codistill::iconv INTERFACE ${ICONV_LIBRARY})
+endif()
+
 if(CODISTILL_REMOTE)
   find_package(CURL 7.87 REQUIRED)
   find_package(pugixml REQUIRED)

@@ -26,7 +26,7 @@ foreach(target sanitized_data sanitized_report test_sanitized)
   target_include_directories(${target} PRIVATE ..)
   target_link_libraries(${target} PRIVATE codistill_storage GTest::gmock ZLIB::ZLIB nlohmann_json::nlohmann_json)
 endforeach()
-target_link_libraries(test_sanitized PRIVATE sanitized_data sanitized_report GTest::gtest_main)
+target_link_libraries(test_sanitized PRIVATE sanitized_data sanitized_report codistill::iconv GTest::gtest_main)
 # Older sanitizers crash when a new kernel puts a position-independent program where they keep their shadow.
 target_link_options(test_sanitized PRIVATE ${sanitizers} -no-pie)
 add_test(NAME sanitized COMMAND test_sanitized --gtest_color=no)

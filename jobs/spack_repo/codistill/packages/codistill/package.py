@@ -34,6 +34,7 @@ class Codistill(CMakePackage, CudaPackage):  # type: ignore[misc]
     depends_on("fmt@9:")
     depends_on("xxhash@0.8.1:")
     depends_on("zlib-api")
+    depends_on("iconv")
     depends_on("libdeflate@1.18:")
     depends_on("tomlplusplus@3:")
     depends_on("cli11@2.1: ~precompiled", type="build")
