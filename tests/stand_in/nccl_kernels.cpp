@@ -6,6 +6,7 @@
 #include <cstring>
 #include <map>
 #include <optional>
+#include <set>
 #include <utility>
 
 #include "post.hpp"
@@ -64,6 +65,11 @@ class Exchange {
         peers_[peer].turn = turn_with(clique.world_ranks[peer], clique);
       }
     }
+  }
+
+  /// The peer, if this is a receive.
+  std::optional<int> source() const {
+    return call_.name == "ncclRecv" ? std::optional(call_.peer) : std::nullopt;
   }
 
   bool advance() {
@@ -150,7 +156,13 @@ std::function<bool()> make_kernel(const std::shared_ptr<Clique>& clique, const s
   ++clique->unfinished_kernels;
   return [clique, exchanges]() mutable {
     bool finished = true;
-    for (Exchange& exchange : exchanges) finished = (clique->aborted || exchange.advance()) && finished;
+    std::set<int> awaited;  // NCCL fills the receives from one peer in their order.
+    for (Exchange& exchange : exchanges) {
+      const std::optional<int> source = exchange.source();
+      if (clique->aborted || (!(source && awaited.contains(*source)) && exchange.advance())) continue;
+      finished = false;
+      if (source) awaited.insert(*source);
+    }
     if (finished) --clique->unfinished_kernels;
     return finished;
   };
