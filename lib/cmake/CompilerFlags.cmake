@@ -8,7 +8,7 @@ endif()
 
 # Most of the compiler's time goes to headers, which a unity file reads once.
 set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
-if(CODISTILL_QUICK_BUILD AND NOT CODISTILL_CUDA)
+if(CODISTILL_QUICK_BUILD)
   set(CMAKE_UNITY_BUILD ON)
   add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)  # GCC takes the included files for headers.
 endif()
@@ -26,7 +26,8 @@ endif()
 
 # For the files that hold kernels. None of these flags lets the compiler reorder a sum or assume finite numbers.
 # Nor may it fuse a product with a sum, which it could do in a loop's vectors but not in its remainder.
-set(CODISTILL_KERNEL_FLAGS -fopenmp-simd -ffp-contract=off -fno-math-errno -fno-trapping-math)
+set(CODISTILL_ARITHMETIC_FLAGS -fopenmp-simd -ffp-contract=off -fno-math-errno -fno-trapping-math)
+set(CODISTILL_KERNEL_FLAGS ${CODISTILL_ARITHMETIC_FLAGS})
 if(CODISTILL_NATIVE)
   foreach(flag -march=native -mprefer-vector-width=512)
     string(MAKE_C_IDENTIFIER "HAS${flag}" supported)
