@@ -40,12 +40,14 @@ function(codistill_optional_storage part wanted)
   set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${part})
 endfunction()
 
-codistill_optional_storage(remote ${CODISTILL_REMOTE} CURL::libcurl pugixml::pugixml nlohmann_json::nlohmann_json)
+codistill_optional_storage(remote ${CODISTILL_REMOTE} CURL::libcurl OpenSSL::Crypto pugixml::pugixml
+                           nlohmann_json::nlohmann_json)
 codistill_optional_storage(zip ${CODISTILL_ZIP} PkgConfig::ZIP)
 
 if(CODISTILL_CUDA)
   target_sources(codistill_core PRIVATE codistill/core/backends/cuda.cpp codistill/core/backends/cuda_driver.cpp)
-  target_sources(codistill_comm PRIVATE codistill/comm/backends/nccl_communicator.cpp codistill/comm/backends/nccl_transport.cpp)
+  target_sources(codistill_comm PRIVATE codistill/comm/backends/nccl_communicator.cpp
+                 codistill/comm/backends/nccl_launch_queue.cpp codistill/comm/backends/nccl_transport.cpp)
   target_sources(codistill_compute PRIVATE codistill/compute/backends/cublas.cpp)
   target_link_libraries(codistill_core PRIVATE codistill::cuda ${CMAKE_DL_LIBS})
   target_link_libraries(codistill_comm PRIVATE codistill::cuda)

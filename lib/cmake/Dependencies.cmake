@@ -17,6 +17,7 @@ endif()
 
 if(CODISTILL_REMOTE)
   find_package(CURL 7.87 REQUIRED)
+  find_package(OpenSSL REQUIRED COMPONENTS Crypto)
   find_package(pugixml REQUIRED)
 endif()
 if(CODISTILL_ZIP)
@@ -31,6 +32,9 @@ set(MPI_CXX_SKIP_MPICXX ON)
 find_package(MPI 3 REQUIRED COMPONENTS CXX)
 
 set(HDF5_PREFER_PARALLEL ON)
+# Without this variable, FindHDF5 fails where the library is not named hdf5, as with HDF5 2 on Debian. It goes only into
+# the target hdf5::hdf5, which we do not use.
+set(HDF5_C_LIBRARY "${HDF5_C_LIBRARY}")
 find_package(HDF5 1.10.7 REQUIRED COMPONENTS C)
 if(NOT HDF5_IS_PARALLEL)
   message(FATAL_ERROR "The HDF5 in ${HDF5_INCLUDE_DIRS} was built without MPI. Set HDF5_ROOT to a parallel one.")

@@ -117,6 +117,18 @@ def test_a_listing_goes_on_beyond_a_thousand_keys(s3):
     assert any("continuation-token" in line for line in s3.log)
 
 
+@pytest.mark.parametrize("folder", ["lr=1e+3", "a b&c=%2B", "ünï~*"])
+def test_a_folder_of_any_name_is_signed_in_paths_and_in_queries(folder, s3):
+    s3.seaweed.plant(f"{folder}/checkpoint-000001.h5", unbroken(recipe(2), 2).checkpoints[1].read_bytes())
+    assert [item["step"] for item in ckpt(f"list 's3://runs/{folder}'", env=s3.env)["checkpoints"]] == [10]
+
+
+def test_an_error_that_would_come_again_is_not_retried(s3):
+    s3.fault = lambda _: (200, {"Content-Length": "many"}, b"")
+    assert "attempts" not in run("ckpt list s3://runs", expect=3, env=s3.env).error
+    assert len(s3.log) == 1
+
+
 def test_credentials_come_from_the_environment_or_a_profile(s3, tmp_path):
     (tmp_path / ".aws").mkdir()
     (tmp_path / ".aws/config").write_text("[profile lab]\nregion = eu-north-1\nsts =\n  region = elsewhere\n")

@@ -11,7 +11,7 @@ def test_it_trains_the_same_without_the_libraries(data, tmp_path):
     minimal = train(tmp_path / "minimal", f"--data {data}", executable=MINIMAL)
     assert minimal.hashes == train(tmp_path / "full", f"--data {data}").hashes
     imported = shell(f"nm --dynamic --undefined-only {MINIMAL}").stdout
-    assert " H5" in imported and not any(prefix in imported for prefix in [" curl_", " zip_", "pugi"])
+    assert " H5" in imported and not any(prefix in imported for prefix in [" curl_", " HMAC", " zip_", "pugi"])
 
 
 @pytest.mark.parametrize(

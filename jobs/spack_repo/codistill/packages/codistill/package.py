@@ -41,6 +41,7 @@ class Codistill(CMakePackage, CudaPackage):  # type: ignore[misc]
     depends_on("nlohmann-json@3.11:", type="build")
     depends_on("random123@1.14:", type="build")
     depends_on("curl@7.87:", when="+remote")
+    depends_on("openssl", when="+remote")
     depends_on("pugixml", when="+remote")
     depends_on("libzip@1.7:", when="+zip")
 

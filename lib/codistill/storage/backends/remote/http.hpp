@@ -19,8 +19,6 @@ struct HttpRequest {
   Range part;                 ///< Of the content.
   std::span<std::byte> sink;  ///< Takes a successful answer's body, which must fill it.
   std::string ca_bundle;
-  /// With a region, the request is signed as S3 wants it.
-  std::string signing_region, key_id, secret_key;
 };
 
 struct HttpResponse {

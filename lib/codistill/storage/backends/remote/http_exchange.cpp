@@ -22,6 +22,24 @@ std::string ca_bundle_for(const HttpRequest& request) {
   return bundle;
 }
 
+/// Only faults of the network are worth another attempt. Any other error would come again.
+bool is_transient(CURLcode code) {
+  switch (code) {
+    case CURLE_COULDNT_RESOLVE_PROXY:
+    case CURLE_COULDNT_RESOLVE_HOST:
+    case CURLE_COULDNT_CONNECT:
+    case CURLE_PROXY:
+    case CURLE_SSL_CONNECT_ERROR:
+    case CURLE_OPERATION_TIMEDOUT:
+    case CURLE_SEND_ERROR:
+    case CURLE_SEND_FAIL_REWIND:  // A reused connection was closed during an upload.
+    case CURLE_RECV_ERROR:
+    case CURLE_GOT_NOTHING:
+    case CURLE_PARTIAL_FILE: return true;
+    default: return false;
+  }
+}
+
 class Exchange {
  public:
   Exchange(CURLM* pool, const HttpRequest& request) : pool_(pool), request_(request) {
@@ -86,10 +104,6 @@ class Exchange {
       headers_.reset(curl_slist_append(headers_.release(), header.c_str()));
     }
     set(CURLOPT_HTTPHEADER, headers_.get());
-    if (request_.signing_region.empty()) return;
-    set(CURLOPT_AWS_SIGV4, fmt::format("aws:amz:{}:s3", request_.signing_region).c_str());
-    set(CURLOPT_USERNAME, request_.key_id.c_str());
-    set(CURLOPT_PASSWORD, request_.secret_key.c_str());
   }
 
   void check(CURLcode code) const {
@@ -99,7 +113,7 @@ class Exchange {
       throw RequestFailure(cause + ". If your site has its own authority, name its file in CURL_CA_BUNDLE",
                            false);
     }
-    throw RequestFailure(cause, code != CURLE_URL_MALFORMAT && code != CURLE_UNSUPPORTED_PROTOCOL);
+    throw RequestFailure(cause, is_transient(code));
   }
 
   /// No exception may pass through libcurl.

@@ -1,5 +1,6 @@
 #include "codistill/storage/backends/remote/s3_client.hpp"
 
+#include "codistill/storage/backends/remote/s3_signature.hpp"
 #include "codistill/storage/url.hpp"
 
 namespace codistill {
@@ -55,14 +56,10 @@ HttpRequest S3Client::request_for(const S3Call& call) const {
       call.method,        url + query_string(call.query), call.headers, call.content, call.part, call.sink,
       settings_.ca_bundle};
   if (settings_.key_id.empty()) return request;
-  // A signature over the content would need it read twice.
-  request.headers.emplace_back("x-amz-content-sha256: UNSIGNED-PAYLOAD");
   if (!settings_.session_token.empty()) {
     request.headers.push_back("x-amz-security-token: " + settings_.session_token);
   }
-  request.signing_region = region;
-  request.key_id = settings_.key_id;
-  request.secret_key = settings_.secret_key;
+  sign_for_s3(request, {settings_.key_id, settings_.secret_key, region}, std::time(nullptr));
   return request;
 }
 

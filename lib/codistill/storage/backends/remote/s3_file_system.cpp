@@ -90,8 +90,7 @@ class S3FileSystem final : public FileSystem, public std::enable_shared_from_thi
       make_folders(to);
       for (const FileInfo& entry : list(from)) rename(joined(from, entry.name), joined(to, entry.name));
     } else if (source.bytes > kLargestCopyBytes) {
-      // Not in parts inside the server: curl 7 signs the headers of that request in the wrong order.
-      write(to, *open(from));
+      write(to, *open(from));  // S3 copies no more than that in one request.
     } else {
       const std::string origin = percent_encoded(joined(client_.bucket(), from), "/");
       client_.call("write " + url_of(to), {.method = "PUT",
