@@ -3,25 +3,49 @@
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 
+# Of "a|b", the first that apt has is taken. Debian 12 has Kokkos only as a part of Trilinos.
 build_packages=(
-  g++ cmake ninja-build pkg-config ccache openmpi-bin libopenmpi-dev libhdf5-openmpi-dev libtrilinos-kokkos-dev
-  libdnnl-dev libcli11-dev libtomlplusplus-dev libfmt-dev nlohmann-json3-dev libxxhash-dev librandom123-dev
-  zlib1g-dev libdeflate-dev libzip-dev libcurl4-openssl-dev libpugixml-dev ca-certificates dataset-fashion-mnist
+  g++ cmake ninja-build pkg-config ccache openmpi-bin libopenmpi-dev libhdf5-openmpi-dev
+  'libkokkos-dev|libtrilinos-kokkos-dev' libdnnl-dev libcli11-dev libtomlplusplus-dev libfmt-dev nlohmann-json3-dev
+  libxxhash-dev librandom123-dev zlib1g-dev libdeflate-dev libzip-dev libcurl4-openssl-dev libssl-dev libpugixml-dev
+  ca-certificates dataset-fashion-mnist
 )
 test_packages=(
   libgtest-dev libgmock-dev python3-pytest python3-h5py python3-numpy python3-xxhash hdf5-tools iproute2 procps
-  slurmctld slurmd slurm-client python3-venv openssl dpkg-dev file
+  slurmctld slurmd slurm-client python3-venv openssl dpkg-dev file xz-utils
 )
 lint_packages=(git clang-format clang-tidy shellcheck)
-# What the tests need and Debian 12 lacks.
+# What the tests need and Debian lacks.
 test_python_packages=(safetensors==0.8.0 tensorboard==2.22.0)
 test_server=seaweedfs=4.18
 test_python=$root/build/tools/python/bin/python
 unpacked=$root/build/tools/debian
+apt_options=()
 
-is_debian_12() {
-  # shellcheck disable=SC1091
-  [[ -r /etc/os-release && $(. /etc/os-release && echo "${ID:-} ${VERSION_ID:-}") == "debian 12" ]]
+has_apt() { command -v apt-get >/dev/null && command -v dpkg-query >/dev/null; }
+
+is_installed() {
+  # shellcheck disable=SC2086
+  grep -qx installed <<<"$(dpkg-query -W -f '${db:Status-Status}\n' ${1//|/ } 2>/dev/null)"
+}
+
+# Prints the name under which apt has each package, and warns of those that it lacks.
+names_in_apt() {
+  local package name
+  for package in "$@"; do
+    for name in ${package//|/ }; do
+      if [[ $(LC_ALL=C apt-cache "${apt_options[@]}" policy "$name") =~ Candidate:\ [0-9] ]]; then
+        echo "$name"
+        continue 2
+      fi
+    done
+    echo "warning: apt has no package ${package//|/ or }. Trying without it." >&2
+  done
+}
+
+# One repository that cannot be reached makes apt-get fail, though the others may have all that is needed.
+update_apt() {
+  "$@" apt-get "${apt_options[@]}" update -qq || echo "warning: going on with the package lists that apt has." >&2
 }
 
 may_use_sudo() {
@@ -42,9 +66,9 @@ unpack_packages() {
 }
 
 install_packages() {
-  if ! is_debian_12; then
+  if ! has_apt; then
     cat >&2 <<TEXT
-This is not Debian 12, so nothing is installed for you. On Debian 12 the packages are:
+This system has no apt, so nothing is installed for you. On Debian the packages are:
   $*
 Install their equivalents, or let Spack build them (see docs/install.md):
   spack env activate "$root" && spack install
@@ -54,7 +78,7 @@ TEXT
   fi
   local package missing=() as_root=()
   for package in "$@"; do
-    [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] || missing+=("$package")
+    is_installed "$package" || missing+=("$package")
   done
   ((${#missing[@]} > 0)) || return 0
 
@@ -65,8 +89,10 @@ TEXT
     fi
     as_root=(sudo)
   fi
+  update_apt "${as_root[@]}"
+  mapfile -t missing < <(names_in_apt "${missing[@]}")
+  ((${#missing[@]} > 0)) || return 0
   echo "Installing: ${missing[*]}" >&2
-  "${as_root[@]}" apt-get update -qq
   "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
 }
 
@@ -75,7 +101,7 @@ install_python_packages() {
   local folder=$1 python=python3
   shift
   [[ -r $folder/installed && $(<"$folder/installed") == "$*" ]] && return
-  [[ -d $unpacked ]] || ! is_debian_12 || python=/usr/bin/python3
+  [[ -d $unpacked ]] || ! has_apt || python=/usr/bin/python3
   "$python" -m venv --system-site-packages --without-pip "$folder" &&
     "$folder/bin/python" -m ensurepip >/dev/null &&
     "$folder/bin/python" -m pip install --quiet --no-compile --disable-pip-version-check "$@" &&

@@ -1,9 +1,11 @@
 #!/usr/bin/env bash
-# For a user of Debian 12 without root: downloads packages and all that they need, and unpacks them into a folder.
+# For a user of Debian without root: downloads packages and all that they need, and unpacks them into a folder.
 # `source FOLDER/activate` then puts their programs and libraries in front of the system's.
 #
 #   jobs/unpack_packages.sh FOLDER PACKAGE...
 set -euo pipefail
+# shellcheck source=jobs/setup.sh
+source "$(dirname "$0")/setup.sh"
 mkdir -p "$1"
 folder=$(cd "$1" && pwd)
 shift
@@ -12,12 +14,13 @@ libraries=$folder/usr/lib/$machine
 
 # To an apt with an empty list of its own, everything is missing. The compiler needs the C library in one piece.
 unpack() {
-  local state=$folder/apt package
+  local state=$folder/apt package names
   mkdir -p "$state/lists/partial" "$state/archives/partial"
   : >"$state/status"
-  local apt=(apt-get -qq -o "Dir::State=$state" -o "Dir::State::status=$state/status" -o "Dir::Cache=$state")
-  "${apt[@]}" update
-  "${apt[@]}" install --yes --download-only --no-install-recommends "$@"
+  apt_options=(-o "Dir::State=$state" -o "Dir::State::status=$state/status" -o "Dir::Cache=$state")
+  update_apt
+  mapfile -t names < <(names_in_apt "$@")
+  apt-get "${apt_options[@]}" install -qq --yes --download-only --no-install-recommends "${names[@]}"
   for package in "$state"/archives/*.deb; do dpkg-deb --extract "$package" "$folder"; done
   rm -r "$state"
 }

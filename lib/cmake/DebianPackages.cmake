@@ -19,8 +19,12 @@ set(CPACK_DEBIAN_PROGRAM_PACKAGE_SUGGESTS "bash-completion, dataset-fashion-mnis
 set(CPACK_DEBIAN_LIBRARY_PACKAGE_NAME libcodistill-dev)
 set(CPACK_DEBIAN_LIBRARY_PACKAGE_SECTION libdevel)
 set(CPACK_DEBIAN_LIBRARY_DESCRIPTION "Its groups of ranks as a static library, with headers and a CMake package.")
+set(kokkos_package libkokkos-dev)
+if(TARGET trilinos_kokkoscore)
+  set(kokkos_package libtrilinos-kokkos-dev)
+endif()
 set(CPACK_DEBIAN_LIBRARY_PACKAGE_DEPENDS
-    "libopenmpi-dev, libtrilinos-kokkos-dev, libfmt-dev, libxxhash-dev, libdeflate-dev, zlib1g-dev")
+    "libopenmpi-dev, ${kokkos_package}, libfmt-dev, libxxhash-dev, libdeflate-dev, zlib1g-dev")
 
 if(CODISTILL_NATIVE)
   set(CPACK_DEBIAN_PACKAGE_VERSION ${PROJECT_VERSION}+native)

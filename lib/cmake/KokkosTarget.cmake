@@ -1,4 +1,9 @@
 # Defines codistill::kokkos and CODISTILL_CUDA. The installed package includes this file too.
+# Debian's Kokkos 5 leaves out two empty archives that its CMake package names. These variables skip CMake's check that
+# they exist.
+foreach(part kokkosalgorithms kokkossimd)
+  set(_cmake_import_check_xcframework_for_Kokkos::${part} ${CMAKE_CURRENT_LIST_DIR})
+endforeach()
 find_package(Kokkos REQUIRED)
 if(Kokkos_DEVICES MATCHES "HIP|SYCL")
   message(FATAL_ERROR "This Kokkos is built for ${Kokkos_DEVICES}, but codistill has back ends for CPUs and CUDA only.")
@@ -16,7 +21,7 @@ if(TARGET trilinos_kokkoscore)
   target_include_directories(codistill::kokkos INTERFACE ${KOKKOS_INCLUDE_DIR})
   target_link_libraries(codistill::kokkos INTERFACE ${KOKKOS_CORE_LIBRARY} ${CMAKE_DL_LIBS})
 else()
-  target_link_libraries(codistill::kokkos INTERFACE Kokkos::kokkos)
+  target_link_libraries(codistill::kokkos INTERFACE Kokkos::kokkoscore Kokkos::kokkoscontainers)
 endif()
 
 if(CODISTILL_CUDA)
