@@ -1,6 +1,7 @@
 #include <malloc.h>
 #include <unistd.h>
 
+#include <Kokkos_Core.hpp>
 #include <csignal>
 #include <filesystem>
 #include <fstream>
@@ -53,7 +54,9 @@ TEST(Restart, OfAllGroupsAtOnce) {
 TEST(Restart, AThousandTimesWithStaggeredRanksLeaksNothing) {
   on_all_ranks([](const Group& all) {
     // A real NCCL takes up to seconds for each cycle. The other tests restart it a few times.
-    const Traffic traffic = detail::device_is_host() ? Traffic::bulk : Traffic::light;
+    const Traffic traffic = std::is_same_v<Kokkos::DefaultExecutionSpace, Kokkos::DefaultHostExecutionSpace>
+                                ? Traffic::bulk
+                                : Traffic::light;
     const Group group = job().make_group("cycled", all.members(), traffic);
     std::mt19937 random(group.rank());
     const auto cycle = [&](int times) {

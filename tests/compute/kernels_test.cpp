@@ -3,8 +3,8 @@
 
 #include "codistill/compute/bfloat16.hpp"
 #include "codistill/compute/layer_kernels.hpp"
-#include "codistill/compute/loss_kernels.hpp"
 #include "codistill/compute/matmul.hpp"
+#include "codistill/compute/prediction_kernels.hpp"
 #include "support/ranks.hpp"
 #include "support/values.hpp"
 
@@ -122,7 +122,7 @@ TEST(Dropout, DependsOnTheRowsPlaceInTheBatchButNotOnHowTheBatchIsCut) {
 TEST(LogSoftmax, StaysFiniteForConfidentRows) {
   const auto logits = on_device<float>({1000, 0, -1000, 1, 2, 3});
   const DeviceBuffer<float> logs("logs", 6);
-  log_softmax(logits, 3, 2, logs, DeviceBuffer<float>("scratch", 6));
+  log_softmax(logits, 3, 2, logs);
   const auto sum = static_cast<float>(std::log(std::exp(0.5) + std::exp(1) + std::exp(1.5)));
   EXPECT_THAT(to_host(logs), ElementsAre(0, -500, -1000, FloatNear(0.5F - sum, 1e-6F),
                                          FloatNear(1 - sum, 1e-6F), FloatNear(1.5F - sum, 1e-6F)));

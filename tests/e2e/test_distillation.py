@@ -38,10 +38,10 @@ def test_three_teams_on_split_data_match_numpy(overlap, bf16, ranks, plain_sgd, 
         assert "distill_loss" not in lines[2]
         task, distillation = (np.concatenate(rows).mean() for rows in zip(*history[team][8:10], strict=True))
         assert (lines[10]["train_loss"], lines[10]["distill_loss"]) == pytest.approx((task, distillation), abs=1e-4)
-        # Two copies at each of the steps 2, 5, 8 and 11. The weights are padded to divide among a team's ranks.
+        # Two copies at each of the steps 2, 5, 8 and 11.
         copies = lines[13]["bytes_sent"] / PARAMETERS / (2 if bf16 else 4)
         assert lines[2]["bytes_sent"] == 0 and lines[13]["bytes_sent"] == 4 * lines[4]["bytes_sent"]
-        assert 8 <= copies < 9
+        assert copies == 8
         assert all(lines[13][f"{kind}_seconds"] > 0 for kind in ("compute", "reduce", "wait"))
 
 

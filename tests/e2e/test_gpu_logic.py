@@ -7,7 +7,7 @@ import signal
 
 import numpy as np
 import pytest
-from harness import BUILD, Launch, RunFolder, make_rows, run, train, write_h5
+from harness import BUILD, Launch, RunFolder, make_rows, run, train, write_h5, write_rows
 from test_reference import CASES, assert_matches_pytorch
 
 STAND_IN = {"executable": BUILD / "tests" / "stand_in" / "codistill_stand_in"}
@@ -21,7 +21,7 @@ pytestmark = pytest.mark.skipif(not REAL_LIBRARIES.exists(), reason="needs a CPU
 def test_reference_case_over_nccl(name, tmp_path):
     summary = assert_matches_pytorch(name, tmp_path, 2, **STAND_IN).summary
     assert (summary["transport"], summary["device"]) == ("nccl", "gpu")
-    assert summary["matrix_library"].startswith("cuBLAS")
+    assert summary["matrix_library"] == "cuBLAS 99.8.7", "the version that was loaded, not the header's"
 
 
 @pytest.mark.parametrize("name", ["lamb-linear", "logit", "weights-overlap"])
@@ -111,6 +111,37 @@ def test_an_error_names_rank_host_gpu_and_call(call, nth, code, cause, data, tmp
     env = {"STAND_IN_FAIL": f"{call} 1 {nth}"}
     result = run(f"train --data {data} --out {tmp_path} --hidden 8 --epochs 50", 2, code, env=env, **STAND_IN)
     assert re.search(rf"{call} failed on GPU 1 of node \S+ \(rank 1\): .*{cause}", result.error)
+
+
+def test_a_failed_transfer_is_reported_while_the_host_waits_to_send_a_batch(tmp_path):
+    large = write_rows(tmp_path / "large.h5", rows=20_000)
+    env = {"STAND_IN_FAIL": "ncclAllGather 1 5", "STAND_IN_FREE_BYTES": "1000000"}
+    result = run(f"train --data {large} --out {tmp_path}/run --hidden 8 --accumulate 8", 2, 4, env=env, **STAND_IN)
+    assert "batches come from the host" in result.stderr
+    assert "ncclAllGather failed on GPU 1" in result.error
+
+
+def test_a_rank_whose_kernels_wait_for_a_stuck_peer_is_not_blamed(tmp_path):
+    large = write_rows(tmp_path / "large.h5", rows=20_000)
+    env = {"STAND_IN_HANG": "cublasGemmEx 1 300", "STAND_IN_FREE_BYTES": "1000000"}
+    arguments = f"train --data {large} --out {tmp_path}/run --hidden 8 --accumulate 8 --timeout 3s"
+    error = run(arguments, 2, 4, env=env, **STAND_IN).error
+    assert re.match(r"error: rank 1 \(.*\) has made no progress .* Rank 0 waits in a transfer between GPUs", error)
+
+
+def test_a_failed_transfer_ends_evaluators_and_check_with_its_own_message(data, tmp_path):
+    arguments = f"train --data {data} --test-data {data} --out {tmp_path}/run --hidden 8 --evaluators 2"
+    error = run(arguments, 3, 4, env={"STAND_IN_FAIL": "ncclBroadcast 2 1"}, **STAND_IN).error
+    assert "ncclBroadcast failed on GPU 2" in error
+    error = run(f"check --quick --dir {tmp_path}", 2, 4, env={"STAND_IN_FAIL": "ncclAllReduce 1 1"}, **STAND_IN).error
+    assert 'the probe "all-reduce" failed' in error and "ncclAllReduce failed on GPU 1" in error
+
+
+def test_ranks_that_are_bound_to_one_core_get_a_warning(data, tmp_path):
+    one_core = ["taskset", "--cpu-list", str(min(os.sched_getaffinity(0)))]
+    for command in (f"train --data {data} --out {tmp_path}/run --steps 1", f"check --quick --dir {tmp_path}"):
+        assert "ranks 0 and 1 can use only one core" in run(command, 2, prefix=one_core, **STAND_IN).stderr
+        assert ("only one core" in run(command, 2, **STAND_IN).stderr) == (len(os.sched_getaffinity(0)) == 1)
 
 
 def test_a_network_error_names_the_rank_that_is_gone(data, tmp_path):

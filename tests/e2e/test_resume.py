@@ -151,5 +151,5 @@ def test_a_run_folder_of_format_1_still_resumes(tmp_path):
     folder, expected = RunFolder(sample / "run"), RunFolder(sample / "expected")
     assert_close_weights(folder.checkpoints[-1], sample / "expected" / "weights.h5", teams=2)
     for line, expected_line in zip(folder.untimed_metrics, expected.untimed_metrics, strict=True):
-        del expected_line["bytes_sent"]  # It counts padding, which depends on the rank count.
+        del expected_line["bytes_sent"]  # The sample counted padding too.
         assert {key: line[key] for key in expected_line} == pytest.approx(expected_line, rel=1e-4)

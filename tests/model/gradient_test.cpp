@@ -44,10 +44,10 @@ class Problem {
     const auto weights = on_device(values);
     const Batch batch{rows_, inputs_, classes_, targets_};
     model_.forward(weights, batch, {1, 2, 3}, outputs_);
-    const ConstFloats slope = objective_.differentiate(outputs_, batch, peer_outputs_, rows_, 0);
+    objective_.differentiate(outputs_, batch, peer_outputs_, rows_, 0);
     for (auto bucket = layout().buckets().rbegin(); !gradients.empty() && bucket != layout().buckets().rend();
          ++bucket) {
-      model_.backward(*bucket, weights, batch, slope, gradients, false);
+      model_.backward(*bucket, weights, batch, outputs_, gradients, false);
     }
     const LossSums sums = objective_.take_sums();
     return (sums.task + spec_.distill_weight * sums.distillation) / static_cast<double>(rows_);
@@ -65,7 +65,7 @@ class Problem {
   Shape widths_;
   bool classifies_;
   int peers_;
-  ObjectiveSpec spec_;
+  LossSpec spec_;
   Perceptron model_;
   Objective objective_;
   DeviceBuffer<float> inputs_, targets_, peer_outputs_, outputs_;

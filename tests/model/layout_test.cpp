@@ -39,6 +39,10 @@ TEST(Layout, GivesEveryParameterExactlyOneOwnerAndOnePlaceInItsShard) {
     }
     ASSERT_EQ(std::accumulate(owners.begin(), owners.end(), Index{0}), layout.parameter_count());
     for (const auto& bucket : layout.buckets()) ASSERT_EQ(bucket.place.count % ranks, 0);
+    for (const auto& tensor : layout.tensors()) ASSERT_EQ(tensor.place.first * sizeof(float) % 16, 0);
+    for (int rank = 0; rank < ranks; ++rank) {
+      for (const auto& slice : layout.slices_of(rank)) ASSERT_EQ(slice.place.first * sizeof(float) % 16, 0);
+    }
   }
 }
 

@@ -24,6 +24,12 @@ const char* cublasGetStatusString(cublasStatus_t status) {
                                                : "the function failed to launch on the GPU";
 }
 
+// Not the header's version, as when a program finds another cuBLAS than it was built with.
+cublasStatus_t cublasGetProperty(libraryPropertyType part, int* value) {
+  *value = part == MAJOR_VERSION ? 99 : part == MINOR_VERSION ? 8 : 7;
+  return CUBLAS_STATUS_SUCCESS;
+}
+
 cublasStatus_t cublasCreate(cublasHandle_t* handle) {
   stand_in::current_card();
   static cublasContext context;
@@ -56,14 +62,23 @@ cublasStatus_t cublasGemmEx_64(cublasHandle_t handle, cublasOperation_t op_a, cu
     return rounded_for(type, static_cast<const float*>(
                                  matrix)[op == CUBLAS_OP_N ? row + column * stride : column + row * stride]);
   };
-  const float kept = *static_cast<const float*>(beta);
-  for (int64_t j = 0; j < n; ++j) {
-    for (int64_t i = 0; i < m; ++i) {
-      float sum = 0;
-      for (int64_t l = 0; l < k; ++l) sum += at(a, op_a, lda, i, l) * at(b, op_b, ldb, l, j);
-      float& result = static_cast<float*>(c)[i + j * ldc];
-      result = *static_cast<const float*>(alpha) * sum + (kept == 0 ? 0 : kept * result);
-    }
+  for (const void* matrix : {a, b, static_cast<const void*>(c)}) {
+    stand_in::require(stand_in::is_device_memory(matrix), "cuBLAS gets device memory");
   }
+  stand_in::trace("kernel gemm" + stand_in::alignment_of({a, b, c}));
+  const float factor = *static_cast<const float*>(alpha);
+  const float kept = *static_cast<const float*>(beta);
+  stand_in::enqueue(nullptr, [=] {
+    stand_in::unprotect_device_memory();
+    for (int64_t j = 0; j < n; ++j) {
+      for (int64_t i = 0; i < m; ++i) {
+        float sum = 0;
+        for (int64_t l = 0; l < k; ++l) sum += at(a, op_a, lda, i, l) * at(b, op_b, ldb, l, j);
+        float& result = static_cast<float*>(c)[i + j * ldc];
+        result = factor * sum + (kept == 0 ? 0 : kept * result);
+      }
+    }
+    return true;
+  });
   return CUBLAS_STATUS_SUCCESS;
 }

@@ -22,8 +22,11 @@ struct ncclComm {
   std::function<bool()> in_progress;
   cudaStream_t busy_stream = nullptr;
   ncclResult_t error = ncclSuccess;
+  bool has_reported_error = false;
   bool finalized = false;
 };
+
+int stand_in::spinning_kernels = 0;
 
 namespace {
 
@@ -47,15 +50,27 @@ thread_local OpenGroup group;
 void require_ready(ncclComm_t comm) {
   require(communicators.contains(comm), "a communicator is not used after its abort or destruction");
   require(!comm->in_progress, "no call is made on a communicator while another is in progress");
-  require(comm->error == ncclSuccess && !comm->finalized,
+  require(!comm->has_reported_error && !comm->finalized,
           "a failed or finalized communicator takes no more work");
+}
+
+/// As with a network's failure, the error shows only once the kernel runs, which then spins until the abort.
+std::function<bool()> failing_kernel(ncclComm_t comm) {
+  return [comm, clique = comm->clique] {
+    if (!clique->aborted) comm->error = ncclRemoteError;
+    return clique->aborted;
+  };
 }
 
 ncclResult_t launch(ncclComm_t comm, cudaStream_t stream, const std::vector<Call>& calls) {
   require(stream != nullptr && std::exchange(stream->waits_for_kernels, false),
           "NCCL has a stream of its own, which waits for the kernels that make its input");
+  for (const Call& call : calls) {
+    stand_in::trace(fmt::format("{} {}{}", call.name, comm->clique->first_tag,
+                                stand_in::alignment_of({call.input, call.output})));
+  }
   if (stand_in::is_told_to_fail(calls.front().name)) {
-    comm->error = ncclRemoteError;  // In the background, as a network's failure is.
+    stand_in::enqueue(stream, failing_kernel(comm));
     return ncclSuccess;
   }
   // Ranks differ in which of their calls take time, and in how long.
@@ -64,8 +79,8 @@ ncclResult_t launch(ncclComm_t comm, cudaStream_t stream, const std::vector<Call
   ++stream->nccl_calls_in_progress;
   comm->in_progress = [comm, stream, calls, polls = (++launches + 2 * stand_in::world_rank()) % 5]() mutable {
     if (polls-- > 1) return false;
-    stream->work.push_back(stand_in::make_kernel(comm->clique, calls));
     --std::exchange(comm->busy_stream, nullptr)->nccl_calls_in_progress;
+    stand_in::enqueue(stream, stand_in::make_kernel(comm->clique, calls));
     return true;
   };
   if (!comm->in_progress()) return ncclInProgress;
@@ -73,7 +88,7 @@ ncclResult_t launch(ncclComm_t comm, cudaStream_t stream, const std::vector<Call
   return ncclSuccess;
 }
 
-ncclResult_t enqueue(ncclComm_t comm, cudaStream_t stream, const Call& call) {
+ncclResult_t add_call(ncclComm_t comm, cudaStream_t stream, const Call& call) {
   const Inside inside;
   require_ready(comm);
   if (!group.is_open) return launch(comm, stream, {call});
@@ -152,6 +167,7 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int ranks, ncclUniqueId id
   int numbers[2] = {};
   std::memcpy(numbers, id.internal, sizeof(numbers));
   require(numbers[1] != 0, "every rank has the id that one of them made");
+  stand_in::trace(fmt::format("ncclCommInitRankConfig {}", numbers[1]));
   *comm = new ncclComm;
   communicators.insert(*comm);
   *(*comm)->clique = {numbers[1], rank, std::vector<int>(ranks)};
@@ -165,6 +181,8 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* state) {
   require(communicators.contains(comm), "a communicator is not used after its abort or destruction");
   if (comm->in_progress && comm->in_progress()) comm->in_progress = nullptr;
   *state = comm->error == ncclSuccess && comm->in_progress ? ncclInProgress : comm->error;
+  if (comm->error != ncclSuccess && !std::exchange(comm->has_reported_error, true))
+    ++stand_in::spinning_kernels;
   return ncclSuccess;
 }
 
@@ -196,6 +214,7 @@ ncclResult_t ncclCommAbort(ncclComm_t comm) {
   require(communicators.contains(comm), "a communicator is not used after its abort or destruction");
   stand_in::stop_comparing_orders();
   comm->clique->aborted = true;
+  if (comm->has_reported_error) --stand_in::spinning_kernels;
   if (comm->busy_stream != nullptr) --comm->busy_stream->nccl_calls_in_progress;
   release(comm);
   return ncclSuccess;
@@ -215,30 +234,30 @@ ncclResult_t ncclGroupEnd() {
 
 ncclResult_t ncclAllReduce(const void* input, void* output, size_t count, ncclDataType_t type,
                            ncclRedOp_t reduction, ncclComm_t comm, cudaStream_t stream) {
-  return enqueue(comm, stream, {"ncclAllReduce", input, output, count, type, reduction});
+  return add_call(comm, stream, {"ncclAllReduce", input, output, count, type, reduction});
 }
 
 ncclResult_t ncclReduceScatter(const void* input, void* output, size_t count, ncclDataType_t type,
                                ncclRedOp_t reduction, ncclComm_t comm, cudaStream_t stream) {
-  return enqueue(comm, stream, {"ncclReduceScatter", input, output, count, type, reduction});
+  return add_call(comm, stream, {"ncclReduceScatter", input, output, count, type, reduction});
 }
 
 ncclResult_t ncclAllGather(const void* input, void* output, size_t count, ncclDataType_t type,
                            ncclComm_t comm, cudaStream_t stream) {
-  return enqueue(comm, stream, {"ncclAllGather", input, output, count, type});
+  return add_call(comm, stream, {"ncclAllGather", input, output, count, type});
 }
 
 ncclResult_t ncclBroadcast(const void* input, void* output, size_t count, ncclDataType_t type, int root,
                            ncclComm_t comm, cudaStream_t stream) {
-  return enqueue(comm, stream, {"ncclBroadcast", input, output, count, type, ncclSum, root});
+  return add_call(comm, stream, {"ncclBroadcast", input, output, count, type, ncclSum, root});
 }
 
 ncclResult_t ncclSend(const void* input, size_t count, ncclDataType_t type, int peer, ncclComm_t comm,
                       cudaStream_t stream) {
-  return enqueue(comm, stream, {"ncclSend", input, nullptr, count, type, ncclSum, peer});
+  return add_call(comm, stream, {"ncclSend", input, nullptr, count, type, ncclSum, peer});
 }
 
 ncclResult_t ncclRecv(void* output, size_t count, ncclDataType_t type, int peer, ncclComm_t comm,
                       cudaStream_t stream) {
-  return enqueue(comm, stream, {"ncclRecv", nullptr, output, count, type, ncclSum, peer});
+  return add_call(comm, stream, {"ncclRecv", nullptr, output, count, type, ncclSum, peer});
 }

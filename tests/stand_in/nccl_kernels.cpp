@@ -100,6 +100,7 @@ class Exchange {
   }
 
   void send(int peer, int turn) const {
+    unprotect_device_memory();
     const char* input =
         static_cast<const char*>(call_.input) + (call_.name == "ncclReduceScatter" ? peer * bytes_ : 0);
     const bool is_silent = call_.name == "ncclBroadcast" && clique_->rank != call_.peer;
@@ -126,6 +127,7 @@ class Exchange {
 
   void write_result() {
     if (call_.name == "ncclSend") return;
+    unprotect_device_memory();
     for (const auto& [peer, state] : peers_) {
       if (call_.name == "ncclAllGather") {
         std::memcpy(static_cast<char*>(call_.output) + peer * bytes_, state.heard->data(), bytes_);

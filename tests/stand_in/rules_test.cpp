@@ -1,10 +1,13 @@
 #include <nccl.h>
+#include <unistd.h>
 
 #include <stdexcept>
+#include <thread>
 #include <utility>
 
+#include "codistill/checkpoint/snapshot.hpp"
 #include "codistill/core/backends/cuda.hpp"
-#include "codistill/core/periodic_task.hpp"
+#include "codistill/core/device.hpp"
 #include "stand_in.hpp"
 #include "support/ranks.hpp"
 #include "support/values.hpp"
@@ -31,6 +34,7 @@ class StandIn : public ::testing::Test {
     for (ncclResult_t state = ncclInProgress; state == ncclInProgress;) ncclCommGetAsyncError(comm_, &state);
   }
   ncclResult_t reduce() {
+    event_.record(cuda::kernel_stream());
     event_.hold_back(stream_);
     return ncclAllReduce(&input_, &output_, 1, ncclFloat32, ncclSum, comm_, stream_);
   }
@@ -67,6 +71,7 @@ TEST_F(StandIn, RefusesCallsWhileOneIsInProgressAndAfterAnAbort) {
 TEST_F(StandIn, MovesDataOnlyWhenItsStreamIsWaitedFor) {
   connect();
   settle();
+  const std::lock_guard nothing_runs_unasked(stand_in::mutex());
   expect_refusal([&] { ncclAllReduce(&input_, &output_, 1, ncclFloat32, ncclSum, comm_, stream_); },
                  "waits for the kernels");
   reduce();
@@ -74,8 +79,49 @@ TEST_F(StandIn, MovesDataOnlyWhenItsStreamIsWaitedFor) {
   event_.record(stream_);
   EXPECT_EQ(output_, 0);
   event_.hold_back(cuda::kernel_stream());
+  EXPECT_EQ(output_, 0);
+  Device::wait();
   EXPECT_EQ(output_, 3);
   ncclCommAbort(comm_);
+}
+
+TEST_F(StandIn, KeepsDeviceMemoryFromTheHost) {
+  const std::lock_guard nothing_runs_unasked(stand_in::mutex());
+  const auto values = testing::on_device<float>({1});
+  std::array<int, 2> ends{};
+  ASSERT_EQ(pipe(ends.data()), 0);
+  // A system call reports what would be a fault in the process itself.
+  EXPECT_EQ(write(ends[1], values.data(), sizeof(float)), -1);
+  EXPECT_EQ(errno, EFAULT);
+  for (const int end : ends) close(end);
+}
+
+TEST_F(StandIn, RunsOnlyTheWorkThatAWaitAsksFor) {
+  const std::lock_guard nothing_runs_unasked(stand_in::mutex());
+  const auto values = testing::on_device<float>({7});
+  const PinnedBuffer<float> first(1), second(1);
+  Marker between;
+  first.download(values);
+  between.set();
+  second.download(values);
+  EXPECT_EQ(*first.data(), 0);
+  between.wait();
+  EXPECT_EQ(*first.data(), 7);
+  EXPECT_EQ(*second.data(), 0);
+  expect_refusal([&] { backend::download(&output_, values.data(), sizeof(float)); }, "not pinned");
+}
+
+TEST_F(StandIn, ShowsThatASnapshotKeepsItsValuesWhileLaterKernelsGoAhead) {
+  const std::lock_guard nothing_runs_unasked(stand_in::mutex());
+  const auto weights = testing::on_device<float>({7});
+  Snapshot snapshot({.tensors = {{"weight", {1}, State::Scope::team, weights}}}, {0, 1, 0, 1});
+  const auto* on_host = static_cast<const float*>(snapshot.pieces().front().values);
+  snapshot.capture();
+  zero(weights);
+  Device::wait();
+  EXPECT_EQ(*on_host, 0) << "the kernels have waited for the download";
+  snapshot.wait();
+  EXPECT_EQ(*on_host, 7);
 }
 
 TEST(OverNccl, AnAbortEndsAKernelThatWaitsForAPeerAndARestartMendsTheGroup) {
@@ -99,11 +145,6 @@ TEST(OverNccl, ASendIsLaunchedWhileItsRankWaitsInAnotherGroup) {
     const auto values = testing::on_device<int>({7 - all.rank()});
     Request sending = all.rank() == 0 ? all.start_send(values, 1) : Request();
     if (all.rank() == 1) all.receive(values, 0);
-    // The stand-in's streams move only when asked, where a GPU's move by themselves.
-    const PeriodicTask gpu(Seconds(0.001), [] {
-      const std::lock_guard lock(stand_in::mutex());
-      stand_in::move_streams_on();
-    });
     testing::job().world().barrier();
     sending.wait();
     EXPECT_EQ(to_host(values).front(), all.rank() < 2 ? 7 : 7 - all.rank());

@@ -9,32 +9,58 @@
 
 // A stand-in for the CUDA runtime, cuBLAS and NCCL, which checks this project's logic and nothing more.
 //
-// The null stream is the kernels'. They run on the CPU, so all on it happens at once. Any other stream does
-// its work as late as it may: only while somebody asks for it. Code that does not wait properly therefore
-// sees stale data.
+// Every stream, the kernels' included, does its work as late as it may: when the host waits for it, or else
+// after some milliseconds. Code that does not wait properly therefore sees stale data. Device memory is
+// protected from the host except while a stream works on it.
 //
-// STAND_IN_GPUS and CUDA_VISIBLE_DEVICES set the GPUs, STAND_IN_FREE_BYTES their memory, and
-// STAND_IN_FAIL="CALL RANK N" makes the Nth such call on that rank fail. STAND_IN_STOP stops the process
-// there.
+//   STAND_IN_GPUS, CUDA_VISIBLE_DEVICES   the GPUs
+//   STAND_IN_FREE_BYTES                   their memory
+//   STAND_IN_TEAM_THREADS                 the most threads in a team. The default is 5, for speed.
+//   STAND_IN_FAIL="CALL RANK N"           the Nth such call on that rank fails
+//   STAND_IN_STOP="CALL RANK N"           it stops the process
+//   STAND_IN_HANG="CALL RANK N"           it never returns
+//   STAND_IN_TRACE=PATH                   each rank lists its launches, copies and NCCL calls in PATH.RANK
 
 struct CUstream_st {
   /// Each returns whether it has finished.
   std::deque<std::function<bool()>> work;
+  long finished = 0;  ///< How many have left the queue.
+  long due = 0;       ///< So many have waited long enough to run unasked.
   int nccl_calls_in_progress = 0;
   bool waits_for_kernels = false;  ///< Since NCCL last launched on it.
 };
 
 namespace stand_in {
 
+/// Guards everything. While a test holds it, no work runs unasked.
 std::recursive_mutex& mutex();
 
 /// Ends the process with code 99, unless a test has put another handler in place.
 void require(bool holds, const std::string& rule);
 extern std::function<void(const std::string&)> on_broken_rule;
 
+std::string setting(const char* name, const char* otherwise);
+void trace(const std::string& line);
+/// For the trace: " unaligned" if an address is no multiple of 16.
+std::string alignment_of(std::initializer_list<const void*> addresses);
 bool is_told_to_fail(const std::string& call);
+/// For tests: the next call of this name fails.
+void fail_next(const std::string& call);
 /// The card that this thread has chosen, whatever its number here.
 int current_card();
-void move_streams_on();
+
+/// The null stream is the kernels'.
+void enqueue(cudaStream_t stream, std::function<bool()> work);
+bool is_idle(cudaStream_t stream);
+/// Runs all that can run. True if nothing is left.
+bool move_streams_on();
+
+bool is_device_memory(const void* address);
+/// Work calls this before it touches device memory. The streams protect it again when they pause.
+void unprotect_device_memory();
+void protect_device_memory();
+
+/// NCCL kernels whose communicator has reported an error, and has not been aborted.
+extern int spinning_kernels;
 
 }  // namespace stand_in

@@ -1,11 +1,10 @@
 #include "codistill/check/environment.hpp"
 
-#include <sched.h>
-
 #include <algorithm>
 #include <map>
 #include <set>
 
+#include "codistill/comm/gpu_binding.hpp"
 #include "codistill/comm/shared_gpus.hpp"
 #include "codistill/comm/sharing.hpp"
 #include "codistill/compute/matmul.hpp"
@@ -20,16 +19,6 @@ namespace codistill {
 namespace {
 
 using Ranks = std::vector<RankEnvironment>;
-
-std::vector<int> own_cores() {
-  cpu_set_t allowed;
-  std::vector<int> cores;
-  if (sched_getaffinity(0, sizeof(allowed), &allowed) != 0) return cores;
-  for (int core = 0; core < CPU_SETSIZE; ++core) {
-    if (CPU_ISSET(core, &allowed)) cores.push_back(core);
-  }
-  return cores;
-}
 
 /// As `nvidia-smi -L` begins it. A GPU's number would depend on which ones the rank can see.
 std::string own_gpu() { return Device::gpu() ? "GPU-" + Device::gpu()->uuid.substr(0, 8) : ""; }
@@ -76,6 +65,9 @@ void warn_of_gpus(const Ranks& ranks, std::vector<std::string>& warnings) {
     warnings.push_back(fmt::format("{} share GPU {} on node {}. Start one rank for each GPU.",
                                    format_ranks(party), ranks[party.front()].gpu, ranks[party.front()].host));
   }
+  std::vector<Index> cores;
+  for (const RankEnvironment& rank : ranks) cores.push_back(rank.gpu.empty() ? 0 : std::ssize(rank.cores));
+  if (const auto warning = gpu_binding_warning(cores)) warnings.push_back(*warning);
 }
 
 }  // namespace
@@ -84,7 +76,7 @@ Ranks gather_environments(const Group& all) {
   const std::string executable = read_file("/proc/self/exe").value_or("");
   const auto devices = from_all(all, Device::kind());
   const auto gpus = from_all(all, own_gpu());
-  const auto cores = from_all(all, own_cores());
+  const auto cores = from_all(all, allowed_cores());
   const auto threads = from_all(all, Device::threads());
   const auto versions = from_all(all, own_versions());
   const auto hashes = from_all(all, Hasher().add(bytes_of(executable)).value());

@@ -27,8 +27,8 @@ class Replica {
     const DeviceBuffer<float> outputs("outputs", rows.count);
     model_.forward(weights, batch, {}, outputs);
     Objective squared_error({}, 1, rows.count, 0);
-    model_.backward(layout().buckets().front(), weights, batch,
-                    squared_error.differentiate(outputs, batch, {}, kRows, 0), gradients, false);
+    squared_error.differentiate(outputs, batch, {}, kRows, 0);
+    model_.backward(layout().buckets().front(), weights, batch, outputs, gradients, false);
   }
   void update(int rank) const { Optimizer({}, layout(), rank, {}).update(weights, gradients, 1e-3, 0); }
   void predict(Floats outputs) { model_.predict(weights, batch_of({0, kRows}), outputs); }
@@ -75,17 +75,18 @@ Complaint data_parallel_step(const Group& group) {
 }
 
 Complaint team_exchange(Job& job) {
-  const TeamGroups groups(job, Topology(job.size(), 2));
+  const TeamGroups groups(job, Topology(job.size(), 2), {.model_groups = false});
   const int other_team = 1 - groups.index;
   Replica own(1, groups.index);
   Replica other(1, other_team);
 
   const DeviceBuffer<float> received("the other team's weights", other.weights.size());
-  for (int team = 0; team < 2; ++team) {
-    if (const auto& group = groups.model_groups[team]) {
-      group->broadcast(team == other_team ? received : own.weights, 0);
-    }
+  if (groups.team.rank() == 0) {  // As in training: from master to master, and then through the team.
+    Request receiving = groups.partners.start_receive(received, other_team);
+    groups.partners.send(own.weights, other_team);
+    receiving.wait();
   }
+  groups.team.broadcast(received, 0);
   const DeviceBuffer<float> logits("both teams' logits", 2 * kRows);
   const DeviceBuffer<float> expected("the other team's logits", kRows);
   own.predict(logits.window({groups.index * kRows, kRows}));

@@ -24,14 +24,20 @@ void Snapshot::add_tensor(const State::Tensor& tensor, Seat seat) {
   const Range held{0, tensor.values.size()};
   const Range own = tensor.scope == State::Scope::shard ? held : held.share(seat.rank, seat.team_size);
   if (seat.team >= copies || own.count == 0) return;
-  const auto& [source, copy] =
-      tensors_.emplace_back(tensor.values.window(own), PinnedBuffer<float>(own.count));
-  pieces_.push_back({own_dataset, {tensor.first + own.first, own.count}, copy.data()});
+  tensors_.push_back(
+      {tensor.values.window(own),
+       backend::is_gpu() ? DeviceBuffer<float>("checkpoint", own.count) : DeviceBuffer<float>(),
+       PinnedBuffer<float>(own.count)});
+  pieces_.push_back({own_dataset, {tensor.first + own.first, own.count}, tensors_.back().on_host.data()});
 }
 
 void Snapshot::capture() {
-  for (const auto& [source, copy] : tensors_) copy.download(source);
-  copied_.set();
+  wait();  // A capture that was never written may still be on its way.
+  for (const Tensor& tensor : tensors_) {
+    if (backend::is_gpu()) copy(tensor.source, tensor.on_device);
+    tensor.on_host.download_in_background(backend::is_gpu() ? tensor.on_device : tensor.source);
+  }
+  copied_.set_behind_downloads();
   for (std::size_t i = 0; i < counters_.size(); ++i) counters_[i] = *counter_sources_[i];
 }
 

@@ -30,11 +30,18 @@ class Snapshot {
   const std::vector<Piece>& pieces() const { return pieces_; }
 
  private:
+  struct Tensor {
+    ConstFloats source;
+    /// Only on a GPU. The next step waits for this fast copy, and not for the slow one to the host.
+    DeviceBuffer<float> on_device;
+    PinnedBuffer<float> on_host;
+  };
+
   void add_tensor(const State::Tensor& tensor, Seat seat);
 
   std::vector<DatasetInfo> datasets_;
   std::vector<Piece> pieces_;
-  std::vector<std::pair<ConstFloats, PinnedBuffer<float>>> tensors_;
+  std::vector<Tensor> tensors_;
   Marker copied_;
   std::vector<const double*> counter_sources_;
   std::vector<double> counters_;

@@ -46,12 +46,13 @@ std::vector<int> Topology::partners(int place) const {
   return ranks;
 }
 
-TeamGroups::TeamGroups(Job& job, const Topology& topology)
+TeamGroups::TeamGroups(Job& job, const Topology& topology, TeamGroupOptions options)
     : index(topology.team_of(job.rank())),
       training(job.make_group("training", rank_range(0, topology.training_ranks()), Traffic::light)),
       team(job.make_group("team", topology.team(index))),
-      partners(job.make_group("partners", topology.partners(team.rank()))),
+      partners(job.make_group("partners", topology.partners(team.rank()), options.partners)),
       model_groups(topology.teams()) {
+  if (!options.model_groups) return;
   for (int owner = 0; owner < topology.teams(); ++owner) {
     if (owner != index || team.rank() == 0) {
       model_groups[owner] = job.make_group("model", topology.model_group(owner));

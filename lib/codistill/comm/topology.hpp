@@ -46,9 +46,15 @@ class Topology {
   int evaluators_;
 };
 
+/// On GPUs each group for bulk traffic costs an NCCL communicator, so a caller can say what it does not need.
+struct TeamGroupOptions {
+  bool model_groups = true;
+  Traffic partners = Traffic::bulk;
+};
+
 /// The groups of one training rank. All training ranks make theirs at the same time.
 struct TeamGroups {
-  TeamGroups(Job& job, const Topology& topology);
+  TeamGroups(Job& job, const Topology& topology, TeamGroupOptions options = {});
 
   int index;  ///< Of this rank's team.
   Group training;

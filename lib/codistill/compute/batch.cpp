@@ -10,7 +10,7 @@ namespace {
 void prefetch_rows(const void* table, DeviceSpan<const Index> rows, Index row_bytes) {
   constexpr Index kLine = 64;
   constexpr Index kCacheBytes = 1 << 18;
-  if (!kDeviceIsHost || rows.empty()) return;
+  if (!detail::kDeviceIsHost || rows.empty()) return;
   const Index bytes = std::min(row_bytes, kCacheBytes / rows.size());
   for (Index r = 0; r < rows.size(); ++r) {
     const volatile char* row = static_cast<const char*>(table) + rows.data()[r] * row_bytes;

@@ -2,7 +2,7 @@
 
 #include "codistill/compute/detail/loops.hpp"
 #include "codistill/compute/detail/math.hpp"
-#include "codistill/compute/detail/pairwise.hpp"
+#include "codistill/compute/detail/reductions.hpp"
 #include "codistill/core/random.hpp"
 
 namespace codistill {
@@ -123,28 +123,13 @@ void multiply_elements(Floats values, ConstFloats factors) {
 }
 
 void sum_columns(ConstFloats matrix, Floats sums, bool accumulate, Index grain_rows) {
-  constexpr Index kStrip = kDeviceIsHost ? 256 : 1;
   const Index width = sums.size();
-  const Index rows = matrix.size() / width;
-  const Index size = grain_rows > 0 ? grain_rows : std::max<Index>(rows, 1);
-  const Index grains = divide_up(rows, size);
   const float* value = matrix.data();
   float* sum = sums.data();
-  detail::for_each_item(
-      "sum columns", divide_up(width, kStrip), KOKKOS_LAMBDA(Index strip) {
-        const Index first = strip * kStrip;
-        const Index count = first + kStrip < width ? kStrip : width - first;
-        float partial[kStrip] = {};
-        detail::sum_pairwise<kStrip>(grains, count, partial, [&](Index grain, float* of_grain) {
-          for (Index r = grain * size; r < (grain + 1) * size && r < rows; ++r) {
-#pragma omp simd
-            for (Index c = 0; c < count; ++c) of_grain[c] += value[r * width + first + c];
-          }
-        });
-        for (Index c = 0; c < count; ++c) {
-          sum[first + c] = accumulate ? sum[first + c] + partial[c] : partial[c];
-        }
-      });
+  detail::sum_each_column(
+      "sum columns", matrix.size() / width, width, grain_rows,
+      KOKKOS_LAMBDA(Index r, Index c) { return value[r * width + c]; },
+      KOKKOS_LAMBDA(Index c, float total) { sum[c] = accumulate ? sum[c] + total : total; });
 }
 
 }  // namespace codistill

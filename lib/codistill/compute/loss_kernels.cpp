@@ -1,143 +1,215 @@
 #include "codistill/compute/loss_kernels.hpp"
 
-#include "codistill/compute/detail/loops.hpp"
-#include "codistill/compute/detail/math.hpp"
+#include "codistill/compute/detail/softmax.hpp"
 
-// Rows are often only ten wide, so the costly functions run in passes over the whole matrix, where they
-// vectorise.
 namespace codistill {
+namespace {
 
 using detail::exponential;
+using detail::logarithm;
+using detail::Row;
+using detail::Softmax;
 
-void log_softmax(ConstFloats logits, Index width, float temperature, Floats logs, Floats scratch) {
-  const float* z = logits.data();
-  float* log = logs.data();
-  float* power = scratch.data();
-  const Index rows = logits.size() / width;
-  const float coldness = 1 / temperature;
-  detail::for_each_item(
-      "subtract row maximum", rows, KOKKOS_LAMBDA(Index r) {
-        float largest = z[r * width];
-        for (Index i = r * width + 1; i < (r + 1) * width; ++i) largest = z[i] > largest ? z[i] : largest;
-        for (Index i = r * width; i < (r + 1) * width; ++i) log[i] = (z[i] - largest) * coldness;
-      });
-  detail::for_each(
-      "exponentials", logits.size(), KOKKOS_LAMBDA(Index i) { power[i] = exponential(log[i]); });
-  detail::for_each_item(
-      "normalise rows", rows, KOKKOS_LAMBDA(Index r) {
-        double sum = 0;
-        for (Index i = r * width; i < (r + 1) * width; ++i) sum += power[i];
-        const float log_sum = detail::logarithm(static_cast<float>(sum));
-        for (Index i = r * width; i < (r + 1) * width; ++i) log[i] -= log_sum;
-      });
-}
-
-void log_mean_exp(ConstFloats logs, int count, Floats out, Floats scratch) {
-  const Index size = logs.size() / count;
-  copy(logs.first(size), out);
-  if (count == 1) return;
-  float* largest = out.data();
-  float* sum = scratch.data();
-  for (int part = 1; part < count; ++part) {
-    const float* log = logs.data() + part * size;
-    detail::for_each(
-        "largest logarithm", size,
-        KOKKOS_LAMBDA(Index i) { largest[i] = log[i] > largest[i] ? log[i] : largest[i]; });
+// A loss of one row computes its value when it is made, and its scaled gradient column by column. All
+// pointers here are to that row.
+class CrossEntropy {
+ public:
+  KOKKOS_FORCEINLINE_FUNCTION CrossEntropy(const Row& row, const Softmax& p, Index width, std::int32_t label,
+                                           float smoothing, float scale)
+      : p_(p),
+        label_(label),
+        spread_(smoothing / static_cast<float>(width)),
+        scale_(scale),
+        at_label_(scale * (1 - smoothing)),
+        value_(-(1 - smoothing) * p.log_probability(label)) {
+    if (smoothing > 0) value_ -= spread_ * row.sum([&](Index c) { return p.log_probability(c); });
   }
-  zero(scratch.first(size));
-  for (int part = 0; part < count; ++part) {
-    const float* log = logs.data() + part * size;
-    detail::for_each(
-        "sum exponentials", size, KOKKOS_LAMBDA(Index i) { sum[i] += exponential(log[i] - largest[i]); });
+
+  KOKKOS_FORCEINLINE_FUNCTION double value() const { return value_; }
+  KOKKOS_FORCEINLINE_FUNCTION float gradient(Index c) const {
+    return scale_ * (p_.probability(c) - spread_) - (static_cast<std::int32_t>(c) == label_ ? at_label_ : 0);
   }
-  const auto parts = static_cast<float>(count);
-  detail::for_each(
-      "logarithm of the mean", size,
-      KOKKOS_LAMBDA(Index i) { largest[i] += detail::logarithm(sum[i] / parts); });
-}
 
-void mean_of(ConstFloats values, int count, Floats out) {
-  const Index size = values.size() / count;
-  const auto parts = static_cast<float>(count);
-  float* mean = out.data();
-  zero(out.first(size));
-  for (int part = 0; part < count; ++part) {
-    const float* value = values.data() + part * size;
-    detail::for_each(
-        "mean", size, KOKKOS_LAMBDA(Index i) { mean[i] += value[i] / parts; });
+ private:
+  Softmax p_;
+  std::int32_t label_;
+  float spread_, scale_, at_label_;
+  double value_;
+};
+
+class SquaredError {
+ public:
+  KOKKOS_FORCEINLINE_FUNCTION SquaredError(const Row& row, const float* outputs, const float* targets,
+                                           Index width, float scale)
+      : outputs_(outputs), targets_(targets), scale_(2 * scale * (1 / static_cast<float>(width))) {
+    value_ = row.sum([&](Index c) { return error(c) * error(c); }) / static_cast<double>(width);
   }
-}
 
-void cross_entropy_with_classes(ConstFloats log_p, DeviceSpan<const std::int32_t> classes, Index width,
-                                float smoothing, LossOutput out) {
-  const float* log = log_p.data();
-  const std::int32_t* label = classes.data();
-  float* term = out.terms.data();
-  float* gradient = out.gradient.data();
-  const float weight = out.weight;
-  const float spread = smoothing / static_cast<float>(width);
-  detail::for_each(
-      "cross-entropy of every class", log_p.size(), KOKKOS_LAMBDA(Index i) {
-        term[i] = -spread * log[i];
-        gradient[i] += weight * (exponential(log[i]) - spread);
-      });
-  detail::for_each_item(
-      "cross-entropy of the true class", classes.size(), KOKKOS_LAMBDA(Index r) {
-        const Index i = r * width + label[r];
-        term[i] -= (1 - smoothing) * log[i];
-        gradient[i] -= weight * (1 - smoothing);
-      });
-}
+  KOKKOS_FORCEINLINE_FUNCTION double value() const { return value_; }
+  KOKKOS_FORCEINLINE_FUNCTION float gradient(Index c) const { return scale_ * error(c); }
 
-void squared_error(ConstFloats outputs, ConstFloats targets, Index width, LossOutput out) {
-  const float* z = outputs.data();
-  const float* target = targets.data();
-  float* term = out.terms.data();
-  float* gradient = out.gradient.data();
-  const float share = 1 / static_cast<float>(width);
-  const float weight = 2 * out.weight * share;
-  detail::for_each(
-      "squared error", outputs.size(), KOKKOS_LAMBDA(Index i) {
-        const float error = z[i] - target[i];
-        term[i] = error * error * share;
-        gradient[i] += weight * error;
-      });
-}
+ private:
+  KOKKOS_FORCEINLINE_FUNCTION float error(Index c) const { return outputs_[c] - targets_[c]; }
 
-void cross_entropy_with_peers(ConstFloats log_p, ConstFloats log_q, float temperature, LossOutput out) {
-  const float* own = log_p.data();
-  const float* peers = log_q.data();
-  float* term = out.terms.data();
-  float* gradient = out.gradient.data();
-  const float weight = out.weight * temperature;
-  detail::for_each(
-      "cross-entropy with peers", log_p.size(), KOKKOS_LAMBDA(Index i) {
-        const float q = exponential(peers[i]);
-        term[i] = -temperature * temperature * q * own[i];
-        gradient[i] += weight * (exponential(own[i]) - q);
-      });
-}
+  const float* outputs_;
+  const float* targets_;
+  float scale_;
+  double value_;
+};
 
-void divergence_from_peers(ConstFloats log_p, ConstFloats log_q, Index width, float temperature,
-                           LossOutput out) {
-  const float* own = log_p.data();
-  const float* peers = log_q.data();
-  float* term = out.terms.data();
-  float* gradient = out.gradient.data();
-  const float weight = out.weight / temperature;
-  detail::for_each(
-      "divergence", log_p.size(), KOKKOS_LAMBDA(Index i) {
-        term[i] = temperature * temperature * exponential(own[i]) * (own[i] - peers[i]);
+class SoftCrossEntropy {
+ public:
+  KOKKOS_FORCEINLINE_FUNCTION SoftCrossEntropy(const Row& row, const Softmax& p, const float* log_q,
+                                               float temperature, float scale)
+      : p_(p),
+        log_q_(log_q),
+        scale_(scale * temperature),
+        value_(-temperature * temperature *
+               row.sum([&](Index c) { return exponential(log_q[c]) * p.log_probability(c); })) {}
+
+  KOKKOS_FORCEINLINE_FUNCTION double value() const { return value_; }
+  KOKKOS_FORCEINLINE_FUNCTION float gradient(Index c) const {
+    return scale_ * (p_.probability(c) - exponential(log_q_[c]));
+  }
+
+ private:
+  Softmax p_;
+  const float* log_q_;
+  float scale_;
+  double value_;
+};
+
+class KlDivergence {
+ public:
+  KOKKOS_FORCEINLINE_FUNCTION KlDivergence(const Row& row, const Softmax& p, const float* log_q,
+                                           float temperature, float scale)
+      : p_(p), log_q_(log_q), scale_(scale * temperature) {
+    const double divergence = row.sum([&](Index c) { return p.probability(c) * log_ratio(c); });
+    divergence_ = static_cast<float>(divergence);
+    value_ = temperature * temperature * divergence;
+  }
+
+  KOKKOS_FORCEINLINE_FUNCTION double value() const { return value_; }
+  KOKKOS_FORCEINLINE_FUNCTION float gradient(Index c) const {
+    return scale_ * p_.probability(c) * (log_ratio(c) - divergence_);
+  }
+
+ private:
+  KOKKOS_FORCEINLINE_FUNCTION float log_ratio(Index c) const { return p_.log_probability(c) - log_q_[c]; }
+
+  Softmax p_;
+  const float* log_q_;
+  float scale_, divergence_;
+  double value_;
+};
+
+struct NoLoss {
+  KOKKOS_FORCEINLINE_FUNCTION static double value() { return 0; }
+  KOKKOS_FORCEINLINE_FUNCTION static float gradient(Index /*c*/) { return 0; }
+};
+
+struct LossKernel {
+  KOKKOS_FORCEINLINE_FUNCTION void operator()(const Row& row) const {
+    const float* z = outputs + row.index() * width;
+    if (classes == nullptr) {
+      return with_mean_outputs(row, SquaredError(row, z, targets + row.index() * width, width, scale));
+    }
+    const Softmax plain(row, z, 1);
+    const CrossEntropy task(row, plain, width, classes[row.index()], spec.label_smoothing, scale);
+    if (peers == 0 || spec.distill_loss == DistillLoss::mse) return with_mean_outputs(row, task);
+
+    const Softmax p = spec.temperature == 1 ? plain : Softmax(row, z, spec.temperature);
+    const float* log_q = log_mean_probabilities(row);
+    const float weight = scale * spec.distill_weight;
+    if (spec.distill_loss == DistillLoss::kl) {
+      return finish(row, task, KlDivergence(row, p, log_q, spec.temperature, weight));
+    }
+    finish(row, task, SoftCrossEntropy(row, p, log_q, spec.temperature, weight));
+  }
+
+  template <class TaskLoss>
+  KOKKOS_FORCEINLINE_FUNCTION void with_mean_outputs(const Row& row, const TaskLoss& task) const {
+    if (peers == 0) return finish(row, task, NoLoss());
+    float* mean = scratch + row.index() * width;
+    for (int peer = 0; peer < peers; ++peer) {
+      const float* z = peer_row(row, peer);
+      row.for_each([&](Index c) { mean[c] = (peer > 0 ? mean[c] : 0) + z[c] / static_cast<float>(peers); });
+    }
+    const float* z = outputs + row.index() * width;
+    finish(row, task, SquaredError(row, z, mean, width, scale * spec.distill_weight));
+  }
+
+  /// In logarithms throughout, so that it stays finite where every peer's probability underflows.
+  KOKKOS_FORCEINLINE_FUNCTION const float* log_mean_probabilities(const Row& row) const {
+    float* log_q = scratch + row.index() * width;
+    const float log_peers = logarithm(static_cast<float>(peers));
+    const Softmax first(row, peer_row(row, 0), spec.temperature);
+    row.for_each([&](Index c) { log_q[c] = first.log_probability(c) - log_peers; });
+    for (int peer = 1; peer < peers; ++peer) {
+      const Softmax next(row, peer_row(row, peer), spec.temperature);
+      row.for_each([&](Index c) {
+        const float other = next.log_probability(c) - log_peers;
+        const float larger = other > log_q[c] ? other : log_q[c];
+        log_q[c] = larger + logarithm(1 + exponential(-std::fabs(other - log_q[c])));
       });
-  detail::for_each_item(
-      "gradient of the divergence", log_p.size() / width, KOKKOS_LAMBDA(Index r) {
-        float loss = 0;
-        for (Index i = r * width; i < (r + 1) * width; ++i) loss += term[i];
-#pragma omp simd
-        for (Index i = r * width; i < (r + 1) * width; ++i) {
-          gradient[i] += weight * (term[i] - exponential(own[i]) * loss);
-        }
-      });
+    }
+    return log_q;
+  }
+
+  KOKKOS_FORCEINLINE_FUNCTION const float* peer_row(const Row& row, int peer) const {
+    return peer_outputs + peer * peer_stride + row.index() * width;
+  }
+
+  template <class TaskLoss, class DistillationLoss>
+  KOKKOS_FORCEINLINE_FUNCTION void finish(const Row& row, const TaskLoss& task,
+                                          const DistillationLoss& distillation) const {
+    // This comes first, since its barrier lets every thread read the label's logit before it is overwritten.
+    row.once([&] {
+      const Index r = row.index();
+      RowLoss& sum = sums[grain_rows > 0 ? r / grain_rows * grain_capacity + r % grain_rows : r];
+      sum.task += task.value();
+      sum.distillation += distillation.value();
+      const bool finite = (task.value() + distillation.value()) * 0 == 0;
+      if (!finite && sum.steps_until_non_finite == 0) sum.steps_until_non_finite = step + 1;
+    });
+    float* z = outputs + row.index() * width;
+    row.for_each([&](Index c) { z[c] = task.gradient(c) + distillation.gradient(c); });
+  }
+
+  LossSpec spec;
+  Index width;
+  float* outputs;
+  const std::int32_t* classes;
+  const float* targets;
+  int peers;
+  const float* peer_outputs;
+  Index peer_stride;
+  float* scratch;
+  RowLoss* sums;
+  Index grain_rows, grain_capacity;
+  float scale;
+  Index step;
+};
+
+}  // namespace
+
+void loss_and_gradient(const LossSpec& spec, const Batch& batch, const LossBuffers& buffers, float scale,
+                       Index step) {
+  detail::for_each_row("loss", batch.rows, buffers.width,
+                       LossKernel{.spec = spec,
+                                  .width = buffers.width,
+                                  .outputs = buffers.outputs.data(),
+                                  .classes = batch.classes.empty() ? nullptr : batch.classes.data(),
+                                  .targets = batch.targets.data(),
+                                  .peers = buffers.peers,
+                                  .peer_outputs = buffers.peer_outputs.data(),
+                                  .peer_stride = buffers.peer_outputs.size() / std::max(1, buffers.peers),
+                                  .scratch = buffers.scratch.data(),
+                                  .sums = buffers.sums.data(),
+                                  .grain_rows = batch.grain_rows,
+                                  .grain_capacity = buffers.grain_capacity,
+                                  .scale = scale,
+                                  .step = step});
 }
 
 }  // namespace codistill

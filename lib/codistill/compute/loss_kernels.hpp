@@ -1,37 +1,45 @@
 #pragma once
 
-#include <cstdint>
+#include "codistill/compute/batch.hpp"
 
-#include "codistill/core/device_memory.hpp"
-
-// All matrices here are [rows, width]. Each loss adds `weight` times its derivative to `gradient`, and writes
-// each element's part of the loss to `terms`. The parts of a row add up to that row's loss.
 namespace codistill {
 
-struct LossOutput {
-  Floats terms;
-  Floats gradient;
-  float weight;
+enum class DistillLoss { cross_entropy, kl, mse };
+
+struct LossSpec {
+  float label_smoothing = 0;
+  DistillLoss distill_loss = DistillLoss::cross_entropy;
+  float distill_weight = 1;
+  float temperature = 1;
 };
 
-/// logs = log softmax(logits / temperature). `scratch` is as large as the logits.
-void log_softmax(ConstFloats logits, Index width, float temperature, Floats logs, Floats scratch);
+/// The running sums of the rows that have been at one place in a batch. Since each place has its own, a step
+/// needs no reduction over its rows.
+struct RowLoss {
+  double task;
+  double distillation;
+  Index steps_until_non_finite;  ///< The first step with an infinite or NaN loss, plus one; 0 if none.
+};
 
-/// The logarithm of the mean of the exponentials of `count` arrays that lie one after another in `logs`.
-void log_mean_exp(ConstFloats logs, int count, Floats out, Floats scratch);
+struct LossBuffers {
+  Index width;
+  Floats outputs;  ///< [rows, width]
+  int peers;       ///< 0 while there is nothing to distil.
+  /// [peers, rows · width or more]: each peer's outputs, and perhaps padding.
+  ConstFloats peer_outputs;
+  Floats scratch;  ///< [rows, width], if there are peers.
+  /// [grains, grain_capacity], from the batch's first grain. Without grains, the batch is one.
+  DeviceSpan<RowLoss> sums;
+  Index grain_capacity;
+};
 
-/// The mean of `count` arrays that lie one after another in `values`.
-void mean_of(ConstFloats values, int count, Floats out);
-
-void cross_entropy_with_classes(ConstFloats log_p, DeviceSpan<const std::int32_t> classes, Index width,
-                                float smoothing, LossOutput out);
-void squared_error(ConstFloats outputs, ConstFloats targets, Index width, LossOutput out);
-
-/// -T² Σ q log p. The derivative is by the logits that gave p.
-void cross_entropy_with_peers(ConstFloats log_p, ConstFloats log_q, float temperature, LossOutput out);
-
-/// T² Σ p log(p/q).
-void divergence_from_peers(ConstFloats log_p, ConstFloats log_q, Index width, float temperature,
-                           LossOutput out);
+/// One launch that adds each row's losses to its sums, and overwrites the outputs with `scale` times the
+/// gradient of the task's loss plus the weighted distillation loss.
+///
+/// The task's loss is the cross-entropy with the batch's classes, or the mean squared error from its targets.
+/// With p = softmax(outputs / T) and q the mean of the peers' such probabilities, the distillation loss is
+/// -T² Σ q log p, or T² Σ p log(p / q), or the mean squared error from the peers' mean outputs.
+void loss_and_gradient(const LossSpec& spec, const Batch& batch, const LossBuffers& buffers, float scale,
+                       Index step);
 
 }  // namespace codistill

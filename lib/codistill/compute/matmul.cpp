@@ -34,7 +34,7 @@ void multiply_plainly(const Product& product) {
   const Product p = product;
   const Index grain_depth = p.grain_depth > 0 ? p.grain_depth : std::max<Index>(p.depth, 1);
   const Index grains = divide_up(p.depth, grain_depth);
-  detail::for_each_item(
+  detail::launch(
       "plain product", p.rows * p.columns, KOKKOS_LAMBDA(Index item) {
         const Index i = item / p.columns;
         const Index j = item % p.columns;

@@ -1,21 +1,10 @@
 #include "codistill/compute/metric_kernels.hpp"
 
 #include "codistill/compute/detail/loops.hpp"
+#include "codistill/compute/detail/math.hpp"
+#include "codistill/compute/detail/reductions.hpp"
 
 namespace codistill {
-
-void add_losses(ConstFloats terms, Index step, DeviceSpan<LossTotal> total) {
-  const float* term = terms.data();
-  LossTotal* running = total.data();
-  detail::sum_into(
-      "sum losses", terms.size(), &running->latest, KOKKOS_LAMBDA(Index i) { return term[i]; });
-  detail::for_each_item(
-      "add to the running loss", 1, KOKKOS_LAMBDA(Index) {
-        running->sum += running->latest;
-        const bool finite = running->latest * 0 == 0;
-        if (!finite && running->steps_until_non_finite == 0) running->steps_until_non_finite = step + 1;
-      });
-}
 
 void sum_values(DeviceSpan<const double> values, Doubles total) {
   const double* value = values.data();
@@ -23,17 +12,31 @@ void sum_values(DeviceSpan<const double> values, Doubles total) {
       "sum values", values.size(), total.data(), KOKKOS_LAMBDA(Index i) { return value[i]; });
 }
 
+void checksum(ConstFloats values, DeviceSpan<std::uint64_t> total) {
+  const float* value = values.data();
+  detail::sum_into(
+      "checksum", values.size(), total.data(), KOKKOS_LAMBDA(Index i) {
+        // An odd factor loses no bit, and one that differs from place to place shows values that were
+        // swapped.
+        const std::uint32_t factor = (2 * static_cast<std::uint32_t>(i) + 1) * 0x9E3779B1U;
+        return std::uint64_t{factor} * detail::to_bits(value[i]);
+      });
+}
+
 void sum_squares_by_chunk(ConstFloats buffer, Range place, Doubles sums) {
   const float* value = buffer.data();
   double* sum = sums.data();
   const Index first = place.first;
   const Index end = place.end();
-  detail::for_each_item(
-      "sum squares", sums.size(), KOKKOS_LAMBDA(Index chunk) {
-        const Index start = (first / kNormChunk + chunk) * kNormChunk;
-        sum[chunk] = detail::sum_in_order(start < first ? first : start,
-                                          start + kNormChunk < end ? start + kNormChunk : end,
-                                          [&](Index i) { return static_cast<double>(value[i]) * value[i]; });
+  detail::for_each_row(
+      "sum squares", sums.size(), kNormChunk, KOKKOS_LAMBDA(const detail::Row& chunk) {
+        const Index boundary = (first / kNormChunk + chunk.index()) * kNormChunk;
+        const Index start = boundary < first ? first : boundary;
+        const Index count = (boundary + kNormChunk < end ? boundary + kNormChunk : end) - start;
+        const float* own = value + start;
+        const double total =
+            chunk.first(count).sum([&](Index i) { return static_cast<double>(own[i]) * own[i]; });
+        chunk.once([&] { sum[chunk.index()] = total; });
       });
 }
 
@@ -59,13 +62,12 @@ void sum_squared_errors(ConstFloats outputs, ConstFloats targets, Index width, D
 void choose_classes(ConstFloats scores, Index width, DeviceSpan<std::int32_t> choices) {
   const float* score = scores.data();
   std::int32_t* choice = choices.data();
-  detail::for_each_item(
-      "choose classes", scores.size() / width, KOKKOS_LAMBDA(Index r) {
-        std::int32_t best = 0;
-        for (std::int32_t c = 1; c < width; ++c) {
-          best = score[r * width + c] > score[r * width + best] ? c : best;
-        }
-        choice[r] = best;
+  detail::for_each_row(
+      "choose classes", scores.size() / width, width, KOKKOS_LAMBDA(const detail::Row& row) {
+        const float* own = score + row.index() * width;
+        const float largest = row.max([&](Index c) { return own[c]; });
+        const int best = row.find([&](Index c) { return own[c] == largest; });
+        row.once([&] { choice[row.index()] = best < width ? best : 0; });  // A row of NaNs has no largest.
       });
 }
 

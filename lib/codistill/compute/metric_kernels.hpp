@@ -10,16 +10,10 @@ namespace codistill {
 using Doubles = DeviceSpan<double>;
 using Classes = DeviceSpan<const std::int32_t>;
 
-/// A running sum of losses, and the first step that made it infinite or NaN.
-struct LossTotal {
-  double sum;
-  double latest;
-  Index steps_until_non_finite;  ///< That step plus one; 0 while all is well.
-};
-
-void add_losses(ConstFloats terms, Index step, DeviceSpan<LossTotal> total);
-
 void sum_values(DeviceSpan<const double> values, Doubles total);
+
+/// Changes whenever the bits of one value do, and all but certainly when more do. For comparing replicas.
+void checksum(ConstFloats values, DeviceSpan<std::uint64_t> total);
 
 /// A flat buffer is cut into chunks at the multiples of this.
 constexpr Index kNormChunk = 512;

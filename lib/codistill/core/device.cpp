@@ -1,9 +1,9 @@
 #include "codistill/core/device.hpp"
 
 #include <fmt/core.h>
-#include <sched.h>
 #include <unistd.h>
 
+#include "codistill/core/device_memory.hpp"
 #include "codistill/core/kokkos.hpp"
 #include "codistill/core/system.hpp"
 #include "codistill/core/text.hpp"
@@ -33,8 +33,7 @@ int threads_for(Placement placement) {
   if (const auto asked = parse_number<int>(split(environment("OMP_NUM_THREADS").value_or(""), ',').front())) {
     return std::max(1, *asked);
   }
-  cpu_set_t allowed;
-  const int own = sched_getaffinity(0, sizeof(allowed), &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
+  const int own = std::max(1, static_cast<int>(allowed_cores().size()));
   return std::clamp(static_cast<int>(sysconf(_SC_NPROCESSORS_ONLN)) / placement.ranks_on_node, 1, own);
 }
 
@@ -75,6 +74,12 @@ std::string Device::description() {
 
 int Device::threads() { return Kokkos::DefaultHostExecutionSpace().concurrency(); }
 
-void Device::wait() { ExecutionSpace().fence(); }
+void Device::wait() {
+  Marker marker;
+  marker.set();
+  marker.wait();
+}
+
+bool detail::is_device_space(std::string_view name) { return name == MemorySpace::name(); }
 
 }  // namespace codistill

@@ -23,7 +23,7 @@ class Device {
   /// "Kokkos 3.4.1 Serial, 1 thread", or "NVIDIA H100, Kokkos 4.6.1 Cuda".
   static std::string description();
   static int threads();
-  /// Returns once every kernel has finished.
+  /// Returns once every kernel has finished. It throws as Marker::wait() does.
   static void wait();
 };
 

@@ -38,6 +38,10 @@ class DeviceSpan {
 using Floats = DeviceSpan<float>;
 using ConstFloats = DeviceSpan<const float>;
 
+/// NCCL copies byte by byte, and cuBLAS takes slower kernels, unless buffers begin at multiples of 16 bytes.
+constexpr Index kAlignedFloats = 16 / sizeof(float);
+constexpr Index aligned_size(Index floats) { return divide_up(floats, kAlignedFloats) * kAlignedFloats; }
+
 namespace detail {
 enum class Place { host, device };
 bool device_is_host();
@@ -80,7 +84,7 @@ std::vector<std::remove_const_t<T>> to_host(DeviceSpan<T> from) {
 /// Shows the values to the host, in order, without a copy where the host can read them.
 void visit_on_host(ConstFloats values, const std::function<void(std::span<const float>)>& visit);
 
-/// A span that owns its memory: one contiguous Kokkos view, zeroed at first. Copies share it.
+/// A span that owns its memory, which is zeroed at first. Copies share it.
 template <class T>
 class DeviceBuffer : public DeviceSpan<T> {
  public:

@@ -9,9 +9,6 @@ namespace codistill {
 
 using ExecutionSpace = Kokkos::DefaultExecutionSpace;
 using MemorySpace = ExecutionSpace::memory_space;
-using RangePolicy = Kokkos::RangePolicy<ExecutionSpace, Kokkos::IndexType<Index>>;
-
-constexpr bool kDeviceIsHost = Kokkos::SpaceAccessibility<Kokkos::HostSpace, MemorySpace>::accessible;
 
 /// Without the command line, from which Kokkos would take --help, --device and --threads.
 inline void initialize_kokkos(int gpu, int threads) {

@@ -17,12 +17,18 @@ class PinnedBuffer {
   T* data() const { return static_cast<T*>(memory_.get()); }
   Index size() const { return size_; }
 
-  /// What the kernels launched so far leave there.
-  void download(DeviceSpan<const T> from) const {
-    backend::download(data(), from.data(), from.size() * sizeof(T));
+  /// What the kernels launched so far leave there. It goes to the elements from `first` on.
+  void download(DeviceSpan<const T> from, Index first = 0) const {
+    backend::download(data() + first, from.data(), from.size() * sizeof(T));
   }
-  /// No kernel that is still running may use `to`. Later ones see the values.
-  void upload(DeviceSpan<T> to) const { backend::upload(to.data(), data(), to.size() * sizeof(T)); }
+  /// The same beside later kernels, which must leave `from` alone.
+  void download_in_background(DeviceSpan<const T> from) const {
+    backend::download_in_background(data(), from.data(), from.size() * sizeof(T));
+  }
+  /// No kernel that is still running may use `to`. Later ones see the elements from `first` on.
+  void upload(DeviceSpan<T> to, Index first = 0) const {
+    backend::upload(to.data(), data() + first, to.size() * sizeof(T));
+  }
 
  private:
   std::shared_ptr<void> memory_;

@@ -3,12 +3,16 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace codistill {
 
 std::string_view version();
 std::string host_name();
 std::optional<std::string> environment(const char* name);
+
+/// The cores that this thread may run on; none if the system does not say.
+std::vector<int> allowed_cores();
 
 /// 16 hex digits that no other process will draw.
 std::string unique_token();

@@ -4,6 +4,7 @@
 #include <utility>
 #include <vector>
 
+#include "codistill/core/device.hpp"
 #include "codistill/core/device_memory.hpp"
 
 namespace codistill {
@@ -23,6 +24,7 @@ class RowList {
   void assign(std::vector<Index> rows) {
     on_host_ = std::move(rows);
     if (detail::device_is_host()) return;
+    Device::wait();  // Freeing memory waits for the kernels too, but would miss an NCCL error.
     if (on_device_.size() < size()) on_device_ = {"row numbers", size()};
     copy_to_device(on_host_, on_device_.first(size()));
   }

@@ -2,6 +2,7 @@
 
 #include <deque>
 
+#include "codistill/core/device.hpp"
 #include "codistill/core/pinned_buffer.hpp"
 #include "codistill/data/dataset.hpp"
 
@@ -49,9 +50,9 @@ class RowStore {
   };
 
   void make_room(Index rows) {
+    Device::wait();
     slots_.resize(3);
     for (Slot& slot : slots_) {
-      slot.consumed.wait();
       slot.on_host = PinnedBuffer<T>(rows * width_);
       slot.on_device = {"a batch on its way", rows * width_};
       slot.consumed.set();  // Behind the kernel that zeroes it.

@@ -17,7 +17,7 @@ struct TensorSpec {
 ///
 /// Whole layers form buckets, which are reduced one at a time. A bucket is padded with zeros so that it
 /// divides into equal slices. A rank's slices, one after another, are its shard: all that it keeps of the
-/// optimizer's state.
+/// optimizer's state. Tensors and slices begin at multiples of 16 bytes.
 class Layout {
  public:
   static constexpr Index kBucketSize = 1 << 18;
@@ -38,8 +38,7 @@ class Layout {
   };
 
   /// Takes each layer's tensors. Layers are joined until a bucket has `bucket_size` elements. The size of
-  /// each
-  /// slice is a multiple of `slice_unit`.
+  /// each slice is a multiple of `slice_unit`.
   Layout(const std::vector<std::vector<TensorSpec>>& layers, int ranks, Index bucket_size = kBucketSize,
          Index slice_unit = 1);
 
@@ -52,6 +51,8 @@ class Layout {
 
   /// One for each tensor, in their order.
   std::vector<Part> parts_of(int rank) const;
+  /// One for each bucket: the rank's whole slice, with any padding in it.
+  std::vector<Part> slices_of(int rank) const;
 
   /// XXH3-64 of the tensors in order, without the padding.
   std::uint64_t hash(ConstFloats weights) const;

@@ -40,7 +40,8 @@ class Optimizer {
 
   OptimizerSpec spec_;
   std::vector<Layout::Part> parts_;
-
+  /// What treats all tensors alike takes one launch for each of these. Padding stays 0 under every rule.
+  std::vector<Layout::Part> slices_;
   std::vector<DeviceBuffer<float>> moments_;
   SquaredNorms norms_;
   DeviceBuffer<double> whole_norm_{"norm of the gradient", 1};

@@ -6,6 +6,8 @@
 #include <array>
 #include <set>
 
+#include "codistill/comm/gpu_binding.hpp"
+#include "codistill/comm/sharing.hpp"
 #include "codistill/compute/matmul.hpp"
 #include "codistill/core/device.hpp"
 #include "codistill/core/system.hpp"
@@ -97,6 +99,10 @@ void print_banner(const Context& context, const Plan& plan, const TrainingData& 
         "--data-memory to both.");
   }
   if (const auto sharing = context.device.sharing_warning()) context.console.warn("{}", *sharing);
+  if (Device::gpu()) {
+    const auto cores = from_all<Index>(context.job.world().during("start up"), std::ssize(allowed_cores()));
+    if (const auto binding = gpu_binding_warning(cores)) context.console.warn("{}", *binding);
+  }
   if (data.residence == Residence::host) {
     context.console.info(
         "The data would take more than half of the GPU's free memory, so batches come from the host.");

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "codistill/comm/sharing.hpp"
+#include "codistill/compute/metric_kernels.hpp"
 #include "codistill/core/text.hpp"
 
 namespace codistill {
@@ -63,12 +64,13 @@ void TeamHealth::watch_pace(const std::vector<RankWork>& ranks) {
   }
 }
 
-std::optional<Error> TeamHealth::compare_replicas(const Layout& layout, ConstFloats weights, Index step) {
+std::optional<Error> TeamHealth::compare_replicas(ConstFloats weights, Index step) {
   const Group team = groups_.team.during("compare replicas");
   if (team.size() == 1) return std::nullopt;
   const Stopwatch comparing;
+  checksum(weights, checksum_);  // On the device, so that a GPU need not wait for a copy of the weights.
   std::vector<std::string> odd;
-  for (const int rank : odd_replicas(from_all(team, layout.hash(weights)))) {
+  for (const int rank : odd_replicas(from_all(team, to_host(checksum_).front()))) {
     odd.push_back(fmt::format("rank {} (node {})", team.members()[rank], team.host(rank)));
   }
   comparing_seconds_ += comparing.seconds();

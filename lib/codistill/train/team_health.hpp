@@ -39,12 +39,13 @@ class TeamHealth {
   void watch_pace(const std::vector<RankWork>& ranks);
 
   /// Collective over the team.
-  std::optional<Error> compare_replicas(const Layout& layout, ConstFloats weights, Index step);
+  std::optional<Error> compare_replicas(ConstFloats weights, Index step);
   double comparing_seconds() const { return comparing_seconds_; }
 
  private:
   const TeamGroups& groups_;
   StragglerWatch stragglers_;
+  DeviceBuffer<std::uint64_t> checksum_{"checksum of the weights", 1};
   double comparing_seconds_ = 0;
 };
 

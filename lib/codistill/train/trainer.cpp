@@ -32,7 +32,7 @@ Trainer::Trainer(const Context& context, const Plan& plan, const TrainingData& d
       data_(data),
       interruptions_(interruptions),
       mirror_(mirror),
-      groups_(context.job, context.topology),
+      groups_(context.job, context.topology, {.model_groups = false, .partners = options_.distill == Distill::logit ? Traffic::bulk : Traffic::light}),
       model_(make_model(context, plan)),
       learner_(context, plan, data, groups_, *model_),
       referee_(evaluators ? evaluators->make_referee(model_->layout().size())
@@ -153,7 +153,7 @@ void Trainer::pass(Milestone milestone) {
   const TeamRecord record = tally_.record();
   if (milestone.logged) tally_.start_line();
   if (milestone.saved) {
-    const auto difference = health_.compare_replicas(model_->layout(), learner_.weights(), step_);
+    const auto difference = health_.compare_replicas(learner_.weights(), step_);
     if (!failure_) failure_ = difference;
     journal_->settle_checkpoints();
     saver_->capture();

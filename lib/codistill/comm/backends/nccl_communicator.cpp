@@ -115,7 +115,8 @@ void NcclCommunicator::start_closing() { note(ncclCommFinalize(comm_), "ncclComm
 
 void NcclCommunicator::destroy() { note(ncclCommDestroy(std::exchange(comm_, nullptr)), "ncclCommDestroy"); }
 
-void NcclCommunicator::abort() {
+void NcclCommunicator::abort(const std::optional<Error>& reason) {
+  if (!failure_) failure_ = reason;
   if (comm_ != nullptr) ncclCommAbort(std::exchange(comm_, nullptr));
 }
 

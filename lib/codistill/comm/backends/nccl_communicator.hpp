@@ -33,7 +33,10 @@ class NcclCommunicator {
   void start_closing();
   /// Only once it has settled after start_closing().
   void destroy();
-  void abort();
+  /// Ends its kernels. With a reason, that becomes its failure unless it has one.
+  void abort(const std::optional<Error>& reason = std::nullopt);
+  /// False after abort() or destroy().
+  bool exists() const { return comm_ != nullptr; }
 
   /// False after a failure too.
   bool is_settled();

@@ -1,92 +1,30 @@
 #include <algorithm>
-#include <deque>
 #include <exception>
 #include <mutex>
-#include <thread>
 #include <utility>
 
-#include "codistill/comm/backends/nccl_communicator.hpp"
+#include "codistill/comm/backends/nccl_launch_queue.hpp"
 #include "codistill/comm/detail/control.hpp"
+#include "codistill/comm/group.hpp"
 
 namespace codistill::detail {
 namespace {
 
 constexpr Seconds kClosingTime{30};
 
-/// One operation under way. Slots are used again, so that a training step creates no events.
-struct Slot {
-  enum State { idle, queued, launched };
+class NcclTransport;
 
-  State state = idle;
-  Operation operation{};
-  std::shared_ptr<const void> owner;
-  cuda::Event inputs_ready;
-  cuda::Event finished;
-};
-
-/// NCCL deadlocks unless all ranks launch the operations of all communicators in one order. A call that is
-/// still in progress has not launched, so every communicator of the process queues behind it here.
-class LaunchQueue {
- public:
-  /// Held around every NCCL call of the process: an abort must not meet another thread inside NCCL.
-  std::mutex mutex;
-
-  void add(NcclCommunicator& communicator, Slot& slot) {
-    waiting_.push_back({&communicator, &slot});
-    adder_ = std::this_thread::get_id();
-  }
-
-  /// Another thread might launch a send before the receive that is to be fused with it has been added.
-  bool is_filled_by_this_thread() const { return adder_ == std::this_thread::get_id(); }
-
-  void advance() {
-    while (!waiting_.empty()) {
-      NcclCommunicator& communicator = *waiting_.front().communicator;
-      if (in_progress_ == 0) launch_next();
-      if (!communicator.is_settled()) {
-        if (!communicator.failure()) return;
-        remove(communicator);  // Its own group reports that.
-        continue;
-      }
-      for (; in_progress_ > 0; --in_progress_, waiting_.pop_front()) {
-        waiting_.front().slot->finished.record(communicator.stream());
-        waiting_.front().slot->state = Slot::launched;
-      }
-    }
-  }
-
-  void remove(const NcclCommunicator& communicator) {
-    if (!waiting_.empty() && waiting_.front().communicator == &communicator) in_progress_ = 0;
-    std::erase_if(waiting_, [&](const Entry& entry) { return entry.communicator == &communicator; });
-  }
-
- private:
-  struct Entry {
-    NcclCommunicator* communicator;
-    Slot* slot;
-  };
-
-  void launch_next() {
-    NcclCommunicator& communicator = *waiting_.front().communicator;
-    if (!communicator.is_settled()) return;
-    batch_.clear();
-    for (const Entry& entry : waiting_) {
-      const bool joins = entry.communicator == &communicator && is_message(entry.slot->operation);
-      if (!batch_.empty() && !(joins && is_message(batch_.front()))) break;
-      entry.slot->inputs_ready.hold_back(communicator.stream());
-      batch_.push_back(entry.slot->operation);
-    }
-    in_progress_ = batch_.size();
-    communicator.launch(batch_);
-  }
-
-  std::deque<Entry> waiting_;
-  std::thread::id adder_;
-  std::size_t in_progress_ = 0;  ///< How many at the front NCCL has been given.
-  std::vector<Operation> batch_;
-};
-
+/// Held around every NCCL call of the process, since an abort must not meet another thread inside NCCL. It
+/// also guards the queue, the list and every slot.
+std::mutex nccl_mutex;
 LaunchQueue launches;
+std::vector<NcclTransport*> connected_transports;
+
+template <class Call>
+auto locked(Call call) -> decltype(call()) {
+  const std::lock_guard lock(nccl_mutex);
+  return call();
+}
 
 /// GPU memory goes through NCCL, on a stream of the group's own. All else goes to the fallback, whose tickets
 /// it keeps; its own are negative.
@@ -101,26 +39,29 @@ class NcclTransport final : public Transport {
       locked([&] { communicator_.emplace(id, site_.rank, site_.size); });
       connected = settle(kForever);
     }
-    if (connected) return;
+    if (connected) {
+      locked([&] { connected_transports.push_back(this); });
+      cuda::while_waiting = watch_device_wait;
+      return;
+    }
     const std::optional<Error> failure = communicator_ ? communicator_->failure() : std::nullopt;
     give_up();
     if (failure) throw Error(*failure);  // Otherwise the group was aborted, which its first use will say.
   }
 
   ~NcclTransport() override {
+    locked([&] { std::erase(connected_transports, this); });
     try {
-      const bool quiet = std::all_of(slots_.begin(), slots_.end(),
-                                     [](const Slot& slot) { return slot.state == Slot::idle; });
       // During an exception the peers are not closing, and waiting for them would bury its message.
-      if (!abandoned_ && quiet && std::uncaught_exceptions() == 0 &&
-          locked([&] { return communicator_->is_settled(); })) {
+      if (!abandoned_ && std::uncaught_exceptions() == 0 &&
+          locked([&] { return !is_busy() && communicator_->is_settled(); })) {
         locked([&] { communicator_->start_closing(); });
         if (settle(kClosingTime)) locked([&] { communicator_->destroy(); });
       }
     } catch (const Error&) {
       // An abort frees it all the same.
     }
-    abort_communicator();  // Unless it is gone by now.
+    locked([&] { abort_communicator(); });  // Unless it is gone by now.
   }
 
   std::string name() const override { return "nccl"; }
@@ -129,16 +70,16 @@ class NcclTransport final : public Transport {
 
   int start(const Operation& operation, std::shared_ptr<const void> owner) override {
     if (!NcclCommunicator::can_carry(operation)) return fallback_->start(operation, std::move(owner));
-    const std::lock_guard lock(launches.mutex);
-    auto slot =
-        std::find_if(slots_.begin(), slots_.end(), [](const Slot& s) { return s.state == Slot::idle; });
+    const std::lock_guard lock(nccl_mutex);
+    auto slot = std::find_if(slots_.begin(), slots_.end(),
+                             [](const NcclSlot& each) { return each.state == NcclSlot::idle; });
     if (slot == slots_.end()) {
       slots_.emplace_back();
       slot = slots_.end() - 1;
     }
     slot->operation = operation;
     slot->owner = std::move(owner);
-    slot->state = Slot::queued;
+    slot->state = NcclSlot::queued;
     slot->inputs_ready.record(cuda::kernel_stream());
     launches.add(*communicator_, *slot);
     // A send or receive is launched by the next test or wait, together with those that have followed it by
@@ -148,47 +89,117 @@ class NcclTransport final : public Transport {
   }
 
   Progress poll(int ticket) override {
+    std::shared_ptr<const void> owner;  // Freeing it waits for the GPU, so it outlives the lock.
+    std::unique_lock lock(nccl_mutex);
     advance();
-    if (ticket >= 0) return fallback_->poll(ticket);
-    Slot& slot = slots_[-1 - ticket];
-    if (!is_launched(slot) || !slot.finished.has_happened()) return Progress::none;
-    slot.state = Slot::idle;
-    slot.owner.reset();
+    if (ticket >= 0) {
+      lock.unlock();
+      return fallback_->poll(ticket);
+    }
+    NcclSlot& slot = slots_[-1 - ticket];
+    if (slot.state == NcclSlot::queued || !slot.finished.has_happened()) return Progress::none;
+    slot.state = NcclSlot::idle;
+    owner = std::move(slot.owner);
     return Progress::done;
   }
 
   Progress hand_over(int ticket) override {
     if (ticket >= 0) return poll(ticket);
+    const std::lock_guard lock(nccl_mutex);
     advance();
-    const Slot& slot = slots_[-1 - ticket];
-    if (!is_launched(slot)) return Progress::none;
+    NcclSlot& slot = slots_[-1 - ticket];
+    if (slot.state == NcclSlot::queued) return Progress::none;
+    slot.awaited.record(cuda::kernel_stream());
     slot.finished.hold_back(cuda::kernel_stream());
+    slot.state = NcclSlot::handed_over;
     return Progress::handed_over;
   }
 
  private:
-  template <class Call>
-  static auto locked(Call call) -> decltype(call()) {
-    const std::lock_guard lock(launches.mutex);
-    return call();
+  /// While a transfer holds the kernels back, a wait for them is a wait for the peers. The watchdog must know
+  /// that, or it would blame this rank.
+  static void watch_device_wait(const cuda::Event& event) {
+    const auto waiting_for_peers = [&]() -> Control* {
+      const std::lock_guard lock(nccl_mutex);
+      throw_any_failure();
+      for (NcclTransport* transport : connected_transports) transport->throw_if_kernels_lack_input();
+      if (event.has_happened()) return nullptr;
+      for (const NcclTransport* transport : connected_transports) {
+        if (transport->holds_kernels_back()) return &transport->site_.control;
+      }
+      return nullptr;
+    };
+    if (Control* control = waiting_for_peers()) {
+      control->wait_until("a transfer between GPUs", kForever, [&] { return !waiting_for_peers(); });
+    }
   }
 
-  static bool is_launched(const Slot& slot) {
-    return locked([&] { return slot.state == Slot::launched; });
+  // The functions from here to abort_communicator() need the lock.
+
+  /// After a network error an operation just never ends: only asking its communicator reveals it.
+  static void throw_any_failure() {
+    for (NcclTransport* transport : connected_transports) {
+      if (transport->communicator_->exists() && transport->is_busy()) transport->throw_own_failure();
+    }
   }
 
   void advance() {
-    const std::lock_guard lock(launches.mutex);
     launches.advance();
-    communicator_->is_settled();  // After a network error an operation just never ends: only this reveals it.
-    if (communicator_->failure()) throw Error(*communicator_->failure());
+    throw_own_failure();
+    throw_any_failure();
+  }
+
+  /// Unwinding frees GPU memory, which waits for every kernel, and NCCL's spin until they are aborted. Those
+  /// of the other groups may be waiting for the same lost peer.
+  void throw_own_failure() {
+    if (communicator_->is_settled() || !communicator_->failure()) return;
+    const Error failure = *communicator_->failure();
+    if (communicator_->exists()) {
+      ncclGroupStart();  // One abort alone could wait for the kernels of the next.
+      for (NcclTransport* transport : connected_transports) {
+        if (transport == this || transport->is_busy()) transport->abort_communicator(failure);
+      }
+      ncclGroupEnd();
+    }
+    throw Error(failure);
+  }
+
+  /// A transfer that was handed over and then aborted leaves the kernels behind it with incomplete input.
+  void throw_if_kernels_lack_input() {
+    if (!any_slot([](const NcclSlot& slot) { return slot.state == NcclSlot::handed_over; })) return;
+    if (const auto message = site_.abort_message()) {
+      abort_communicator(GroupAborted(*message));
+      throw GroupAborted(*message);
+    }
+    throw_own_failure();
+  }
+
+  bool holds_kernels_back() const {
+    return any_slot([](const NcclSlot& slot) {
+      return slot.state == NcclSlot::handed_over && slot.awaited.has_happened() &&
+             !slot.finished.has_happened();
+    });
+  }
+
+  bool is_busy() const {
+    return any_slot([](const NcclSlot& slot) { return slot.state != NcclSlot::idle; });
+  }
+
+  bool any_slot(bool (*holds)(const NcclSlot&)) const {
+    return std::any_of(slots_.begin(), slots_.end(), holds);
+  }
+
+  void abort_communicator(const std::optional<Error>& reason = std::nullopt) {
+    if (!communicator_) return;
+    launches.remove(*communicator_);
+    communicator_->abort(reason);
   }
 
   /// False if the time ran out or the group was aborted.
   bool wait(Seconds timeout, const std::function<bool()>& done) const {
     bool is_done = false;
     site_.control.wait_until("start or end NCCL", timeout,
-                             [&] { return (is_done = done()) || site_.is_aborted(); });
+                             [&] { return (is_done = done()) || site_.abort_message(); });
     return is_done;
   }
 
@@ -197,22 +208,15 @@ class NcclTransport final : public Transport {
     return wait(timeout, [&] { return locked(ended); }) && !communicator_->failure();
   }
 
-  void abort_communicator() {
-    const std::lock_guard lock(launches.mutex);
-    if (!communicator_) return;
-    launches.remove(*communicator_);
-    communicator_->abort();
-  }
-
   void give_up() {
     abandoned_ = true;
     fallback_->abandon();
-    abort_communicator();
+    locked([&] { abort_communicator(); });
   }
 
   std::unique_ptr<Transport> fallback_;
   GroupSite site_;
-  std::deque<Slot> slots_;
+  std::deque<NcclSlot> slots_;
   std::optional<NcclCommunicator> communicator_;
   bool abandoned_ = false;
 };
@@ -220,7 +224,7 @@ class NcclTransport final : public Transport {
 }  // namespace
 
 void launch_queued_nccl_calls() {
-  const std::lock_guard lock(launches.mutex);
+  const std::lock_guard lock(nccl_mutex);
   try {
     if (launches.is_filled_by_this_thread()) launches.advance();
   } catch (const Error&) {

@@ -26,13 +26,18 @@ GroupState::~GroupState() {
   control_->aborts().forget(id_);
 }
 
+std::optional<std::string> GroupState::abort_message() const {
+  if (notice_->generation < generation_) return std::nullopt;
+  return fmt::format("the group \"{}\" was {}", name_, control_->aborts().reason_for(id_));
+}
+
 Transport& GroupState::usable_transport() {
   if (!transport_) {
     throw Error(ExitCode::failed, "the group \"{}\" is shut down: restart it before use.", name_);
   }
-  if (notice_->generation >= generation_) {
+  if (const auto message = abort_message()) {
     transport_->abandon();
-    throw GroupAborted(fmt::format("the group \"{}\" was {}", name_, control_->aborts().reason_for(id_)));
+    throw GroupAborted(*message);
   }
   return *transport_;
 }
@@ -60,13 +65,11 @@ void GroupState::restart() {
   constexpr Index kLargestPortableTag = 32767;
   const Waiting waiting(control_->activity(), "start a group");
   auto transport = make_mpi_transport(members_, static_cast<int>(id_ % kLargestPortableTag));
-  if (backend::is_gpu()) transport = make_staged_transport(std::move(transport));
-  if (may_use_nccl_ && control_->uses_nccl && members_.size() > 1) {
-    const auto is_aborted = [notice = notice_, generation = generation()] {
-      return notice->generation >= generation;
-    };
+  const auto size = static_cast<int>(members_.size());
+  if (backend::is_gpu()) transport = make_staged_transport(std::move(transport), rank_, size);
+  if (may_use_nccl_ && control_->uses_nccl && size > 1) {
     transport = make_nccl_transport(std::move(transport),
-                                    {*control_, rank_, static_cast<int>(members_.size()), is_aborted});
+                                    {*control_, rank_, size, [this] { return abort_message(); }});
   }
   transport_ = std::move(transport);
 }

@@ -32,6 +32,8 @@ class GroupState {
   void abort(const std::string& reason);
 
  private:
+  std::optional<std::string> abort_message() const;
+
   std::shared_ptr<Control> control_;
   std::string name_;
   std::vector<int> members_;

@@ -3,10 +3,12 @@
 #include <mpi-ext.h>
 #endif
 
+#include <array>
 #include <map>
 #include <utility>
 
 #include "codistill/comm/detail/transport.hpp"
+#include "codistill/core/device.hpp"
 #include "codistill/core/pinned_buffer.hpp"
 
 namespace codistill::detail {
@@ -20,10 +22,30 @@ bool mpi_reads_gpu_memory() {
 #endif
 }
 
+/// The bytes of an operation's buffer that one rank contributes, and those that it gets.
+struct Parts {
+  Range input;
+  std::array<Range, 2> results;
+};
+
+Parts parts_of(const Operation& operation, int rank, int size) {
+  const Range all{0, operation.count * operation.element_bytes};
+  const Range own = all.share(rank, size);
+  switch (operation.pattern) {
+    case Pattern::reduce_scatter: return {all, {own}};
+    case Pattern::all_gather: return {own, {Range{0, own.first}, Range{own.end(), all.count - own.end()}}};
+    case Pattern::broadcast: return rank == operation.peer ? Parts{all, {}} : Parts{{}, {all}};
+    case Pattern::send: return {all, {}};
+    case Pattern::receive: return {{}, {all}};
+    default: return {all, {all}};
+  }
+}
+
 /// Lets MPI carry GPU memory, by way of pinned copies on the host.
 class StagedTransport final : public Transport {
  public:
-  explicit StagedTransport(std::unique_ptr<Transport> mpi) : mpi_(std::move(mpi)) {}
+  StagedTransport(std::unique_ptr<Transport> mpi, int rank, int size)
+      : mpi_(std::move(mpi)), rank_(rank), size_(size) {}
 
   std::string name() const override { return mpi_->name(); }
   int mpi_handle() const override { return mpi_->mpi_handle(); }
@@ -36,18 +58,19 @@ class StagedTransport final : public Transport {
     // Even a CUDA-aware Open MPI reduces on the host, and has no non-blocking collectives for GPU memory.
     const bool only_messages = is_message(operation) || operation.pattern == Pattern::all_gather;
     if (only_messages && mpi_reads_gpu_memory()) {
-      wait_for_kernels();
+      Device::wait();
       return mpi_->start(operation, std::move(owner));
     }
     const DeviceSpan<std::byte> values(static_cast<std::byte*>(operation.data),
                                        operation.count * operation.element_bytes);
     const std::shared_ptr<Copy> copy = take_copy(values.size());
-    if (operation.pattern != Pattern::receive) copy->download(values);
-    wait_for_kernels();
+    const Parts parts = parts_of(operation, rank_, size_);
+    copy->download(values.window(parts.input), parts.input.first);
+    Device::wait();
     Operation on_host = operation;
     on_host.data = copy->data();
     const int ticket = mpi_->start(on_host, copy);
-    staged_[ticket] = {copy, operation.pattern == Pattern::send ? values.first(0) : values, std::move(owner)};
+    staged_[ticket] = {copy, values, parts.results, std::move(owner)};
     return ticket;
   }
 
@@ -55,8 +78,8 @@ class StagedTransport final : public Transport {
     const Progress progress = mpi_->poll(ticket);
     if (progress != Progress::done || !staged_.contains(ticket)) return progress;
     Staged staged = std::move(staged_.extract(ticket).mapped());
-    staged.copy->upload(staged.destination);
-    wait_for_kernels();
+    for (const Range part : staged.results) staged.copy->upload(staged.values.window(part), part.first);
+    Device::wait();
     spare_.emplace(staged.copy->size(), staged.copy);
     return progress;
   }
@@ -65,7 +88,8 @@ class StagedTransport final : public Transport {
   using Copy = PinnedBuffer<std::byte>;
   struct Staged {
     std::shared_ptr<Copy> copy;
-    DeviceSpan<std::byte> destination;
+    DeviceSpan<std::byte> values;
+    std::array<Range, 2> results;
     std::shared_ptr<const void> owner;
   };
 
@@ -75,22 +99,17 @@ class StagedTransport final : public Transport {
     return fitting != spare_.end() ? spare_.extract(fitting).mapped() : std::make_shared<Copy>(bytes);
   }
 
-  void wait_for_kernels() {
-    if (!marker_) marker_.emplace();  // Not sooner: a group may be older than the Device.
-    marker_->set();
-    marker_->wait();
-  }
-
   std::unique_ptr<Transport> mpi_;
+  int rank_;
+  int size_;
   std::map<int, Staged> staged_;
   std::multimap<Index, std::shared_ptr<Copy>> spare_;
-  std::optional<Marker> marker_;
 };
 
 }  // namespace
 
-std::unique_ptr<Transport> make_staged_transport(std::unique_ptr<Transport> mpi) {
-  return std::make_unique<StagedTransport>(std::move(mpi));
+std::unique_ptr<Transport> make_staged_transport(std::unique_ptr<Transport> mpi, int rank, int size) {
+  return std::make_unique<StagedTransport>(std::move(mpi), rank, size);
 }
 
 }  // namespace codistill::detail

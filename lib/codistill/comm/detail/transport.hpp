@@ -36,14 +36,15 @@ class Transport {
 std::unique_ptr<Transport> make_mpi_transport(const std::vector<int>& members, int tag);
 
 /// Lets it carry a GPU's memory too.
-std::unique_ptr<Transport> make_staged_transport(std::unique_ptr<Transport> mpi);
+std::unique_ptr<Transport> make_staged_transport(std::unique_ptr<Transport> mpi, int rank, int size);
 
 /// What a transport needs to connect a group's members, which is the one time that it waits.
 struct GroupSite {
   Control& control;
   int rank;
   int size;
-  std::function<bool()> is_aborted;
+  /// From any thread: the message of GroupAborted, if the group has been aborted.
+  std::function<std::optional<std::string>()> abort_message;
 };
 
 // Each file of backends/ provides these.

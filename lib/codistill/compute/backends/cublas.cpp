@@ -65,7 +65,12 @@ void require_precision(Precision precision) {
 }
 
 std::string matrix_library() {
-  return fmt::format("cuBLAS {}.{}.{}", CUBLAS_VER_MAJOR, CUBLAS_VER_MINOR, CUBLAS_VER_PATCH);
+  const auto loaded = [](libraryPropertyType part) {
+    int number = 0;
+    check_cublas(cublasGetProperty(part, &number), "cublasGetProperty");
+    return number;
+  };
+  return fmt::format("cuBLAS {}.{}.{}", loaded(MAJOR_VERSION), loaded(MINOR_VERSION), loaded(PATCH_LEVEL));
 }
 
 }  // namespace codistill

@@ -58,7 +58,7 @@ Product with_a_turned(Product p) {
   constexpr Index kStrip = 8;
   thread_local std::vector<float> room;
   room.resize(std::max<std::size_t>(room.size(), p.rows * p.depth));
-  detail::for_each_item("transpose", divide_up(p.rows, kStrip), [p, turned = room.data()](Index strip) {
+  detail::launch("transpose", divide_up(p.rows, kStrip), [p, turned = room.data()](Index strip) {
     const Range rows = Range{0, p.rows}.block(strip, kStrip);
     const auto turn = [&](Index count) {
       for (Index k = 0; k < p.depth; ++k) {

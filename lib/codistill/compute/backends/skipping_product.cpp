@@ -123,7 +123,7 @@ LeftOperand prepare_left(const Product& p, const std::vector<Stretch>& stretches
   const Index stride = p.a.transposed ? (divide_up(p.depth, kLineFloats) | 1) * kLineFloats : p.depth;
   float* turned = p.a.transposed ? room_in(room, p.rows * stride) : nullptr;
   const float* values = p.a.transposed ? turned : p.a.data;
-  for_each_item("find zeros", divide_up(p.rows, kStrip), [&, nonzero = bits.data()](Index strip) {
+  launch("find zeros", divide_up(p.rows, kStrip), [&, nonzero = bits.data()](Index strip) {
     const Range rows = Range{0, p.rows}.block(strip, kStrip);
     if (turned)
       transpose(p.a.data + rows.first, p.rows, p.depth, rows.count, turned + rows.first * stride, stride);
@@ -218,7 +218,7 @@ bool multiply_without_vendor(const Product& p) {
   // So many that each thread gets as many panels, if the rows allow it.
   const Index even = std::min(threads / std::gcd(threads, across), divide_up(p.rows, kFewestRows));
   const Index down = divide_up(divide_up(p.rows, kPanelRows), even) * even;
-  for_each_item("skipping product", down * across, [&](Index panel) {
+  launch("skipping product", down * across, [&](Index panel) {
     const Range share = vectors.share(panel % across, across);
     multiply_panel(p, stretches, left, Range{0, p.rows}.share(panel / across, down),
                    Range{share.first * kLanes, share.count * kLanes}.overlap({0, p.columns}));

@@ -10,6 +10,7 @@
 #include "codistill/core/clock.hpp"
 #include "codistill/core/error.hpp"
 #include "codistill/core/system.hpp"
+#include "codistill/core/text.hpp"
 
 namespace codistill {
 namespace {
@@ -47,9 +48,38 @@ Error no_gpu(cudaError_t status) {
       CUDART_VERSION % 1000 / 10};
 }
 
+/// A stream for copies beside the kernels, and an event that orders it with them.
+struct CopyStream {
+  cuda::SideStream stream;
+  cuda::Event event;
+};
+
+// Never destroyed: at exit, CUDA may be gone first.
+const CopyStream& uploads() {
+  static const auto* const one = new CopyStream;
+  return *one;
+}
+const CopyStream& downloads() {
+  static const auto* const one = new CopyStream;
+  return *one;
+}
+
+void start_copy(void* to, const void* from, std::size_t bytes, cudaMemcpyKind kind, cudaStream_t stream) {
+  cuda::check(cudaMemcpyAsync(to, from, bytes, kind, stream), "cudaMemcpyAsync");
+}
+
+/// On a thread that has not chosen its GPU, a call would make a context on GPU 0.
+template <cudaError_t (*Free)(void*)>
+void free_on_own_gpu(void* memory) {
+  cudaSetDevice(gpu.number);
+  Free(memory);
+}
+
 }  // namespace
 
 namespace cuda {
+
+std::atomic<void (*)(const Event&)> while_waiting = nullptr;
 
 const std::string& place() { return gpu.place; }
 
@@ -97,9 +127,19 @@ Marker::Marker() : event_(std::make_shared<cuda::Event>()) {}
 
 void Marker::set() { static_cast<const cuda::Event*>(event_.get())->record(cuda::kernel_stream()); }
 
+void Marker::set_behind_downloads() {
+  static_cast<const cuda::Event*>(event_.get())->record(downloads().stream);
+}
+
 void Marker::wait() const {
-  for (const Stopwatch waited; !static_cast<const cuda::Event*>(event_.get())->has_happened();) {
-    if (waited.seconds() > 1e-3) std::this_thread::sleep_for(Seconds(50e-6));
+  const auto& event = *static_cast<const cuda::Event*>(event_.get());
+  for (const Stopwatch waited;;) {
+    const bool has_happened = event.has_happened();
+    // Also once it has happened: kernels go on after an abort, with a transfer's buffer half written.
+    if (const auto watch = cuda::while_waiting.load()) watch(event);
+    if (has_happened) return;
+    // NCCL's threads may need this core.
+    waited.seconds() < 1e-3 ? std::this_thread::yield() : std::this_thread::sleep_for(Seconds(50e-6));
   }
 }
 
@@ -144,29 +184,56 @@ std::optional<double> free_gpu_memory() {
   return static_cast<double>(free);
 }
 
+std::shared_ptr<void> allocate(const char* label, std::size_t bytes) {
+  if (bytes == 0) return nullptr;
+  cuda::use_gpu_on_this_thread();
+  void* memory = nullptr;
+  const cudaError_t status = cudaMalloc(&memory, bytes);
+  if (status == cudaErrorMemoryAllocation) {
+    throw bad_input(
+        "GPU {} of node {} is out of memory: allocating {} for \"{}\" failed. Use a smaller --hidden or "
+        "--batch-size, or --accumulate.",
+        gpu.number, host_name(), format_bytes(static_cast<double>(bytes)), label);
+  }
+  cuda::check(status, "cudaMalloc");
+  std::shared_ptr<void> owner(memory, free_on_own_gpu<cudaFree>);
+  zero(memory, bytes);
+  return owner;
+}
+
+void zero(void* device, std::size_t bytes) {
+  cuda::check(cudaMemsetAsync(device, 0, bytes, cuda::kernel_stream()), "cudaMemsetAsync");
+}
+
+void copy_on_device(void* to, const void* from, std::size_t bytes) {
+  start_copy(to, from, bytes, cudaMemcpyDeviceToDevice, cuda::kernel_stream());
+}
+
 std::shared_ptr<void> allocate_pinned(std::size_t bytes) {
   if (bytes == 0) return nullptr;
   cuda::use_gpu_on_this_thread();
   void* memory = nullptr;
   cuda::check(cudaMallocHost(&memory, bytes), "cudaMallocHost");
-  return {std::memset(memory, 0, bytes), cudaFreeHost};
+  return {std::memset(memory, 0, bytes), free_on_own_gpu<cudaFreeHost>};
 }
 
 void download(void* pinned, const void* device, std::size_t bytes) {
+  if (bytes > 0) start_copy(pinned, device, bytes, cudaMemcpyDeviceToHost, cuda::kernel_stream());
+}
+
+void download_in_background(void* pinned, const void* device, std::size_t bytes) {
   if (bytes == 0) return;
-  cuda::check(cudaMemcpyAsync(pinned, device, bytes, cudaMemcpyDeviceToHost, cuda::kernel_stream()),
-              "cudaMemcpyAsync");
+  downloads().event.record(cuda::kernel_stream());
+  downloads().event.hold_back(downloads().stream);
+  start_copy(pinned, device, bytes, cudaMemcpyDeviceToHost, downloads().stream);
 }
 
 void upload(void* device, const void* pinned, std::size_t bytes) {
   if (bytes == 0) return;
-  // Never destroyed: at exit, CUDA may be gone first.
-  static const auto* const lane = new cuda::SideStream;
-  static const auto* const arrived = new cuda::Event;
   cudaStream_t kernels = cuda::kernel_stream();
-  cuda::check(cudaMemcpyAsync(device, pinned, bytes, cudaMemcpyHostToDevice, *lane), "cudaMemcpyAsync");
-  arrived->record(*lane);
-  arrived->hold_back(kernels);
+  start_copy(device, pinned, bytes, cudaMemcpyHostToDevice, uploads().stream);
+  uploads().event.record(uploads().stream);
+  uploads().event.hold_back(kernels);
 }
 
 }  // namespace backend

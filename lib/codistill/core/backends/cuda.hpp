@@ -2,6 +2,7 @@
 
 #include <cuda_runtime_api.h>
 
+#include <atomic>
 #include <string>
 
 #include "codistill/core/backend.hpp"
@@ -45,5 +46,9 @@ class SideStream {
  private:
   cudaStream_t stream_ = nullptr;
 };
+
+/// Marker::wait() calls this again and again, with the event that it waits for. The NCCL transport puts a
+/// function here that throws its errors: without that, the kernels would wait for a failed transfer for ever.
+extern std::atomic<void (*)(const Event&)> while_waiting;
 
 }  // namespace codistill::cuda

@@ -2,12 +2,22 @@
 #include <vector>
 
 #include "codistill/core/backend.hpp"
+#include "codistill/core/kokkos.hpp"
 
 // On a CPU a kernel has finished when it returns, so there is never anything to wait for.
 namespace codistill {
+namespace {
+
+template <class Byte>
+auto unmanaged(Byte* data, std::size_t bytes) {
+  return Kokkos::View<Byte*, MemorySpace, Kokkos::MemoryTraits<Kokkos::Unmanaged>>(data, bytes);
+}
+
+}  // namespace
 
 Marker::Marker() = default;
 void Marker::set() {}
+void Marker::set_behind_downloads() {}
 void Marker::wait() const {}
 
 namespace backend {
@@ -18,6 +28,25 @@ void use_gpu_on_this_thread() {}
 void use_stream(void* /*stream*/) {}
 std::optional<double> free_gpu_memory() { return std::nullopt; }
 
+// Kokkos shares these three among a rank's threads.
+std::shared_ptr<void> allocate(const char* label, std::size_t bytes) {
+  try {
+    const auto view = std::make_shared<Kokkos::View<char*, MemorySpace>>(std::string(label), bytes);
+    return {view, view->data()};
+  } catch (const std::runtime_error&) {  // How Kokkos reports a failed allocation.
+    throw std::bad_alloc();
+  }
+}
+
+void zero(void* device, std::size_t bytes) {
+  Kokkos::deep_copy(ExecutionSpace(), unmanaged(static_cast<char*>(device), bytes), 0);
+}
+
+void copy_on_device(void* to, const void* from, std::size_t bytes) {
+  Kokkos::deep_copy(ExecutionSpace(), unmanaged(static_cast<char*>(to), bytes),
+                    unmanaged(static_cast<const char*>(from), bytes));
+}
+
 std::shared_ptr<void> allocate_pinned(std::size_t bytes) {
   const auto memory = std::make_shared<std::vector<std::byte>>(bytes);
   return {memory, memory->data()};
@@ -25,6 +54,10 @@ std::shared_ptr<void> allocate_pinned(std::size_t bytes) {
 
 void download(void* pinned, const void* device, std::size_t bytes) {
   if (bytes > 0) std::memcpy(pinned, device, bytes);
+}
+
+void download_in_background(void* pinned, const void* device, std::size_t bytes) {
+  download(pinned, device, bytes);
 }
 
 void upload(void* device, const void* pinned, std::size_t bytes) { download(device, pinned, bytes); }

@@ -1,7 +1,7 @@
 #include "codistill/train/inference/predictor.hpp"
 
-#include "codistill/compute/loss_kernels.hpp"
 #include "codistill/compute/metric_kernels.hpp"
+#include "codistill/compute/prediction_kernels.hpp"
 #include "codistill/train/plan.hpp"
 #include "codistill/train/saving/model_state.hpp"
 
@@ -69,7 +69,7 @@ void Predictor::answer_block(const Batch& block, Floats values) {
   for (int team = 0; team < teams; ++team) {
     const Floats own = teams == 1 ? values : of_teams_.window({team * values.size(), values.size()});
     model_->predict(weights_[team], block, classifies_ ? outputs_ : own);
-    if (classifies_) log_softmax(outputs_.first(own.size()), model_->outputs(), 1, own, scratch_);
+    if (classifies_) log_softmax(outputs_.first(own.size()), model_->outputs(), 1, own);
     pulse_.beat();
   }
   if (teams == 1) return;

@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "codistill/compute/prediction_kernels.hpp"
+
 namespace codistill {
 
 ScoreSheet::ScoreSheet(const Context& context, const TrainingData& data)
@@ -82,7 +84,7 @@ void Scorer::score_block(const Batch& batch, const std::vector<ConstFloats>& wei
     if (weights[team].empty()) continue;
     const Floats answers = answers_.window({team * size, size});
     model_.predict(weights[team], batch, classifies ? outputs_ : answers);
-    if (classifies) log_softmax(outputs_.first(size), data_.outputs, 1, answers, scratch_);
+    if (classifies) log_softmax(outputs_.first(size), data_.outputs, 1, answers);
     judge(batch, answers, choices_, sums.window({2 * team, 2}));
     pulse_.beat();
   }

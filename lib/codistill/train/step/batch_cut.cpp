@@ -6,6 +6,7 @@ namespace codistill {
 
 BatchCut::BatchCut(const TrainOptions& options, int team_size, Index most_rows)
     : team_size_(team_size),
+      most_rows_(most_rows),
       grains_(options.reproducible ? options.grains : 0),
       passes_(std::min(options.accumulate, divide_up(most_rows, team_size))) {
   if (grains_ == 0) {

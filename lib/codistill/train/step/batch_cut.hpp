@@ -40,11 +40,13 @@ class BatchCut {
 
   /// 0 without --reproducible.
   Index grain_rows(Index team_rows) const { return grains_ > 0 ? divide_up(team_rows, grains_) : 0; }
+  Index most_grain_rows() const { return grain_rows(most_rows_); }
   /// The terms after these have no rows in a batch of this size, and stay out of the sum.
   Index terms_in_use(Index team_rows) const;
 
  private:
   int team_size_;
+  Index most_rows_;
   Index grains_;
   Index passes_;
   Index most_pass_rows_ = 0;

@@ -7,10 +7,12 @@
 namespace codistill {
 namespace {
 
-ObjectiveSpec objective_spec(const TrainOptions& options) {
-  return {static_cast<float>(options.label_smoothing), options.distill_loss.value(),
-          static_cast<float>(options.distill_weight), static_cast<float>(options.temperature),
-          options.reproducible ? options.grains : 1};
+Objective make_objective(const TrainOptions& options, const Plan& plan, Index outputs) {
+  const LossSpec spec{static_cast<float>(options.label_smoothing), options.distill_loss.value(),
+                      static_cast<float>(options.distill_weight), static_cast<float>(options.temperature)};
+  const int peers = options.distill == Distill::none ? 0 : options.team_count() - 1;
+  return {spec, outputs, plan.pass_rows, peers,
+          options.reproducible ? Grains{options.grains, plan.cut.most_grain_rows()} : Grains{}};
 }
 
 std::unique_ptr<Peers> make_peers(const Context& context, const Plan& plan, const TeamGroups& groups,
@@ -37,8 +39,7 @@ Learner::Learner(const Context& context, const Plan& plan, const TrainingData& d
       feed_(context, data, groups.index, plan.pass_rows),
       buffers_(make_team_buffers(context, {team_, model.layout(), plan.cut, transfers_})),
       outputs_("outputs", plan.pass_rows * model.outputs()),
-      objective_(objective_spec(context.options), model.outputs(), plan.pass_rows,
-                 context.topology.teams() - 1),
+      objective_(make_objective(context.options, plan, model.outputs())),
       optimizer_(context.options.optimizer_spec(), model.layout(), team_.rank(),
                  [this](Doubles norms) {
                    const Stopwatch waited;
@@ -77,11 +78,11 @@ void Learner::compute(Index step, Index team_rows, Index pass_number) {
   const Floats outputs = outputs_.first(batch.rows * model_.outputs());
   model_.forward(weights(), batch, {seed_, step, pass.rows.first}, outputs);
   const ConstFloats peer_outputs = peers_->outputs(step, batch, outputs);
-  const ConstFloats errors = objective_.differentiate(outputs, batch, peer_outputs, team_rows, step);
+  objective_.differentiate(outputs, batch, peer_outputs, team_rows, step);
 
   const auto& buckets = model_.layout().buckets();
   for (auto bucket = buckets.rbegin(); bucket != buckets.rend(); ++bucket) {
-    model_.backward(*bucket, weights(), batch, errors, buffers_->gradients(pass.term), pass.adds_to_term);
+    model_.backward(*bucket, weights(), batch, outputs, buffers_->gradients(pass.term), pass.adds_to_term);
     if (pass_number == plan_.cut.passes(team_.rank()) - 1) buffers_->offer(*bucket);
     pulse_.beat();
   }

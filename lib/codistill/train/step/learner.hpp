@@ -52,7 +52,7 @@ class Learner {
   Feed feed_;
   StepTransfers transfers_;
   std::unique_ptr<TeamBuffers> buffers_;
-  DeviceBuffer<float> outputs_;
+  DeviceBuffer<float> outputs_;  ///< [rows, outputs]. The loss turns them into their gradient.
   Objective objective_;
   Optimizer optimizer_;
   std::unique_ptr<Peers> peers_;

@@ -10,11 +10,12 @@ class LogitPeers final : public Peers {
       : transfers_(transfers),
         partners_(groups.partners.during("exchange logits")),
         burn_in_(context.options.distill_burn_in),
-        gathered_("partners' outputs", partners_.size() * plan.pass_rows * plan.widths.back()) {}
+        gathered_("partners' outputs", partners_.size() * aligned_size(plan.pass_rows * plan.widths.back())) {
+  }
 
   ConstFloats outputs(Index step, const Batch& /*batch*/, ConstFloats own_outputs) override {
     if (step < burn_in_) return {};
-    const Index size = own_outputs.size();
+    const Index size = aligned_size(own_outputs.size());
     const int others = partners_.size() - 1;
     const Floats own_block = gathered_.window({partners_.rank() * size, size});
     copy(own_outputs, own_block);
@@ -22,7 +23,7 @@ class LogitPeers final : public Peers {
     transfers_.add(partners_.start_all_gather(gathered_.first(partners_.size() * size)));
     transfers_.before_next_kernel();
     traffic.wait_seconds += waited.seconds();
-    traffic.bytes_sent += static_cast<double>(others * size) * sizeof(float);
+    traffic.bytes_sent += static_cast<double>(others * own_outputs.size()) * sizeof(float);
     // Only the peers' mean matters, so the last block may fill the gap.
     if (partners_.rank() < others) copy(gathered_.window({others * size, size}), own_block);
     return gathered_.first(others * size);

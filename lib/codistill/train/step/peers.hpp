@@ -21,7 +21,8 @@ class Peers {
   virtual ~Peers() = default;
 
   virtual void before_step(Index /*step*/, ConstFloats /*weights*/) {}
-  /// Each other team's outputs for the batch, one after another. Empty while there is nothing to distil.
+  /// A block for each other team: its outputs for the batch, padded to 16 bytes. Empty while there is nothing
+  /// to distil.
   virtual ConstFloats outputs(Index /*step*/, const Batch& /*batch*/, ConstFloats /*own_outputs*/) {
     return {};
   }

@@ -28,7 +28,10 @@ class WeightPeers final : public Peers {
         model_(model),
         step_transfers_(step_transfers),
         in_flight_("weights in flight", options_.distill_overlap ? model.layout().size() : 0),
-        outputs_("peers' outputs", (topology_.teams() - 1) * plan.pass_rows * model.outputs()) {
+        outputs_("peers' outputs", (topology_.teams() - 1) * aligned_size(plan.pass_rows * model.outputs())) {
+    if (groups.team.rank() == 0) {
+      masters_ = context.job.make_group("masters", topology_.partners(0)).during(kLabel);
+    }
     for (int team = 0; team < topology_.teams(); ++team) {
       wire_.emplace_back("weights on the wire", model.layout().size());
       copies_.emplace_back("a team's weights", model.layout().size());
@@ -45,9 +48,8 @@ class WeightPeers final : public Peers {
     send(weights);
     if (used_at_once) adopt();
     traffic.wait_seconds += waited.seconds();
-    if (groups_.team.rank() == 0) {
-      traffic.bytes_sent += static_cast<double>((topology_.teams() - 1) * weights.size()) * sizeof(Wire);
-    }
+    const Index values_sent = masters_ ? (topology_.teams() - 1) * model_.layout().parameter_count() : 0;
+    traffic.bytes_sent += static_cast<double>(values_sent) * sizeof(Wire);
   }
 
   ConstFloats outputs(Index step, const Batch& batch, ConstFloats own_outputs) override {
@@ -56,7 +58,7 @@ class WeightPeers final : public Peers {
     for (int team = 0; team < topology_.teams(); ++team) {
       if (team == groups_.index) continue;
       model_.predict(copies_[team], batch, outputs_.window({filled, own_outputs.size()}));
-      filled += own_outputs.size();
+      filled += aligned_size(own_outputs.size());
     }
     return outputs_.first(filled);
   }
@@ -83,14 +85,11 @@ class WeightPeers final : public Peers {
 
   void send(ConstFloats weights) {
     encode(weights, wire_[groups_.index]);
-    if (groups_.team.rank() != 0) return;
-    // Group by group, in the same order on every master: NCCL deadlocks otherwise.
-    for (int owner = 0; owner < topology_.teams(); ++owner) {
-      const Group group = groups_.model_groups[owner]->during(kLabel);
-      if (owner != groups_.index) transfers_.push_back(group.start_receive(wire_[owner], 0));
-      for (int place = 1; owner == groups_.index && place < group.size(); place += topology_.team_size()) {
-        transfers_.push_back(group.start_send(wire_[owner], place));
-      }
+    if (!masters_) return;
+    for (int team = 0; team < topology_.teams(); ++team) {
+      if (team == groups_.index) continue;
+      transfers_.push_back(masters_->start_receive(wire_[team], team));
+      transfers_.push_back(masters_->start_send(wire_[groups_.index], team));
     }
     move_transfers_on();
   }
@@ -115,6 +114,7 @@ class WeightPeers final : public Peers {
   const TrainOptions& options_;
   const Topology& topology_;
   const TeamGroups& groups_;
+  std::optional<Group> masters_;  ///< The first rank of each team, and only on those.
   Model& model_;
   StepTransfers& step_transfers_;
   std::vector<DeviceBuffer<Wire>> wire_;
