@@ -71,4 +71,5 @@ endforeach()
 # ctest starts the costliest first, so that no core is left alone with a long one at the end.
 list(TRANSFORM scripts REPLACE "^.*/test_(.*)\\.py$" "e2e.\\1" OUTPUT_VARIABLE names)
 set_tests_properties(${names} PROPERTIES COST 1)
-set_tests_properties(e2e.watchdog e2e.kills e2e.slurm e2e.check e2e.reference e2e.gpu_logic e2e.install PROPERTIES COST 2)
+set_tests_properties(e2e.watchdog e2e.kills e2e.slurm e2e.check e2e.reference e2e.gpu_logic e2e.install e2e.bundle
+                     PROPERTIES COST 2)

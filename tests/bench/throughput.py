@@ -7,6 +7,7 @@ Both get float32, Adam, the data in memory and the same cores or GPU. Neither fi
 import json
 import re
 import tempfile
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -39,7 +40,9 @@ def compare(options, scratch, cores):
     extra = {1: ["Products alone", "Their share"], 2: ["PyTorch's better set-up"], None: []}[cores]
     print_header("Model, batch", "codistill", "PyTorch", "Ratio of each pair", *extra)
     for name in options.workloads:
-        arguments = WORKLOADS[name].arguments(scratch)
+        # A GPU's first step loads libraries for as long as thousands of later ones take.
+        workload = WORKLOADS[name] if cores else replace(WORKLOADS[name], steps=20 * WORKLOADS[name].steps)
+        arguments = workload.arguments(scratch)
         script = [options.python, BENCH / "torch_train.py", "--device", options.device, *arguments]
         measures = {
             "ours": partial(rate, options.codistill, arguments, cores or 1, pinned=cores is not None),
@@ -61,12 +64,18 @@ def compare(options, scratch, cores):
 
 def main():
     parser = workloads.make_parser(__doc__)
-    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=["linear", "default", "wide", "dense"])
+    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS)
     parser.add_argument("--cores", nargs="+", type=int, choices=[1, 2], default=[1, 2])
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu", help="PyTorch's; codistill's is built in")
     options = parser.parse_args()
+    on_gpu = options.device == "cuda"
+    options.workloads = options.workloads or (["default", "huge"] if on_gpu else ["linear", "default", "wide", "dense"])
     with tempfile.TemporaryDirectory() as scratch:
-        workloads.write_fashion_mnist(options.data, Path(scratch))
+        if on_gpu and not options.data.exists():
+            print(f"There is no {options.data}, so the data is random, in the shape of Fashion-MNIST.")
+            workloads.write_random_images(Path(scratch))
+        else:
+            workloads.write_fashion_mnist(options.data, Path(scratch))
         for cores in options.cores if options.device == "cpu" else [None]:
             compare(options, Path(scratch), cores)
 

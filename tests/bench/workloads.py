@@ -66,6 +66,15 @@ def write_fashion_mnist(folder, scratch):
             file["y"] = read(f"{part}-labels-idx1-ubyte.gz", 8)
 
 
+def write_random_images(scratch):
+    """For a GPU, whose speed does not depend on the values."""
+    draws = np.random.default_rng(0)
+    for name in ["train", "train-no-zeros"]:
+        with h5py.File(scratch / f"{name}.h5", "w") as file:
+            file["x"] = draws.integers(1, 256, (60_000, 784), "u1")
+            file["y"] = draws.integers(0, 10, 60_000, "u1")
+
+
 def execute(command, cores=None):
     """Runs it on so many cores, or on all."""
     pinning = ["taskset", "-c", ",".join(map(str, CORES[-cores:]))] if cores else []

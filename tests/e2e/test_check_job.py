@@ -19,6 +19,19 @@ def test_the_script_checks_its_ranks(slurm, tmp_path):
     assert f"codistill works on 2 {UNIT}s" in slurm.log(job)
 
 
+@pytest.mark.parametrize("name", ["check_gpu", "train_gpu"])
+def test_the_scripts_for_gpus_give_each_rank_several_cores(name, slurm, tmp_path):
+    program = tmp_path / "codistill"
+    program.write_text('#!/bin/sh\necho "$1 on $SLURM_CPUS_PER_TASK cores"\n')
+    program.chmod(0o755)
+    # This cluster has no GPU to ask for.
+    script = tmp_path / "job"
+    script.write_text((ROOT / f"jobs/{name}.sbatch").read_text().replace("#SBATCH --gpus-per-node=4\n", ""))
+    job = slurm.submit(script, env={"CODISTILL": str(program)})
+    assert slurm.finish(job)["JobState"] == "COMPLETED", slurm.log(job)
+    assert slurm.log(job).splitlines() == [f"{name.removesuffix('_gpu')} on 4 cores"] * 4
+
+
 def test_a_stopped_rank_fails_the_job_and_is_named(slurm, tmp_path):
     skip_on_gpus()
     program = tmp_path / "codistill"

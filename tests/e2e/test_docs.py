@@ -19,13 +19,13 @@ FASHION_MNIST = "/usr/share/datasets/fashion-mnist"
 NOT_RUN = {
     "needs a remote store": r"\b(s3|s?webhdfs)://",
     "needs Slurm": r"^(\w+=\S+ )*(sbatch|srun|scontrol|scancel)\b",
-    "needs a GPU": r"\bnccl\b|build-cuda|gpu_test\.sh",
-    "builds or installs": r"^(\w+=\S+ )*(cmake|spack|sudo|source|git|jobs/(quickstart|test)\.sh|\.ci/)",
+    "needs a GPU": r"\bnccl\b|build-cuda|gpu_test\.sh|codistill-bundle",
+    "builds or installs": r"^(\w+=\S+ )*(cmake|spack|sudo|source|git|jobs/(quickstart|test|bundle)\.sh|\.ci/)",
     "is a benchmark": r"tests/bench/|jobs/\w+\.py",
     "has a placeholder": r"/path/to",
 }
 # What passes its arguments on to a command.
-SCRIPTS = {r"jobs/train_\w+\.sbatch|jobs/quickstart\.sh": "train", r"jobs/check\.sbatch": "check"}
+SCRIPTS = {r"jobs/train_\w+\.sbatch|jobs/quickstart\.sh": "train", r"jobs/check\w*\.sbatch": "check"}
 
 
 def write_data_sets(folder):

@@ -1,0 +1,19 @@
+#!/bin/bash
+# Checks GPU nodes, the network and the storage, with the resources of train_gpu.sbatch.
+#
+#   sbatch [SLURM OPTIONS] jobs/check_gpu.sbatch [--dir DIR] [CHECK OPTIONS]
+#
+# CODISTILL names the executable, if it is neither build-cuda/bin/codistill nor on PATH. See docs/check.md.
+#SBATCH --job-name=codistill-check
+#SBATCH --nodes=1
+#SBATCH --ntasks-per-node=4
+#SBATCH --gpus-per-node=4
+#SBATCH --cpus-per-task=4
+#SBATCH --time=00:10:00
+#SBATCH --output=codistill-check-%j.log
+set -u
+program=${CODISTILL:-$(PATH=build-cuda/bin:$PATH command -v codistill || echo codistill)}
+
+# From Slurm 22.05 on, srun no longer inherits --cpus-per-task. The wait ends a step that has lost a rank.
+exec srun --mpi=pmix --kill-on-bad-exit=0 --wait=10 --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" \
+  "$program" check "$@"
