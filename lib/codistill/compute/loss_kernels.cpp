@@ -26,6 +26,7 @@ class CrossEntropy {
   }
 
   KOKKOS_FORCEINLINE_FUNCTION double value() const { return value_; }
+  KOKKOS_FORCEINLINE_FUNCTION const Softmax& softmax() const { return p_; }
   KOKKOS_FORCEINLINE_FUNCTION float gradient(Index c) const {
     return scale_ * (p_.probability(c) - spread_) - (static_cast<std::int32_t>(c) == label_ ? at_label_ : 0);
   }
@@ -108,35 +109,14 @@ struct NoLoss {
   KOKKOS_FORCEINLINE_FUNCTION static float gradient(Index /*c*/) { return 0; }
 };
 
-struct LossKernel {
-  KOKKOS_FORCEINLINE_FUNCTION void operator()(const Row& row) const {
-    const float* z = outputs + row.index() * width;
-    if (classes == nullptr) {
-      return with_mean_outputs(row, SquaredError(row, z, targets + row.index() * width, width, scale));
-    }
-    const Softmax plain(row, z, 1);
-    const CrossEntropy task(row, plain, width, classes[row.index()], spec.label_smoothing, scale);
-    if (peers == 0 || spec.distill_loss == DistillLoss::mse) return with_mean_outputs(row, task);
-
-    const Softmax p = spec.temperature == 1 ? plain : Softmax(row, z, spec.temperature);
-    const float* log_q = log_mean_probabilities(row);
-    const float weight = scale * spec.distill_weight;
-    if (spec.distill_loss == DistillLoss::kl) {
-      return finish(row, task, KlDivergence(row, p, log_q, spec.temperature, weight));
-    }
-    finish(row, task, SoftCrossEntropy(row, p, log_q, spec.temperature, weight));
-  }
-
-  template <class TaskLoss>
-  KOKKOS_FORCEINLINE_FUNCTION void with_mean_outputs(const Row& row, const TaskLoss& task) const {
-    if (peers == 0) return finish(row, task, NoLoss());
+struct LossArguments {
+  KOKKOS_FORCEINLINE_FUNCTION const float* mean_outputs(const Row& row) const {
     float* mean = scratch + row.index() * width;
     for (int peer = 0; peer < peers; ++peer) {
       const float* z = peer_row(row, peer);
       row.for_each([&](Index c) { mean[c] = (peer > 0 ? mean[c] : 0) + z[c] / static_cast<float>(peers); });
     }
-    const float* z = outputs + row.index() * width;
-    finish(row, task, SquaredError(row, z, mean, width, scale * spec.distill_weight));
+    return mean;
   }
 
   /// In logarithms throughout, so that it stays finite where every peer's probability underflows.
@@ -191,25 +171,68 @@ struct LossKernel {
   Index step;
 };
 
+/// Each pair of losses is a kernel of its own, which then needs fewer registers.
+template <class TaskLoss, class DistillationLoss>
+struct LossKernel : LossArguments {
+  KOKKOS_FORCEINLINE_FUNCTION void operator()(const Row& row) const {
+    const float* z = outputs + row.index() * width;
+    if constexpr (std::is_same_v<TaskLoss, SquaredError>) {
+      distil(row, SquaredError(row, z, targets + row.index() * width, width, scale));
+    } else {
+      distil(row,
+             CrossEntropy(row, Softmax(row, z, 1), width, classes[row.index()], spec.label_smoothing, scale));
+    }
+  }
+
+  KOKKOS_FORCEINLINE_FUNCTION void distil(const Row& row, const TaskLoss& task) const {
+    [[maybe_unused]] const float* z = outputs + row.index() * width;
+    [[maybe_unused]] const float weight = scale * spec.distill_weight;
+    if constexpr (std::is_same_v<DistillationLoss, NoLoss>) {
+      finish(row, task, NoLoss());
+    } else if constexpr (std::is_same_v<DistillationLoss, SquaredError>) {
+      finish(row, task, SquaredError(row, z, mean_outputs(row), width, weight));
+    } else {
+      const Softmax p = spec.temperature == 1 ? task.softmax() : Softmax(row, z, spec.temperature);
+      finish(row, task, DistillationLoss(row, p, log_mean_probabilities(row), spec.temperature, weight));
+    }
+  }
+};
+
+template <class TaskLoss, class DistillationLoss>
+void launch_loss(const LossArguments& arguments, Index rows) {
+  detail::for_each_row("loss", rows, arguments.width, LossKernel<TaskLoss, DistillationLoss>{arguments});
+}
+
+using Launcher = void (*)(const LossArguments&, Index);
+
+Launcher launcher_for(bool classifies, bool distils, DistillLoss loss) {
+  if (!classifies && !distils) return launch_loss<SquaredError, NoLoss>;
+  if (!classifies) return launch_loss<SquaredError, SquaredError>;
+  if (!distils) return launch_loss<CrossEntropy, NoLoss>;
+  if (loss == DistillLoss::mse) return launch_loss<CrossEntropy, SquaredError>;
+  if (loss == DistillLoss::kl) return launch_loss<CrossEntropy, KlDivergence>;
+  return launch_loss<CrossEntropy, SoftCrossEntropy>;
+}
+
 }  // namespace
 
 void loss_and_gradient(const LossSpec& spec, const Batch& batch, const LossBuffers& buffers, float scale,
                        Index step) {
-  detail::for_each_row("loss", batch.rows, buffers.width,
-                       LossKernel{.spec = spec,
-                                  .width = buffers.width,
-                                  .outputs = buffers.outputs.data(),
-                                  .classes = batch.classes.empty() ? nullptr : batch.classes.data(),
-                                  .targets = batch.targets.data(),
-                                  .peers = buffers.peers,
-                                  .peer_outputs = buffers.peer_outputs.data(),
-                                  .peer_stride = buffers.peer_outputs.size() / std::max(1, buffers.peers),
-                                  .scratch = buffers.scratch.data(),
-                                  .sums = buffers.sums.data(),
-                                  .grain_rows = batch.grain_rows,
-                                  .grain_capacity = buffers.grain_capacity,
-                                  .scale = scale,
-                                  .step = step});
+  const LossArguments arguments{.spec = spec,
+                                .width = buffers.width,
+                                .outputs = buffers.outputs.data(),
+                                .classes = batch.classes.data(),
+                                .targets = batch.targets.data(),
+                                .peers = buffers.peers,
+                                .peer_outputs = buffers.peer_outputs.data(),
+                                .peer_stride = buffers.peer_outputs.size() / std::max(1, buffers.peers),
+                                .scratch = buffers.scratch.data(),
+                                .sums = buffers.sums.data(),
+                                .grain_rows = batch.grain_rows,
+                                .grain_capacity = buffers.grain_capacity,
+                                .scale = scale,
+                                .step = step};
+  launcher_for(!batch.classes.empty(), buffers.peers > 0, spec.distill_loss)(arguments, batch.rows);
 }
 
 }  // namespace codistill

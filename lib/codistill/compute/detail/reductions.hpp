@@ -30,7 +30,10 @@ class Row {
   template <class Body>
   KOKKOS_FORCEINLINE_FUNCTION void for_each(const Body& body) const {
     if constexpr (kDeviceIsHost) {
-      for_each_lane([&](int /*lane*/, Index c) { body(c); });
+      const Index in_vectors = width_ - width_ % kShortVector;
+#pragma omp simd
+      for (Index c = 0; c < in_vectors; ++c) body(c);
+      for_last_columns(in_vectors, body);
     } else {
       for (Index c = team_->team_rank(); c < width_; c += team_->team_size()) body(c);
     }
@@ -66,33 +69,42 @@ class Row {
 
  private:
   static constexpr int kLanes = 16;
+  static constexpr int kShortVector = 8;  ///< Rows are often only ten wide.
 
-  /// Rows are often only ten wide, so the last columns are a masked vector and not a scalar loop.
+  /// The bound shows the compiler that a vector loop would not pay here.
   template <class Body>
-  KOKKOS_FORCEINLINE_FUNCTION void for_each_lane(const Body& body) const {
-    Index start = 0;
-    for (; start + kLanes <= width_; start += kLanes) {
+  KOKKOS_FORCEINLINE_FUNCTION void for_last_columns(Index first, const Body& body) const {
+    for (Index i = 0; i < kShortVector - 1 && first + i < width_; ++i) body(first + i);
+  }
+
+  /// A sum in one variable cannot be vectorised, so there is one for each lane.
+  template <class T, class Term, class Join>
+  KOKKOS_FORCEINLINE_FUNCTION static T reduce_in_lanes(Index count, T identity, const Term& term,
+                                                       const Join& join) {
+    T lanes[kLanes];
+    for (T& lane : lanes) lane = identity;
+    for (Index start = 0; start < count; start += kLanes) {
 #pragma omp simd
-      for (int lane = 0; lane < kLanes; ++lane) body(lane, start + lane);
+      for (Index lane = 0; lane < kLanes; ++lane) lanes[lane] = join(lanes[lane], term(start + lane));
     }
-    const auto rest = static_cast<int>(width_ - start);
-    if (rest == 0) return;
-#pragma omp simd
-    for (int lane = 0; lane < kLanes; ++lane) {
-      if (lane < rest) body(lane, start + lane);
-    }
+    for (const T lane : lanes) identity = join(identity, lane);
+    return identity;
   }
 
   template <class Reducer, class T, class Term, class Join>
   KOKKOS_FORCEINLINE_FUNCTION T reduce(T identity, const Term& term, const Join& join) const {
     if constexpr (kDeviceIsHost) {
-      T lanes[kLanes];
-      for (T& lane : lanes) lane = identity;
-      for_each_lane([&](int lane, Index c) { lanes[lane] = join(lanes[lane], term(c)); });
-      for (int half = kLanes / 2; half > 0; half /= 2) {
-        for (int lane = 0; lane < half; ++lane) lanes[lane] = join(lanes[lane], lanes[lane + half]);
+      Index done = width_ - width_ % kLanes;
+      T result = done > 0 ? reduce_in_lanes(done, identity, term, join) : identity;
+      if (done + kShortVector <= width_) {
+        decltype(term(0)) terms[kShortVector];
+#pragma omp simd
+        for (Index i = 0; i < kShortVector; ++i) terms[i] = term(done + i);
+        for (const auto each : terms) result = join(result, each);
+        done += kShortVector;
       }
-      return lanes[0];
+      for_last_columns(done, [&](Index c) { result = join(result, term(c)); });
+      return result;
     } else {
       T result = identity;
       for_each([&](Index c) { result = join(result, term(c)); });
@@ -109,7 +121,8 @@ class Row {
 // These are types and not lambdas, because nvcc allows no lambda's first capture inside `if constexpr`.
 template <class Body>
 struct RowKernel {
-  KOKKOS_FORCEINLINE_FUNCTION void operator()(Index row) const {
+  /// Flattened, because a loop that calls a lambda is not vectorised.
+  __attribute__((flatten)) void operator()(Index row) const {
     const Body local = body;
     local(Row(row, width, nullptr));
   }
