@@ -75,7 +75,8 @@ Settings parse_config(const std::string& text, const std::string& place) {
   try {
     for (const auto& [key, node] : toml::parse(text)) {
       const std::string line = fmt::format("{} line {}", place, node.source().begin.line);
-      const OptionSpec& option = option_named(std::string(key.str()), node, line);
+      const std::string name(key.str());
+      const OptionSpec& option = option_named(name, node, line);
       settings[option.name] = values_of(option, node, line);
     }
   } catch (const toml::parse_error& error) {
