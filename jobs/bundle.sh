@@ -32,7 +32,7 @@ fi
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 bundle=$scratch/codistill-bundle
-mkdir -p "$bundle"/{bin,lib,libexec,tests,jobs,usr/bin,etc/openmpi,no-plugins}
+mkdir -p "$bundle"/{bin,lib,libexec,licences,tests,jobs,usr/bin,etc/openmpi,no-plugins}
 
 # A script starts each program with the bundle's libraries, so that the shell's other programs do not see them.
 add_program() {
@@ -41,9 +41,10 @@ add_program() {
   cat >"$bundle/$2" <<'TEXT'
 #!/bin/sh
 b=${CODISTILL_BUNDLE:?source the activate file of the bundle first}
+cuda=${CODISTILL_CUDA_LIBRARIES-${CODISTILL_TORCH_LIBRARIES:-}}
 case :${LD_LIBRARY_PATH:-}: in
 *:"$b/lib":*) ;;
-*) export LD_LIBRARY_PATH="$b/lib${CODISTILL_CUDA_LIBRARIES:+:$CODISTILL_CUDA_LIBRARIES}${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}" ;;
+*) export LD_LIBRARY_PATH="$b/lib${cuda:+:$cuda}${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}" ;;
 esac
 export OPAL_DESTDIR="$b" PMIX_DESTDIR="$b" HWLOC_PLUGINS_PATH="$b/no-plugins" PMIX_MCA_gds="${PMIX_MCA_gds:-hash}"
 export HOME="${HOME:-$b}" # PMIx crashes for a user who has no home, as in many containers.
@@ -103,6 +104,10 @@ add_libraries() {
     [[ -f $path ]] || die "the library $name is missing here."
     cp -L "$path" "$bundle/lib/$name"
   done <<<"$needed"
+  # By their names alone, since dpkg knows each file under only one of /lib and /usr/lib.
+  for name in openmpi-bin $(awk '{ print "*/" $1 }' <<<"$needed" | xargs dpkg-query --search 2>/dev/null | cut -d: -f1); do
+    [[ ! -f /usr/share/doc/$name/copyright ]] || cp "/usr/share/doc/$name/copyright" "$bundle/licences/$name"
+  done
 }
 
 programs=()
@@ -110,15 +115,15 @@ add_program "$build/bin/codistill" bin/codistill
 add_open_mpi
 add_tests
 add_libraries
-cp "$root/LICENSE" "$bundle/"
+cp "$root/LICENSE" "$bundle/licences/codistill"
 cat >"$bundle/activate" <<'TEXT'
 # shellcheck shell=bash
 CODISTILL_BUNDLE=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 # PyTorch's wheels have the CUDA runtime, cuBLAS and NCCL.
-CODISTILL_CUDA_LIBRARIES=${CODISTILL_CUDA_LIBRARIES-$("${TORCH_PYTHON:-python3}" -c '
+CODISTILL_TORCH_LIBRARIES=$("${TORCH_PYTHON:-python3}" -c '
 import glob, sys
-print(":".join(f for p in sys.path for f in sorted(glob.glob(p + "/nvidia/*/lib"))))' 2>/dev/null || true)}
-export CODISTILL_BUNDLE CODISTILL_CUDA_LIBRARIES PATH=$CODISTILL_BUNDLE/bin:$PATH
+print(":".join(f for p in sys.path for f in sorted(glob.glob(p + "/nvidia/*/lib"))))' 2>/dev/null || true)
+export CODISTILL_BUNDLE CODISTILL_TORCH_LIBRARIES PATH=$CODISTILL_BUNDLE/bin:$PATH
 TEXT
 
 # XZ_OPT=-0 is quicker, and gives a larger archive.

@@ -16,6 +16,7 @@
 # TORCH_PYTHON names a Python with torch, h5py and pytest, BUILD the build folder, and REPORT the report. A run of
 # named parts adds to the report. A bundle for CPUs runs the same parts on them.
 set -uo pipefail
+trap 'exit 130' INT
 root=$(cd "$(dirname "$0")/.." && pwd)
 python=${TORCH_PYTHON:-python3}
 part_seconds=470
@@ -37,7 +38,10 @@ fi
 parts=()
 cmake_arguments=()
 for argument in "$@"; do
-  if [[ " ${known_parts[*]} " == *" $argument "* ]]; then
+  if [[ $argument == -h || $argument == --help ]]; then
+    sed -n '2,/^set /s/^# \?//p' "$root/jobs/gpu_test.sh"
+    exit 0
+  elif [[ $argument != *" "* && " ${known_parts[*]} " == *" $argument "* ]]; then
     parts+=("$argument")
   elif [[ $build != "$root" && ($argument == -* || ${#cmake_arguments[@]} -gt 0) ]]; then
     cmake_arguments+=("$argument")
@@ -46,6 +50,10 @@ for argument in "$@"; do
     exit 2
   fi
 done
+if [[ $build == *[\ :]* ]]; then
+  echo "error: the tests preload libraries from $build, so that path must have no space or colon." >&2
+  exit 2
+fi
 mkdir -p "$(dirname "$report")" || exit 2
 if ((${#parts[@]} == 0)); then
   parts=("${known_parts[@]}")
@@ -63,11 +71,11 @@ section() {
   return "$status"
 }
 
-# Runs a command in the time that its part has left.
+# Runs a command in the time that its part has left. After SIGINT, mpirun and pytest end what they have started.
 in_time() {
   local left=$((deadline - SECONDS)) status=124
   if ((left > 0)); then
-    timeout --kill-after=5 "$left" "$@" </dev/null
+    timeout --foreground --signal=INT --kill-after=5 "$left" "$@" </dev/null
     status=$?
   fi
   ((status != 124)) || echo "This part has used up its $part_seconds s."
@@ -104,6 +112,7 @@ prepare() {
     section "GPUs" nvidia-smi -L || return
     export CODISTILL_CUDA=ON
     device=cuda transports=(nccl mpi) gpus=$(nvidia-smi -L | grep -c '^GPU')
+    [[ -z ${CUDA_VISIBLE_DEVICES:-} ]] || gpus=$(wc -w <<<"${CUDA_VISIBLE_DEVICES//,/ }")
   fi
   [[ $build == "$root" ]] || section "Build" build_for_cuda "${cmake_arguments[@]}" || return
   section "Program" start_program

@@ -21,6 +21,9 @@ unpack() {
   update_apt
   mapfile -t names < <(names_in_apt "$@")
   apt-get "${apt_options[@]}" install -qq --yes --download-only --no-install-recommends "${names[@]}"
+  # The C library goes below /lib also where /usr is merged, which keeps it off the library path.
+  dpkg-deb --fsys-tarfile "$state"/archives/libc6_*.deb | tar -xC "$folder" --transform 's#^\./usr/lib#./lib#S'
+  rm "$state"/archives/libc6_*.deb
   for package in "$state"/archives/*.deb; do dpkg-deb --extract "$package" "$folder"; done
   rm -r "$state"
 }
@@ -58,6 +61,6 @@ cat >"$folder/activate" <<TEXT
 export PATH="$folder/commands:$folder/usr/bin:\$PATH"
 export LD_LIBRARY_PATH="$libraries:$libraries/blas:$libraries/lapack\${LD_LIBRARY_PATH:+:\$LD_LIBRARY_PATH}"
 export CMAKE_PREFIX_PATH="$folder/usr\${CMAKE_PREFIX_PATH:+:\$CMAKE_PREFIX_PATH}"
-export OPAL_DESTDIR="$folder" PMIX_DESTDIR="$folder" OMPI_MCA_mca_base_component_show_load_errors=0
+export OPAL_DESTDIR="$folder" PMIX_DESTDIR="$folder" PRTE_DESTDIR="$folder" OMPI_MCA_mca_base_component_show_load_errors=0
 export FASHION_MNIST="\${FASHION_MNIST:-$folder/usr/share/datasets/fashion-mnist}"
 TEXT

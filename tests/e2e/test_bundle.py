@@ -32,7 +32,8 @@ def test_the_main_job_runs_in_a_root_with_nothing_but_a_shell_and_the_c_library(
         f"""
         programs="/bin/sh /bin/bash /usr/bin/dirname"
         glibc=$(ldd {bundle}/lib/* | grep -oE '/[^ ]*/lib(c|m|dl|rt|pthread|resolv|util)\\.so[.0-9]*')
-        cp -L --parents $(printf '%s\\n' $programs $glibc $(ldd $programs | grep -oE ' /[^ ]+|/lib64/[^ ]+') | sort -u) .
+        theirs=$(ldd $programs | grep -oE ' /[^ ]+|/lib64/[^ ]+')
+        cp -L --parents $(printf '%s\\n' $programs $glibc $theirs | sort -u) .
         mkdir proc sys dev tmp data bundle
         unshare --mount --net sh -ec '
           ip link set lo up
@@ -64,7 +65,20 @@ def test_gpu_test_runs_its_parts_from_a_bundle_and_adds_each_to_the_report(bundl
 
 def test_gpu_test_names_what_failed_and_refuses_an_unknown_part(bundle, tmp_path):
     assert "Failed: Kill and resume" in gpu_test(bundle, "resume", tmp_path, "false", expect=1).stdout
-    assert "The parts are: check reference" in gpu_test(bundle, "ncl", tmp_path, "false", expect=2).error
+    for typed in ("ncl", "'check reference'"):
+        assert "The parts are: check reference" in gpu_test(bundle, typed, tmp_path, "false", expect=2).error
+    assert "samples a second beside PyTorch" in gpu_test(bundle, "--help", tmp_path, "false").stdout
+
+
+def test_each_activation_looks_for_cudas_libraries_in_the_python_that_is_named_then(bundle, tmp_path):
+    (tmp_path / "nvidia/cu13/lib").mkdir(parents=True)
+    script = f"""
+        TORCH_PYTHON=false source {bundle}/activate
+        PYTHONPATH={tmp_path} TORCH_PYTHON={sys.executable} source {bundle}/activate
+        mpirun -n 1 printenv LD_LIBRARY_PATH
+    """
+    assert f"{tmp_path}/nvidia/cu13/lib" in shell(script).stdout.strip().split(":")
+    assert {"codistill", "libopenmpi3", "zlib1g"} < {path.name for path in (bundle / "licences").iterdir()}
 
 
 def test_a_folder_without_a_build_is_refused(tmp_path):

@@ -137,6 +137,18 @@ def test_a_failed_transfer_ends_evaluators_and_check_with_its_own_message(data, 
     assert 'the probe "all-reduce" failed' in error and "ncclAllReduce failed on GPU 1" in error
 
 
+def test_a_failed_exchange_of_weights_between_teams_is_reported(data, tmp_path):
+    arguments = f"train --data {data} --out {tmp_path} {EVERYTHING} --steps 1000"
+    error = run(arguments, 2, 4, env={"STAND_IN_FAIL": "ncclSend 1 3"}, **STAND_IN).error
+    assert "ncclSend or ncclRecv failed on GPU 1" in error
+
+
+def test_an_old_nccl_is_refused_unless_it_is_not_needed(data, tmp_path):
+    arguments, old = f"train --data {data} --out {tmp_path} --steps 1", {"STAND_IN_NCCL_VERSION": "22105"}
+    assert "NCCL 2.21.5 was loaded" in run(arguments, 2, 1, env=old, **STAND_IN).error
+    run(f"{arguments} --transport mpi", 2, env=old, **STAND_IN)
+
+
 def test_ranks_that_are_bound_to_one_core_get_a_warning(data, tmp_path):
     one_core = ["taskset", "--cpu-list", str(min(os.sched_getaffinity(0)))]
     for command in (f"train --data {data} --out {tmp_path}/run --steps 1", f"check --quick --dir {tmp_path}"):

@@ -46,7 +46,7 @@ def test_every_communicator_that_a_rank_starts_is_used(data, tmp_path):
     for lines in traces(tmp_path, arguments, 6):
         started.append({line[1] for line in lines if line[0] == "ncclCommInitRankConfig"})
         assert started[-1] == {line[1] for line in lines if line[0].startswith("nccl") and "Init" not in line[0]}
-    assert [len(communicators) for communicators in started] == [2, 1] * 3  # The team's, and the masters'.
+    assert [len(communicators) for communicators in started] == [2, 1] * 3  # The team's, and the team leaders'.
 
 
 def test_the_staged_transport_moves_a_slice_where_that_is_all_a_rank_needs(data, tmp_path):

@@ -25,7 +25,9 @@ def test_the_installed_program_trains_an_installed_example_from_another_folder(p
     arguments = f"--config {jobs}/two_teams.toml --data {data} --epochs 2"
     installed = train(tmp_path / "installed", arguments, 2, executable=prefix / "bin/codistill", cwd=tmp_path)
     assert installed.hashes == train(tmp_path / "built", arguments, 2).hashes
-    assert {"check.sbatch", "check_gpu.sbatch", "train_cpu.sbatch", "train_gpu.sbatch"} < {path.name for path in jobs.iterdir()}
+    assert {"check.sbatch", "check_gpu.sbatch", "train_cpu.sbatch", "train_gpu.sbatch"} < {
+        path.name for path in jobs.iterdir()
+    }
 
 
 def test_nothing_installed_refers_to_the_sources_or_the_build(prefix):

@@ -7,7 +7,7 @@ import pytest
 from harness import RunFolder, make_rows, run, train, write_h5
 from resuming import DATA, ONE_TEAM, assert_same_run, ckpt, contents, recipe, unbroken
 from s3_server import KEY_ID, SECRET, Relay, Seaweed, ask
-from servers import IMPATIENT, assert_keeps_the_contract, self_signed
+from servers import IMPATIENT, LOOPBACK, assert_keeps_the_contract, self_signed
 
 
 @pytest.fixture(scope="module")
@@ -127,6 +127,8 @@ def test_an_error_that_would_come_again_is_not_retried(s3):
     s3.fault = lambda _: (200, {"Content-Length": "many"}, b"")
     assert "attempts" not in run("ckpt list s3://runs", expect=3, env=s3.env).error
     assert len(s3.log) == 1
+    secure = {**s3.env, "AWS_ENDPOINT_URL": f"https://{LOOPBACK}:{s3.seaweed.port}"}
+    assert "attempts" not in run("ckpt list s3://runs", expect=3, env=secure).error
 
 
 def test_credentials_come_from_the_environment_or_a_profile(s3, tmp_path):

@@ -65,11 +65,13 @@ std::function<bool()> failing_kernel(ncclComm_t comm) {
 ncclResult_t launch(ncclComm_t comm, cudaStream_t stream, const std::vector<Call>& calls) {
   require(stream != nullptr && std::exchange(stream->waits_for_kernels, false),
           "NCCL has a stream of its own, which waits for the kernels that make its input");
+  bool fails = false;
   for (const Call& call : calls) {
+    fails |= stand_in::is_told_to_fail(call.name);
     stand_in::trace(fmt::format("{} {}{}", call.name, comm->clique->first_tag,
                                 stand_in::alignment_of({call.input, call.output})));
   }
-  if (stand_in::is_told_to_fail(calls.front().name)) {
+  if (fails) {
     stand_in::enqueue(stream, failing_kernel(comm));
     return ncclSuccess;
   }
@@ -138,7 +140,7 @@ void release(ncclComm_t comm) {
 }  // namespace
 
 ncclResult_t ncclGetVersion(int* version) {
-  *version = NCCL_VERSION_CODE;
+  *version = std::stoi(stand_in::setting("STAND_IN_NCCL_VERSION", std::to_string(NCCL_VERSION_CODE).c_str()));
   return ncclSuccess;
 }
 
@@ -212,6 +214,12 @@ ncclResult_t ncclCommAbort(ncclComm_t comm) {
   const Inside inside;
   require(inside.others == 0, "no other thread is inside NCCL during an abort");
   require(communicators.contains(comm), "a communicator is not used after its abort or destruction");
+  for (ncclComm_t other : communicators) {
+    require(
+        other == comm || group.is_open || !comm->has_reported_error || other->clique->unfinished_kernels == 0,
+        "after an error, busy communicators are aborted in one group, since each abort waits for all "
+        "kernels");
+  }
   stand_in::stop_comparing_orders();
   comm->clique->aborted = true;
   if (comm->has_reported_error) --stand_in::spinning_kernels;

@@ -15,6 +15,7 @@
 //
 //   STAND_IN_GPUS, CUDA_VISIBLE_DEVICES   the GPUs
 //   STAND_IN_FREE_BYTES                   their memory
+//   STAND_IN_NCCL_VERSION                 as ncclGetVersion gives it
 //   STAND_IN_TEAM_THREADS                 the most threads in a team. The default is 5, for speed.
 //   STAND_IN_FAIL="CALL RANK N"           the Nth such call on that rank fails
 //   STAND_IN_STOP="CALL RANK N"           it stops the process

@@ -81,7 +81,7 @@ Complaint team_exchange(Job& job) {
   Replica other(1, other_team);
 
   const DeviceBuffer<float> received("the other team's weights", other.weights.size());
-  if (groups.team.rank() == 0) {  // As in training: from master to master, and then through the team.
+  if (groups.team.rank() == 0) {  // As in training: between the team leaders, and then through the team.
     Request receiving = groups.partners.start_receive(received, other_team);
     groups.partners.send(own.weights, other_team);
     receiving.wait();

@@ -13,6 +13,7 @@ namespace codistill {
 
 JobDevice::JobDevice(Job& job, TransportChoice transport) : job_(job) {
   const auto nccl = detail::nccl_version();
+  const bool with_nccl = nccl && transport != TransportChoice::mpi;
   Placement placement{job.rank(), 0, job.ranks_on_this_host()};
   for (int rank = 0; rank < job.rank(); ++rank) {
     placement.rank_on_node += job.host(rank) == job.host(job.rank()) ? 1 : 0;
@@ -23,10 +24,10 @@ JobDevice::JobDevice(Job& job, TransportChoice transport) : job_(job) {
       throw bad_input("--transport nccl needs GPUs, but this codistill is built for CPUs.");
     }
     device_.emplace(placement);
+    if (with_nccl) detail::require_usable_nccl();
   });
   if (Device::gpu()) find_shared_gpus();
 
-  const bool with_nccl = nccl && transport != TransportChoice::mpi;
   if (with_nccl) prepare_nccl();
   job.control_->uses_nccl = with_nccl;
   job.control_->has_gpu = Device::gpu().has_value();

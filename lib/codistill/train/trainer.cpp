@@ -32,7 +32,9 @@ Trainer::Trainer(const Context& context, const Plan& plan, const TrainingData& d
       data_(data),
       interruptions_(interruptions),
       mirror_(mirror),
-      groups_(context.job, context.topology, {.model_groups = false, .partners = options_.distill == Distill::logit ? Traffic::bulk : Traffic::light}),
+      groups_(context.job, context.topology,
+              {.model_groups = false,
+               .partners = options_.distill == Distill::logit ? Traffic::bulk : Traffic::light}),
       model_(make_model(context, plan)),
       learner_(context, plan, data, groups_, *model_),
       referee_(evaluators ? evaluators->make_referee(model_->layout().size())

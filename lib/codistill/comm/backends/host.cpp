@@ -4,6 +4,7 @@
 namespace codistill::detail {
 
 std::optional<std::string> nccl_version() { return std::nullopt; }
+void require_usable_nccl() {}
 void launch_queued_nccl_calls() {}
 
 std::unique_ptr<Transport> make_nccl_transport(std::unique_ptr<Transport> /*fallback*/,

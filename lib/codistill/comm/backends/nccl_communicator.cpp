@@ -3,11 +3,11 @@
 #include <array>
 #include <utility>
 
-static_assert(NCCL_VERSION_CODE >= NCCL_VERSION(2, 26, 0),
-              "older versions cannot order several communicators");
-
 namespace codistill::detail {
 namespace {
+
+constexpr int kOldestNccl = NCCL_VERSION(2, 26, 0);
+static_assert(NCCL_VERSION_CODE >= kOldestNccl, "older versions cannot order several communicators");
 
 bool reduces(const Operation& operation) {
   return operation.pattern == Pattern::all_reduce || operation.pattern == Pattern::reduce_scatter;
@@ -43,6 +43,17 @@ std::optional<std::string> nccl_version() {
   int code = 0;
   ncclGetVersion(&code);
   return fmt::format("NCCL {}.{}.{}", code / 10000, code / 100 % 100, code % 100);
+}
+
+void require_usable_nccl() {
+  int code = 0;
+  ncclGetVersion(&code);
+  if (code >= kOldestNccl) return;
+  throw Error(
+      ExitCode::failed,
+      "{} was loaded, but versions before 2.26 can deadlock with several communicators. Put a newer one "
+      "first in LD_LIBRARY_PATH, or pass --transport mpi.",
+      *nccl_version());
 }
 
 ncclUniqueId NcclCommunicator::make_id() {
@@ -83,7 +94,7 @@ void NcclCommunicator::launch(std::span<const Operation> operations) {
   if (operations.size() == 1) return launch_one(operations.front());
   note(ncclGroupStart(), "ncclGroupStart");
   for (const Operation& operation : operations) launch_one(operation);
-  note(ncclGroupEnd(), "ncclGroupEnd");
+  note(ncclGroupEnd(), "ncclSend or ncclRecv");
 }
 
 void NcclCommunicator::launch_one(const Operation& operation) {

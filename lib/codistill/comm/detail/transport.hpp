@@ -50,6 +50,8 @@ struct GroupSite {
 // Each file of backends/ provides these.
 /// Nothing in a build without NCCL.
 std::optional<std::string> nccl_version();
+/// Throws if the library that was loaded is too old.
+void require_usable_nccl();
 /// For every wait, in whichever group: a peer may be waiting for one of those.
 void launch_queued_nccl_calls();
 /// `fallback` carries what is on the host, and what NCCL cannot.

@@ -37,7 +37,7 @@ class StepTransfers {
     std::swap(last_step_, this_step_);
   }
 
-  /// Before the host waits for the device. That wait would have no eye for a deadline or an error.
+  /// Waits for the transfers of the last step and of this one.
   void finish() {
     end_step();
     end_step();

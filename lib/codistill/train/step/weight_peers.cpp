@@ -13,7 +13,7 @@ void encode(ConstFloats weights, DeviceSpan<std::uint16_t> wire) { to_bfloat16(w
 void decode(DeviceSpan<const std::uint16_t> wire, Floats weights) { from_bfloat16(wire, weights); }
 
 /// Runs copies of the other teams' weights on this team's batches. Weights cross the link between two teams
-/// once, from master to master, and then spread inside the team.
+/// once, between their leaders, and then spread inside the team.
 ///
 /// A team saves only what it sent itself: the copy that the others use, and the one in flight. So a
 /// checkpoint never waits for a transfer, and a resume sends both again.
@@ -30,7 +30,7 @@ class WeightPeers final : public Peers {
         in_flight_("weights in flight", options_.distill_overlap ? model.layout().size() : 0),
         outputs_("peers' outputs", (topology_.teams() - 1) * aligned_size(plan.pass_rows * model.outputs())) {
     if (groups.team.rank() == 0) {
-      masters_ = context.job.make_group("masters", topology_.partners(0)).during(kLabel);
+      leaders_ = context.job.make_group("team leaders", topology_.partners(0)).during(kLabel);
     }
     for (int team = 0; team < topology_.teams(); ++team) {
       wire_.emplace_back("weights on the wire", model.layout().size());
@@ -48,7 +48,7 @@ class WeightPeers final : public Peers {
     send(weights);
     if (used_at_once) adopt();
     traffic.wait_seconds += waited.seconds();
-    const Index values_sent = masters_ ? (topology_.teams() - 1) * model_.layout().parameter_count() : 0;
+    const Index values_sent = leaders_ ? (topology_.teams() - 1) * model_.layout().parameter_count() : 0;
     traffic.bytes_sent += static_cast<double>(values_sent) * sizeof(Wire);
   }
 
@@ -85,11 +85,11 @@ class WeightPeers final : public Peers {
 
   void send(ConstFloats weights) {
     encode(weights, wire_[groups_.index]);
-    if (!masters_) return;
+    if (!leaders_) return;
     for (int team = 0; team < topology_.teams(); ++team) {
       if (team == groups_.index) continue;
-      transfers_.push_back(masters_->start_receive(wire_[team], team));
-      transfers_.push_back(masters_->start_send(wire_[groups_.index], team));
+      transfers_.push_back(leaders_->start_receive(wire_[team], team));
+      transfers_.push_back(leaders_->start_send(wire_[groups_.index], team));
     }
     move_transfers_on();
   }
@@ -114,7 +114,7 @@ class WeightPeers final : public Peers {
   const TrainOptions& options_;
   const Topology& topology_;
   const TeamGroups& groups_;
-  std::optional<Group> masters_;  ///< The first rank of each team, and only on those.
+  std::optional<Group> leaders_;  ///< The first rank of each team, and only on those.
   Model& model_;
   StepTransfers& step_transfers_;
   std::vector<DeviceBuffer<Wire>> wire_;

@@ -113,6 +113,9 @@ class Exchange {
       throw RequestFailure(cause + ". If your site has its own authority, name its file in CURL_CA_BUNDLE",
                            false);
     }
+    if (code == CURLE_SSL_CONNECT_ERROR && cause.find("wrong version number") != std::string::npos) {
+      throw RequestFailure(cause + ". This port does not speak TLS", false);
+    }
     throw RequestFailure(cause, is_transient(code));
   }
 
