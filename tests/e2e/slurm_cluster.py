@@ -7,6 +7,7 @@ import subprocess
 import time
 from pathlib import Path
 
+import pytest
 from harness import MPI_ENVIRONMENT, descendants
 from resuming import require
 
@@ -120,4 +121,6 @@ def running_cluster(home):
         assert holder.stdout.readline() == b"isolated\n"
         cluster = Cluster(home, holder, env)
         cluster.wait_until(lambda: cluster.call("sinfo", "-h", "-o", "%T", check=False).stdout == "idle\n")
+        if "pmix" not in cluster.call("srun", "--mpi=list").stdout:
+            pytest.skip("this Slurm is built without PMIx, as in Debian sid, so it cannot start Open MPI's ranks")
         yield cluster

@@ -56,7 +56,7 @@ FAULTS = [
     ("reduce-scatter", 4, "is 10.75", bad("MPI_Reduce_local", "corrupt", rank=2, size=17500)),
     ("all-gather", 4, "from rank 0", bad("MPI_Irecv", "corrupt", rank=2, size=17500, after=3)),
     ("shutdown and restart", 4, "after the restart", bad("MPI_Iallreduce", "corrupt", rank=2, size=6, after=1)),
-    ("data-parallel step", 4, "reduced gradient", bad("MPI_Reduce_local", "corrupt", rank=2, size=31)),
+    ("data-parallel step", 4, "reduced gradient", bad("MPI_Reduce_local", "corrupt", rank=2, size=32)),
     ("team exchange", 4, "other team's logit", bad("MPI_Irecv", "corrupt", rank=2, size=256)),
     ("checkpoint", 3, "reads back differently", bad("MPI_File_write_at", "corrupt", rank=2)),
 ]

@@ -198,6 +198,9 @@ ssize_t pread(int file, void* bytes, size_t count, off_t offset) {
   return read_at(file, bytes, count, offset);
 }
 
+// HDF5 2 calls it by this name.
+ssize_t pread64(int file, void* bytes, size_t count, off_t offset) __attribute__((alias("pread")));
+
 int gethostname(char* name, size_t room) noexcept {
   if (setting("NODE_NAMES").empty()) return real(gethostname, "gethostname")(name, room);
   std::snprintf(name, room, "node%d", own_rank());

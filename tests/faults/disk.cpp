@@ -94,6 +94,11 @@ ssize_t pread(int descriptor, void* data, size_t bytes, off_t offset) {
   return REAL(pread)(descriptor, data, bytes, offset);
 }
 
+// HDF5 2 calls them by these names.
+ssize_t pwrite64(int descriptor, const void* data, size_t bytes, off_t offset)
+    __attribute__((alias("pwrite")));
+ssize_t pread64(int descriptor, void* data, size_t bytes, off_t offset) __attribute__((alias("pread")));
+
 int fsync(int descriptor) {
   return meet("sync", path_of(descriptor)) == "fail" ? fail_with(EIO) : REAL(fsync)(descriptor);
 }

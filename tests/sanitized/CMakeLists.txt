@@ -1,6 +1,6 @@
 # The parsers that meet other people's files, compiled again under AddressSanitizer and UBSan. They need no MPI.
 include(CheckCXXSourceCompiles)
-set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)
+set(sanitizers -fsanitize=address -fsanitize=undefined -fno-sanitize-recover=all)  # nvcc splits at a comma.
 set(CMAKE_REQUIRED_LINK_OPTIONS ${sanitizers})
 check_cxx_source_compiles("int main() {}" CODISTILL_HAS_SANITIZERS)
 if(NOT CODISTILL_HAS_SANITIZERS)

@@ -20,18 +20,14 @@ namespace {
 constexpr Seconds kRanksGrace{2.5};
 constexpr Seconds kLaunchersGrace{3.5};
 
-[[maybe_unused]] int show_no_help(const char*, const char*, int, ...) { return 0; }
-
-/// Open MPI follows MPI_Abort with a banner that points at the rank that gave the verdict, not at the one
-/// at fault. Doing this from the start would also hide its explanations of a failed start-up.
-void silence_abort_banner() {
+/// Open MPI adds a banner to MPI_Abort that points at the rank that gave the verdict, not at the one at
+/// fault.
+void abort_without_banner(int code) {
+  // Version 4 has a switch. Setting it from the start would also hide the explanations of a failed start-up.
   if (void* quiet = dlsym(RTLD_DEFAULT, "orte_execute_quiet")) *static_cast<bool*>(quiet) = true;
-#if OMPI_MAJOR_VERSION == 5
-  // It has no such switch, but prints through this pointer.
-  if (void* show = dlsym(RTLD_DEFAULT, "opal_show_help")) {
-    *static_cast<decltype(&show_no_help)*>(show) = show_no_help;
-  }
-#endif
+  // Later versions print the banner and then call this.
+  void* inner = dlsym(RTLD_DEFAULT, "ompi_mpi_abort");
+  (inner != nullptr ? reinterpret_cast<decltype(&MPI_Abort)>(inner) : MPI_Abort)(MPI_COMM_WORLD, code);
 }
 
 bool is_mpirun(pid_t process) {
@@ -44,8 +40,7 @@ bool is_mpirun(pid_t process) {
 
 void abort_job(ExitCode code) {
   std::thread(await_abort, code).detach();
-  silence_abort_banner();
-  MPI_Abort(MPI_COMM_WORLD, static_cast<int>(code));
+  abort_without_banner(static_cast<int>(code));
   std::_Exit(static_cast<int>(code));
 }
 
