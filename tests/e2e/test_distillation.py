@@ -60,9 +60,11 @@ def test_each_team_opens_only_its_own_data_and_all_take_the_same_steps(plain_sgd
         write_h5(tmp_path / f"site{team}" / f"{team}.h5", x=x, y=y)
     # Each team runs in a folder of its own, where the other's file does not exist.
     options = f"{plain_sgd} --data 0.h5 --data 1.h5 --distill weights --distill-every 2 --epochs 2 --out {tmp_path}/run"
-    first_team = ["-n", "2", "--wdir", str(tmp_path / "site0"), str(EXECUTABLE), "train", *options.split(), ":"]
-    second_team = ["-n", "2", "--wdir", str(tmp_path / "site1")]
-    folder = train(tmp_path / "run", options, prefix=[MPIRUN, *first_team, *second_team])
+    # Not `mpirun --wdir A … : --wdir B …`, since Debian 13's mpirun crashes on any such list of programs.
+    at_its_site = tmp_path / "at-its-site"
+    at_its_site.write_text(f'#!/bin/sh\ncd {tmp_path}/site$((OMPI_COMM_WORLD_RANK / 2)) && exec {EXECUTABLE} "$@"\n')
+    at_its_site.chmod(0o755)
+    folder = train(tmp_path / "run", options, 4, executable=at_its_site)
     assert folder.summary["steps"] == 10
     models, _ = train_teams(MODELS[:2], parts, 10, 16, 0.3, every=2)
     assert max(distance(folder.weights(team), models[team]) for team in (0, 1)) < 1e-5
