@@ -122,10 +122,10 @@ class Launch:
     def stderr(self):
         return self.stderr_file.read_text(errors="replace")
 
-    def rank_pids(self):
+    def rank_pids(self, also_among=()):
         """The process of each rank that has started, by rank."""
         pids = {}
-        for pid in descendants(self.process.pid):
+        for pid in [*descendants(self.process.pid), *also_among]:
             with contextlib.suppress(OSError):
                 for entry in Path(f"/proc/{pid}/environ").read_bytes().split(b"\0"):
                     if entry.startswith(b"OMPI_COMM_WORLD_RANK="):

@@ -27,14 +27,22 @@ class Host:
     def run(self, script):
         subprocess.run([*self.enter, "sh", "-ec", script], check=True)
 
-    def close(self):
-        """Ends what the test started here: a daemon that is cut off outlives its mpirun."""
+    def pids(self):
+        """A daemon here need not stay a descendant of its mpirun."""
         namespace = os.readlink(f"/proc/{self.holder.pid}/ns/net")
         assert namespace != os.readlink("/proc/self/ns/net")
+        found = []
         for process in Path("/proc").glob("[0-9]*"):
             with contextlib.suppress(OSError):
                 if os.readlink(process / "ns/net") == namespace:
-                    os.kill(int(process.name), signal.SIGKILL)
+                    found.append(int(process.name))
+        return found
+
+    def close(self):
+        """Ends what the test started here: a daemon that is cut off outlives its mpirun."""
+        for pid in self.pids():
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
         self.holder.communicate()
 
 
@@ -83,7 +91,7 @@ def test_check_and_train_work_across_hosts_and_a_cut_link_names_the_lost_one(clu
     longer = f"train --out {across.path} {arguments} --steps 100000000 --timeout {TIMEOUT}s"
     with Launch(longer, 4, **options) as launch:
         launch.wait_until(lambda: len(across.checkpoints) > 1)
-        ranks = launch.rank_pids().values()
+        ranks = launch.rank_pids(also_among=far.pids()).values()
         far.run("ip link set wire down")
         deadline = time.monotonic() + TIMEOUT + GRACE
         result = finish_in_time(launch, expect=None)

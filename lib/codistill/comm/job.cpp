@@ -182,10 +182,10 @@ void Job::fail(const Error& error) {
 }
 
 void Job::end(const Error& error) {
-  if (rank() != 0) {
-    control_->watchdog().report(error);
-    control_->wait_until("report a failure", Seconds(4), [] { return false; });
-  }
+  if (rank() != 0) control_->watchdog().report(error);
+  // Rank 0 may have been stopped until now, and must first learn whether another rank has ended the job.
+  if (size() > 1)
+    control_->wait_until("report a failure", Seconds(rank() != 0 ? 4 : 0.1), [] { return false; });
   control_->watchdog().end_job(error);
 }
 

@@ -48,7 +48,12 @@ File File::create(const std::string& path, const std::string& shown_as) {
   const Handle creation = checker.own(H5Pcreate(H5P_FILE_CREATE), "write");
   checker.check(H5Pset_attr_phase_change(creation, kMostInHeader, kMostInHeader), "write");
   checker.check(H5Pset_link_phase_change(creation, kMostInHeader, kMostInHeader), "write");
-  return {checker.own(H5Fcreate(path.c_str(), H5F_ACC_TRUNC, creation, properties), "write"), checker};
+  // The empty file is made in memory and then written out. If the disk filled inside H5Fcreate's own writes,
+  // an HDF5 that was built with assertions would abort.
+  const Handle in_memory = checker.own(H5Pcopy(properties), "write");
+  checker.check(H5Pset_fapl_core(in_memory, 4096, true), "write");
+  File{checker.own(H5Fcreate(path.c_str(), H5F_ACC_TRUNC, creation, in_memory), "write"), checker}.close();
+  return {checker.own(H5Fopen(path.c_str(), H5F_ACC_RDWR, properties), "write"), checker};
 }
 
 File File::open_in_parallel(const std::string& path, const std::string& shown_as, int communicator) {

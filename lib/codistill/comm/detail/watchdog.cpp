@@ -73,7 +73,10 @@ void Watchdog::record(const Message& message) {
 
 void Watchdog::handle(const Message& message) {
   if (message.topic == Topic::failure) end_job({static_cast<ExitCode>(message.first), message.text});
-  if (message.topic == Topic::verdict_given) await_abort(ExitCode::peer);
+  if (message.topic == Topic::verdict_given) {
+    mutex_.lock();  // For good: no thread of this rank may print a second verdict.
+    await_abort(ExitCode::peer);
+  }
   if (message.sender == kJudge) judge_heard_at_ = now_;
   if (message.topic == Topic::status || message.topic == Topic::present) record(message);
   if (message.topic == Topic::status) acknowledge(message.sender);
@@ -142,9 +145,9 @@ void Watchdog::judge(bool after_roll_call) {
 void Watchdog::pronounce(const std::string& fault, const std::vector<RankStatus>& ranks) {
   std::set<std::string> lost_hosts(hosts_.begin(), hosts_.end());
   for (int rank = 0; rank < mailbox_.size(); ++rank) {
-    if (ranks[rank].unheard >= timeout_->count() / 2) continue;
-    lost_hosts.erase(hosts_[rank]);
-    // The launcher may not reach them all, and none of them should judge again.
+    if (ranks[rank].unheard < timeout_->count() / 2) lost_hosts.erase(hosts_[rank]);
+    // The launcher may not reach them all, and it wakes a stopped rank before it kills it. None of them
+    // should judge again.
     if (rank != mailbox_.rank()) mailbox_.post(rank, {Topic::verdict_given});
   }
   mailbox_.exchange();
