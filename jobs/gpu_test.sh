@@ -148,7 +148,7 @@ run_part() {
   esac
 }
 
-export CODISTILL_BUILD=$build CODISTILL_MPIRUN=mpirun OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
+export GTEST_COLOR=no CODISTILL_BUILD=$build CODISTILL_MPIRUN=mpirun OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
 echo "# codistill on $HOSTNAME, $(date -u +%F): ${parts[*]}" >>"$report"
 if prepare; then
   for part in "${parts[@]}"; do run_part "$part"; done

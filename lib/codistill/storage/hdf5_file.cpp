@@ -1,9 +1,12 @@
 #include "codistill/storage/hdf5_file.hpp"
 
+#include <fcntl.h>
 #include <hdf5.h>
 
 #include <algorithm>
 #include <cerrno>
+
+#include "codistill/storage/files.hpp"
 
 namespace codistill::hdf5 {
 namespace {
@@ -24,6 +27,21 @@ std::size_t cache_bytes(const Shape& shape, const Shape& chunk) {
     bytes *= static_cast<double>(divide_up(shape[d], std::max<Index>(chunk[d], 1)) * chunk[d]);
   }
   return static_cast<std::size_t>(std::clamp(bytes, 1e6, 4.0 * kPieceBytes));
+}
+
+std::string empty_file_image(const Handle& creation, const Handle& access, const Checker& checker) {
+  constexpr std::size_t kIncrement = 4096;
+  const Handle in_memory = checker.own(H5Pcopy(access), "write");
+  checker.check(H5Pset_fapl_core(in_memory, kIncrement, false), "write");
+  // HDF5 would first read a file of this name, so it is one that cannot exist.
+  const Handle file = checker.own(H5Fcreate("/dev/null/empty", H5F_ACC_TRUNC, creation, in_memory), "write");
+  checker.check(H5Fflush(file, H5F_SCOPE_LOCAL), "write");
+  // Not H5Fget_file_image, which spoils the superblock's checksum in older versions.
+  void* memory = nullptr;
+  hsize_t bytes = 0;
+  checker.check(H5Fget_vfd_handle(file, in_memory, &memory), "write");
+  checker.check(H5Fget_filesize(file, &bytes), "write");
+  return {*static_cast<const char**>(memory), bytes};
 }
 
 }  // namespace
@@ -48,11 +66,9 @@ File File::create(const std::string& path, const std::string& shown_as) {
   const Handle creation = checker.own(H5Pcreate(H5P_FILE_CREATE), "write");
   checker.check(H5Pset_attr_phase_change(creation, kMostInHeader, kMostInHeader), "write");
   checker.check(H5Pset_link_phase_change(creation, kMostInHeader, kMostInHeader), "write");
-  // The empty file is made in memory and then written out. If the disk filled inside H5Fcreate's own writes,
-  // an HDF5 that was built with assertions would abort.
-  const Handle in_memory = checker.own(H5Pcopy(properties), "write");
-  checker.check(H5Pset_fapl_core(in_memory, 4096, true), "write");
-  File{checker.own(H5Fcreate(path.c_str(), H5F_ACC_TRUNC, creation, in_memory), "write"), checker}.close();
+  // If the disk filled inside H5Fcreate, an HDF5 that was built with assertions would abort.
+  const std::string empty = empty_file_image(creation, properties, checker);
+  OpenFile(path, O_WRONLY | O_CREAT | O_TRUNC, shown_as).write(empty);
   return {checker.own(H5Fopen(path.c_str(), H5F_ACC_RDWR, properties), "write"), checker};
 }
 
