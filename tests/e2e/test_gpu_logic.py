@@ -123,10 +123,11 @@ def test_a_failed_transfer_is_reported_while_the_host_waits_to_send_a_batch(tmp_
 
 def test_a_rank_whose_kernels_wait_for_a_stuck_peer_is_not_blamed(tmp_path):
     large = write_rows(tmp_path / "large.h5", rows=20_000)
-    env = {"STAND_IN_HANG": "cublasGemmEx 1 300", "STAND_IN_FREE_BYTES": "1000000"}
-    arguments = f"train --data {large} --out {tmp_path}/run --hidden 8 --accumulate 8 --timeout 3s"
+    # In the sixth step: the first line of metrics has ended the warm-up, and the next is not due.
+    env = {"STAND_IN_HANG": "cublasGemmEx 1 220", "STAND_IN_FREE_BYTES": "1000000"}
+    arguments = f"train --data {large} --out {tmp_path}/run --hidden 8 --accumulate 8 --log-every 4 --timeout 3s"
     error = run(arguments, 2, 4, env=env, **STAND_IN).error
-    assert re.match(r"error: rank 1 \(.*\) has made no progress .* Rank 0 waits in a transfer between GPUs", error)
+    assert re.match(r"error: rank 1 \(.*\) has made no progress .* Rank 0 waits in .a transfer between GPUs", error)
 
 
 def test_a_failed_transfer_ends_evaluators_and_check_with_its_own_message(data, tmp_path):
