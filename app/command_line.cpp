@@ -187,10 +187,11 @@ ExitCode run_command_line(int argc, char** argv, const std::vector<Command>& com
     command = chosen(parser, program, program.name);
   } catch (const CLI::CallForHelp&) {
     // The example is not CLI11's footer, which newer versions wrap, so that it could not be pasted.
-    if (launched_rank() == 0) fmt::print("{}Example:\n    {}\n", parser.help(), example_of(parser, program));
+    Console(launched_rank() == 0)
+        .result(fmt::format("{}Example:\n    {}", parser.help(), example_of(parser, program)));
     return ExitCode::done;
   } catch (const CLI::Success& version_request) {
-    if (launched_rank() == 0) parser.exit(version_request);
+    Console(launched_rank() == 0).result(version_request.what());
     return ExitCode::done;
   } catch (const CLI::ParseError& error) {
     return refuse(in_plain_words(error));

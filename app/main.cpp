@@ -1,9 +1,12 @@
 #include "codistill/comm/launch.hpp"
 #include "codistill/core/console.hpp"
+#include "codistill/core/system.hpp"
 #include "command.hpp"
 
 int main(int argc, char** argv) {
   using namespace codistill;
+  protect_standard_streams();
+  raise_open_file_limit();
   try {
     return static_cast<int>(app::run_command_line(
         argc, argv,

@@ -3,7 +3,8 @@
 #
 #   sbatch [SLURM OPTIONS] jobs/check.sbatch [--dir DIR] [CHECK OPTIONS]
 #
-# CODISTILL names the executable, if it is neither build/bin/codistill nor on PATH. See docs/check.md.
+# CODISTILL names the executable, if it is neither build/bin/codistill nor on PATH. SLURM_MPI_TYPE names
+# the MPI plugin, if it is not pmix. See docs/check.md.
 #SBATCH --job-name=codistill-check
 #SBATCH --ntasks=8
 #SBATCH --cpus-per-task=1
@@ -13,5 +14,5 @@ set -u
 program=${CODISTILL:-$(PATH=build/bin:$PATH command -v codistill || echo codistill)}
 
 # From Slurm 22.05 on, srun no longer inherits --cpus-per-task. The wait ends a step that has lost a rank.
-exec srun --mpi=pmix --kill-on-bad-exit=0 --wait=10 --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" \
+exec srun --mpi="${SLURM_MPI_TYPE:-pmix}" --kill-on-bad-exit=0 --wait=10 --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" \
   "$program" check "$@"

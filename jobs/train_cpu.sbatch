@@ -3,7 +3,9 @@
 #
 #   sbatch [SLURM OPTIONS] jobs/train_cpu.sbatch --data PATH --out DIR [TRAIN OPTIONS]
 #
-# CODISTILL names the executable, if it is neither build/bin/codistill nor on PATH. See docs/slurm.md.
+# In a job array, %a in these options is the task's index, as in --out runs/%a --seed %a.
+# CODISTILL names the executable, if it is neither build/bin/codistill nor on PATH. SLURM_MPI_TYPE names
+# the MPI plugin, if it is not pmix. See docs/slurm.md.
 #SBATCH --job-name=codistill
 #SBATCH --ntasks=8
 #SBATCH --cpus-per-task=1
@@ -14,14 +16,21 @@
 set -u
 program=${CODISTILL:-$(PATH=build/bin:$PATH command -v codistill || echo codistill)}
 
+job=$SLURM_JOB_ID
+if [[ -n ${SLURM_ARRAY_TASK_ID:-} ]]; then
+  # One task's SLURM_JOB_ID is the array's own, and requeueing that would restart every task.
+  job=${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID
+  set -- "${@//%a/$SLURM_ARRAY_TASK_ID}"
+fi
+
 # From Slurm 22.05 on, srun no longer inherits --cpus-per-task. And a site's KillOnBadExit would turn 75 into 137.
-srun --mpi=pmix --kill-on-bad-exit=0 --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" \
+srun --mpi="${SLURM_MPI_TYPE:-pmix}" --kill-on-bad-exit=0 --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" \
   "$program" train "$@"
 code=$?
 
 # 75: stopped early, with a checkpoint. A job that was cancelled saves too, but must stay cancelled.
-if ((code == 75)) && [[ $(scontrol show job "$SLURM_JOB_ID") == *JobState=RUNNING* ]]; then
-  echo "Requeueing job $SLURM_JOB_ID."
-  scontrol requeue "$SLURM_JOB_ID"
+if ((code == 75)) && [[ $(scontrol show job "$job") == *JobState=RUNNING* ]]; then
+  echo "Requeueing job $job."
+  scontrol requeue "$job"
 fi
 exit "$code"

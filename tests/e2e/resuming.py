@@ -86,13 +86,13 @@ def flip_data(path, dataset="teams/0/optimizer/exp_avg/layers.1.weight"):
 
 
 class HeldJob(Launch):
-    """A training job that stands at a call of tests/faults/disk.cpp, such as "write checkpoint-000001"."""
+    """A job that stands at a call of tests/faults/disk.cpp, such as "write checkpoint-000001"."""
 
-    def __init__(self, arguments, ranks, at, on_rank=0, env=None, fault="disk"):
+    def __init__(self, arguments, ranks, at, on_rank=0, env=None, fault="disk", command="train"):
         self.gate = Path(tempfile.mkdtemp(dir=SCRATCH.name), "gate")
         self.gate.touch()
         settings = {"DISK_FAULT": f"hold {at}", "DISK_RANK": str(on_rank), "DISK_GATE": str(self.gate)}
-        super().__init__(f"train {arguments}", ranks, env={**settings, **(env or {})}, fault=fault)
+        super().__init__(f"{command} {arguments}", ranks, env={**settings, **(env or {})}, fault=fault)
 
     def __enter__(self):
         try:

@@ -11,6 +11,7 @@ from resuming import (
     LENGTH,
     ONE_TEAM,
     assert_finishes_unharmed,
+    assert_same_run,
     contents,
     cut_short,
     flip_data,
@@ -153,3 +154,21 @@ def test_a_run_folder_of_format_1_still_resumes(tmp_path):
     for line, expected_line in zip(folder.untimed_metrics, expected.untimed_metrics, strict=True):
         del expected_line["bytes_sent"]  # The sample counted padding too.
         assert {key: line[key] for key in expected_line} == pytest.approx(expected_line, rel=1e-4)
+
+
+def test_a_summary_that_a_later_launch_writes_is_the_same(tmp_path):
+    folder = train(tmp_path, recipe(4), 2)
+    expected = folder.summary["teams"]
+    (tmp_path / "summary.json").unlink()
+    assert train(tmp_path, recipe(4), 2).summary["teams"] == expected
+    assert all(team["distill_loss"] > 0 for team in expected)
+
+
+@pytest.mark.parametrize("bad_line", ['{"step": "four"}', '{"step": 9999, "team": 0}', '{"step": [4]}', "\0\0{"])
+def test_a_bad_line_of_metrics_costs_no_other(bad_line, tmp_path):
+    metrics = cut_short(tmp_path, 2, newest=2).path / "metrics.jsonl"
+    first, rest = metrics.read_text().split("\n", 1)
+    metrics.write_text(f"{first}\n{bad_line}\n{rest}")
+    train(tmp_path, recipe(2), 2)
+    metrics.write_text(metrics.read_text().replace(f"{bad_line}\n", ""))
+    assert_same_run(RunFolder(tmp_path), unbroken(recipe(2), 2))

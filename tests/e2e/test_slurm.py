@@ -3,10 +3,11 @@
 import os
 import re
 import signal
+import sys
 
 import pytest
 from harness import BUILD, EXECUTABLE, ROOT, RunFolder
-from resuming import MODEL, ONE_TEAM, assert_same_run, numbers, step_of, unbroken
+from resuming import DATA, MODEL, ONE_TEAM, assert_same_run, numbers, step_of, unbroken
 from slurm_cluster import running_cluster
 
 SCRIPT = ROOT / "jobs" / "train_cpu.sbatch"
@@ -88,3 +89,54 @@ def test_a_job_that_loses_a_rank_ends_and_the_same_command_finishes_it(slurm, tm
     assert slurm.finish(job)["JobState"] == "COMPLETED"
     assert "Resuming" in slurm.log(job)
     assert_same_run(RunFolder(out), unbroken(arguments, 2))
+
+
+def test_in_an_array_only_the_stopped_task_is_requeued(slurm, tmp_path):
+    env, brake = braked_build(tmp_path)
+    for task, steps in enumerate([1, 200]):
+        (tmp_path / f"{task}.toml").write_text(f"steps = {steps}\n")
+    options = f"--config {tmp_path}/%a.toml --out {tmp_path}/run-%a {ONE_TEAM} --checkpoint-every 3"
+    array = slurm.submit("--array=0-1", "--ntasks=1", SCRIPT, *options.split(), env=env)
+    assert slurm.finish(f"{array}_0")["JobState"] == "COMPLETED"
+    slurm.wait_until(lambda: numbers(tmp_path / "run-1"))
+    assert slurm.facts(f"{array}_1")["JobId"] == array
+    slurm.call("scancel", "--signal=USR1", f"{array}_1")
+    slurm.wait_until(lambda: "Requeueing" in slurm.log(array))
+    brake.unlink()
+    endings = [slurm.finish(f"{array}_{task}") for task in (1, 0)]
+    assert [(facts["JobState"], facts["Restarts"]) for facts in endings] == [("COMPLETED", "1"), ("COMPLETED", "0")]
+    assert [RunFolder(tmp_path / f"run-{task}").summary["steps"] for task in (0, 1)] == [1, 200]
+
+
+def test_the_mpi_plugin_can_be_chosen(slurm, tmp_path):
+    env = {**THIS_BUILD, "SLURM_MPI_TYPE": "none"}
+    job = slurm.submit("--ntasks=2", SCRIPT, "--out", tmp_path, *ONE_TEAM.split(), env=env)
+    assert slurm.finish(job)["ExitCode"] == "2:0" and "2 separate jobs" in slurm.log(job)
+
+
+@pytest.mark.parametrize(
+    ("srun", "script", "code", "words"),
+    [
+        ("--ntasks=1 --mpi=none", "exec {}", 0, "job of one rank. Start several with `srun --mpi=pmix`"),
+        ("--ntasks=1 --mpi=pmi2", "exec {}", 0, "job of one rank"),
+        ("--ntasks=2 --mpi=none", "[ $SLURM_PROCID = 0 ] || {}; exit", 0, "job of one rank"),
+        ("--ntasks=2 --mpi=none", "{}; exit", 2, "2 separate jobs"),
+        ("--ntasks=2 --mpi=pmix", "{}; exit", 0, "ranks           2"),
+    ],
+    ids=["one task", "one task with PMI-2", "a lone command", "a wrapper without PMIx", "a wrapper with PMIx"],
+)
+def test_a_command_in_a_step_runs_alone_unless_all_tasks_run_it(srun, script, code, words, slurm, tmp_path):
+    command = script.format(f"{EXECUTABLE} train --data {DATA} --out {tmp_path}/run")
+    done = slurm.call("srun", "--kill-on-bad-exit=0", *srun.split(), "sh", "-c", command, check=False)
+    assert (done.returncode, done.stderr.count(words)) == (code, 1), done.stderr
+    assert (tmp_path / "run").exists() == (code == 0)
+
+
+@pytest.mark.parametrize("plugin", ["none", "pmix"])
+def test_a_command_that_is_typed_in_an_interactive_step_runs_alone(plugin, slurm, tmp_path):
+    typed = f"[ $SLURM_PROCID = 1 ] || {EXECUTABLE} train --data {DATA} --out {tmp_path}/run; exit"
+    on_a_terminal = [sys.executable, "-c", "import pty, sys; pty.spawn(sys.argv[1:])"]
+    shell = ["bash", "--norc", "-ic", typed]
+    said = slurm.call(*on_a_terminal, "srun", "--ntasks=2", f"--mpi={plugin}", "--pty", *shell).stdout
+    assert "PMIx" not in said and "error" not in said
+    assert RunFolder(tmp_path / "run").summary["ranks"] == 1

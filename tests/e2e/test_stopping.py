@@ -4,7 +4,7 @@ import json
 import os
 import re
 import time
-from signal import SIGINT, SIGTERM, SIGUSR1, SIGUSR2
+from signal import SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGUSR2
 
 import pytest
 from harness import Launch, RunFolder, run
@@ -36,7 +36,7 @@ EACH_SIGNAL = [(SIGTERM, -1), (SIGINT, 0), (SIGUSR1, 1), (SIGUSR2, -1), (SIGUSR1
     [
         (MODEL[2], 2, None, EACH_SIGNAL),
         (MODEL[4], 4, None, EACH_SIGNAL),
-        (f"{ONE_TEAM} --teams 2 --validation-fraction 0.1 --evaluators 1", 3, None, [(SIGTERM, -1), (SIGUSR1, 1)]),
+        (f"{ONE_TEAM} --teams 2 --validation-fraction 0.1 --evaluators 1", 3, None, [(SIGHUP, -1), (SIGUSR1, 1)]),
         (f"{ONE_TEAM} --distill logit", 2, "disk_without_threads", [(SIGTERM, 1)]),
     ],
     ids=["one team", "two teams", "teams that never talk, and an evaluator", "no threads"],

@@ -1,12 +1,13 @@
 // A disk that misbehaves. The environment says how:
 //
 //   DISK_LACKS=fallocate|locks   the file system lacks that feature
+//   DISK_LOCKS=mandatory         what one descriptor has locked in `.lock`, no other can read, as on SMB
 //   DISK_FAULT=ACTION CALL NAME  what happens at a call on a file whose path contains NAME
 //   DISK_RANK=R                  only on this rank
 //   DISK_GATE=FILE               for `hold` and `slow`, which last while this file exists
 //   DISK_LOG=FILE                gets a line "rank thread call path" for each call
 //
-// The calls are reserve, write, sync, read, rename and remove. The actions are `hold`, which creates
+// The calls are open, reserve, write, sync, read, rename and remove. The actions are `hold`, which creates
 // FILE.reached and waits; `slow`; `fail`, with EIO; and `garble`, where a write stores a wrong byte.
 #include <dlfcn.h>
 #include <fcntl.h>
@@ -15,6 +16,7 @@
 
 #include <cerrno>
 #include <chrono>
+#include <cstdarg>
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
@@ -80,6 +82,36 @@ int flock(int descriptor, int operation) noexcept {
   return setting("DISK_LACKS") == "locks" ? fail_with(ENOLCK) : REAL(flock)(descriptor, operation);
 }
 
+int open(const char* path, int flags, ...) {
+  va_list arguments;
+  va_start(arguments, flags);
+  const auto mode = va_arg(arguments, mode_t);
+  va_end(arguments);
+  return meet("open", path) == "fail" ? fail_with(EIO) : REAL(open)(path, flags, mode);
+}
+
+int fcntl(int descriptor, int command, ...) {
+  va_list arguments;
+  va_start(arguments, command);
+  void* argument = va_arg(arguments, void*);
+  va_end(arguments);
+  if (command == F_OFD_SETLK && setting("DISK_LACKS") == "locks") return fail_with(ENOLCK);
+  return REAL(fcntl)(descriptor, command, argument);
+}
+
+ssize_t read(int descriptor, void* data, size_t bytes) {
+  if (setting("DISK_LOCKS") == "mandatory" && path_of(descriptor).ends_with("/.lock")) {
+    struct flock range {
+      .l_type = F_RDLCK, .l_whence = SEEK_CUR, .l_len = static_cast<off_t>(bytes)
+    };
+    fcntl(descriptor, F_OFD_GETLK, &range);
+    if (range.l_type != F_UNLCK || flock(descriptor, LOCK_SH | LOCK_NB) != 0) return fail_with(EACCES);
+    flock(descriptor, LOCK_UN);
+  }
+  static const auto real = REAL(read);
+  return real(descriptor, data, bytes);
+}
+
 ssize_t pwrite(int descriptor, const void* data, size_t bytes, off_t offset) {
   const std::string action = meet("write", path_of(descriptor));
   if (action == "fail") return fail_with(EIO);
@@ -95,6 +127,7 @@ ssize_t pread(int descriptor, void* data, size_t bytes, off_t offset) {
 }
 
 // HDF5 2 calls them by these names.
+int open64(const char* path, int flags, ...) __attribute__((alias("open")));
 ssize_t pwrite64(int descriptor, const void* data, size_t bytes, off_t offset)
     __attribute__((alias("pwrite")));
 ssize_t pread64(int descriptor, void* data, size_t bytes, off_t offset) __attribute__((alias("pread")));

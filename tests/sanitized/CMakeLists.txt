@@ -13,7 +13,7 @@ endif()
 
 set(lib ${PROJECT_SOURCE_DIR}/lib/codistill)
 file(GLOB parsers CONFIGURE_DEPENDS ${lib}/data/formats/csv/*.cpp ${lib}/data/formats/raw/*.cpp)
-set(helpers array byte_file columns text_decoder)
+set(helpers array byte_file columns file_stamp text_decoder)
 list(TRANSFORM helpers REPLACE .+ ${lib}/data/formats/\\0.cpp)
 add_library(sanitized_data OBJECT ${parsers} ${helpers} ${lib}/data/table.cpp ${lib}/data/categories.cpp)
 file(GLOB models CONFIGURE_DEPENDS ${lib}/models/*.cpp)

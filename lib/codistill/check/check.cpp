@@ -7,6 +7,7 @@
 #include "codistill/comm/agreement.hpp"
 #include "codistill/comm/launch.hpp"
 #include "codistill/comm/pool.hpp"
+#include "codistill/comm/sharing.hpp"
 #include "codistill/core/console.hpp"
 #include "codistill/core/system.hpp"
 #include "codistill/core/text.hpp"
@@ -17,6 +18,8 @@ namespace {
 
 // A probe's own deadline knows more, so it comes first. The watchdog is for ranks that no longer answer.
 constexpr Seconds kWatchdogDelay{1};
+constexpr const char* kStartProbe = "start";
+constexpr const char* kStartExpectation = "the device starts, and the ranks meet";
 
 /// A measurement as a probe. It fails only by an error or by its deadline.
 template <class Figures>
@@ -29,10 +32,19 @@ Probe measuring(const char* name, const char* what, Figures (*measure)(const Gro
   return {Stage::speed, name, what, run, std::move(reason_to_skip)};
 }
 
-void print(const Findings& findings, bool json) {
-  for (const std::string& warning : findings.warnings()) Console(true).warn("{}", warning);
-  Console(true).result(json ? findings_as_json(findings) : findings_as_text(findings));
-  if (findings.failure) let_launcher_catch_up();
+std::string format_findings(const Findings& findings, bool json) {
+  return json ? findings_as_json(findings) : findings_as_text(findings);
+}
+
+void print_warnings(const Findings& findings) {
+  for (const std::string& warning : findings.warnings()) Console(true).lines("warning: " + warning);
+}
+
+/// For a job that is about to end with an error, whether stdout takes this or not.
+void print_last(const Findings& findings, bool json) {
+  print_warnings(findings);
+  failure_of([&] { Console(true).result(format_findings(findings, json)); });
+  let_launcher_catch_up();
 }
 
 /// The file system may be what hangs, so this does not wait long.
@@ -59,27 +71,45 @@ class Checker {
     const std::vector<Probe> probes = all_probes();
     for (const Probe& probe : probes) findings_.rows.push_back({probe.stage, probe.name, probe.expectation});
     for (std::size_t row = 0; row < probes.size() && !findings_.failure; ++row) attempt(probes[row], row);
-    job_.set_last_words({});
+    if (findings_.failure) prepare_final_report(findings_.failure->row, {});
     pool_.run([this](const Group&) { device_.reset(); });
-    if (job_.rank() == 0) print(findings_, request_.json);
+    print_once();
     if (!findings_.failure) return ExitCode::done;
     const Findings::Failure& failure = *findings_.failure;
     throw SharedError({failure.code, "the probe \"{}\" failed: {}", probes[failure.row].name, failure.error});
   }
 
  private:
+  /// Until rank 0 has printed, the others stay ready to do so in its place.
+  void print_once() {
+    std::optional<Error> unwritten;
+    if (job_.rank() == 0) {
+      print_warnings(findings_);
+      const std::string text = format_findings(findings_, request_.json);
+      // If rank 1 has done that while this rank was stopped, it says so before it could answer.
+      if (job_.size() > 1) job_.check_health(1, Seconds(request_.timeout));
+      job_.set_last_words({});
+      unwritten = failure_of([&] { Console(true).result(text); });
+    }
+    const Group world = job_.world().during("print the result");
+    const bool is_printed = from_root(world, !unwritten);
+    job_.set_last_words({});
+    if (findings_.failure) let_launcher_catch_up();
+    if (!is_printed && !findings_.failure) agree_on(world, unwritten, false);
+  }
+
   std::vector<Probe> all_probes() {
-    std::vector<Probe> probes{
-        {Stage::environment, "start", "the device starts, and the ranks meet", [this](const Group& all) {
-           try {
-             device_.emplace(job_, request_.transport);  // On the thread that will use it.
-           } catch (const SharedError& error) {
-             if (error.code() == ExitCode::bad_input) throw;
-             return Fault(error.what());
-           }
-           environments_ = gather_environments(all);
-           return Fault();
-         }}};
+    std::vector<Probe> probes{{Stage::environment, kStartProbe, kStartExpectation, [this](const Group& all) {
+                                 try {
+                                   device_.emplace(job_,
+                                                   request_.transport);  // On the thread that will use it.
+                                 } catch (const SharedError& error) {
+                                   if (error.code() == ExitCode::bad_input) throw;
+                                   return Fault(error.what());
+                                 }
+                                 environments_ = gather_environments(all);
+                                 return Fault();
+                               }}};
     for (const auto& more : {device_probes(), group_probes(job_), training_probes(job_, request_.transport),
                              std::vector{storage_probe(job_, scratch_)}}) {
       probes.insert(probes.end(), more.begin(), more.end());
@@ -146,8 +176,8 @@ class Checker {
     job_.set_advice(fmt::format("That was in the probe \"{}\".", findings_.rows[row].name));
     job_.set_last_words([findings = findings_, row, culprits, json = request_.json,
                          scratch = scratch_](const Error& error) mutable {
-      findings.fail({row, error.what(), culprits, error.code()});
-      print(findings, json);
+      if (!findings.failure) findings.fail({row, error.what(), culprits, error.code()});
+      print_last(findings, json);
       remove_with_timeout(scratch);
     });
   }
@@ -166,8 +196,17 @@ class Checker {
 }  // namespace
 
 ExitCode check(const CheckRequest& request) {
-  return run_as_job(Seconds(request.timeout) + kWatchdogDelay,
-                    [&](Job& job) { return Checker(job, request).run(); });
+  const auto report_failed_start = [json = request.json](const Error& error) {
+    Findings findings;
+    findings.hosts.resize(launched_size());
+    findings.transport = "mpi";
+    findings.rows.push_back({Stage::environment, kStartProbe, kStartExpectation});
+    findings.fail({0, error.what(), {}, error.code()});
+    print_last(findings, json);
+  };
+  return run_as_job(
+      Seconds(request.timeout) + kWatchdogDelay, [&](Job& job) { return Checker(job, request).run(); },
+      report_failed_start);
 }
 
 }  // namespace codistill

@@ -56,7 +56,7 @@ std::string findings_as_text(const Findings& findings) {
   text += probe_table(findings) + network_tables(findings) + findings.verdict();
   if (!findings.failure) return text;
   text += fmt::format("\n  Failing probe: {}\n  Error: {}\n  Likely causes:",
-                      findings.rows[findings.failure->row].name, findings.failure->error);
+                      findings.rows[findings.failure->row].name, printable(findings.failure->error));
   for (const std::string& cause : findings.likely_causes()) text += "\n  - " + cause;
   return text;
 }

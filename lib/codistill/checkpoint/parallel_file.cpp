@@ -28,9 +28,12 @@ void ParallelFile::lay_out(Index bytes, const std::function<void(const hdf5::Fil
 
 void ParallelFile::fill(const std::function<void()>& write) {
   together(group_, [&] { on_disk_.emplace(path_, O_WRONLY); });
+  // ROMIO takes what precedes a colon for the name of a file system.
+  const std::string for_mpi =
+      path_.find(':') == std::string::npos ? path_ : fmt::format("/proc/self/fd/{}", on_disk_->descriptor());
   std::optional<Error> failure;
   group_.with_communicator([&](int communicator) {
-    failure = failure_of([&] { file_ = hdf5::File::open_in_parallel(path_, shown_as_, communicator); });
+    failure = failure_of([&] { file_ = hdf5::File::open_in_parallel(for_mpi, shown_as_, communicator); });
   });
   if (reduced(group_, failure ? 1 : 0, Reduction::max) == 0) {
     failure = failure_of(write);
@@ -52,20 +55,18 @@ void ParallelFile::write(const std::string& dataset, Range bytes, std::uint32_t 
   constexpr Index kLargeBytes = 1 << 20;
   const hdf5::Dataset stored = file_->dataset(dataset);
   transfer(stored);
-  parts_.push_back({dataset, bytes, checksum});
+  parts_.push_back({dataset, {stored.offset() + bytes.first, bytes.count}, checksum});
   heartbeat();
   if (bytes.count < kLargeBytes) return;
-  sent_.push_back({stored.offset() + bytes.first, bytes.count});
+  sent_.push_back(parts_.back().bytes);
   on_disk_->write_back(sent_.back(), false);
   if (sent_.size() > kPartsUnderWay) on_disk_->write_back(sent_[sent_.size() - 1 - kPartsUnderWay], true);
 }
 
 void ParallelFile::read_back() const {
   DirectReader disk(path_);
-  const auto file = hdf5::File::open(path_, ExitCode::storage);
   for (const Part& part : parts_) {
-    if (disk.checksum({file.dataset(part.dataset).offset() + part.bytes.first, part.bytes.count}) !=
-        part.checksum) {
+    if (disk.checksum(part.bytes) != part.checksum) {
       throw storage_error(
           "/{} reads back differently from what was written. The disk may be full or failing.", part.dataset);
     }

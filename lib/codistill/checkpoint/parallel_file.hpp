@@ -31,7 +31,7 @@ class ParallelFile {
  private:
   struct Part {
     std::string dataset;
-    Range bytes;
+    Range bytes;  ///< In the file.
     std::uint32_t checksum;
   };
 

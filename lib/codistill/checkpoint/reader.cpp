@@ -91,7 +91,9 @@ void CheckpointReader::verify(const DatasetInfo& dataset) const {
 void CheckpointReader::restore(const State& state, int team) const {
   for (const State::Tensor& tensor : state.tensors) read_tensor(file_, tensor, team);
   for (const State::Counter& counter : state.counters) {
-    file_.dataset(dataset_name(counter, team)).read({0, 1}, hdf5::Type::float64, counter.value);
+    const std::string name = dataset_name(counter, team);
+    if (!counter.is_optional || file_.has(name))
+      file_.dataset(name).read({0, 1}, hdf5::Type::float64, counter.value);
   }
 }
 

@@ -25,6 +25,7 @@ struct State {
   struct Counter {
     std::string name;
     double* value;
+    bool is_optional = false;  ///< Older checkpoints lack it, and leave the value as it is.
   };
 
   std::vector<Tensor> tensors;

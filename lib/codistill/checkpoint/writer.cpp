@@ -46,7 +46,7 @@ class CheckpointWriter {
     if (group_.rank() == 0) unlink(temporary_.c_str());
   }
 
-  void run(hdf5::Attributes attributes) {
+  void run(hdf5::Attributes attributes, const std::function<void()>& before_rename) {
     const auto non_finite = failure_of([&] {
       for (Block& block : blocks_) examine(block, std::get<Index>(attributes.at("step")));
     });
@@ -59,6 +59,7 @@ class CheckpointWriter {
     file.fill([&] { write_blocks(file); });
     on_first_rank(group_, [&] {
       const CheckpointReader verifies_the_metadata(temporary_);
+      before_rename();
       rename_durably(temporary_, path_);
     });
   }
@@ -155,9 +156,10 @@ class CheckpointWriter {
 }  // namespace
 
 void publish_checkpoint(const Group& group, const std::string& path, hdf5::Attributes attributes,
-                        const std::vector<const Snapshot*>& snapshots) {
+                        const std::vector<const Snapshot*>& snapshots,
+                        const std::function<void()>& before_rename) {
   try {
-    CheckpointWriter(group, path, snapshots).run(std::move(attributes));
+    CheckpointWriter(group, path, snapshots).run(std::move(attributes), before_rename);
   } catch (const SharedError& error) {
     if (error.code() == ExitCode::numerical) throw;
     throw SharedError(storage_error("{} was not saved: {}", path, error.what()));

@@ -21,9 +21,9 @@ void agree_on(const Group& group, const std::optional<Error>& own, bool name_ran
   throw SharedError({code, "rank {} (node {}): {}", group.members()[first], group.host(first), message});
 }
 
-ExitCode run_as_job(Seconds timeout, const std::function<ExitCode(Job&)>& work) {
+ExitCode run_as_job(Seconds timeout, const std::function<ExitCode(Job&)>& work, const LastWords& last_words) {
   std::optional<Job> job;
-  if (const auto failure = failure_of([&] { job.emplace(timeout); })) {
+  if (const auto failure = failure_of([&] { job.emplace(timeout, last_words); })) {
     Console(launched_rank() == 0).error(failure->what());
     // A launcher kills the rest when one process fails, and rank 0 may not have spoken yet.
     if (launched_rank() != 0) std::this_thread::sleep_for(Seconds(0.5));

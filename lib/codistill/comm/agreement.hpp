@@ -52,6 +52,7 @@ auto ending_the_job_on_lone_failures(Job& job, Work work) {
 
 /// Starts MPI, runs a command's work and ends MPI. An error is printed once, and becomes every rank's exit
 /// code.
-ExitCode run_as_job(Seconds timeout, const std::function<ExitCode(Job&)>& work);
+ExitCode run_as_job(Seconds timeout, const std::function<ExitCode(Job&)>& work,
+                    const LastWords& last_words = {});
 
 }  // namespace codistill

@@ -23,25 +23,30 @@ using detail::check_mpi;
 void tune_open_mpi() {
   // These two keep a semaphore or a lock file for each open file, which a killed job leaves behind.
   setenv("OMPI_MCA_sharedfp", "^sm,lockedfile", 0);
-  // A process that runs alone needs no daemon, and no search for a network.
-  if (!was_launched()) {
-    setenv("OMPI_MCA_ess_singleton_isolated", "1", 0);
-    setenv("OMPI_MCA_pml", "ob1", 0);
-    setenv("OMPI_MCA_btl", "self", 0);
-  }
+  if (!was_launched()) prepare_to_run_alone();
 }
 
 /// MPI's own start and end have no deadline, and the watchdog is not there during them.
-std::unique_ptr<PeriodicTask> deadline_for(const char* phase, std::optional<Seconds> timeout) {
+std::unique_ptr<PeriodicTask> deadline_for(const char* phase, std::optional<Seconds> timeout,
+                                           const LastWords& last_words) {
   if (!timeout) return nullptr;
   // Rank 0 reports first; another does only if rank 0 is the one that hangs.
   const Seconds limit = std::max(*timeout, Seconds(30)) + Seconds(std::min(launched_rank(), 2) * 3);
-  return std::make_unique<PeriodicTask>(limit, [phase, limit] {
-    Console(true).error(
-        fmt::format("rank {} (node {}) has waited {} for the other ranks to {} MPI. Check the nodes "
+  // In ticks, so that a stopped rank, which the launcher wakes to end it, does not report a second time.
+  constexpr Seconds kTick{0.25};
+  return std::make_unique<PeriodicTask>(kTick, [=, waited = Seconds(0)]() mutable {
+    if ((waited += kTick) < limit) return;
+    const std::string shortage = detail::descriptor_shortage(launched_rank());
+    const Error error =
+        !shortage.empty()
+            ? Error(ExitCode::peer, shortage)
+            : Error(ExitCode::peer,
+                    "rank {} (node {}) has waited {} for the other ranks to {} MPI. Check the nodes "
                     "and the network, or raise --timeout.",
-                    launched_rank(), host_name(), format_duration(limit.count()), phase));
-    std::_Exit(static_cast<int>(ExitCode::peer));
+                    launched_rank(), host_name(), format_duration(limit.count()), phase);
+    if (last_words) last_words(error);
+    Console(true).error(error.what());
+    std::_Exit(static_cast<int>(error.code()));
   });
 }
 
@@ -61,10 +66,10 @@ std::vector<std::string> gather_hosts(int size) {
 
 }  // namespace
 
-Job::Job(std::optional<Seconds> timeout) : timeout_(timeout) {
+Job::Job(std::optional<Seconds> timeout, const LastWords& last_words) : timeout_(timeout) {
   if (const auto problem = launch_problem()) throw Error(ExitCode::bad_input, *problem);
   tune_open_mpi();
-  const auto deadline = deadline_for("start", timeout_);
+  const auto deadline = deadline_for("start", timeout_, last_words);
   int provided = 0;
   check_mpi(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &provided), "MPI_Init_thread");
   MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
@@ -77,6 +82,7 @@ Job::Job(std::optional<Seconds> timeout) : timeout_(timeout) {
   check_mpi(MPI_Allreduce(MPI_IN_PLACE, &provided, 1, MPI_INT, MPI_MIN, MPI_COMM_WORLD), "MPI_Allreduce");
   has_threads_ = provided == MPI_THREAD_MULTIPLE;
   control_ = std::make_shared<detail::Control>(gather_hosts(size), timeout_, has_threads_);
+  set_last_words(last_words);
   world_ = make_group("world", rank_range(0, size), Traffic::light);
 }
 
@@ -86,7 +92,7 @@ Job::~Job() {
   } catch (...) {
     fail(to_error(std::current_exception()));
   }
-  const auto deadline = deadline_for("end", timeout_);
+  const auto deadline = deadline_for("end", timeout_, {});
   shutdown_groups();
   control_->close();
   MPI_Finalize();
@@ -159,9 +165,7 @@ void Job::set_roles(std::function<std::string(int)> describe) {
 }
 void Job::set_advice(std::string advice) { control_->watchdog().set_advice(std::move(advice)); }
 
-void Job::set_last_words(std::function<void(const Error&)> speak) {
-  control_->watchdog().set_last_words(std::move(speak));
-}
+void Job::set_last_words(LastWords speak) { control_->watchdog().set_last_words(std::move(speak)); }
 
 void Job::fail(const Error& error) {
   const std::string gpu = Device::gpu() ? fmt::format(", GPU {}", Device::gpu()->number) : "";
@@ -181,10 +185,12 @@ void Job::fail(const Error& error) {
 }
 
 void Job::end(const Error& error) {
-  if (rank() != 0) control_->watchdog().report(error);
-  // Rank 0 may have been stopped until now, and must first learn whether another rank has ended the job.
-  if (size() > 1)
-    control_->wait_until("report a failure", Seconds(rank() != 0 ? 4 : 0.1), [] { return false; });
+  // The watchdog's thread ends the job, unless it hangs itself. Short waits leave out the time in which this
+  // process is stopped.
+  constexpr Seconds kWait{0.1};
+  for (Seconds left = size() > 1 ? control_->watchdog().report(error) + Seconds(1) : Seconds(0);
+       left.count() > 0; left -= kWait)
+    control_->wait_until("report a failure", kWait, [] { return false; });
   control_->watchdog().end_job(error);
 }
 

@@ -19,14 +19,15 @@ class Control;
 }
 
 enum class Health { healthy, unreachable };
+using LastWords = std::function<void(const Error&)>;
 
 /// Starts MPI, makes groups, and runs the watchdog. There is one in each process.
 class Job {
  public:
   /// `timeout` is how long a rank may be silent, or keep others waiting without updating its heartbeat,
   /// before the job is ended with exit code 4 and a message that names it. Without one, the job waits
-  /// forever.
-  explicit Job(std::optional<Seconds> timeout = Seconds(60));
+  /// forever. `last_words` are as for set_last_words(), but hold while MPI starts too.
+  explicit Job(std::optional<Seconds> timeout = Seconds(60), const LastWords& last_words = {});
   /// Waits for the other ranks, shuts all groups down and ends MPI.
   ~Job();
   Job(const Job&) = delete;
@@ -72,7 +73,7 @@ class Job {
   void set_advice(std::string advice);
   /// Called just before that message, or that of fail() or end(), on the rank that prints it and on any
   /// thread.
-  void set_last_words(std::function<void(const Error&)> speak);
+  void set_last_words(LastWords speak);
 
   /// For a failure that the other ranks cannot learn of in good order: prints it once, and ends them all.
   [[noreturn]] void fail(const Error& error);

@@ -8,9 +8,15 @@ namespace codistill {
 
 /// This process's rank, or 0 where it runs alone.
 int launched_rank();
+int launched_size();
 
-/// Whether `mpirun`, `srun` or the like started this process.
+/// Whether `mpirun`, `srun` or the like started this process as a rank. A command that merely runs inside a
+/// task of `srun` is none.
 bool was_launched();
+
+/// Sets the variables with which Open MPI starts a process that was not launched, so that it looks for no
+/// launcher, daemon or network.
+void prepare_to_run_alone();
 
 /// Call it between a long result and an error. The `mpirun` of Open MPI 5 reads in pieces, and passes half a
 /// line of stdout on to stderr if stderr is written meanwhile.

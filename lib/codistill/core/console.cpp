@@ -1,13 +1,18 @@
 #include "codistill/core/console.hpp"
 
+#include <fcntl.h>
 #include <unistd.h>
 
 #include <array>
 #include <atomic>
+#include <cerrno>
+#include <csignal>
 #include <cstdio>
 #include <string>
 
+#include "codistill/core/error.hpp"
 #include "codistill/core/system.hpp"
+#include "codistill/core/text.hpp"
 
 namespace codistill {
 namespace {
@@ -18,9 +23,14 @@ std::atomic<bool> is_below_status = false;
 std::string_view erase_status() { return is_below_status.exchange(false) ? "\033[A\r\033[K" : "\r\033[K"; }
 
 // One write for each message, or `mpirun` may interleave it with another rank's.
-void put(std::FILE* stream, std::string_view text) {
-  std::fwrite(text.data(), 1, text.size(), stream);
-  std::fflush(stream);
+bool put(std::FILE* stream, std::string_view text) {
+  return std::fwrite(text.data(), 1, text.size(), stream) == text.size() && std::fflush(stream) == 0;
+}
+
+std::string printable_lines(std::string_view text) {
+  std::string shown;
+  for (const std::string& line : split(text, '\n')) shown += printable(line) + '\n';
+  return shown;
 }
 
 bool parent_writes_to_terminal() {
@@ -33,6 +43,14 @@ bool parent_writes_to_terminal() {
 
 }  // namespace
 
+void protect_standard_streams() {
+  std::signal(SIGPIPE, SIG_IGN);
+  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    // It gets the lowest free number. Being read-only, it fails a write as the closed stream would.
+    if (fcntl(stream, F_GETFD) < 0) open("/dev/null", O_RDONLY);
+  }
+}
+
 bool stderr_is_terminal() {
   // `mpirun` gives its ranks a pipe for stderr, wherever its own goes.
   static const bool answer =
@@ -42,14 +60,30 @@ bool stderr_is_terminal() {
 }
 
 void Console::line(std::string_view prefix, std::string_view text) const {
+  lines(fmt::format("{}{}", prefix, printable(text)));
+}
+
+void Console::error(std::string_view message, std::string_view advice) const {
+  lines(
+      fmt::format("error: {}{}{}", printable(message), advice.empty() ? "" : "\n       ", printable(advice)));
+}
+
+void Console::lines(std::string_view text) const {
   if (is_enabled_)
-    put(stderr, fmt::format("{}{}{}\n", stderr_is_terminal() ? erase_status() : "", prefix, text));
+    put(stderr, fmt::format("{}{}", stderr_is_terminal() ? erase_status() : "", printable_lines(text)));
 }
 
 void Console::result(std::string_view text) const {
   if (!is_enabled_) return;
   is_below_status = false;
-  put(stdout, fmt::format("{}\n", text));
+  if (put(stdout, printable_lines(text))) return;
+  const int cause = errno;
+  if (cause == EPIPE) {
+    // A reader such as `head` has had enough, and expects the usual silent end.
+    std::signal(SIGPIPE, SIG_DFL);
+    std::raise(SIGPIPE);
+  }
+  throw storage_error("cannot write the result to stdout: {}.", system_message(cause));
 }
 
 void Console::status(std::string_view text) const {

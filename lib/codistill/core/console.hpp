@@ -8,7 +8,7 @@
 namespace codistill {
 
 /// Where a rank talks to the user: progress on stderr, results on stdout. All but one rank get a mute one, so
-/// that each line appears once.
+/// that each line appears once. Messages quote names from files, so each is made printable(), on one line.
 class Console {
  public:
   explicit Console(bool is_enabled) : is_enabled_(is_enabled) {}
@@ -22,7 +22,12 @@ class Console {
   void warn(fmt::format_string<Args...> format, Args&&... args) const {
     line("warning: ", fmt::format(format, std::forward<Args>(args)...));
   }
-  void error(std::string_view message) const { line("error: ", message); }
+  /// The advice gets a line of its own.
+  void error(std::string_view message, std::string_view advice = "") const;
+
+  // These two keep line breaks, so the caller makes names printable().
+  void lines(std::string_view text) const;
+  /// Throws if stdout does not take it.
   void result(std::string_view text) const;
 
   /// Shows text on a terminal's last line until something else is written.
@@ -33,6 +38,10 @@ class Console {
 
   bool is_enabled_;
 };
+
+/// Call it first in main(). Afterwards, losing stderr does not end the process, and no file that is opened
+/// takes the place of a standard stream that was closed.
+void protect_standard_streams();
 
 /// Whether a person watches stderr, directly or through `mpirun`.
 bool stderr_is_terminal();

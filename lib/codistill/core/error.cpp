@@ -1,5 +1,6 @@
 #include "codistill/core/error.hpp"
 
+#include <cerrno>
 #include <new>
 #include <system_error>
 
@@ -28,6 +29,8 @@ std::optional<Error> failure_of(const std::function<void()>& work) {
   }
 }
 
-std::string system_message(int number) { return std::generic_category().message(number); }
+std::string system_message(int number) {
+  return std::generic_category().message(number) + (number == EMFILE ? ". Raise `ulimit -n`" : "");
+}
 
 }  // namespace codistill

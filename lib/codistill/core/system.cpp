@@ -1,5 +1,6 @@
 #include "codistill/core/system.hpp"
 
+#include <fcntl.h>
 #include <fmt/core.h>
 #include <sched.h>
 #include <sys/resource.h>
@@ -80,6 +81,25 @@ std::vector<int> allowed_cores() {
     if (CPU_ISSET(core, &allowed)) cores.push_back(core);
   }
   return cores;
+}
+
+void raise_open_file_limit() {
+  constexpr rlim_t kAmple = 1 << 16;
+  rlimit limit{};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = std::max(limit.rlim_cur, std::min(limit.rlim_max, kAmple));
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+int open_file_limit() { return getdtablesize(); }
+
+// A new descriptor gets the lowest free number, so a high one tells that those below were all in use.
+bool has_nearly_open(int files) {
+  constexpr int kFew = 6;
+  for (int descriptor = files - kFew; descriptor < files; ++descriptor) {
+    if (fcntl(descriptor, F_GETFD) >= 0) return true;
+  }
+  return false;
 }
 
 std::string unique_token() {

@@ -14,6 +14,13 @@ std::optional<std::string> environment(const char* name);
 /// The cores that this thread may run on; none if the system does not say.
 std::vector<int> allowed_cores();
 
+/// Raises `ulimit -n` as far as a user may: MPI takes a descriptor for each TCP peer, and data one for each
+/// open shard.
+void raise_open_file_limit();
+int open_file_limit();
+/// Whether this process is within a few of having so many files open.
+bool has_nearly_open(int files);
+
 /// 16 hex digits that no other process will draw.
 std::string unique_token();
 

@@ -117,9 +117,10 @@ std::string format_ranks(const std::vector<int>& ranks) {
   return (ranks.size() == 1 ? "rank " : "ranks ") + format_list(runs);
 }
 
-std::string format_table(const std::vector<std::vector<std::string>>& rows) {
+std::string format_table(std::vector<std::vector<std::string>> rows) {
   std::vector<std::size_t> widths;
-  for (const auto& row : rows) {
+  for (auto& row : rows) {
+    std::ranges::transform(row, row.begin(), printable);
     widths.resize(std::max(widths.size(), row.size()));
     for (std::size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
   }
@@ -145,6 +146,29 @@ std::vector<std::string> split(std::string_view text, char separator) {
 std::string lower_case(std::string text) {
   for (char& letter : text) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
   return text;
+}
+
+std::string printable(std::string_view text) {
+  std::string shown;
+  for (std::size_t at = 0; at < text.size(); ++at) {
+    const auto byte = [&](std::size_t ahead) -> unsigned {
+      return at + ahead < text.size() ? static_cast<unsigned char>(text[at + ahead]) : 0;
+    };
+    // In UTF-8, U+0080 to U+009F are C2 and one byte, and U+2000 to U+2FFF are E2 and two.
+    const unsigned mark = byte(0) == 0xE2 ? 0x2000 | (byte(1) & 0x3F) << 6 | (byte(2) & 0x3F) : 0;
+    if (byte(0) < ' ' || byte(0) == 0x7F) {
+      shown += text[at] == '\n' ? "\\n" : fmt::format("\\u{:04x}", byte(0));
+    } else if (byte(0) == 0xC2 && byte(1) >= 0x80 && byte(1) <= 0x9F) {
+      shown += fmt::format("\\u{:04x}", byte(1));
+      at += 1;
+    } else if ((mark >= 0x2028 && mark <= 0x202E) || (mark >= 0x2066 && mark <= 0x2069)) {
+      shown += fmt::format("\\u{:04x}", mark);
+      at += 2;
+    } else {
+      shown += text[at];
+    }
+  }
+  return shown;
 }
 
 std::string excerpt(std::string_view text) {

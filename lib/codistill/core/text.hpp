@@ -43,11 +43,15 @@ std::string format_list(const std::vector<std::string>& items, std::size_t most 
 /// "rank 3", "ranks 4, 6 and 7", "ranks 0-11 and 13".
 std::string format_ranks(const std::vector<int>& ranks);
 
-/// Rows of cells as aligned columns, without a final newline.
-std::string format_table(const std::vector<std::vector<std::string>>& rows);
+/// Rows of printable() cells as aligned columns, without a final newline.
+std::string format_table(std::vector<std::vector<std::string>> rows);
 
 std::vector<std::string> split(std::string_view text, char separator);
 std::string lower_case(std::string text);
+
+/// With line breaks, control characters and the marks that reverse text written as JSON's escapes, such as \n
+/// and \u001b. A name from a file then cannot forge a line or drive the terminal.
+std::string printable(std::string_view text);
 
 /// Some of a file's content, fit for a message: in quotes, short, and on one line.
 std::string excerpt(std::string_view text);

@@ -168,11 +168,11 @@ CommandResult describe_packed(const Table& table, const Table* test, const std::
                   {"features", table.width},  {"type", type},
                   {"columns", table.columns}, {"label_column", table.label_column},
                   {"classes", classes}};
-  return {fmt::format("Wrote {} ({}): {}{} of {} as {}{}.", path, format_bytes(static_cast<double>(bytes)),
-                      counted(table.rows, "row"),
+  return {fmt::format("Wrote {} ({}): {}{} of {} as {}{}.", printable(path),
+                      format_bytes(static_cast<double>(bytes)), counted(table.rows, "row"),
                       test != nullptr ? " and " + counted(test->rows, "test row") : "",
                       counted(table.width, "feature"), type,
-                      classes.empty() ? "" : "; the classes are " + format_list(classes)),
+                      classes.empty() ? "" : "; the classes are " + printable(format_list(classes))),
           json_text(json, 2)};
 }
 

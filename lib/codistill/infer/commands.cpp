@@ -25,8 +25,9 @@ CommandResult compute_metrics(Inference& inference) {
   Json document{{"rows", inference.rows()}, {"loss", loss}, {"accuracy", nullptr}};
   if (is_text) document["tokens"] = targets;
   document.update(inference.model_fields());
-  std::string text = fmt::format("Evaluated {}.\n{}: loss {:#.4g}", inference.model().description(),
-                                 counted(targets, is_text ? "token" : "row"), loss);
+  std::string text =
+      fmt::format("Evaluated {}.\n{}: loss {:#.4g}", printable(inference.model().description()),
+                  counted(targets, is_text ? "token" : "row"), loss);
   statistics->report(document, text);
   constexpr Index kMostOutputsIndented = 30;  // Or a matrix would take a line for each of its cells.
   return {text, json_text(document, is_text || inference.task().outputs() <= kMostOutputsIndented ? 2 : -1)};
@@ -67,9 +68,10 @@ CommandResult write_predictions(Inference& inference, const std::string& output)
   }
   Json document{{"output", output}, {"rows", inference.output_rows()}};
   document.update(inference.model_fields());
-  return {fmt::format("Wrote {}: {}, from {}.", output, counted(inference.output_rows(), "prediction"),
-                      inference.model().description()),
-          json_text(document, 2)};
+  return {
+      fmt::format("Wrote {}: {}, from {}.", printable(output), counted(inference.output_rows(), "prediction"),
+                  printable(inference.model().description())),
+      json_text(document, 2)};
 }
 
 }  // namespace

@@ -199,7 +199,7 @@ ExitCode run_inference(const InferenceRequest& request, bool with_labels,
   return run_as_job(Seconds(request.timeout), [&](Job& job) {
     Inference inference(job, request, with_labels);
     const CommandResult result = work(inference);
-    Console(job.rank() == 0).result(request.json ? result.json : result.text);
+    on_first_rank(inference.world(), [&] { Console(true).result(request.json ? result.json : result.text); });
     return result.code;
   });
 }

@@ -86,7 +86,7 @@ CommandResult report_runs(const std::vector<std::string>& urls, const std::strin
   }
   const std::string page = report_page(runs);
   file.write([&](const OpenFile& to) { to.write(page); });
-  return {fmt::format("Wrote {} ({}, {}).", output, counted(std::ssize(runs), "run"),
+  return {fmt::format("Wrote {} ({}, {}).", printable(output), counted(std::ssize(runs), "run"),
                       format_bytes(static_cast<double>(page.size()))),
           json_text(document, 2)};
 }

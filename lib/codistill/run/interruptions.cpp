@@ -20,10 +20,11 @@ struct StopSignal {
   SyncReason reason;
   const char* name;
 };
-constexpr std::array<StopSignal, 4> kStopSignals{{{SIGTERM, got_sigterm, "SIGTERM"},
+constexpr std::array<StopSignal, 5> kStopSignals{{{SIGTERM, got_sigterm, "SIGTERM"},
                                                   {SIGINT, got_sigint, "SIGINT"},
                                                   {SIGUSR1, got_sigusr1, "SIGUSR1"},
-                                                  {SIGUSR2, got_sigusr2, "SIGUSR2"}}};
+                                                  {SIGUSR2, got_sigusr2, "SIGUSR2"},
+                                                  {SIGHUP, got_sighup, "SIGHUP"}}};
 
 std::atomic<SyncPoints::Reasons> signals_received{0};  // A handler can reach nothing but a global.
 
@@ -31,6 +32,12 @@ void note_signal(int number) {
   for (const StopSignal& known : kStopSignals) {
     if (known.number == number) signals_received |= known.reason;
   }
+}
+
+/// Under `nohup`, the run is meant to outlive its terminal.
+bool is_ignored_hangup(int number) {
+  struct sigaction now {};
+  return number == SIGHUP && sigaction(number, nullptr, &now) == 0 && now.sa_handler == SIG_IGN;
 }
 
 std::optional<double> seconds_left_in_slurm() {
@@ -61,6 +68,7 @@ std::optional<std::string> cause_to_stop(SyncPoints::Reasons reasons) {
 
 Interruptions::Interruptions() {
   for (const StopSignal& known : kStopSignals) {
+    if (is_ignored_hangup(known.number)) continue;
     struct sigaction action {};
     action.sa_handler = note_signal;
     // A second Ctrl-C is not to be kept waiting.
@@ -74,7 +82,9 @@ Interruptions::Interruptions() {
 void Interruptions::leave_signals_to_other_threads() {
   sigset_t signals;
   sigemptyset(&signals);
-  for (const StopSignal& known : kStopSignals) sigaddset(&signals, known.number);
+  for (const StopSignal& known : kStopSignals) {
+    if (!is_ignored_hangup(known.number)) sigaddset(&signals, known.number);
+  }
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
 }
 

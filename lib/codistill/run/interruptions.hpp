@@ -18,6 +18,7 @@ enum SyncReason : SyncPoints::Reasons {
   got_sigint = 1U << 4,
   got_sigusr1 = 1U << 5,
   got_sigusr2 = 1U << 6,
+  got_sighup = 1U << 7,
 };
 
 /// "SIGTERM" or "the time limit"; nothing if none of the reasons asks to stop.

@@ -55,6 +55,10 @@ void RunFolder::claim() {
   claimed_ = true;
 }
 
+void RunFolder::require_owned() const {
+  if (lock_) lock_->require_held();
+}
+
 void RunFolder::require_visible(const std::string& token) const {
   const bool visible = wait_until_visible([&] { return FolderLock::shows(path_, token); });
   const std::vector<int> sees_it = from_all(group_, visible ? 1 : 0);
@@ -92,6 +96,7 @@ void RunFolder::begin(Index step, const std::string& config, const std::string& 
   const bool was_new = !claimed_;
   if (was_new) claim();
   on_first_rank(group_, [&] {
+    require_owned();
     if (was_new && !store_.list().empty()) {
       throw bad_input("another job has just written to {}. Start again.", path_);
     }
@@ -135,13 +140,18 @@ void RunFolder::update_events(const std::function<void()>& update) const {
 }
 
 void RunFolder::end_launch(Index step, Ending ending, const std::string& cause) const {
-  if (launches_) failure_of([&] { launches_->end(step, ending, cause); });
+  if (!launches_) return;
+  failure_of([&] {
+    require_owned();
+    launches_->end(step, ending, cause);
+  });
 }
 
 std::optional<std::string> RunFolder::results_at(Index step, const std::string& test_fingerprint,
                                                  bool with_best) const {
   std::string json;
   on_first_rank(group_, [&] {
+    require_owned();
     json = read_file(file(kSummaryName)).value_or("");
     const auto verify_best = [&] { CheckpointReader(store_.best_path()).verify(); };
     if (!is_summary_of(json, step, test_fingerprint) || (with_best && failure_of(verify_best))) json.clear();
@@ -155,11 +165,15 @@ std::optional<std::string> RunFolder::results_at(Index step, const std::string& 
 
 void RunFolder::write_summary(const std::string& json) const {
   end_launch(steps_of_summary(json), Ending::finished, "");
-  on_first_rank(group_, [&] { replace_file(file(kSummaryName), json + '\n'); });
+  on_first_rank(group_, [&] {
+    require_owned();
+    replace_file(file(kSummaryName), json + '\n');
+  });
 }
 
 void RunFolder::append_metrics(const StepReport& report) const {
   if (!metrics_) return;
+  require_owned();
   const std::string lines = metrics_->append(report);
   if (events_) update_events([&] { events_->append(parse_metrics(lines)); });
 }

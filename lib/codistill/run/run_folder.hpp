@@ -34,7 +34,9 @@ class RunFolder {
   /// Collective.
   void write_summary(const std::string& json) const;
 
-  /// These three do nothing except on rank 0.
+  // These four do nothing except on rank 0.
+  /// Throws if the path no longer leads to the folder that was claimed. Every write by path comes after it.
+  void require_owned() const;
   void append_metrics(const StepReport& report) const;
   void sync_metrics() const;
   void end_launch(Index step, Ending ending, const std::string& cause) const;

@@ -15,6 +15,8 @@ namespace {
 // O_DIRECT wants whole pages, in memory and in the file.
 constexpr Index kPage = 4096;
 constexpr Index kWindow = 8 << 20;
+/// One read serves many small datasets.
+constexpr Index kLeastWindow = 128 << 10;
 
 }  // namespace
 
@@ -27,16 +29,25 @@ DirectReader::DirectReader(std::string path) : path_(std::move(path)), file_(pat
 std::uint32_t DirectReader::checksum(Range bytes) {
   std::uint32_t sum = 0;
   for (Index at = bytes.first; at < bytes.end();) {
-    const Index start = at / kPage * kPage;
-    const Range window{start, std::min(kWindow, divide_up(bytes.end() - start, kPage) * kPage)};
-    buffer_.resize(std::max(std::ssize(buffer_), window.count + kPage));
-    std::byte* pages = buffer_.data() + (kPage - reinterpret_cast<std::uintptr_t>(buffer_.data()) % kPage);
-    const Range fresh = Range{start, read(pages, window)}.overlap({at, bytes.end() - at});
+    const Range rest{at, bytes.end() - at};
+    if (!buffered_.contains(at)) fill_buffer(rest);
+    const Range fresh = buffered_.overlap(rest);
     if (fresh.count == 0) throw storage_error("cannot read {}: the file is truncated.", path_);
-    sum = crc32_of(Bytes(pages + (at - start), fresh.count), sum);
+    sum = crc32_of(Bytes(pages() + (at - buffered_.first), fresh.count), sum);
     at = fresh.end();
   }
   return sum;
+}
+
+std::byte* DirectReader::pages() {
+  return buffer_.data() + (kPage - reinterpret_cast<std::uintptr_t>(buffer_.data()) % kPage);
+}
+
+void DirectReader::fill_buffer(Range wanted) {
+  const Index start = wanted.first / kPage * kPage;
+  const Index count = std::clamp(divide_up(wanted.end() - start, kPage) * kPage, kLeastWindow, kWindow);
+  buffer_.resize(std::max(std::ssize(buffer_), count + kPage));
+  buffered_ = {start, read(pages(), {start, count})};
 }
 
 Index DirectReader::read(std::byte* to, Range bytes) const {

@@ -17,11 +17,14 @@ class DirectReader {
   std::uint32_t checksum(Range bytes);
 
  private:
+  std::byte* pages();
+  void fill_buffer(Range wanted);
   Index read(std::byte* to, Range bytes) const;
 
   std::string path_;
   OpenFile file_;
   std::vector<std::byte> buffer_;
+  Range buffered_;  ///< The bytes of the file that it holds.
 };
 
 }  // namespace codistill

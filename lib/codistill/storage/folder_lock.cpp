@@ -7,7 +7,9 @@
 
 #include <cerrno>
 #include <csignal>
+#include <cstdio>
 #include <thread>
+#include <utility>
 
 #include "codistill/core/error.hpp"
 #include "codistill/core/heartbeat.hpp"
@@ -20,6 +22,11 @@ namespace {
 
 constexpr Seconds kBeatPeriod{0.5};
 constexpr double kWatchSeconds = 3;
+/// A lock is some evidence of life, and a busy file server may delay the holder's writes.
+constexpr double kLockedWatchSeconds = 10;
+/// Where locks are mandatory, as on SMB, nobody else can read what is locked. So that is a byte beyond the
+/// end.
+constexpr off_t kLockedByte = 1 << 30;
 
 std::string lock_path(const std::string& folder) { return folder + "/" + kLockName; }
 
@@ -37,52 +44,82 @@ std::optional<Claim> parse_claim(const std::string& text) {
 
 Error folder_in_use(const std::string& folder) {
   const auto claim = parse_claim(read_file(lock_path(folder)).value_or(""));
-  return bad_input("{} is in use by another job{}. Wait for that job to end, or choose another --out.",
-                   folder, claim ? fmt::format(" (process {} on node {})", claim->process, claim->host) : "");
+  return bad_input("{} is in use by another job{}. Wait for that job to end, or choose another --out{}.",
+                   folder, claim ? fmt::format(" (process {} on node {})", claim->process, claim->host) : "",
+                   environment("SLURM_ARRAY_TASK_ID") ? ": each task of a job array needs its own" : "");
 }
 
 }  // namespace
 
-FolderLock::FolderLock(const std::string& folder) : path_(lock_path(folder)), token_(unique_token()) {
-  take_lock(folder);
-  if (holder_lives(read_file(path_).value_or(""))) throw folder_in_use(folder);
+FolderLock::FolderLock(std::string folder)
+    : folder_(std::move(folder)), path_(lock_path(folder_)), token_(unique_token()) {
+  open_and_lock();
+  const std::string claim = read_file(path_).value_or("");
+  if (holder_lives(claim)) throw folder_in_use(folder_);
+  const bool is_contested = lock_ != Lock::held;
+  if (!claim.empty() || lock_ == Lock::refused) {
+    // The old file keeps its lock, and takes the writes of a holder that wakes.
+    const std::string old = temporary_name_for(path_);
+    std::rename(path_.c_str(), old.c_str());
+    unlink(old.c_str());
+    open_and_lock();
+    if (lock_ == Lock::refused) throw folder_in_use(folder_);
+  }
   if (!write_claim()) {
     const std::string cause = system_message(errno);
     unlink(path_.c_str());
     throw storage_error("cannot write {}: {}.", path_, cause);
   }
-  if (!locked_) {
+  if (is_contested) {
     // Of two jobs that came at the same moment, the one that wrote last stays.
     std::this_thread::sleep_for(kBeatPeriod / 2);
-    if (!shows(folder, token_)) throw folder_in_use(folder);
+    if (!shows(folder_, token_)) throw folder_in_use(folder_);
   }
   heartbeat_ = std::make_unique<PeriodicTask>(kBeatPeriod, [this] { write_claim(); });
 }
 
 FolderLock::~FolderLock() {
   heartbeat_.reset();
-  unlink(path_.c_str());
+  if (!failure_of([&] { require_held(); })) unlink(path_.c_str());
 }
 
-void FolderLock::take_lock(const std::string& folder) {
+void FolderLock::require_held() const {
+  if (shows(folder_, token_)) return;
+  throw storage_error(
+      "{} was removed, moved or taken over by another job, so this job writes nothing more there. To "
+      "continue "
+      "its run, pass the folder that holds its checkpoints as --out.",
+      folder_);
+}
+
+void FolderLock::open_and_lock() {
   struct stat opened {};
   struct stat named {};
   // The last holder removes the file as it leaves, and a lock on a removed file keeps nobody out.
   do {
-    file_.emplace(path_, O_RDWR | O_CREAT);
-    locked_ = flock(file_->descriptor(), LOCK_EX | LOCK_NB) == 0;
-    if (!locked_ && errno == EWOULDBLOCK) throw folder_in_use(folder);
-    fstat(file_->descriptor(), &opened);
+    const int file = file_.emplace(path_, O_RDWR | O_CREAT).descriptor();
+    // Release 0.1 takes a lock of another kind.
+    const bool has_flock = flock(file, LOCK_EX | LOCK_NB) == 0 && flock(file, LOCK_UN) == 0;
+    struct flock byte {
+      .l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = kLockedByte, .l_len = 1
+    };
+    const bool is_held = (has_flock || errno != EWOULDBLOCK) && fcntl(file, F_OFD_SETLK, &byte) == 0;
+    lock_ = is_held                                   ? Lock::held
+            : errno == EWOULDBLOCK || errno == EACCES ? Lock::refused
+                                                      : Lock::unsupported;
+    fstat(file, &opened);
   } while (stat(path_.c_str(), &named) != 0 || named.st_ino != opened.st_ino);
 }
 
 bool FolderLock::holder_lives(const std::string& claim) const {
   const auto holder = parse_claim(claim);
-  if (!holder) return false;
-  if (holder->host == host_name() && (locked_ || (kill(holder->process, 0) != 0 && errno == ESRCH))) {
-    return false;
+  if (lock_ != Lock::refused) {
+    if (!holder) return false;
+    const bool has_ended = lock_ == Lock::held || (kill(holder->process, 0) != 0 && errno == ESRCH);
+    if (holder->host == host_name() && has_ended) return false;
   }
-  for (const Stopwatch watched; watched.seconds() < kWatchSeconds; heartbeat()) {
+  const double seconds = lock_ == Lock::refused ? kLockedWatchSeconds : kWatchSeconds;
+  for (const Stopwatch watched; watched.seconds() < seconds; heartbeat()) {
     std::this_thread::sleep_for(kBeatPeriod / 5);
     if (read_file(path_) != claim) return true;
   }

@@ -11,30 +11,37 @@ namespace codistill {
 
 /// One job's claim on a folder, which ends with its process however that ends.
 ///
-/// The claim is a lock on the file `.lock`. Some file systems have no locks, and others keep them within one
-/// node, so the holder also rewrites the file twice a second, and a newcomer who cannot trust the lock
-/// watches for that.
+/// The holder locks the file `.lock`, and rewrites it twice a second. The lock only settles a tie and spares
+/// a wait: some file systems have none, others keep them within one node, and NFS keeps that of a dead node.
+/// So a newcomer watches for the rewriting, and replaces a file that stands still. A holder that was only
+/// suspended learns of that from require_held().
 class FolderLock {
  public:
   /// Throws if a living job holds the folder.
-  explicit FolderLock(const std::string& folder);
+  explicit FolderLock(std::string folder);
   ~FolderLock();
 
   const std::string& token() const { return token_; }
-  bool file_system_locks() const { return locked_; }
+  bool file_system_locks() const { return lock_ == Lock::held; }
+
+  /// Throws unless the folder's path still leads to this claim. From any thread.
+  void require_held() const;
 
   /// Whether this process finds the holder's token in the folder: whether it is the same folder here.
   static bool shows(const std::string& folder, const std::string& token);
 
  private:
-  void take_lock(const std::string& folder);
+  enum class Lock { held, refused, unsupported };
+
+  void open_and_lock();
   bool holder_lives(const std::string& claim) const;
   bool write_claim();
 
+  std::string folder_;
   std::string path_;
   std::string token_;
   std::optional<OpenFile> file_;
-  bool locked_ = false;
+  Lock lock_ = Lock::unsupported;
   Index beats_ = 0;
   std::unique_ptr<PeriodicTask> heartbeat_;
 };

@@ -36,6 +36,13 @@ std::vector<Range> gaps_between(std::vector<Range> written, Index rows) {
 
 }  // namespace
 
+std::string Dataset::file_path() const {
+  const Lock lock;
+  std::string path(checker_.check(H5Fget_name(handle_, nullptr, 0), "read"), '\0');
+  H5Fget_name(handle_, path.data(), path.size() + 1);
+  return path;
+}
+
 std::vector<std::string> Dataset::source_files() const {
   const Lock lock;
   const Handle properties = checker_.own(H5Dget_create_plist(handle_), "read");

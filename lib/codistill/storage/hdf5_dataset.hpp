@@ -61,6 +61,8 @@ class Dataset : public Object {
   const Shape& shape() const { return shape_; }
   Stored stored() const;
   Index value_bytes() const;
+  /// The file that holds it, which is another than was opened if an external link leads to it.
+  std::string file_path() const;
   /// The other files that a virtual dataset takes its values from, as it names them.
   std::vector<std::string> source_files() const;
   /// Ranges of the first dimension for which the file has no storage, and no source if it is virtual.

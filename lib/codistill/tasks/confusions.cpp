@@ -20,12 +20,6 @@ std::optional<double> share_of(Index part, Index whole) {
 
 std::string percent_or_dash(std::optional<double> share) { return share ? format_percent(share) : "-"; }
 
-std::string on_one_line(std::string name) {
-  std::ranges::replace_if(
-      name, [](unsigned char letter) { return letter < ' '; }, ' ');
-  return name;
-}
-
 /// How often each class was taken for each other. Only the pairs that occur take memory.
 class Confusions final : public Statistics {
  public:
@@ -109,7 +103,7 @@ class Confusions final : public Statistics {
   std::string class_table(const std::vector<Totals>& totals) const {
     std::vector<std::vector<std::string>> rows{{"class", "rows", "precision", "recall"}};
     for (Index i = 0; i < std::min(std::ssize(totals), kMostInPrintedTable); ++i) {
-      rows.push_back({on_one_line(classes_.names[i]), format_count(totals[i].rows),
+      rows.push_back({classes_.names[i], format_count(totals[i].rows),
                       percent_or_dash(share_of(totals[i].correct, totals[i].predicted)),
                       percent_or_dash(share_of(totals[i].correct, totals[i].rows))});
     }
@@ -123,7 +117,7 @@ class Confusions final : public Statistics {
       return fmt::format("--json gives the confusions of all {} classes.", classes);
     std::vector<std::vector<std::string>> rows{{"true \\ predicted"}};
     for (Index actual = 0; actual < classes; ++actual) {
-      const std::string name = on_one_line(classes_.names[actual]);
+      const std::string& name = classes_.names[actual];
       rows[0].push_back(name);
       rows.push_back({name});
       for (Index predicted = 0; predicted < classes; ++predicted) {

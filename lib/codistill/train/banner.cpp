@@ -152,7 +152,7 @@ void print_banner(const Job& job, const JobDevice& device, const Topology& topol
   } else if (options.team_count() > 1) {
     rows.push_back({"  distillation", describe_distillation(options)});
   }
-  console.info("codistill {}\n{}", version(), format_table(rows));
+  console.lines(fmt::format("codistill {}\n{}", version(), format_table(rows)));
 
   for (const std::string& note : data.notes) console.info("{}", note);
   for (const std::string& warning : data.warnings) console.warn("{}", warning);

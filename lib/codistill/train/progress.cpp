@@ -61,7 +61,7 @@ void ProgressDisplay::reached(Index step) {
   if (!stderr_is_terminal()) {
     if (since_line_.seconds() < 2 * kLineSeconds) return;
     since_line_.lap();
-    console_.info("{}", in_lines({fmt::format("step {}/{}", step, total_steps_), loss_, "  " + pace(step)}));
+    console_.lines(in_lines({fmt::format("step {}/{}", step, total_steps_), loss_, "  " + pace(step)}));
   } else if (since_bar_.seconds() >= kBarSeconds) {
     since_bar_.lap();
     const double done = static_cast<double>(step) / static_cast<double>(total_steps_);
@@ -82,11 +82,11 @@ void ProgressDisplay::show(const StepReport& report) {
   }
   ++evaluations_shown_;
   since_line_.lap();
-  console_.info(
-      "{}", in_lines({fmt::format("epoch {}  step {}/{}", report.epoch, report.step, total_steps_), loss_,
-                      describe_set("validation", report.evaluation->validation),
-                      describe_set("test", report.evaluation->test),
-                      stderr_is_terminal() || report.step == total_steps_ ? "" : "  " + pace(report.step)}));
+  console_.lines(
+      in_lines({fmt::format("epoch {}  step {}/{}", report.epoch, report.step, total_steps_), loss_,
+                describe_set("validation", report.evaluation->validation),
+                describe_set("test", report.evaluation->test),
+                stderr_is_terminal() || report.step == total_steps_ ? "" : "  " + pace(report.step)}));
 }
 
 }  // namespace codistill

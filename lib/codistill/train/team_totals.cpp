@@ -4,6 +4,7 @@ namespace codistill {
 
 void TeamTotals::add(const std::vector<RankWork>& ranks, double seconds, bool starts_epoch) {
   if (starts_epoch) epoch_ = {};
+  last_line_ = {};
   const double share = 1 / static_cast<double>(ranks.size());
   totals_.seconds += seconds;
   for (const RankWork& work : ranks) {
@@ -29,8 +30,9 @@ TeamRecord TeamTotals::record() const {
   const auto mean = [](double sum, double rows) { return static_cast<float>(rows > 0 ? sum / rows : sum); };
   TeamRecord record = totals_;
   record.recent_loss = mean(recent_.loss, recent_.rows);
-  record.recent_distill_loss = mean(recent_.distill_loss, recent_.distilled_rows);
-  record.recently_distilled_rows = recent_.distilled_rows;
+  const Sums& distilled = last_line_.distilled_rows > 0 ? last_line_ : recent_;
+  record.recent_distill_loss = mean(distilled.distill_loss, distilled.distilled_rows);
+  record.recently_distilled_rows = distilled.distilled_rows;
   record.epoch_loss = mean(epoch_.loss, epoch_.rows);
   return record;
 }
@@ -40,6 +42,8 @@ void TeamTotals::add_to(State& state) {
                                                {"recent_rows", &recent_.rows},
                                                {"recent_distill_loss", &recent_.distill_loss},
                                                {"recent_distilled_rows", &recent_.distilled_rows},
+                                               {"last_distill_loss", &last_line_.distill_loss, true},
+                                               {"last_distilled_rows", &last_line_.distilled_rows, true},
                                                {"epoch_loss", &epoch_.loss},
                                                {"epoch_rows", &epoch_.rows},
                                                {"samples", &totals_.samples},

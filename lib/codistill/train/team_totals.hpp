@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "codistill/run/records/records.hpp"
@@ -14,9 +15,10 @@ class TeamTotals {
   /// The work of all its ranks since the last call, which must not reach across the start of an epoch.
   void add(const std::vector<RankWork>& ranks, double seconds, bool starts_epoch);
 
+  /// Without work since the last line, its distillation loss is that line's.
   TeamRecord record() const;
   /// The recent means start again.
-  void start_line() { recent_ = {}; }
+  void start_line() { last_line_ = std::exchange(recent_, {}); }
 
   std::optional<Index> first_non_finite_step() const { return first_non_finite_step_; }
   void add_to(State& state);
@@ -30,6 +32,7 @@ class TeamTotals {
   };
 
   Sums recent_;
+  Sums last_line_;
   Sums epoch_;
   TeamRecord totals_;
   std::optional<Index> first_non_finite_step_;

@@ -134,7 +134,9 @@ ExitCode train(const TrainRequest& request) {
     agree_on(job.world().during("start up"), bad_options);
     const Outcome outcome = run_job(job, options, interruptions);
     const std::string& result = request.json ? outcome.json : outcome.table;
-    if (!result.empty()) Console(job.rank() == 0).result(result);
+    on_first_rank(job.world().during("print the result"), [&] {
+      if (!result.empty()) Console(true).result(result);
+    });
     return outcome.code;
   });
 }

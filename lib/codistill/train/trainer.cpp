@@ -1,6 +1,7 @@
 #include "codistill/train/trainer.hpp"
 
 #include <numeric>
+#include <utility>
 
 #include "codistill/checkpoint/model_state.hpp"
 #include "codistill/comm/agreement.hpp"
@@ -57,7 +58,7 @@ Outcome Trainer::run() {
   const ResumePoint resume_point =
       restore_run(groups_,
                   {options_, plan_.steps_per_epoch, data_.fingerprints, data_.unlabelled_fingerprint,
-                   teacher_fingerprint_, plan_.specs, data_.validation_fingerprint},
+                   teacher_fingerprint_, plan_.specs, data_.validation_fingerprint, &data_.spec},
                   {&state_.training, &state_.validation});
   step_ = counted_until_ = resume_point.step;
   if (const auto summary = earlier_results(resume_point)) {
@@ -128,7 +129,8 @@ void Trainer::begin(const ResumePoint& resume_point) {
   // again.
   saver_.emplace(job_, groups_, state_, resume_point,
                  SaverOptions{folder_.checkpoints(), options_.keep, plan_.steps_per_epoch, attributes,
-                              [this] { folder_.sync_metrics(); }, [this] { mirror_.request_upload(); }});
+                              [this] { folder_.sync_metrics(); }, [this] { mirror_.request_upload(); },
+                              [this] { folder_.require_owned(); }});
   if (resume_point.in_run_folder) mirror_.request_upload();
   // best.h5 is written again, because the one on disk may be newer than this checkpoint.
   if (const auto step = best_.history.best_step()) saver_->write_best(*step, std::nullopt);
@@ -140,7 +142,7 @@ void Trainer::begin(const ResumePoint& resume_point) {
   milestones_.emplace(job_, plan_, groups_,
                       MilestoneQueue::Sinks{*evaluation_, best_, folder_, *saver_, *display_});
   groups_.training.during("start training").barrier();
-  uncounted_time_ = since_checkpoint_ = since_step_ = {};
+  since_begin_ = uncounted_time_ = since_checkpoint_ = since_step_ = {};
 }
 
 bool Trainer::is_finished() const {
@@ -185,10 +187,21 @@ void Trainer::handle(Milestone milestone) {
     if (!failure_) failure_ = difference;
     milestones_->flush_checkpoints();
     saver_->capture();
+    mention_costly_checkpoints();
     since_checkpoint_.lap();
   }
   milestone.error = failure_;
   milestones_->add(std::move(milestone), record);
+}
+
+void Trainer::mention_costly_checkpoints() {
+  constexpr double kLeastSeconds = 2;
+  const double paused = saver_->pause_seconds(), share = paused / since_begin_.seconds();
+  if (paused < kLeastSeconds || share < 1.0 / 3 || std::exchange(has_mentioned_checkpoints_, true)) return;
+  console_.info(
+      "Training waits for checkpoints {:.0f}% of the time. To save less often, pass --checkpoint-every 10m, "
+      "say.",
+      100 * share);
 }
 
 void Trainer::evaluate() {
@@ -229,6 +242,9 @@ void Trainer::end_steps() {
   train_step_.finish();
   milestones_->flush_all();
   display_->clear();
+  // It explains any write that has failed, and the mirror must not get another job's files.
+  saver_->failure(true);
+  on_first_rank(groups_.training.during("finish training"), [&] { folder_.require_owned(); });
   try {
     throw_any_failure();
   } catch (const SharedError& error) {

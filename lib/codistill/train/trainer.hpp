@@ -42,6 +42,7 @@ class Trainer {
   void handle(Milestone milestone);
   void evaluate();
   void count_work();
+  void mention_costly_checkpoints();
 
   void request_sync_points();
   void end_steps();
@@ -77,7 +78,8 @@ class Trainer {
   Index counted_until_ = 0;
   std::optional<std::string> stopped_by_;
   std::optional<Error> failure_;
-  Stopwatch uncounted_time_, since_checkpoint_, since_step_;
+  bool has_mentioned_checkpoints_ = false;
+  Stopwatch since_begin_, uncounted_time_, since_checkpoint_, since_step_;
   double longest_gap_seconds_ = 0;
 };
 

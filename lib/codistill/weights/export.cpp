@@ -142,14 +142,14 @@ CommandResult export_model(const ModelChoice& choice, const std::string& output)
                    output);
   }
   const Index parameters = built.layout().parameter_count();
-  return {
-      fmt::format("Wrote {}: {}, from {}.", output, counted(parameters, "parameter"), model.description()),
-      json_text({{"output", output},
-                 {"parameters", parameters},
-                 {"checkpoint", model.file.url()},
-                 {"step", model.step.value_or(0)},
-                 {"team", model.teams.front()}},
-                2)};
+  return {fmt::format("Wrote {}: {}, from {}.", printable(output), counted(parameters, "parameter"),
+                      printable(model.description())),
+          json_text({{"output", output},
+                     {"parameters", parameters},
+                     {"checkpoint", model.file.url()},
+                     {"step", model.step.value_or(0)},
+                     {"team", model.teams.front()}},
+                    2)};
 }
 
 }  // namespace codistill

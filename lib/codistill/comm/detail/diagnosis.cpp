@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <map>
 
+#include "codistill/core/system.hpp"
 #include "codistill/core/text.hpp"
 
 namespace codistill::detail {
@@ -96,6 +97,14 @@ std::optional<std::string> find_fault(const Statuses& ranks, double timeout, con
                        place_of(ranks.front()), format_duration(timeout));
   }
   return blame(odd, "waited " + place_of(ranks[odd.front()]));
+}
+
+std::string descriptor_shortage(int rank) {
+  if (!has_nearly_open(open_file_limit())) return "";
+  return fmt::format(
+      "rank {} (node {}) has run out of its {} file descriptors, and MPI needs one for each rank "
+      "that it reaches over TCP. Raise `ulimit -n`.",
+      rank, host_name(), open_file_limit());
 }
 
 }  // namespace codistill::detail

@@ -24,4 +24,8 @@ using DescribeRank = std::function<std::string(int)>;
 std::optional<std::string> find_fault(const std::vector<RankStatus>& ranks, double timeout,
                                       const DescribeRank& describe);
 
+/// If this process, the given rank, has run out of file descriptors: a sentence that says so. Otherwise
+/// empty.
+std::string descriptor_shortage(int rank);
+
 }  // namespace codistill::detail

@@ -16,6 +16,7 @@ enum class Topic : Index {
   poll_reply,
   failure,
   fault_reported,
+  out_of_descriptors,
   ping,
   pong,
   abort,

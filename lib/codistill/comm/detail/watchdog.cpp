@@ -42,15 +42,54 @@ void Watchdog::set_last_words(std::function<void(const Error&)> speak) {
   last_words_ = std::move(speak);
 }
 
-void Watchdog::report(const Error& error) {
-  mailbox_.post(kMonitor, {Topic::failure, static_cast<Index>(error.code()), 0, error.what()});
+Seconds Watchdog::report(const Error& error) {
+  if (mailbox_.rank() != kMonitor)
+    mailbox_.post(kMonitor, {Topic::failure, static_cast<Index>(error.code()), 0, error.what()});
+  const std::lock_guard lock(mutex_);
+  if (!failure_) failure_ = error;
+  return turn_to_speak();
 }
 
-void Watchdog::end_job(const Error& error, bool host_is_lost) {
+/// Low ranks act first, and their message holds the others back.
+double Watchdog::stagger() const {
+  return kLongestStagger * std::log2(mailbox_.rank()) / std::log2(mailbox_.size());
+}
+
+// Rank 0 may have been stopped until now, and must first learn whether another rank has ended the job.
+Seconds Watchdog::turn_to_speak() const {
+  return Seconds(mailbox_.rank() == kMonitor ? 0.1 : 3.5 + stagger());
+}
+
+void Watchdog::speak_when_due(double seconds_passed) {
+  std::unique_lock lock(mutex_);
+  if (!failure_ || (failed_for_ += seconds_passed) < turn_to_speak().count()) return;
+  const Error error = *failure_;
+  lock.unlock();
+  announce_and_end(error, false);
+}
+
+// The launcher may not reach all ranks, and it wakes a stopped one before it kills it. None of them should
+// report the fault again.
+void Watchdog::announce_and_end(const Error& error, bool host_is_lost) {
+  for (int rank = 0; rank < mailbox_.size(); ++rank) {
+    if (rank != mailbox_.rank()) mailbox_.post(rank, {Topic::fault_reported});
+  }
+  mailbox_.exchange();
+  end_job(error, host_is_lost);
+}
+
+void Watchdog::end_job(const Error& found, bool host_is_lost) {
   mutex_.lock();  // Never unlocked: a second thread that comes here must not print.
+  // Open MPI drops a connection for which it gets no descriptor, which then looks like a fault of the
+  // network.
+  const std::string_view symptom = found.what();
+  const Error error = shortage_.empty() || found.code() != ExitCode::peer
+                          ? found
+                          : Error(found.code(), "{} It showed as: {}", shortage_,
+                                  symptom.substr(0, symptom.find(" A link ")));
   if (last_words_) last_words_(error);
   const std::string& advice = advice_.empty() ? rank_zero_advice_ : advice_;
-  Console(true).error(error.what() + (advice.empty() ? "" : "\n       " + advice));
+  Console(true).error(error.what(), advice);
   if (host_is_lost) keep_mpirun_from_hanging();
   abort_job(error.code());
 }
@@ -73,7 +112,11 @@ void Watchdog::record(const Message& message) {
 }
 
 void Watchdog::handle(const Message& message) {
-  if (message.topic == Topic::failure) end_job({static_cast<ExitCode>(message.first), message.text});
+  if (message.topic == Topic::failure) report({static_cast<ExitCode>(message.first), message.text});
+  if (message.topic == Topic::out_of_descriptors) {
+    const std::lock_guard lock(mutex_);
+    shortage_ = message.text;
+  }
   if (message.topic == Topic::fault_reported) {
     mutex_.lock();  // Never unlocked: no thread of this rank may print a second error.
     await_abort(ExitCode::peer);
@@ -103,19 +146,27 @@ void Watchdog::record_acknowledgement(const Message& message) {
 }
 
 void Watchdog::tick() {
-  now_ += std::min(since_tick_.lap(), kLongestTick);
+  const double passed = since_tick_.lap();
+  now_ += std::min(passed, kLongestTick);
+  speak_when_due(passed < kLongestTick ? passed : 0);
   if (!timeout_ || mailbox_.size() == 1) return;
   if (mailbox_.rank() != kMonitor) watch_rank_zero();
   if (now_ - reported_at_ < std::min(timeout_->count() / 10, 0.5)) return;
   reported_at_ = now_;
+  watch_descriptors();
   if (mailbox_.rank() == kMonitor) return look_for_faults(false);
   mailbox_.post(kMonitor, own_status(Topic::status));
 }
 
+void Watchdog::watch_descriptors() {
+  const std::lock_guard lock(mutex_);
+  if (!shortage_.empty()) return;
+  shortage_ = descriptor_shortage(mailbox_.rank());
+  if (!shortage_.empty()) mailbox_.post(kMonitor, {Topic::out_of_descriptors, 0, 0, shortage_});
+}
+
 void Watchdog::watch_rank_zero() {
-  // Low ranks poll first, and their poll holds the others back, so few ranks ever poll all the others.
-  const double stagger = kLongestStagger * std::log2(mailbox_.rank()) / std::log2(mailbox_.size());
-  if (now_ - rank_zero_heard_at_ < timeout_->count() + stagger || now_ < hold_back_until_) {
+  if (now_ - rank_zero_heard_at_ < timeout_->count() + stagger() || now_ < hold_back_until_) {
     polled_at_.reset();
   } else if (!polled_at_) {
     polled_at_ = now_;
@@ -147,12 +198,8 @@ void Watchdog::report_fault(const std::string& fault, const std::vector<RankStat
   std::set<std::string> lost_hosts(hosts_.begin(), hosts_.end());
   for (int rank = 0; rank < mailbox_.size(); ++rank) {
     if (ranks[rank].unheard < timeout_->count() / 2) lost_hosts.erase(hosts_[rank]);
-    // The launcher may not reach them all, and it wakes a stopped rank before it kills it. None of them
-    // should report the fault again.
-    if (rank != mailbox_.rank()) mailbox_.post(rank, {Topic::fault_reported});
   }
-  mailbox_.exchange();
-  end_job({ExitCode::peer, fault}, !lost_hosts.empty());
+  announce_and_end({ExitCode::peer, fault}, !lost_hosts.empty());
 }
 
 }  // namespace codistill::detail

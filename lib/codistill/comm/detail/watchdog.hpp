@@ -27,9 +27,10 @@ class Watchdog {
   void set_advice(std::string advice);
   void set_last_words(std::function<void(const Error&)> speak);
 
-  /// Asks rank 0 to print the error and end the job, so that a failure on many ranks appears once.
-  void report(const Error& error);
-  [[noreturn]] void end_job(const Error& error, bool host_is_lost = false);
+  /// Asks rank 0 to print the error and end the job, so that a failure on many ranks appears once. If it does
+  /// not, the lowest rank with an error does. Returns how long this rank waits for its turn.
+  Seconds report(const Error& error);
+  [[noreturn]] void end_job(const Error& found, bool host_is_lost = false);
 
   void handle(const Message& message);
   void tick();
@@ -48,6 +49,11 @@ class Watchdog {
   void acknowledge(int rank);
   void record_acknowledgement(const Message& message);
   void watch_rank_zero();
+  void watch_descriptors();
+  double stagger() const;
+  Seconds turn_to_speak() const;
+  void speak_when_due(double seconds_passed);
+  [[noreturn]] void announce_and_end(const Error& error, bool host_is_lost);
   void look_for_faults(bool after_poll);
   [[noreturn]] void report_fault(const std::string& fault, const std::vector<RankStatus>& ranks);
 
@@ -56,14 +62,17 @@ class Watchdog {
   std::vector<std::string> hosts_;
   std::optional<Seconds> timeout_;
 
-  std::mutex mutex_;  ///< For the four below; all else belongs to the thread that serves the mailbox.
+  std::mutex mutex_;  ///< For the six below; all else belongs to the thread that serves the mailbox.
   DescribeRank roles_;
   std::string advice_;
   std::string rank_zero_advice_;
   std::function<void(const Error&)> last_words_;
+  std::optional<Error> failure_;  ///< The first that was reported to this rank, or by it.
+  std::string shortage_;          ///< Says which rank has run out of file descriptors.
 
   Stopwatch since_tick_;
   double now_ = 0;
+  double failed_for_ = 0;
   double reported_at_ = 0;
   double rank_zero_heard_at_ = 0;
   double hold_back_until_ = 0;

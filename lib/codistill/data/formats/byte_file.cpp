@@ -14,7 +14,7 @@
 namespace codistill {
 
 ByteFile::ByteFile(std::string path, std::string shown_as, Reading reading)
-    : path_(std::move(path)), place_(std::move(shown_as)) {
+    : path_(std::move(path)), place_(std::move(shown_as)), stamp_{FileStamp(path_, place_)} {
   struct stat facts {};
   if (stat(path_.c_str(), &facts) != 0) throw bad_input("cannot read {}: {}.", place_, system_message(errno));
   if (!S_ISREG(facts.st_mode)) {
@@ -45,8 +45,13 @@ void ByteFile::close() {
 }
 
 Index ByteFile::read_some(Index offset, void* to, Index bytes) {
-  if (descriptor_ < 0) open();
-  if (is_gzipped_) return inflate(offset, to, bytes);
+  return read_unchanged(stamp_, [&] {
+    if (descriptor_ < 0) open();
+    return is_gzipped_ ? inflate(offset, to, bytes) : read_plain(offset, to, bytes);
+  });
+}
+
+Index ByteFile::read_plain(Index offset, void* to, Index bytes) {
   Index done = 0;
   while (done < bytes) {
     const Index count = pread(descriptor_, static_cast<char*>(to) + done, bytes - done, offset + done);

@@ -1,8 +1,9 @@
 #pragma once
 
+#include <array>
 #include <string>
 
-#include "codistill/core/index.hpp"
+#include "codistill/data/formats/file_stamp.hpp"
 
 struct gzFile_s;
 
@@ -31,10 +32,12 @@ class ByteFile {
 
  private:
   void open();
+  Index read_plain(Index offset, void* to, Index bytes);
   Index inflate(Index offset, void* to, Index bytes);
 
   std::string path_;
   std::string place_;
+  std::array<FileStamp, 1> stamp_;
   Index size_ = 0;
   bool is_gzipped_ = false;
   int descriptor_ = -1;

@@ -4,6 +4,7 @@
 #include "codistill/core/text.hpp"
 #include "codistill/data/categories.hpp"
 #include "codistill/data/find_layout.hpp"
+#include "codistill/data/formats/open_shards.hpp"
 
 namespace codistill {
 namespace {
@@ -122,9 +123,7 @@ class Shards final : public Table {
     return shard.table->place_of(row - shard.first, of_label);
   }
 
-  void rest() override {
-    if (open_ != nullptr) open_->rest();
-  }
+  void rest() override { open_.rest(); }
 
  private:
   struct Shard {
@@ -152,8 +151,8 @@ class Shards final : public Table {
     Shard& shard = *(
         std::partition_point(shards_.begin(), shards_.end(), [&](const Shard& s) { return s.first <= row; }) -
         1);
-    if (open_ != shard.table.get()) rest();
-    open_ = shard.table.get();
+    Table& table = *shard.table;
+    open_.use(table, table.is_compressed ? table.rows * table.feature_bytes() : 0);
     return shard;
   }
 
@@ -168,7 +167,7 @@ class Shards final : public Table {
   }
 
   std::vector<Shard> shards_;
-  Table* open_ = nullptr;
+  OpenShards<Table> open_;
 };
 
 }  // namespace

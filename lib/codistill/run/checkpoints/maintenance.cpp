@@ -102,7 +102,7 @@ CommandResult list_checkpoints(const std::string& path) {
                     target.file.url() + (header ? "" : " (unreadable)")});
     entries.push_back(entry);
   }
-  return {entries.empty() ? path + " holds no checkpoint." : format_table(rows),
+  return {entries.empty() ? printable(path) + " holds no checkpoint." : format_table(rows),
           dump({{"checkpoints", entries}})};
 }
 

@@ -7,6 +7,7 @@
 #include "codistill/comm/sharing.hpp"
 #include "codistill/core/system.hpp"
 #include "codistill/core/text.hpp"
+#include "codistill/data/data_spec.hpp"
 #include "codistill/run/checkpoints/branch.hpp"
 #include "codistill/run/checkpoints/source.hpp"
 #include "codistill/run/options/resolve.hpp"
@@ -102,6 +103,31 @@ class Restorer {
   std::optional<LocalCopy> named_;
 };
 
+/// The fingerprint covers only values. A name may change, but one that has moved to other values would make
+/// `eval` and `predict`, which go by names, feed the model wrongly.
+void compare_names(const DataSpec& before, const DataSpec& now, std::vector<std::string>& changes) {
+  using Names = std::vector<std::string>;
+  const auto compare = [&](const char* kind, const Names& was, const Names& is) {
+    if (was.size() != is.size() || was == is) return;
+    const std::set<std::string> known(was.begin(), was.end());
+    for (std::size_t i = 0; i < is.size(); ++i) {
+      if (is[i] == was[i] || is[i].empty() || !known.contains(is[i])) continue;
+      changes.push_back(fmt::format(
+          "--data has the same values, but the {} that was named {} is now named {}, as another one was",
+          kind, excerpt(was[i]), excerpt(is[i])));
+      return;
+    }
+  };
+  const auto columns_of = [](const Schema& schema) {
+    Names names = schema.columns;
+    names.insert(names.end(), schema.label_columns.begin(), schema.label_columns.end());
+    if (schema.label_columns.empty()) names.push_back(schema.label_column);
+    return names;
+  };
+  compare("column", columns_of(before.schema), columns_of(now.schema));
+  compare("class", before.classes.names, now.classes.names);
+}
+
 void require_same_run(const CheckpointReader& reader, const RunIdentity& run, const Console& console) {
   const TrainOptions& options = run.options;
   const Index total_steps = options.total_steps(run.steps_per_epoch);
@@ -115,6 +141,8 @@ void require_same_run(const CheckpointReader& reader, const RunIdentity& run, co
                                   fmt::join(before.data, " "), reader.text("data_fingerprint"),
                                   fmt::join(options.data, " "), run.data_fingerprint));
     if (before.encoding != options.encoding) changes.emplace_back("--encoding has changed too");
+  } else if (run.data != nullptr) {
+    compare_names(DataSpec::from_attributes(reader.attributes()), *run.data, changes);
   }
   const auto compare = [&](const char* option, const char* attribute, const std::string& paths,
                            const std::string& now) {

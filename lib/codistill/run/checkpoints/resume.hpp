@@ -9,6 +9,8 @@
 
 namespace codistill {
 
+struct DataSpec;
+
 /// Where a launch starts from.
 struct ResumePoint {
   std::optional<std::string> checkpoint;
@@ -28,6 +30,7 @@ struct RunIdentity {
   std::string teacher_fingerprint = {};
   std::span<const ModelSpec> models = {};
   std::string validation_fingerprint = {};
+  const DataSpec* data = nullptr;
 };
 
 /// Collective over the training ranks. Finds the checkpoint that --resume asks for, verifies it, checks that

@@ -28,6 +28,7 @@ Saver::Saver(Job& job, const TeamGroups& groups, const RunState& state, const Re
       training_(state.training, writer_rank_in(groups)),
       validation_(state.validation, writer_rank_in(groups)),
       best_(state.best, writer_rank_in(groups)),
+      index_(Location(options_.store.folder()), read_header),
       io_(job.has_threads()) {
   if (resume_point.checkpoint) {
     note_newest(*resume_point.checkpoint, resume_point.step);
@@ -58,11 +59,15 @@ void Saver::write_checkpoint(Index step, std::optional<Error> error) {
     next.path = from_root(group_, next.path);
     hdf5::Attributes attributes = attributes_at(step);
     attributes["number"] = next.number;
-    publish_checkpoint(group_, next.path, attributes, {&training_, &validation_});
+    publish(next.path, attributes, {&training_, &validation_});
     note_newest(next.path, step);
     ++costs_.count;
     costs_.write_seconds += writing.seconds();
     on_first_rank(group_, [&] {
+      index_.remember(
+          file_name(next.path), Location(next.path).status().value_or(FileInfo{}),
+          CheckpointHeader{
+              .number = next.number, .step = step, .run_id = hdf5::text_in(attributes, "run_id")});
       prune();
       options_.after_write();
     });
@@ -74,9 +79,16 @@ void Saver::write_checkpoint(Index step, std::optional<Error> error) {
 void Saver::write_best(Index step, std::optional<Error> error) {
   collect(best_write_, true);
   best_.capture();
-  best_write_ = submit(std::move(error), [this, step] {
-    publish_checkpoint(group_, options_.store.best_path(), attributes_at(step), {&best_});
-  });
+  best_write_ = submit(std::move(error),
+                       [this, step] { publish(options_.store.best_path(), attributes_at(step), {&best_}); });
+}
+
+// The second check finds the temporary file in the right folder. If the folder goes after that, the rename
+// fails.
+void Saver::publish(const std::string& path, const hdf5::Attributes& attributes,
+                    const std::vector<const Snapshot*>& snapshots) const {
+  on_first_rank(group_, options_.require_owned);
+  publish_checkpoint(group_, path, attributes, snapshots, options_.require_owned);
 }
 
 std::future<void> Saver::submit(std::optional<Error> error, std::function<void()> write) {
@@ -115,16 +127,16 @@ void Saver::note_newest(const std::string& path, Index step) {
       fmt::format("The newest checkpoint is {} (step {}): run the same command to continue.", path, step));
 }
 
-void Saver::prune() const {
+void Saver::prune() {
   const auto header_if_valid = [&](const StoredCheckpoint& stored) {
     heartbeat();
     std::optional<CheckpointHeader> header;
-    if (!damaged_.contains(stored.path))
-      failure_of([&] { header = header_of(CheckpointReader(stored.path)); });
+    if (!damaged_.contains(stored.path)) failure_of([&] { header = index_.header(stored); });
     return header;
   };
   const std::vector<StoredCheckpoint> present = options_.store.list();
   for (const StoredCheckpoint& old : surplus_among(present, options_.keep, header_if_valid)) {
+    options_.require_owned();
     remove_file(old.path);
   }
 }

@@ -6,8 +6,8 @@
 
 #include "codistill/checkpoint/snapshot.hpp"
 #include "codistill/core/threads.hpp"
+#include "codistill/run/checkpoints/index.hpp"
 #include "codistill/run/checkpoints/resume.hpp"
-#include "codistill/run/checkpoints/store.hpp"
 #include "codistill/run/records/records.hpp"
 
 namespace codistill {
@@ -27,6 +27,8 @@ struct SaverOptions {
   // Rank 0 calls these on the I/O thread, around each numbered checkpoint.
   std::function<void()> before_write = [] {};
   std::function<void()> after_write = [] {};
+  /// Rank 0 calls it before each change to the folder, and it throws if that has become another job's.
+  std::function<void()> require_owned = [] {};
 };
 
 /// Writes checkpoints on an I/O thread while training goes on. All training ranks ask for the same ones in
@@ -47,6 +49,7 @@ class Saver {
   /// The error of a write that has ended. With `wait`, all have.
   std::optional<Error> failure(bool wait);
 
+  double pause_seconds() const { return costs_.pause_seconds; }
   /// Only while nothing is being written.
   const CheckpointCosts& costs() const { return costs_; }
   const std::string& newest_path() const { return newest_path_; }
@@ -57,7 +60,9 @@ class Saver {
   void collect(std::future<void>& write, bool wait);
   hdf5::Attributes attributes_at(Index step) const;
   void note_newest(const std::string& path, Index step);
-  void prune() const;
+  void publish(const std::string& path, const hdf5::Attributes& attributes,
+               const std::vector<const Snapshot*>& snapshots) const;
+  void prune();
 
   Job& job_;
   SaverOptions options_;
@@ -72,6 +77,7 @@ class Saver {
   // The I/O thread's.
   bool broken_ = false;
   std::string newest_path_;
+  CheckpointIndex index_;  ///< So that pruning opens no file twice.
   WorkerThread io_;
 };
 

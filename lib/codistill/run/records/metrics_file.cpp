@@ -10,16 +10,32 @@
 namespace codistill {
 namespace {
 
-/// The length of the whole lines up to and including those of `step`.
-Index length_through(const std::string& text, Index step) {
+/// The text up to the last line of `step` or before, without lines of later steps. Lines that are no metrics
+/// stay.
+std::string lines_through(std::string_view text, Index step) {
+  std::string kept;
   std::size_t length = 0;
   for (std::size_t start = 0, end = 0; (end = text.find('\n', start)) != std::string::npos; start = end + 1) {
-    const Json line = Json::parse(std::string_view(text).substr(start, end - start), nullptr, false);
-    if (!line.is_object() || !line.contains("step")) continue;
-    if (line["step"] > step) break;
-    length = end + 1;
+    const std::string_view line = text.substr(start, end + 1 - start);
+    const auto own_step = count_in(Json::parse(line, nullptr, false), "step");
+    if (own_step > step) continue;
+    kept += line;
+    if (own_step) length = kept.size();
   }
-  return static_cast<Index>(length);
+  kept.resize(length);
+  return kept;
+}
+
+/// Returns the path. Truncating needs no space on the disk, and keeps `tail -f` working.
+const std::string& cut_back(const std::string& path, Index step) {
+  const std::string text = read_file(path).value_or("");
+  const std::string kept = lines_through(text, step);
+  if (!text.starts_with(kept)) {
+    replace_file(path, kept);
+  } else if (kept.size() < text.size()) {
+    OpenFile(path, O_WRONLY).truncate(std::ssize(kept));
+  }
+  return path;
 }
 
 }  // namespace
@@ -87,9 +103,8 @@ std::vector<MetricLine> parse_metrics(std::string_view text) {
   return lines;
 }
 
-MetricsFile::MetricsFile(const std::string& path, Index step) : file_(path, O_WRONLY | O_CREAT | O_APPEND) {
-  file_.truncate(length_through(read_file(path).value_or(""), step));
-}
+MetricsFile::MetricsFile(const std::string& path, Index step)
+    : file_(cut_back(path, step), O_WRONLY | O_CREAT | O_APPEND) {}
 
 std::string MetricsFile::append(const StepReport& report) const {
   std::string lines;

@@ -1,6 +1,7 @@
 #include "codistill/data/formats/hdf5/array.hpp"
 
 #include <cmath>
+#include <set>
 
 #include "codistill/core/system.hpp"
 #include "codistill/core/text.hpp"
@@ -44,8 +45,34 @@ std::vector<std::string> warnings_of_unwritten_rows(const hdf5::Dataset& dataset
       format_list(ranges, 4), dataset.place(), dataset.fill_value().value_or(0))};
 }
 
+std::vector<FileStamp> stamps_of(const hdf5::Dataset& dataset, const std::string& path,
+                                 const std::string& shown_as) {
+  std::vector<FileStamp> stamps{{path, shown_as}};
+  const std::string holder = dataset.file_path();
+  if (holder != path) stamps.emplace_back(holder, holder);
+  const std::string folder = parent_of(holder) + "/";
+  const std::vector<std::string> sources = dataset.source_files();
+  for (const std::string& source : std::set(sources.begin(), sources.end())) {
+    // HDF5 looks for a source beside the file too, also for an absolute name.
+    const std::array places{source.starts_with('/') ? source : folder + source, folder + file_name(source),
+                            source};
+    const auto* found = std::ranges::find_if(places, path_exists);
+    if (found != places.end()) {
+      stamps.emplace_back(*found, *found);
+    } else if (!environment("HDF5_VDS_PREFIX")) {
+      throw bad_input("{} is virtual, and takes its values from {}, which is missing.", dataset.place(),
+                      source);
+    }
+  }
+  return stamps;
+}
+
 Hdf5Array::Hdf5Array(const hdf5::File& file, std::string path, std::string name)
-    : path_(std::move(path)), shown_as_(file.place()), name_(std::move(name)), dataset_(file.dataset(name_)) {
+    : path_(std::move(path)),
+      shown_as_(file.place()),
+      name_(std::move(name)),
+      dataset_(file.dataset(name_)),
+      stamps_(stamps_of(*dataset_, path_, shown_as_)) {
   place = dataset_->place();
   shape = dataset_->shape();
   describe_values(*this, dataset_->stored(), dataset_->enum_names());
@@ -65,15 +92,6 @@ Hdf5Array::Hdf5Array(const hdf5::File& file, std::string path, std::string name)
 
 // HDF5 reads what is missing as zeros, without a word.
 void Hdf5Array::require_content() const {
-  // It looks for a source beside the file too, also for an absolute name.
-  for (const std::string& source : dataset_->source_files()) {
-    const std::string folder = parent_of(path_) + "/";
-    if (path_exists(source) || path_exists(folder + source) || path_exists(folder + file_name(source)) ||
-        environment("HDF5_VDS_PREFIX")) {
-      continue;
-    }
-    throw bad_input("{} is virtual, and takes its values from {}, which is missing.", place, source);
-  }
   double bytes = holds_bytes ? 1 : 4;
   for (const Index extent : shape) bytes *= static_cast<double>(extent);
   const auto stored = bytes > limits::kAnyExpansionBytes ? dataset_->stored_bytes() : std::nullopt;
@@ -147,6 +165,10 @@ void Hdf5Array::read(Range rows, Destination to) {
 }
 
 void Hdf5Array::read_stored(Range rows, Destination to) {
+  read_unchanged(stamps_, [&] { read_elements(rows, to); });
+}
+
+void Hdf5Array::read_elements(Range rows, Destination to) {
   const Range elements{rows.first * width(), rows.count * width()};
   if (holds_bits_) {
     std::vector<std::uint8_t> bits(elements.count);
@@ -162,7 +184,7 @@ void Hdf5Array::read_stored(Range rows, Destination to) {
 }
 
 std::vector<std::string> Hdf5Array::read_texts(Range rows) {
-  return dataset().read_texts(rows, limits::kLabelBytes);
+  return read_unchanged(stamps_, [&] { return dataset().read_texts(rows, limits::kLabelBytes); });
 }
 
 }  // namespace codistill

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "codistill/data/formats/array.hpp"
+#include "codistill/data/formats/file_stamp.hpp"
 #include "codistill/storage/hdf5_file.hpp"
 
 namespace codistill {
@@ -22,11 +23,13 @@ class Hdf5Array final : public Array {
 
   void read_conventions();
   void read_stored(Range rows, Destination to);
+  void read_elements(Range rows, Destination to);
 
   std::string path_;
   std::string shown_as_;
   std::string name_;
   std::optional<hdf5::Dataset> dataset_;
+  std::vector<FileStamp> stamps_;
   bool holds_bits_ = false;
   // NetCDF's conventions.
   double scale_ = 1, offset_ = 0;
@@ -37,6 +40,10 @@ class Hdf5Array final : public Array {
 };
 
 hdf5::Type type_of(Destination values);
+/// Of each file that the values come from: the one at `path`, the target of a link, and a virtual dataset's
+/// sources. Throws if one of those is missing, for which HDF5 would read zeros.
+std::vector<FileStamp> stamps_of(const hdf5::Dataset& dataset, const std::string& path,
+                                 const std::string& shown_as);
 /// One or none.
 std::vector<std::string> warnings_of_unwritten_rows(const hdf5::Dataset& dataset);
 /// Sets what an array of this type holds.

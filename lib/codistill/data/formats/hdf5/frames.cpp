@@ -27,6 +27,7 @@ struct SharedRecords {
   }
 
   std::string path, shown_as, name;
+  std::vector<FileStamp> stamps = {};
   std::vector<Index> fields = {};
   std::optional<hdf5::Records> records = {};
 };
@@ -41,16 +42,21 @@ class FieldArray final : public Array {
     shape.insert(shape.begin(), records.shape()[0]);
     describe_values(*this, field.stored, field.enum_names);
     is_compressed = records.needs_whole_chunks();
-    if (source_->fields.empty()) warnings = warnings_of_unwritten_rows(records);
+    if (source_->fields.empty()) {
+      warnings = warnings_of_unwritten_rows(records);
+      source_->stamps = stamps_of(records, source_->path, source_->shown_as);
+    }
     if (std::ranges::count(source_->fields, number) == 0) source_->fields.push_back(number);
     source_->records.reset();
   }
 
   void read(Range rows, Destination to) override {
-    std::visit([&](auto* out) { source_->get().read_field(number_, rows, out); }, to);
+    read_unchanged(source_->stamps, [&] {
+      std::visit([&](auto* out) { source_->get().read_field(number_, rows, out); }, to);
+    });
   }
   std::vector<std::string> read_texts(Range rows) override {
-    return source_->get().read_field_texts(number_, rows);
+    return read_unchanged(source_->stamps, [&] { return source_->get().read_field_texts(number_, rows); });
   }
   void rest() override { source_->records.reset(); }
 

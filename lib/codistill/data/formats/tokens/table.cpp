@@ -5,6 +5,7 @@
 
 #include "codistill/core/error.hpp"
 #include "codistill/core/text.hpp"
+#include "codistill/data/formats/open_shards.hpp"
 
 namespace codistill {
 namespace {
@@ -48,15 +49,15 @@ class TokenTable final : public Table {
     return fmt::format("{} from token {}", features_place, row * format_.context);
   }
 
-  void rest() override { arrays_[open_]->rest(); }
+  void rest() override { open_.rest(); }
 
  private:
   /// Into values_, as doubles, which show a fraction or a sign that an integer type would hide.
   void read_tokens(Range wanted) {
     for (Index at = wanted.first; at < wanted.end();) {
       const std::size_t number = std::ranges::upper_bound(ends_, at) - ends_.begin();
-      if (number != open_) rest();
-      Array& array = *arrays_[open_ = number];
+      Array& array = *arrays_[number];
+      open_.use(array, array.is_compressed ? array.shape[0] * Index{sizeof(std::int64_t)} : 0);
       const Range own{at - (ends_[number] - array.shape[0]), std::min(wanted.end(), ends_[number]) - at};
       const std::span<double> values(&values_[at - wanted.first], own.count);
       array.read(own, values.data());
@@ -77,7 +78,7 @@ class TokenTable final : public Table {
   std::vector<std::unique_ptr<Array>> arrays_;
   TokenFormat format_;
   std::vector<Index> ends_;  ///< Of each array, in the sequence.
-  std::size_t open_ = 0;
+  OpenShards<Array> open_;
   std::vector<double> values_;
 };
 
