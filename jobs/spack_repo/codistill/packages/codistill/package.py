@@ -1,16 +1,16 @@
-from __future__ import annotations
-
 from pathlib import Path
+from typing import List
 
-from spack.package import conflicts, depends_on, license, variant, version, which
 from spack_repo.builtin.build_systems.cmake import CMakePackage, generator
 from spack_repo.builtin.build_systems.cuda import CudaPackage
+
+from spack.package import conflicts, depends_on, license, variant, version, which
 
 
 class Codistill(CMakePackage, CudaPackage):  # type: ignore[misc]
     """Trains neural networks on teams of MPI ranks that teach each other."""
 
-    # The checkout that holds this recipe. Its spack.yaml builds the files as they are, instead of a clone.
+    # The checkout that holds this recipe. Its spack.yaml builds the files in place, not a clone.
     git = Path(__file__).resolve().parents[5].as_uri()
 
     license("Apache-2.0")
@@ -62,12 +62,12 @@ class Codistill(CMakePackage, CudaPackage):  # type: ignore[misc]
     depends_on("cuda@12:", when="+cuda")
     depends_on("cudnn@9:", when="+cuda")
     depends_on("nccl@2.26:", when="+cuda")
-    conflicts("cuda_arch=none", when="+cuda", msg="Name the GPU's architecture, as in cuda_arch=90")
+    conflicts("cuda_arch=none", when="+cuda", msg="Name an architecture, as in cuda_arch=90")
     for arch in CudaPackage.cuda_arch_values:
         depends_on(f"kokkos +cuda cuda_arch={arch}", when=f"+cuda cuda_arch={arch}")
         depends_on(f"nccl +cuda cuda_arch={arch}", when=f"+cuda cuda_arch={arch}")
 
-    def cmake_args(self) -> list[str]:
+    def cmake_args(self) -> List[str]:
         arguments = [
             self.define("BUILD_TESTING", False),
             self.define("CODISTILL_QUICK_BUILD", True),
