@@ -1,9 +1,11 @@
 include(CheckCXXCompilerFlag)
 
-find_program(CCACHE_PROGRAM ccache)
 # With CUDA, Kokkos has a launcher of its own, which hands the files that use it to nvcc.
-if(CCACHE_PROGRAM AND NOT CMAKE_CXX_COMPILER_LAUNCHER AND NOT CODISTILL_CUDA)
-  set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE_PROGRAM})
+if(CODISTILL_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER AND NOT CODISTILL_CUDA)
+  find_program(CCACHE_PROGRAM ccache)
+  if(CCACHE_PROGRAM)
+    set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE_PROGRAM})
+  endif()
 endif()
 
 # Most of the compiler's time goes to headers, which a unity file reads once.

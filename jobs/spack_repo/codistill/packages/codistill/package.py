@@ -72,6 +72,7 @@ class Codistill(CMakePackage, CudaPackage):  # type: ignore[misc]
             self.define("BUILD_TESTING", False),
             self.define("CODISTILL_QUICK_BUILD", True),
             self.define("CODISTILL_NATIVE", False),  # Spack's target chooses the instructions.
+            self.define("CODISTILL_CCACHE", False),  # Spack has its own setting, config:ccache.
             self.define_from_variant("CODISTILL_ONNX", "onnx"),
             self.define_from_variant("CODISTILL_REMOTE", "remote"),
             self.define_from_variant("CODISTILL_ZIP", "zip"),
