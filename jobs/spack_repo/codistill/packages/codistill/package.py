@@ -6,6 +6,14 @@ from spack_repo.builtin.build_systems.cuda import CudaPackage
 
 from spack.package import conflicts, depends_on, license, variant, version, which
 
+# The architectures that Kokkos knows, and the oldest usable release for each. Kokkos's recipe
+# checks them only when it builds, so the concretizer would otherwise pick one that fails.
+KOKKOS_FOR_CUDA_ARCH = {
+    **dict.fromkeys("50 52 53 60 61 70 72 75 80 86 89 90".split(), "4.6"),
+    **dict.fromkeys("87 100 120".split(), "4.7"),
+    **dict.fromkeys("103 121".split(), "5.1"),
+}
+
 
 class Codistill(CMakePackage, CudaPackage):  # type: ignore[misc]
     """Trains neural networks on teams of MPI ranks that teach each other."""
@@ -38,7 +46,7 @@ class Codistill(CMakePackage, CudaPackage):  # type: ignore[misc]
     depends_on("iconv")
     depends_on("libdeflate@1.18:")
     depends_on("isa-l@2.30:")
-    depends_on("utf8proc")
+    depends_on("utf8proc@2.7:")  # Older ones install no file for pkg-config.
     depends_on("fp16", type="build")
     depends_on("tomlplusplus@3:")
     depends_on("cli11@2.1: ~precompiled", type="build")
@@ -64,8 +72,12 @@ class Codistill(CMakePackage, CudaPackage):  # type: ignore[misc]
     depends_on("nccl@2.26:", when="+cuda")
     conflicts("cuda_arch=none", when="+cuda", msg="Name an architecture, as in cuda_arch=90")
     for arch in CudaPackage.cuda_arch_values:
-        depends_on(f"kokkos +cuda cuda_arch={arch}", when=f"+cuda cuda_arch={arch}")
-        depends_on(f"nccl +cuda cuda_arch={arch}", when=f"+cuda cuda_arch={arch}")
+        gpu = f"+cuda cuda_arch={arch}"
+        if arch in KOKKOS_FOR_CUDA_ARCH:
+            depends_on(f"kokkos@{KOKKOS_FOR_CUDA_ARCH[arch]}: {gpu}", when=gpu)
+            depends_on(f"nccl {gpu}", when=gpu)
+        else:
+            conflicts(gpu, msg=f"cuda_arch must be one of {', '.join(KOKKOS_FOR_CUDA_ARCH)}")
 
     def cmake_args(self) -> List[str]:
         arguments = [
