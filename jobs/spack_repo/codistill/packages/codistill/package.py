@@ -103,4 +103,6 @@ class Codistill(CMakePackage, CudaPackage):  # type: ignore[misc]
     def test_check(self) -> None:
         """run codistill check on two ranks"""
         mpiexec = which(self.spec["mpi"].prefix.bin.mpiexec, required=True)
-        mpiexec("-n", "2", self.prefix.bin.codistill, "check", "--quick")
+        # Open MPI refuses root without these, and Spack unsets every variable that ends in _ROOT.
+        as_root = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
+        mpiexec("-n", "2", self.prefix.bin.codistill, "check", "--quick", extra_env=as_root)
