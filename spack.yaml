@@ -11,9 +11,13 @@ spack:
   packages:
     mpi:
       require: [openmpi]
+    # All but the oldest version are preferences, so that a site's own Open MPI is accepted as it was built.
     openmpi:
-      require: ["@5:"]
-      prefer: [schedulers=slurm]
+      require: ["@4.1:"]
+      prefer: ["@5:", "schedulers=slurm", "fabrics=ucx,cma"]
+    # By default, UCX is built without InfiniBand and RoCE.
+    ucx:
+      prefer: ["+verbs +rdmacm +rc +ud +dc +mlx5_dv +cma"]
     kokkos:
       prefer: ["@4"]
   concretizer:
