@@ -112,16 +112,39 @@ def test_only_a_gpu_that_kokkos_does_not_know_is_refused(recipe):
     assert set(re.findall(r"cuda_arch=(\w+)", conflicts)) == {"none", "90a"}
 
 
+def configure(folder, script, arguments):
+    """The lines that a CMake script prints, in a project with our options and no compiler."""
+    lines = ["cmake_minimum_required(VERSION 3.22)", "project(part NONE)", *OPTIONS, script]
+    (folder / "CMakeLists.txt").write_text("\n".join(lines))
+    result = subprocess.run(["cmake", "-GNinja", "-Bbuild", *arguments], cwd=folder, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    return result.stderr.splitlines()
+
+
 @pytest.mark.parametrize("by_spack", [False, True])
 def test_an_installed_ccache_is_used_except_by_spack(recipe, tmp_path, by_spack):
     (tmp_path / "ccache").touch(0o755)
-    lines = ["cmake_minimum_required(VERSION 3.22)", "project(flags NONE)", *OPTIONS]
-    lines += [f'include("{ROOT}/lib/cmake/CompilerFlags.cmake")', 'message("[${CMAKE_CXX_COMPILER_LAUNCHER}]")']
-    (tmp_path / "CMakeLists.txt").write_text("\n".join(lines))
+    script = f'include("{ROOT}/lib/cmake/CompilerFlags.cmake")\n' + 'message("[${CMAKE_CXX_COMPILER_LAUNCHER}]")'
     arguments = recipe.package.cmake_args() if by_spack else ["-DCODISTILL_NATIVE=OFF"]
-    command = ["cmake", "-GNinja", "-Bbuild", f"-DCMAKE_PROGRAM_PATH={tmp_path}", *arguments]
-    output = subprocess.run(command, cwd=tmp_path, check=True, capture_output=True, text=True).stderr
-    assert ("[]" if by_spack else f"[{tmp_path}/ccache]") in output.splitlines()
+    printed = configure(tmp_path, script, [f"-DCMAKE_PROGRAM_PATH={tmp_path}", *arguments])
+    assert ("[]" if by_spack else f"[{tmp_path}/ccache]") in printed
+
+
+def test_onnx_gets_its_headers_and_protobuf_though_spacks_onnx_1_20_names_neither(tmp_path):
+    (tmp_path / "ProtobufConfig.cmake").write_text("add_library(protobuf::libprotobuf SHARED IMPORTED)")
+    (tmp_path / "ONNXConfigVersion.cmake").write_text("set(PACKAGE_VERSION 1.20.0)\nset(PACKAGE_VERSION_COMPATIBLE ON)")
+    (tmp_path / "ONNXConfig.cmake").write_text(
+        "add_library(ONNX::onnx_proto STATIC IMPORTED)\n"
+        "add_library(ONNX::onnx STATIC IMPORTED)\n"
+        "target_include_directories(ONNX::onnx INTERFACE /onnx/include)"
+    )
+    dependencies = (ROOT / "lib/cmake/Dependencies.cmake").read_text()
+    script = re.search(r"^if\(CODISTILL_ONNX\).*?^endif\(\)\n", dependencies, re.M | re.S)[0]
+    for name in ["INCLUDE_DIRECTORIES", "LINK_LIBRARIES"]:
+        script += f'file(GENERATE OUTPUT {name} CONTENT "$<TARGET_PROPERTY:ONNX::onnx_proto,INTERFACE_{name}>")\n'
+    configure(tmp_path, script, [f"-DProtobuf_DIR={tmp_path}", f"-DONNX_DIR={tmp_path}"])
+    assert (tmp_path / "build/INCLUDE_DIRECTORIES").read_text() == "/onnx/include"
+    assert (tmp_path / "build/LINK_LIBRARIES").read_text() == "protobuf::libprotobuf"
 
 
 def test_the_recipes_own_test_starts_two_ranks_also_as_root(recipe, tmp_path):
