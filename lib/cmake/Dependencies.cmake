@@ -33,6 +33,10 @@ if(CODISTILL_ONNX)
   find_package(ONNX 1.12 REQUIRED)
   if(NOT TARGET ONNX::onnx_proto)
     add_library(ONNX::onnx_proto ALIAS onnx_proto)
+  else()
+    # ONNX 1.20's target names neither its headers nor protobuf.
+    target_include_directories(ONNX::onnx_proto INTERFACE $<TARGET_PROPERTY:ONNX::onnx,INTERFACE_INCLUDE_DIRECTORIES>)
+    target_link_libraries(ONNX::onnx_proto INTERFACE protobuf::libprotobuf)
   endif()
 endif()
 
