@@ -16,6 +16,7 @@ from resuming import (
     contents,
     cut_short,
     flip_data,
+    hidden_files,
     numbers,
     recipe,
     unbroken,
@@ -94,6 +95,21 @@ def test_damage_on_either_side_is_passed_over_and_mended(out, mirror):
     assert len(result.lines(f"warning: {mirror}/checkpoints/checkpoint-000002.h5 is damaged")) == 1
     assert ckpt(f"verify {mirror}")["sound"]
     assert sorted(os.listdir(mirror / "checkpoints")) == [f"checkpoint-00000{number}.h5" for number in (1, 2, 3)]
+
+
+def test_a_copy_removes_what_a_killed_one_left_and_nobody_removes_a_live_one(out, mirror, tmp_path):
+    source, gate = unbroken(recipe(1), None), tmp_path / "gate"
+    gate.touch()
+    held = {"DISK_FAULT": "hold sync notes", "DISK_GATE": str(gate)}
+    with Launch(f"ckpt copy {source.checkpoints[0]} {mirror}/notes.h5", env=held, fault="disk") as launch:
+        launch.wait_until(gate.with_suffix(".reached").exists)
+        (temporary,) = hidden_files(mirror)
+        os.utime(mirror / temporary, (0, 0))
+        finish_with(out, mirror, 1)
+        ckpt(f"copy {out} {mirror}")
+        assert hidden_files(mirror) == [temporary]
+    ckpt(f"copy {out} {mirror}")
+    assert hidden_files(mirror) == []
 
 
 def test_a_mirror_that_cannot_be_continued_is_refused_and_left_alone(out, mirror):

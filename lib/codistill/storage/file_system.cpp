@@ -2,12 +2,15 @@
 
 #include "codistill/core/error.hpp"
 #include "codistill/storage/files.hpp"
+#include "codistill/storage/leftovers.hpp"
 
 namespace codistill {
 
-void FileSystem::remove_leftovers(const std::string& folder, const NameTest& /*is_ours*/) {
+void FileSystem::remove_leftovers(const std::string& folder, const NameTest& is_ours) {
   for (const FileInfo& entry : list(folder)) {
-    if (!entry.is_folder && is_temporary_name(entry.name)) remove(joined(folder, entry.name), false);
+    if (entry.is_folder || !is_temporary_name(entry.name)) continue;
+    const auto target = target_of_temporary(entry.name);
+    if (!target || is_ours(*target)) remove(joined(folder, entry.name), false);
   }
 }
 

@@ -8,6 +8,7 @@
 #include "codistill/core/heartbeat.hpp"
 #include "codistill/storage/file_system.hpp"
 #include "codistill/storage/files.hpp"
+#include "codistill/storage/leftovers.hpp"
 
 namespace codistill {
 namespace {
@@ -82,7 +83,7 @@ class LocalFileSystem final : public FileSystem {
 
   void write(const std::string& path, InputFile& content) override {
     make_folders(parent_of(path));
-    const std::string temporary = temporary_name_for(path);
+    const std::string temporary = owned_temporary_name_for(path);
     try {
       const OpenFile file(temporary, O_WRONLY | O_CREAT | O_EXCL, path);
       read_in_pieces(content, [&](std::string_view piece) { file.write_steadily(piece); });

@@ -6,6 +6,7 @@
 #include "codistill/core/text.hpp"
 #include "codistill/run/checkpoints/index.hpp"
 #include "codistill/storage/folder_lock.hpp"
+#include "codistill/storage/leftovers.hpp"
 
 namespace codistill {
 namespace {
@@ -14,6 +15,15 @@ std::uint64_t hash_of(InputFile& file) {
   Hasher hasher;
   read_in_pieces(file, [&](std::string_view piece) { hasher.add(bytes_of(piece)); });
   return hasher.value();
+}
+
+/// Before a copy, which may need the space. It may take rights that the user lacks, so a failure is ignored.
+void remove_abandoned_files(const Location& folder) {
+  failure_of([&] {
+    for (const FileInfo& entry : folder.list()) {
+      if (is_abandoned(entry)) failure_of([&] { (folder / entry.name).remove(); });
+    }
+  });
 }
 
 class Copier {
@@ -63,6 +73,8 @@ class Copier {
     if (!own.same_run(other)) {
       throw bad_input("{} holds the checkpoints of another run. Choose another target.", to.url());
     }
+    remove_abandoned_files(to.parent());
+    remove_abandoned_files(to);
 
     const bool is_current = theirs.empty() || (!ours.empty() && ours.back().number >= theirs.back().number);
     const bool with_records = is_current && from.name() == kCheckpointsName;
@@ -126,7 +138,9 @@ CommandResult copy_checkpoints(const std::string& source, const std::string& tar
     copier.run(from, to);
   } else {
     const bool into_folder = there ? there->is_folder : target.ends_with('/');
-    copier.checkpoint(from, into_folder ? checkpoints_folder(to) / from.name() : to);
+    const Location file = into_folder ? checkpoints_folder(to) / from.name() : to;
+    remove_abandoned_files(file.parent());
+    copier.checkpoint(from, file);
   }
   return copier.answer();
 }

@@ -5,6 +5,11 @@
 
 // The half of MirrorFolder that works beside training.
 namespace codistill {
+namespace {
+
+bool is_set_aside(const std::string& name) { return name.starts_with("best-") && name.ends_with(".h5"); }
+
+}  // namespace
 
 bool MirrorFolder::update(const std::function<bool()>& outdated) {
   list_both();
@@ -24,8 +29,8 @@ bool MirrorFolder::update(const std::function<bool()>& outdated) {
 
 void MirrorFolder::remove_leftovers() const {
   const auto is_ours = [](const std::string& name) {
-    return CheckpointStore::number_of(name) || name == kBestName ||
-           std::ranges::find(kRecordNames, name) != kRecordNames.end();
+    return CheckpointStore::number_of(name) || name == kBestName || is_set_aside(name) ||
+           name == kSummaryName || std::ranges::find(kRecordNames, name) != kRecordNames.end();
   };
   // It may take rights that the user lacks, and only saves space.
   for (const Location& folder : {mirror_.run(), mirror_.folder()}) {
@@ -58,8 +63,7 @@ void MirrorFolder::upload_record(const std::string& name) {
 void MirrorFolder::upload_best_weights() {
   for (const FileInfo& entry : own_.folder().list()) {
     const std::string name = joined(kCheckpointsName, entry.name);
-    const bool is_set_aside = entry.name.starts_with("best-") && entry.name.ends_with(".h5");
-    if (is_set_aside && !(mirror_.run() / name).exists()) upload(name);
+    if (is_set_aside(entry.name) && !(mirror_.run() / name).exists()) upload(name);
   }
   upload_record(joined(kCheckpointsName, kBestName));
 }
