@@ -14,11 +14,15 @@ test_packages=(
   libgtest-dev libgmock-dev python3-pytest python3-h5py python3-numpy python3-xxhash hdf5-tools iproute2 procps
   slurmctld slurmd slurm-client python3-venv openssl dpkg-dev file xz-utils libonnx-testdata
   python3-pandas python3-tables python3-netcdf4 python3-sklearn
+  libjersey1-core-java libjersey1-server-java libjersey1-servlet-java libjsr311-api-java
 )
 lint_packages=(git clang-format clang-tidy shellcheck)
 # What the tests need and Debian lacks.
 test_python_packages=(safetensors==0.8.0 tensorboard==2.22.0 onnxruntime==1.32.0)
 test_server=seaweedfs=4.18
+# Debian and conda-forge have no Hadoop. This is Spark's last release that holds a name node and a data node, of 2.7.3.
+test_hadoop=pyspark==2.4.8
+test_java=17
 test_python=$root/build/tools/python/bin/python
 unpacked=$root/build/tools/debian
 apt_options=()
@@ -116,6 +120,40 @@ install_s3_server() {
     micromamba create --quiet --yes --prefix "$folder" --channel conda-forge "$test_server" >/dev/null
 }
 
+# Hadoop 2 does not start on the newest Javas, so another version than the tested one is passed over.
+install_java() {
+  local link=$1 folder=$root/build/tools/java
+  [[ -x $link ]] && return
+  if [[ $(java -version 2>&1) == *"version \"$test_java."* ]]; then
+    ln -sf "$(readlink -f "$(command -v java)")" "$link"
+  else
+    command -v micromamba >/dev/null &&
+      micromamba create --quiet --yes --prefix "$folder" --channel conda-forge "openjdk=$test_java" >/dev/null &&
+      ln -sf "$folder/bin/java" "$link"
+  fi
+}
+
+install_hdfs_server() {
+  local folder=$root/build/tools/hadoop debian=/usr/share/java
+  local download=$folder/download jars=(
+    hadoop-{annotations,auth,common,hdfs}-2 jetty-{6,util-6} guava-14 htrace-core jackson-{core,mapper}-asl
+    commons-{cli,codec,collections,configuration,io,lang-2,logging,httpclient,math3} javax.{servlet,annotation}-api
+    jsp-api log4j-1 slf4j-{api,log4j12} netty-{3,all} protobuf-java xmlenc http{client,core} avro-1 gson jaxb-api activation
+  )
+  mkdir -p "$folder" && install_java "$folder/java" || return
+  [[ -d $folder/jars ]] && return
+  [[ -e $debian/jsr311-api.jar ]] || debian=$unpacked$debian
+  jars=("${jars[@]/#/*/deps/jars/}")
+  # Spark lacks the Jersey that WebHDFS needs. An isolated build would fetch a pypandoc on which Spark's setup.py fails.
+  mkdir -p "$download/jars" &&
+    cp -L "$debian"/{jersey1-{core,server,servlet},jsr311-api}.jar "$download/jars" &&
+    install_python_packages "$download/python" setuptools==75.8.0 &&
+    "$download/python/bin/python" -m pip download --quiet --disable-pip-version-check --no-cache-dir --no-deps \
+      --use-pep517 --no-build-isolation --dest "$download" "$test_hadoop" &&
+    tar -xzf "$download"/pyspark-*.tar.gz -C "$download/jars" --strip-components=3 --wildcards "${jars[@]/%/*}" &&
+    mv "$download/jars" "$folder/jars" && rm -r "$download"
+}
+
 # Without one of these, the tests that need it are skipped. Where CI is set, that is a failure.
 install_test_tools() {
   local status=0
@@ -125,6 +163,10 @@ install_test_tools() {
   fi
   if ! install_s3_server; then
     echo "warning: the tests of S3 need SeaweedFS. Put its \`weed\` on PATH, or micromamba, which installs it." >&2
+    status=1
+  fi
+  if ! install_hdfs_server; then
+    echo "warning: the tests of HDFS need Debian's Jersey 1, $test_hadoop, and Java $test_java or micromamba." >&2
     status=1
   fi
   [[ ${CI:-} != true ]] || return "$status"

@@ -1,7 +1,8 @@
-"""webhdfs:// and swebhdfs://, and what all transfers share: retries, timeouts, certificates and secrets."""
+"""What test_hdfs.py cannot show of WebHDFS, and what all transfers share: retries, timeouts, TLS and secrets."""
 
 import os
 from pathlib import Path
+from urllib.parse import unquote, unquote_plus
 
 import pytest
 from harness import Launch, run, train
@@ -19,7 +20,7 @@ def hdfs():
         yield server
 
 
-@pytest.mark.parametrize("basic", [False, True], ids=["name node", "gateway over TLS"])
+@pytest.mark.parametrize("basic", [False, True], ids=["name node that pages", "gateway over TLS"])
 def test_webhdfs_keeps_the_contract(basic, tmp_path):
     certificate = self_signed(tmp_path / "server.pem") if basic else None
     with WebHdfs(certificate, basic=basic) as hdfs:
@@ -48,8 +49,6 @@ def test_each_failure_is_one_clear_error(hdfs):
     def error_of(path, **settings):
         return run(f"ckpt list {hdfs.url}{path}", expect=3, env={**hdfs.env, **settings}).error
 
-    assert error_of("/private").endswith("403 AccessControlException: Permission denied: user=tester.")
-    assert len(hdfs.log) == 1
     hdfs.fault = lambda _: 503
     assert f"{hdfs.url}/run in 2 attempts: the server answered 503" in error_of("/run", CODISTILL_STORAGE_ATTEMPTS="2")
     hdfs.fault = lambda _: 404
@@ -101,19 +100,70 @@ def test_a_url_that_cannot_be_used_is_explained_without_its_secret(hdfs, tmp_pat
     assert hdfs.log == [] and list(tmp_path.iterdir()) == []
 
 
-def test_every_ckpt_command_takes_a_url(hdfs):
-    source, url = unbroken(recipe(1), None), f"{hdfs.url}/copy"
-    ckpt(f"copy {source.path} {url}", env=hdfs.env)
-    paths = [f"{url}/checkpoints/{path.name}" for path in source.checkpoints]
-    assert ckpt(f"inspect {url}", env=hdfs.env) == {**ckpt(f"inspect {source.path}"), "path": paths[3]}
-    hdfs.put("/copy/checkpoints/checkpoint-000003.h5", b"torn")
-    listed = ckpt(f"list {url}", env=hdfs.env)["checkpoints"]
-    assert [(item["path"], item["step"]) for item in listed] == list(zip(paths, [5, 10, 15, None], strict=True))
-    assert paths[3] in ckpt(f"verify {url}", expect=1, env=hdfs.env)["checkpoints"][3]["faults"][0]["error"]
-    assert ckpt(f"prune {url} --keep 1", env=hdfs.env)["removed"] == paths[:2]
-    assert hdfs.names("/copy/checkpoints") == ["checkpoint-000002.h5", "checkpoint-000003.h5"]
+def test_a_checkpoint_that_cannot_be_fetched_is_not_called_damaged(hdfs):
     hdfs.fault = lambda request: 503 if "OPEN" in request.path else None
-    run(f"ckpt verify {url}", expect=3, env={**hdfs.env, **IMPATIENT})  # Which is not "damaged".
+    assert "503" in run(f"ckpt verify {hdfs.url}/run", expect=3, env={**hdfs.env, **IMPATIENT}).error
+
+
+def twice(path):
+    return unquote_plus(unquote(path))
+
+
+@pytest.mark.parametrize(("name", "misread"), [("x%20y.h5", "x y.h5"), ("lr=1e+3.h5", "lr=1e 3.h5")])
+def test_a_server_that_misreads_a_path_never_gives_or_changes_another_file(name, misread, hdfs, tmp_path):
+    first, second = unbroken(recipe(1), None).checkpoints[:2]
+    hdfs.put(f"/{misread}", first.read_bytes())
+    hdfs.data_node_decodes = twice
+    ckpt(f"copy {second} {hdfs.url}/{name}", env=hdfs.env)
+    assert ckpt(f"inspect {hdfs.url}/{name}", env=hdfs.env)["step"] == 10
+    before = dict(hdfs.files)
+    assert (before[f"/{name}"], before[f"/{misread}"]) == (second.read_bytes(), first.read_bytes())
+
+    hdfs.data_node_decodes = lambda path: twice(unquote(path))
+    assert "the data node may take" in run(f"ckpt inspect {hdfs.url}/{name}", expect=3, env=hdfs.env).error
+    hdfs.name_node_decodes = twice
+    for command in (f"inspect {hdfs.url}/{name}", f"copy {second} {hdfs.url}/{name}-new/"):
+        assert "the name node may take" in run(f"ckpt {command}", expect=3, env=hdfs.env).error
+    assert hdfs.files == before
+
+
+def test_behind_a_gateway_that_hides_names_a_percent_sign_is_refused_and_a_plus_is_not(hdfs):
+    hdfs.fault = lambda request: refusal(404, "FileNotFoundException", "") if "probe" in request.path else None
+    for name in ("a%20b.h5", "a+b.h5"):
+        hdfs.put(f"/{name}", hdfs.files["/run/checkpoint-000001.h5"])
+    assert 'with "%"' in run(f"ckpt inspect {hdfs.url}/a%20b.h5", expect=3, env=hdfs.env).error
+    assert ckpt(f"inspect {hdfs.url}/a+b.h5", env=hdfs.env)["step"] == 10
+
+
+def test_a_lapsed_token_is_explained_and_not_tried_again(hdfs):
+    # Hadoop 2.7.3 issued this one to a cluster of the tests.
+    token = "IAAGdGVzdGVyBnRlc3RlcgCKAaLGgi1zigGi6o6xcwECFJFTxUxd9ziDZj0Xdb6WSEDJxP7zEldFQkhERlMgZGVsZWdhdGlvbg8xMjcuMC4wLjE6NDM4OTM"  # noqa: E501
+    lapsed = "token (HDFS_DELEGATION_TOKEN token 1 for tester) is expired"
+    wrapped = f"Failed to obtain user group information: SecretManager$InvalidToken: {lapsed}"
+    for answer, given, has_dates in [
+        (refusal(403, "InvalidToken", lapsed), token, True),
+        (refusal(403, "SecurityException", wrapped), token, True),
+        (refusal(403, "IOException", lapsed), token[:24], False),
+    ]:
+        hdfs.fault = lambda _, answer=answer: answer
+        error = run(f"ckpt list {hdfs.url}/run", expect=3, env={**hdfs.env, "WEBHDFS_DELEGATION_TOKEN": given}).error
+        assert "has lapsed" in error and "WEBHDFS_DELEGATION_TOKEN" in error and given not in error
+        assert ("issued at 2026-12-30 10:32 UTC" in error) == has_dates
+    assert len(hdfs.log) == 3
+
+
+def test_a_copy_removes_what_a_killed_one_left_and_spares_a_live_one(hdfs):
+    """The rename is held, so that the temporary file stays for as long as the test needs."""
+    source = unbroken(recipe(1), None).checkpoints[0]
+    hdfs.fault = lambda request: (hdfs.hold() or "drop") if "RENAME" in request.path else None
+    with Launch(f"ckpt copy {source} {hdfs.url}/kept/a.h5", env=hdfs.env) as launch:
+        launch.wait_until(lambda: any("RENAME" in line for line in hdfs.log))
+        hdfs.heal()
+        (temporary,) = hdfs.names("/kept")
+        ckpt(f"copy {source} {hdfs.url}/kept/b.h5", env=hdfs.env)
+        assert hdfs.names("/kept") == [temporary, "b.h5"]
+    ckpt(f"copy {source} {hdfs.url}/kept/a.h5", env=hdfs.env)
+    assert hdfs.names("/kept") == ["a.h5", "b.h5"]
 
 
 def test_a_listing_fetches_only_the_start_of_a_large_checkpoint(hdfs, tmp_path):

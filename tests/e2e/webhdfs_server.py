@@ -1,4 +1,7 @@
-"""A name node and a data node in memory, after Hadoop's "WebHDFS REST API" page."""
+"""A name node and a data node in memory, after Hadoop's "WebHDFS REST API" page.
+
+It is for what hdfs_cluster.py cannot show: faults, TLS, tokens, gateways and the ways of newer Hadoops.
+"""
 
 import json
 import posixpath
@@ -26,6 +29,7 @@ class WebHdfs(Server):
     def __init__(self, certificate=None, token=None, basic=False):
         super().__init__()
         self.deleted = set()
+        self.name_node_decodes = self.data_node_decodes = unquote
         self.token, self.basic, self.users = token, basic, set()
         self.files, self.times, self.lock = {"/": None}, {}, threading.Lock()  # A folder's content is None.
         self.port, self.data_port = self.listen(certificate), self.listen(certificate)
@@ -56,7 +60,9 @@ class WebHdfs(Server):
     def answer(self, request):
         url = urlsplit(request.path)
         query = dict(parse_qsl(url.query))
-        path, operation = unquote(url.path).removeprefix("/webhdfs/v1"), query["op"]
+        is_name_node = request.server.server_address[1] == self.port
+        decode = self.name_node_decodes if is_name_node else self.data_node_decodes
+        path, operation = decode(url.path).removeprefix("/webhdfs/v1"), query["op"]
         self.users.add(query.get("user.name"))
         if self.token and query.get("delegation") != self.token:
             return refusal(
@@ -64,12 +70,10 @@ class WebHdfs(Server):
             )
         if request.command != METHODS.get(operation, "GET") or (self.basic and operation == "LISTSTATUS_BATCH"):
             return refusal(400, "IllegalArgumentException", 'Invalid value for webhdfs parameter "op"')
-        if path.startswith("/private"):
-            return refusal(403, "AccessControlException", "Permission denied: user=tester\n\tat org.apache.hadoop")
         with self.lock:
             if request.command == "GET" and path not in self.files:
                 return refusal(404, "FileNotFoundException", f"File does not exist: {path}")
-            if operation in ("OPEN", "CREATE") and request.server.server_address[1] == self.port:
+            if operation in ("OPEN", "CREATE") and is_name_node:
                 assert not request.body
                 return 307, {"Location": self.data_node + request.path}, b""
             return getattr(self, f"op_{operation.lower()}")(path, query, request)

@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "codistill/core/clock.hpp"
+#include "codistill/core/console.hpp"
 #include "codistill/core/heartbeat.hpp"
 #include "codistill/core/system.hpp"
 #include "codistill/core/text.hpp"
@@ -83,11 +84,19 @@ HttpResponse Http::send(const HttpRequest& request) {
   return response;
 }
 
-void Http::pause_or_give_up(const std::string& action, const RequestFailure& failure, int attempts) const {
-  if (!failure.may_pass || attempts >= most_attempts_) {
+void Http::give_up_if_due(const std::string& action, const RequestFailure& failure, int attempts) const {
+  const Index most_retries = Index{most_attempts_ - 1} * (failure.is_slow_to_pass ? 3 : 1);
+  if (!failure.may_pass || attempts > most_retries) {
     throw storage_error("cannot {}{}: {}.", action,
                         attempts > 1 ? fmt::format(" in {} attempts", attempts) : "", failure.what());
   }
+}
+
+void Http::announce(const std::string& action, const RequestFailure& failure) {
+  Console(true).warn("cannot {} yet: {}. Trying again.", action, failure.what());
+}
+
+void Http::pause_after(int attempts) {
   // The scatter keeps the nodes of a job from coming back at the same moment.
   std::random_device chance;
   const double pause =

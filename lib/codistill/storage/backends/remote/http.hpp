@@ -3,6 +3,7 @@
 #include <map>
 #include <memory>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "codistill/core/error.hpp"
@@ -41,6 +42,7 @@ struct HttpResponse {
 struct RequestFailure : std::runtime_error {
   RequestFailure(const std::string& cause, bool passing) : std::runtime_error(cause), may_pass(passing) {}
   bool may_pass;
+  bool is_slow_to_pass = false;  ///< Minutes rather than seconds. It is announced, and gets more attempts.
 };
 
 /// Sorted and encoded as a signature needs it.
@@ -62,11 +64,14 @@ class Http {
   /// becomes the error "cannot ACTION: cause".
   template <class Attempt>
   auto retrying(const std::string& action, Attempt attempt) {
+    bool is_announced = false;
     for (int number = 1;; ++number) {
       try {
         return attempt();
       } catch (const RequestFailure& failure) {
-        pause_or_give_up(action, failure, number);
+        give_up_if_due(action, failure, number);
+        if (failure.is_slow_to_pass && !std::exchange(is_announced, true)) announce(action, failure);
+        pause_after(number);
       }
     }
   }
@@ -76,7 +81,9 @@ class Http {
 
  private:
   struct Connection;
-  void pause_or_give_up(const std::string& action, const RequestFailure& failure, int attempts) const;
+  void give_up_if_due(const std::string& action, const RequestFailure& failure, int attempts) const;
+  static void announce(const std::string& action, const RequestFailure& failure);
+  static void pause_after(int attempts);
 
   int most_attempts_;
   double timeout_;

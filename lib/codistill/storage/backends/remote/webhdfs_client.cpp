@@ -1,9 +1,16 @@
 #include "codistill/storage/backends/remote/webhdfs_client.hpp"
 
+#include "codistill/core/console.hpp"
 #include "codistill/core/system.hpp"
+#include "codistill/storage/backends/remote/webhdfs_token.hpp"
 #include "codistill/storage/url.hpp"
 
 namespace codistill {
+namespace {
+
+constexpr const char* kXsrfHeader = "X-XSRF-HEADER: codistill";
+
+}  // namespace
 
 WebHdfsClient::WebHdfsClient(bool with_tls, const std::string& authority)
     : with_tls_(with_tls), token_(environment("WEBHDFS_DELEGATION_TOKEN").value_or("")) {
@@ -20,16 +27,18 @@ WebHdfsClient::WebHdfsClient(bool with_tls, const std::string& authority)
 }
 
 nlohmann::json WebHdfsClient::attempt(const WebHdfsCall& call) {
-  auto query = call.query;
-  query["op"] = call.operation;
-  if (!token_.empty()) query["delegation"] = token_;
-  if (token_.empty() && !user_.empty()) query["user.name"] = user_;
+  const std::string status_query = query_for("GETFILESTATUS", {});
+  paths_.check_name_node(call.path, address_, status_query);
+  if (call.query.contains("destination")) {
+    paths_.check_name_node(call.query.at("destination"), address_, status_query);
+  }
+  if (call.content != nullptr) announce_token();
   const HttpResponse response =
       follow({.method = call.method,
-              .url = address_ + percent_encoded(call.path, "/") + query_string(query),
-              .headers = {"X-XSRF-HEADER: codistill"},
+              .url = address_ + percent_encoded(call.path, "/") + query_for(call.operation, call.query),
+              .headers = {kXsrfHeader},
               .sink = call.sink},
-             call.content);
+             call);
   nlohmann::json body =
       response.body.empty() ? nlohmann::json::object() : nlohmann::json::parse(response.body, nullptr, false);
   if (response.succeeded() && body.is_object()) return body;
@@ -38,8 +47,33 @@ nlohmann::json WebHdfsClient::attempt(const WebHdfsCall& call) {
   throw failure_in(response, body);
 }
 
+std::string WebHdfsClient::query_for(const std::string& operation,
+                                     std::map<std::string, std::string> query) const {
+  query["op"] = operation;
+  if (!token_.empty()) query["delegation"] = token_;
+  if (token_.empty() && !user_.empty()) query["user.name"] = user_;
+  return query_string(query);
+}
+
+/// A refusal that has nothing to do with the path must not pass for the probe's result.
+std::string WebHdfsClient::body_of_probe(const std::string& url) {
+  const HttpResponse response = http_.send({.method = "GET", .url = url, .headers = {kXsrfHeader}});
+  if (response.status == 404) return response.body;
+  if (response.body.find("AccessControlException") != std::string::npos) return "";  // Of the root alone.
+  const RequestFailure failure = failure_in(response, nlohmann::json::parse(response.body, nullptr, false));
+  if (failure.may_pass || response.status == 401 || response.status == 403) throw RequestFailure(failure);
+  return "";
+}
+
+/// At the first upload, because only a job that writes needs the token to its end.
+void WebHdfsClient::announce_token() {
+  if (std::exchange(is_token_announced_, true)) return;
+  const std::string lifetime = describe_token_lifetime(token_);
+  if (!lifetime.empty()) Console(true).info("The delegation token for HDFS {}.", lifetime);
+}
+
 /// The content goes only to the data node that the name node names.
-HttpResponse WebHdfsClient::follow(HttpRequest request, InputFile* content) {
+HttpResponse WebHdfsClient::follow(HttpRequest request, const WebHdfsCall& call) {
   constexpr int kMostRedirects = 5;
   for (int redirects = 0;; ++redirects) {
     HttpResponse response = http_.send(request);
@@ -51,9 +85,10 @@ HttpResponse WebHdfsClient::follow(HttpRequest request, InputFile* content) {
                                        with_tls_ ? "encrypted" : "of the web"),
                            false);
     }
-    if (content == nullptr || request.content != nullptr) continue;
-    request.content = content;
-    request.part = {0, content->size()};
+    request.url = paths_.data_node_url(call.path, request.url);
+    if (call.content == nullptr || request.content != nullptr) continue;
+    request.content = call.content;
+    request.part = {0, call.content->size()};
     request.headers.emplace_back("Content-Type: application/octet-stream");
   }
 }
@@ -64,9 +99,27 @@ RequestFailure WebHdfsClient::failure_in(const HttpResponse& response, const nlo
     return body.contains(place) && body[place].is_string() ? body[place].get<std::string>() : "";
   };
   const std::string exception = field("exception");
+  // A data node passes the name node's exceptions on under other names, so that only their words tell.
+  const std::string words = exception + ": " + field("message");
+  const auto says = [&](const char* text) { return words.find(text) < words.find('\n'); };
+  if (says("SafeModeException") || says("Name node is in safe mode")) {
+    RequestFailure failure("the name node is in safe mode, as after a restart or during maintenance", true);
+    failure.is_slow_to_pass = true;
+    return failure;
+  }
   std::string cause = fmt::format("the server answered {}", response.status);
-  if (!exception.empty()) cause += " " + fit_to_print(exception + ": " + field("message"), {token_});
-  if (response.status == 401 || exception == "InvalidToken") {
+  if (!exception.empty()) cause += " " + fit_to_print(words, {token_});
+  if (says("QuotaExceededException") || (says(" quota ") && says(" is exceeded"))) {
+    return {fmt::format("{}. {}", cause, kQuotaAdvice), false};
+  }
+  if (says("InvalidToken") || (says("token (") && (says("is expired") || says("can't be found in cache")))) {
+    const std::string lifetime = describe_token_lifetime(token_);
+    return {fmt::format("{}. The delegation token has lapsed or was cancelled. {}Put a new one in "
+                        "WEBHDFS_DELEGATION_TOKEN",
+                        cause, lifetime.empty() ? "" : "It " + lifetime + ". "),
+            false};
+  }
+  if (response.status == 401) {
     cause += ". Put a valid token in WEBHDFS_DELEGATION_TOKEN, or the user in HADOOP_USER_NAME";
   } else if (exception == "StandbyException") {
     cause += ". Name the active name node";
@@ -74,8 +127,7 @@ RequestFailure WebHdfsClient::failure_in(const HttpResponse& response, const nlo
     cause += ", but not as WebHDFS does. Check that the port is the name node's web port";
   }
   return {cause, response.may_pass() || exception == "StandbyException" ||
-                     exception == "RetriableException" || exception == "SafeModeException" ||
-                     exception == "IOException"};
+                     exception == "RetriableException" || exception == "IOException"};
 }
 
 }  // namespace codistill

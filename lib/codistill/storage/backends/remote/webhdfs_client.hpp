@@ -3,8 +3,11 @@
 #include <nlohmann/json.hpp>
 
 #include "codistill/storage/backends/remote/http.hpp"
+#include "codistill/storage/backends/remote/webhdfs_paths.hpp"
 
 namespace codistill {
+
+constexpr const char* kQuotaAdvice = "Remove files there, or ask for a larger quota";
 
 struct WebHdfsCall {
   std::string method;
@@ -29,14 +32,19 @@ class WebHdfsClient {
   nlohmann::json attempt(const WebHdfsCall& call);
 
  private:
-  HttpResponse follow(HttpRequest request, InputFile* content);
+  std::string query_for(const std::string& operation, std::map<std::string, std::string> query) const;
+  std::string body_of_probe(const std::string& url);
+  void announce_token();
+  HttpResponse follow(HttpRequest request, const WebHdfsCall& call);
   RequestFailure failure_in(const HttpResponse& response, const nlohmann::json& body) const;
 
   bool with_tls_;
   std::string address_;
   std::string user_;
   std::string token_;
+  bool is_token_announced_ = false;
   Http http_;
+  WebHdfsPaths paths_{[this](const std::string& url) { return body_of_probe(url); }};
 };
 
 }  // namespace codistill

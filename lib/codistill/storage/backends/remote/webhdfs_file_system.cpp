@@ -1,6 +1,8 @@
 #include "codistill/storage/backends/remote/remote_file_system.hpp"
 #include "codistill/storage/backends/remote/webhdfs_client.hpp"
+#include "codistill/storage/backends/remote/webhdfs_quota.hpp"
 #include "codistill/storage/files.hpp"
+#include "codistill/storage/leftovers.hpp"
 
 namespace codistill {
 namespace {
@@ -123,12 +125,13 @@ class WebHdfsFileSystem final : public FileSystem, public std::enable_shared_fro
 
   /// Each attempt takes a new name, because the data node of a broken one may still hold the old.
   std::string upload_beside(const std::string& path, InputFile& content) {
-    std::string temporary = temporary_name_for("/" + path);
-    temporary.erase(0, temporary.find_first_not_of('/'));
+    std::string temporary = owned_temporary_name_for(path);
     discarding_on_failure(temporary, [&] {
       client_.attempt({.method = "PUT", .operation = "CREATE", .path = temporary, .content = &content});
       const auto stored = status_once(temporary);
-      if (!stored || stored->bytes != content.size()) throw RequestFailure("only a part arrived", true);
+      if (stored && stored->bytes == content.size()) return;
+      require_room_in_quotas(client_, temporary);
+      throw RequestFailure("only a part arrived. Check the folder's quota and the data nodes' disks", true);
     });
     return temporary;
   }
