@@ -13,6 +13,7 @@ from harness import need_program
 from servers import DIRECT, LOOPBACK, Server, free_ports
 
 KEY_ID, SECRET = "tester", "very/secret+key"
+MEMBER = "member"  # The id of a key with rights below "team/" alone.
 
 
 def ask(port, method, path, body=b"", headers=None):
@@ -29,7 +30,12 @@ class Seaweed(contextlib.ExitStack):
         ports = free_ports(8)
         self.folder, self.filer_port, self.port = folder, ports[4], ports[6]
         identity = {"name": "tester", "credentials": [{"accessKey": KEY_ID, "secretKey": SECRET}], "actions": ["Admin"]}
-        (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
+        member = {
+            "name": MEMBER,
+            "credentials": [{"accessKey": MEMBER, "secretKey": SECRET}],
+            "actions": [f"{action}:runs/team/*" for action in ("Read", "Write", "List")],
+        }
+        (folder / "s3.json").write_text(json.dumps({"identities": [identity, member]}))
         names = [f"{part}.port{kind}" for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")]
         options = [
             *(f"-{name}={port}" for name, port in zip(names, ports, strict=True)),
@@ -38,6 +44,7 @@ class Seaweed(contextlib.ExitStack):
                 "-s3",
                 "-s3.config=s3.json",
                 "-s3.port.iceberg=0",
+                "-s3.domainName=localhost",
                 "-s3.localSocket=s3.sock",
                 "-filer.localSocket=f.sock",
             ],
@@ -63,6 +70,10 @@ class Seaweed(contextlib.ExitStack):
     def plant(self, key, content):
         """Puts an object into the bucket "runs" by SeaweedFS's own interface."""
         return ask(self.filer_port, "PUT", f"/buckets/runs/{quote(key)}", content)[0]
+
+    def names(self, folder):
+        listing = ask(self.filer_port, "GET", f"/buckets/runs/{quote(folder)}/", headers={"Accept": "application/json"})
+        return [Path(entry["FullPath"]).name for entry in json.loads(listing[2])["Entries"]]
 
     def content(self, key):
         status, _, body = ask(self.filer_port, "GET", f"/buckets/runs/{quote(key)}")

@@ -1,12 +1,14 @@
 """s3:// against a real server."""
 
+import base64
+import hashlib
 import re
 import shutil
 
 import pytest
-from harness import RunFolder, make_rows, run, train, write_h5
+from harness import Launch, RunFolder, make_rows, run, train, write_h5
 from resuming import DATA, ONE_TEAM, assert_same_run, ckpt, contents, recipe, unbroken
-from s3_server import KEY_ID, SECRET, Relay, Seaweed, ask
+from s3_server import KEY_ID, MEMBER, SECRET, Relay, Seaweed, ask
 from servers import IMPATIENT, LOOPBACK, assert_keeps_the_contract, self_signed
 
 
@@ -20,6 +22,19 @@ def seaweed(tmp_path_factory):
 def s3(seaweed):
     with Relay(seaweed) as relay:
         yield relay
+
+
+@pytest.fixture(scope="module")
+def large(tmp_path_factory):
+    """A checkpoint of two parts."""
+    return train(tmp_path_factory.mktemp("large"), f"{ONE_TEAM} --hidden 1200,1200 --steps 1").checkpoints[0]
+
+
+def with_profile(s3, home, lines):
+    (home / ".aws").mkdir(exist_ok=True)
+    keys = f"aws_access_key_id = {KEY_ID}\naws_secret_access_key = {SECRET}"
+    (home / ".aws/config").write_text(f"[default]\n{keys}\n{lines}\n")
+    return {**s3.env, "AWS_ACCESS_KEY_ID": "", "AWS_SECRET_ACCESS_KEY": "", "HOME": str(home)}
 
 
 def fail_once(server, faults):
@@ -97,8 +112,7 @@ def test_data_weights_and_checkpoints_are_read_from_s3(s3, tmp_path):
     assert train(tmp_path / "exported", exported, 2, env=s3.env).hashes == expected.hashes
 
 
-def test_the_parts_that_a_killed_job_left_are_aborted_and_those_of_others_are_not(s3, tmp_path):
-    large = train(tmp_path / "large", f"{ONE_TEAM} --hidden 1200,1200 --steps 1").checkpoints[0]
+def test_the_parts_that_a_killed_job_left_are_aborted_and_those_of_others_are_not(s3, large, tmp_path):
     for name in ("checkpoint-000007.h5", "notes.h5"):
         s3.fault = lambda request: 503 if "uploadId" in request.path else None
         run(f"ckpt copy {large} s3://runs/parts/checkpoints/{name}", expect=3, env={**s3.env, **IMPATIENT})
@@ -107,6 +121,100 @@ def test_the_parts_that_a_killed_job_left_are_aborted_and_those_of_others_are_no
     train(tmp_path / "run", f"{ONE_TEAM} --steps 1 --mirror s3://runs/parts", env=s3.env)
     aborted = [line.split("?")[0] for line in s3.log if "uploadId" in line]
     assert aborted == ["DELETE /runs/parts/checkpoints/checkpoint-000007.h5"]
+
+
+def test_a_copy_aborts_the_parts_of_a_killed_one_and_spares_a_live_one(s3, large):
+    def aborted():
+        return [line.split("uploadId=")[1] for line in s3.log if line.startswith("DELETE") and "uploadId" in line]
+
+    small, env = unbroken(recipe(2), 2).checkpoints[0], {**s3.env, "AWS_ACCESS_KEY_ID": MEMBER}
+    s3.fault = lambda request: (s3.hold() or "drop") if "partNumber=2" in request.path else None
+    with Launch(f"ckpt copy {large} s3://runs/team/killed/a.h5", env=s3.env) as launch:
+        launch.wait_until(lambda: any("partNumber=2" in line for line in s3.log))
+        upload = s3.log[-1].split("uploadId=")[1]
+        ckpt(f"copy {small} s3://runs/team/killed/b.h5", env=s3.env)
+        assert aborted() == []
+    ckpt(f"copy {small} s3://runs/team/killed/b.h5", env=env)
+    assert aborted() == [upload]
+    assert s3.seaweed.names("team/killed") == ["b.h5"]
+
+
+def test_each_upload_has_a_checksum_and_a_damaged_one_is_sent_again(s3, large):
+    checksums, damaged = [], set()
+
+    def damage_once(request):
+        key = request.path.split("&uploadId")[0]
+        if request.command != "PUT":
+            return
+        checksums.append(
+            (request.headers["Content-MD5"], base64.b64encode(hashlib.md5(request.body).digest()).decode())
+        )
+        if key not in damaged:
+            damaged.add(key)
+            request.body = request.body[:-1] + bytes([request.body[-1] ^ 1])
+
+    s3.fault = damage_once
+    for name, source in [("small.h5", unbroken(recipe(2), 2).checkpoints[0]), ("large.h5", large)]:
+        ckpt(f"copy {source} s3://runs/checked/{name}", env=s3.env)
+        assert s3.seaweed.content(f"checked/{name}") == source.read_bytes()
+    assert len(checksums) == 2 * len(damaged) and all(sent == true for sent, true in checksums)
+    assert s3.seaweed.names("checked") == ["large.h5", "small.h5"]
+
+
+@pytest.mark.parametrize("hides_missing_keys", [False, True], ids=["SeaweedFS", "403 for a missing key"])
+def test_rights_on_one_prefix_are_enough(hides_missing_keys, s3, large, tmp_path):
+    def as_amazon(request):
+        answer = s3.answer(request)
+        return (403, {}, b"") if answer[0] == 404 and request.command in ("HEAD", "GET") else answer
+
+    if hides_missing_keys:
+        s3.fault = as_amazon
+    env, url = {**s3.env, "AWS_ACCESS_KEY_ID": MEMBER}, "s3://runs/team" + "/run" * hides_missing_keys
+    first = train(tmp_path / "first", f"{recipe(1)} --keep 2 --mirror {url}", env=env)
+    assert_same_run(train(tmp_path / "second", f"{recipe(1)} --keep 2 --mirror {url}", env=env), first)
+    assert [item["step"] for item in ckpt(f"list {url}", env=env)["checkpoints"]] == [15, 20]
+    ckpt(f"copy {large} {url}/large.h5", env=env)
+    assert "does not exist" in run(f"ckpt list {url}/missing", expect=2, env=env).error
+    assert "AccessDenied" in run("ckpt list s3://runs/other", expect=3, env=env).error
+
+
+def test_a_file_that_may_not_be_read_is_not_taken_for_missing(s3):
+    s3.seaweed.plant("closed/a.h5", b"content")
+    s3.fault = lambda request: (403, {}, b"") if request.path == "/runs/closed/a.h5" else None
+    assert "it exists, but" in run("ckpt list s3://runs/closed/a.h5", expect=3, env=s3.env).error
+
+
+@pytest.mark.parametrize(
+    ("style", "server", "host", "path"),
+    [
+        ("virtual", "localhost", "runs.localhost", "/styles/"),
+        ("virtual", LOOPBACK, LOOPBACK, "/runs/styles/"),
+        ("path", "localhost", "localhost", "/runs/styles/"),
+    ],
+)
+def test_the_addressing_style_is_honoured(style, server, host, path, s3, tmp_path):
+    env = with_profile(s3, tmp_path, f"s3 =\n  addressing_style = {style}")
+    env["AWS_ENDPOINT_URL"] = env["AWS_ENDPOINT_URL"].replace(LOOPBACK, server)
+    hosts = set()
+    s3.fault = lambda request: hosts.add(request.headers["Host"].split(":")[0])
+    source, name = unbroken(recipe(2), 2).checkpoints[0], f"{host}.h5"
+    ckpt(f"copy {source} s3://runs/styles/{name}", env=env)
+    assert hosts == {host} and f"PUT {path}{name}" in s3.log
+    assert s3.seaweed.content(f"styles/{name}") == source.read_bytes()
+
+
+def test_a_role_or_an_unknown_addressing_style_is_refused_before_any_request(s3, tmp_path):
+    role = "arn:aws:iam::123456789012:role/lab"
+    web_identity = {"AWS_ROLE_ARN": role, "AWS_WEB_IDENTITY_TOKEN_FILE": str(tmp_path / "token")}
+    for lines, variables, words in [
+        ("s3 =\n  addressing_style = host", {}, "must be path, virtual or auto"),
+        ("", web_identity, "AWS_ROLE_ARN is set"),
+        (f"role_arn = {role}\nsource_profile = default", {}, 'profile "default" has a role_arn'),
+    ]:
+        env = {**with_profile(s3, tmp_path, lines), **variables}
+        assert words in run("ckpt list s3://runs", expect=2, env=env).error
+    assert s3.log == []
+    run("ckpt list s3://runs", env={**s3.env, "HOME": str(tmp_path)})  # The role's exported keys win.
 
 
 def test_a_listing_goes_on_beyond_a_thousand_keys(s3):

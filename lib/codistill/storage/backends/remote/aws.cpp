@@ -1,6 +1,7 @@
 #include "codistill/storage/backends/remote/aws.hpp"
 
 #include <fmt/ranges.h>
+#include <openssl/evp.h>
 #include <openssl/hmac.h>
 #include <openssl/sha.h>
 
@@ -55,8 +56,10 @@ bool read_profile(const std::string& path, const std::string& name, Profile& pro
   return found;
 }
 
+std::string profile_name() { return first_set({"AWS_PROFILE", "AWS_DEFAULT_PROFILE"}, "default"); }
+
 Profile chosen_profile() {
-  const std::string name = first_set({"AWS_PROFILE", "AWS_DEFAULT_PROFILE"}, "default");
+  const std::string name = profile_name();
   const std::string folder = first_set({"HOME"}) + "/.aws";
   const std::string config = first_set({"AWS_CONFIG_FILE"}, folder + "/config");
   const std::string credentials = first_set({"AWS_SHARED_CREDENTIALS_FILE"}, folder + "/credentials");
@@ -66,6 +69,27 @@ Profile chosen_profile() {
     throw bad_input("the AWS profile \"{}\" is neither in {} nor in {}.", name, credentials, config);
   }
   return profile;
+}
+
+/// Keys beside a role are only those that may assume it. Without any, requests would be anonymous.
+void refuse_roles(Profile& profile) {
+  const bool is_in_profile = !profile["role_arn"].empty();
+  const bool is_in_variables =
+      !first_set({"AWS_ROLE_ARN"}).empty() && !first_set({"AWS_WEB_IDENTITY_TOKEN_FILE"}).empty();
+  if (!is_in_profile && !is_in_variables) return;
+  throw bad_input(
+      "{}, but codistill cannot assume a role. Export the role's keys first: eval \"$(aws configure "
+      "export-credentials --format env)\"",
+      is_in_profile ? fmt::format("the AWS profile \"{}\" has a role_arn", profile_name())
+                    : "AWS_ROLE_ARN is set");
+}
+
+std::string addressing_style_of(Profile& profile) {
+  const std::string& style = profile["addressing_style"];
+  if (style.empty()) return "auto";
+  if (style == "path" || style == "virtual" || style == "auto") return style;
+  throw bad_input("addressing_style is {} in the AWS profile \"{}\", but must be path, virtual or auto.",
+                  excerpt(style), profile_name());
 }
 
 using Digest = std::array<unsigned char, SHA256_DIGEST_LENGTH>;
@@ -103,6 +127,7 @@ AwsSettings read_aws_settings() {
   AwsSettings settings{first_set({"AWS_ACCESS_KEY_ID"}), first_set({"AWS_SECRET_ACCESS_KEY"}),
                        first_set({"AWS_SESSION_TOKEN"})};
   if (settings.key_id.empty() && settings.secret_key.empty()) {
+    refuse_roles(profile);
     settings = {profile["aws_access_key_id"], profile["aws_secret_access_key"], profile["aws_session_token"]};
   }
   if (settings.key_id.empty() != settings.secret_key.empty()) {
@@ -111,6 +136,7 @@ AwsSettings read_aws_settings() {
   settings.region = first_set({"AWS_REGION", "AWS_DEFAULT_REGION"}, profile["region"]);
   if (settings.region.empty()) settings.region = "us-east-1";
   settings.ca_bundle = first_set({"AWS_CA_BUNDLE"}, profile["ca_bundle"]);
+  settings.addressing_style = addressing_style_of(profile);
   std::string& endpoint = settings.endpoint;
   endpoint = first_set({"AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"}, profile["endpoint_url"]);
   endpoint.erase(endpoint.find_last_not_of('/') + 1);
@@ -125,6 +151,17 @@ AwsSettings read_aws_settings() {
         "the AWS profile has a services section, which codistill does not read. Set AWS_ENDPOINT_URL.");
   }
   return settings;
+}
+
+std::optional<std::string> content_md5(std::string_view content) {
+  std::array<unsigned char, EVP_MAX_MD_SIZE> digest{};
+  unsigned bytes = 0;
+  if (EVP_Digest(content.data(), content.size(), digest.data(), &bytes, EVP_md5(), nullptr) != 1) {
+    return std::nullopt;
+  }
+  std::array<unsigned char, 2 * sizeof digest> text{};
+  const int letters = EVP_EncodeBlock(text.data(), digest.data(), static_cast<int>(bytes));
+  return std::string(text.begin(), text.begin() + letters);
 }
 
 void sign_for_s3(HttpRequest& request, const SigningKey& key, std::time_t now) {

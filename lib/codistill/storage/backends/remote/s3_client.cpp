@@ -14,6 +14,15 @@ S3Response S3Client::call(const std::string& action, const S3Call& call) {
   return http_.retrying(action, [&] { return attempt(call); });
 }
 
+S3Response S3Client::upload(const std::string& action, S3Call put, std::string bytes) {
+  if (const auto checksum = content_md5(bytes)) put.headers.push_back("Content-MD5: " + *checksum);
+  TextInput content(std::move(bytes));
+  put.method = "PUT";
+  put.content = &content;
+  put.part = {0, content.size()};
+  return call(action, put);
+}
+
 S3Response S3Client::attempt(const S3Call& call) {
   settings_ =
       read_aws_settings();  // A long job outlives temporary credentials, which others renew in the file.
@@ -33,6 +42,7 @@ S3Response S3Client::attempt(const S3Call& call) {
     bucket_region_ = region;
     return attempt(call);
   }
+  if (response.status == 403 && call.may_be_denied) return response;
   // The response to HEAD has no body to say why.
   if (call.method == "HEAD" && !response.may_pass()) {
     attempt({.method = "GET", .key = call.key, .headers = {"Range: bytes=0-0"}, .may_be_missing = true});
@@ -40,17 +50,25 @@ S3Response S3Client::attempt(const S3Call& call) {
   throw failure_in(response);
 }
 
+std::string S3Client::bucket_url(const std::string& region) const {
+  const bool is_amazon = settings_.endpoint.empty();
+  const std::string server =
+      is_amazon ? fmt::format("https://s3.{}.amazonaws.com{}", region, region.starts_with("cn-") ? ".cn" : "")
+                : settings_.endpoint;
+  const std::string host = split_url(server).host;
+  const bool is_address = host.starts_with('[') || host.find_first_not_of("0123456789.") == std::string::npos;
+  // A certificate's wildcard does not cover a bucket with dots.
+  const bool fits_in_host =
+      !is_address && (scheme_of(server) == "http" || bucket_.find('.') == std::string::npos);
+  const std::string& style = settings_.addressing_style;
+  if (!fits_in_host || style == "path" || (style == "auto" && !is_amazon)) return server + "/" + bucket_;
+  const auto start = server.find("://") + 3;
+  return fmt::format("{}{}.{}/", server.substr(0, start), bucket_, server.substr(start));
+}
+
 HttpRequest S3Client::request_for(const S3Call& call) const {
   const std::string region = bucket_region_.empty() ? settings_.region : bucket_region_;
-  const std::string amazon =
-      fmt::format("s3.{}.amazonaws.com{}", region, region.starts_with("cn-") ? ".cn" : "");
-  std::string url = joined(settings_.endpoint + "/" + bucket_, percent_encoded(call.key, "/"));
-  if (settings_.endpoint.empty()) {
-    // Amazon's certificate does not cover a bucket with dots as a host's name.
-    url = bucket_.find('.') == std::string::npos
-              ? fmt::format("https://{}.{}/{}", bucket_, amazon, percent_encoded(call.key, "/"))
-              : fmt::format("https://{}{}", amazon, url);
-  }
+  const std::string url = joined(bucket_url(region), percent_encoded(call.key, "/"));
   HttpRequest request{
       call.method,        url + query_string(call.query), call.headers, call.content, call.part, call.sink,
       settings_.ca_bundle};
@@ -77,7 +95,8 @@ RequestFailure S3Client::failure_in(const S3Response& response) const {
                  ? ". No credentials were found: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
                  : ". Check the credentials and their rights";
   }
-  return {cause, response.may_pass() || response.succeeded() || code == "RequestTimeout"};
+  return {cause,
+          response.may_pass() || response.succeeded() || code == "RequestTimeout" || code == "BadDigest"};
 }
 
 }  // namespace codistill

@@ -18,6 +18,7 @@ struct S3Call {
   /// The root element that the response must have. S3 can say 200, and then fail in the body.
   std::string_view result;
   bool may_be_missing = false;  ///< Whether 404 is a result rather than a failure.
+  bool may_be_denied = false;   ///< And whether 403 is.
 };
 
 struct S3Response : HttpResponse {
@@ -38,8 +39,12 @@ class S3Client {
   /// With retries. `action` goes into the error.
   S3Response call(const std::string& action, const S3Call& call);
 
+  /// A PUT of these bytes, with a checksum that the server verifies.
+  S3Response upload(const std::string& action, S3Call put, std::string bytes);
+
  private:
   S3Response attempt(const S3Call& call);
+  std::string bucket_url(const std::string& region) const;
   HttpRequest request_for(const S3Call& call) const;
   RequestFailure failure_in(const S3Response& response) const;
 

@@ -5,6 +5,8 @@
 #include "codistill/core/text.hpp"
 #include "codistill/storage/backends/remote/remote_file_system.hpp"
 #include "codistill/storage/backends/remote/s3_client.hpp"
+#include "codistill/storage/files.hpp"
+#include "codistill/storage/leftovers.hpp"
 #include "codistill/storage/url.hpp"
 
 // S3 has only keys. A folder exists while a key lies below it, and an empty one is the key "folder/".
@@ -44,7 +46,7 @@ class S3FileSystem final : public FileSystem, public std::enable_shared_from_thi
       if (is_entry_name(entry.name)) entries.push_back(entry);
     };
     for (std::map<std::string, std::string> query{{"max-keys", "1000"}};;) {
-      const S3Response page = list_page(path, query);
+      const S3Response page = client_.call("list " + url_of(path), listing(prefix, query));
       for (const pugi::xml_node object : page.root().children("Contents")) {
         add(object.child_value("Key"), {.bytes = object.child("Size").text().as_llong(),
                                         .modified = parse_iso_time(object.child_value("LastModified"))});
@@ -75,12 +77,11 @@ class S3FileSystem final : public FileSystem, public std::enable_shared_from_thi
 
   void write(const std::string& path, InputFile& content) override {
     if (content.size() > kLeastPartBytes) return write_in_parts(path, content);
-    client_.call("write " + url_of(path),
-                 {.method = "PUT", .key = path, .content = &content, .part = {0, content.size()}});
+    client_.upload("write " + url_of(path), {.key = path}, content.text_at({0, content.size()}));
   }
 
   void make_folders(const std::string& path) override {
-    client_.call("create the folder " + url_of(path), {.method = "PUT", .key = prefix_of(path)});
+    client_.upload("create the folder " + url_of(path), {.key = prefix_of(path)}, "");
   }
 
   /// A copy, and then a removal.
@@ -103,12 +104,13 @@ class S3FileSystem final : public FileSystem, public std::enable_shared_from_thi
 
   void remove(const std::string& path, bool is_folder) override {
     if (path.empty()) return;  // The bucket stays.
-    client_.call("remove " + url_of(path),
-                 {.method = "DELETE", .key = is_folder ? prefix_of(path) : path, .may_be_missing = true});
+    if (!is_folder && is_temporary_name(file_name(path))) abort_marked_upload(path);
+    remove_key(is_folder ? prefix_of(path) : path);
   }
 
   /// The parts of an unfinished upload are in no listing, but are paid for.
   void remove_leftovers(const std::string& folder, const NameTest& is_ours) override {
+    FileSystem::remove_leftovers(folder, is_ours);
     const std::string prefix = prefix_of(folder);
     const S3Response uploads =
         client_.call("list the uploads to " + url_of(folder), {.method = "GET",
@@ -125,9 +127,12 @@ class S3FileSystem final : public FileSystem, public std::enable_shared_from_thi
 
  private:
   std::optional<FileInfo> status(const std::string& path, std::string& tag) {
+    const std::string action = "reach " + url_of(path);
+    bool is_denied = false;
     if (!path.empty()) {
-      const S3Response object =
-          client_.call("reach " + url_of(path), {.method = "HEAD", .key = path, .may_be_missing = true});
+      // With rights on one prefix, S3 answers 403 for a missing key, and for the prefix's own name.
+      const S3Response object = client_.call(
+          action, {.method = "HEAD", .key = path, .may_be_missing = true, .may_be_denied = true});
       tag = object.header("etag");
       if (object.succeeded()) {
         const auto bytes = parse_number<Index>(object.header("content-length"));
@@ -135,29 +140,65 @@ class S3FileSystem final : public FileSystem, public std::enable_shared_from_thi
         const std::time_t modified = curl_getdate(object.header("last-modified").c_str(), nullptr);
         return FileInfo{.bytes = *bytes, .modified = static_cast<double>(modified)};
       }
+      is_denied = object.status == 403;
     }
-    const S3Response page = list_page(path, {{"max-keys", "1"}});
+    if (is_denied && is_listed(path)) {
+      throw storage_error(
+          "cannot {}: it exists, but the server denies access to it. Check the credentials' rights.", action);
+    }
+    const S3Response page = client_.call(action, listing(prefix_of(path), {{"max-keys", "1"}}));
     const bool is_folder =
         path.empty() || page.root().child("Contents") || page.root().child("CommonPrefixes");
     return is_folder ? std::optional(FileInfo{.is_folder = true}) : std::nullopt;
   }
 
-  S3Response list_page(const std::string& folder, std::map<std::string, std::string> query) {
-    query.insert({{"delimiter", "/"}, {"list-type", "2"}, {"prefix", prefix_of(folder)}});
-    return client_.call("list " + url_of(folder),
-                        {.method = "GET", .query = query, .result = "ListBucketResult"});
+  /// A key sorts before all others that start with it.
+  bool is_listed(const std::string& key) {
+    S3Call call = listing(key, {{"max-keys", "1"}});
+    call.may_be_denied = true;
+    const S3Response page = client_.call("reach " + url_of(key), call);
+    return page.root().child("Contents").child_value("Key") == key;
   }
 
+  static S3Call listing(const std::string& prefix, std::map<std::string, std::string> query) {
+    query.insert({{"delimiter", "/"}, {"list-type", "2"}, {"prefix", prefix}});
+    return {.method = "GET", .query = std::move(query), .result = "ListBucketResult"};
+  }
+
+  /// An unfinished upload does not show who makes it, and listing those takes a right on the whole bucket. So
+  /// a marker stands for it: a temporary file that holds its id and its name.
   void write_in_parts(const std::string& key, InputFile& content) {
+    const std::string action = "write " + url_of(key);
     const S3Call start{
         .method = "POST", .key = key, .query = {{"uploads", ""}}, .result = "InitiateMultipartUploadResult"};
-    const std::string upload = client_.call("write " + url_of(key), start).text("UploadId");
+    const std::string upload = client_.call(action, start).text("UploadId");
+    const std::string marker = owned_temporary_name_for(key);
     try {
+      // The rights may cover this one key alone.
+      client_.upload(action, {.key = marker, .may_be_denied = true}, upload + "\n" + file_name(key));
       send_parts(key, upload, content);
     } catch (...) {
-      client_.http().briefly([&] { abort_upload(key, upload); });
+      client_.http().briefly([&] {
+        abort_upload(key, upload);
+        remove_key(marker);
+      });
       throw;
     }
+    client_.http().briefly([&] { remove_key(marker); });
+  }
+
+  void abort_marked_upload(const std::string& marker) {
+    constexpr Index kLongestMarker = 4096;
+    const Index bytes = status(marker).value_or(FileInfo{}).bytes;
+    if (bytes == 0 || bytes > kLongestMarker) return;
+    const std::string text = open(marker)->text_at({0, bytes});
+    const auto end = text.find('\n');
+    if (end == 0 || end == std::string::npos || !is_entry_name(text.substr(end + 1))) return;
+    abort_upload(marker.substr(0, marker.rfind('/') + 1) + text.substr(end + 1), text.substr(0, end));
+  }
+
+  void remove_key(const std::string& key) {
+    client_.call("remove " + url_of(key), {.method = "DELETE", .key = key, .may_be_missing = true});
   }
 
   void send_parts(const std::string& key, const std::string& upload, InputFile& content) {
@@ -166,13 +207,11 @@ class S3FileSystem final : public FileSystem, public std::enable_shared_from_thi
     const Index part_bytes = std::max(kLeastPartBytes, divide_up(bytes, kMostParts));
     std::string parts;
     for (Index i = 0; i < divide_up(bytes, part_bytes); ++i) {
-      const S3Call call{.method = "PUT",
-                        .key = key,
-                        .query = {{"partNumber", std::to_string(i + 1)}, {"uploadId", upload}},
-                        .content = &content,
-                        .part = Range{0, bytes}.block(i, part_bytes)};
-      parts += fmt::format("<Part><PartNumber>{}</PartNumber><ETag>{}</ETag></Part>", i + 1,
-                           client_.call(action, call).header("etag"));
+      const S3Call put{.key = key, .query = {{"partNumber", std::to_string(i + 1)}, {"uploadId", upload}}};
+      const S3Response part =
+          client_.upload(action, put, content.text_at(Range{0, bytes}.block(i, part_bytes)));
+      parts +=
+          fmt::format("<Part><PartNumber>{}</PartNumber><ETag>{}</ETag></Part>", i + 1, part.header("etag"));
     }
     TextInput manifest("<CompleteMultipartUpload>" + parts + "</CompleteMultipartUpload>");
     const S3Response end = client_.call(action, {.method = "POST",
