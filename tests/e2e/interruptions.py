@@ -32,7 +32,8 @@ def mlp(draws, folder):
 def regression(draws, folder):
     x, _ = make_rows()
     write_h5(folder / "data.h5", x=x, y=50 * x[:, :2] + 3)
-    return f"--data data.h5 --hidden 8 --batch-size 25 --normalize-targets standard --activation {draws.choice(['tanh', 'relu'])}"
+    activation = draws.choice(["tanh", "relu"])
+    return f"--data data.h5 --hidden 8 --batch-size 25 --normalize-targets standard --activation {activation}"
 
 
 def table(_, folder):
@@ -42,7 +43,8 @@ def table(_, folder):
 
 def cnn(draws, folder):
     write_images(folder / "data.h5")
-    return f"--data data.h5 {CNN} --norm {draws.choice(['batch', 'group', 'none'])} {draws.choice(['', '--augment shift=1,flip'])}"
+    norm = draws.choice(["batch", "group", "none"])
+    return f"--data data.h5 {CNN} --norm {norm} {draws.choice(['', '--augment shift=1,flip'])}"
 
 
 def resnet(_, folder):
@@ -96,6 +98,8 @@ def draw_recipe(seed, folder):
     """Consecutive seeds go through all pairs of a model and a method."""
     draws = random.Random(seed)
     model, name = MODELS[seed % len(MODELS)], list(METHODS)[seed % len(METHODS)]
+    if model is resnet and draws.random() < 0.75:
+        model = cnn  # A ResNet's checkpoints take most of the time.
     (method, teams), own = METHODS[name], model(draws, folder)
     if "--teacher" in method:
         train("teacher", f"{own} --steps 2", cwd=folder)
