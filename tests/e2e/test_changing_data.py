@@ -27,11 +27,21 @@ def records(folder):
 
 
 def virtual(folder):
-    layout = h5py.VirtualLayout(X.shape, "f4")
-    layout[:] = h5py.VirtualSource(write_h5(folder / "source.h5", x=X).name, "x", X.shape)
-    with h5py.File(write_h5(folder / "a.h5", y=Y), "a") as file:
-        file.create_virtual_dataset("x", layout)
+    """Its source is virtual too."""
+    write_h5(folder / "source.h5", x=X)
+    for name, source in [("between.h5", "source.h5"), ("a.h5", "between.h5")]:
+        layout = h5py.VirtualLayout(X.shape, "f4")
+        layout[:] = h5py.VirtualSource(source, "x", X.shape)
+        with h5py.File(write_h5(folder / name, y=Y), "a") as file:
+            file.create_virtual_dataset("x", layout)
     return f"{MLP} --data {folder}/a.h5", folder / "source.h5"
+
+
+def external(folder):
+    X.tofile(folder / "x.raw")
+    with h5py.File(write_h5(folder / "a.h5", y=Y), "a") as file:
+        file.create_dataset("x", X.shape, "f4", external=[(folder / "x.raw", 0, X.nbytes)])
+    return f"{MLP} --data {folder}/a.h5", folder / "x.raw"
 
 
 def linked(folder):
@@ -84,6 +94,7 @@ def removed(path):
         (plain, removed, None),
         (records, changed, None),
         (virtual, truncated, None),
+        (external, truncated, None),
         (linked, changed, None),
         (shards, replaced, 2),
         (arrays, changed, None),

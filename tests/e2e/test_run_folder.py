@@ -113,3 +113,22 @@ def test_a_path_may_hold_a_colon(library, data, tmp_path):
     assert train(out, recipe(2), 2, env=env).hashes == unbroken(recipe(2), 2).hashes
     run(f"predict --checkpoint {out} --data {data} --output {tmp_path}/a:b.h5", 2, env=env)
     assert numbers(out) == [1, 2, 3] and (tmp_path / "a:b.h5").exists()
+
+
+def test_a_job_that_is_suspended_on_this_node_keeps_its_folder(tmp_path):
+    with HeldJob(f"--out {tmp_path} {recipe(1)}", None, "rename checkpoint-000001") as job:
+        job.process.send_signal(signal.SIGSTOP)
+        assert "in use" in run(f"ckpt prune {tmp_path}", expect=2).error
+        job.process.send_signal(signal.SIGCONT)
+        job.release().finish()
+    assert_same_run(RunFolder(tmp_path), unbroken(recipe(1), None))
+
+
+def test_a_mirror_gets_no_file_of_the_next_run_in_its_folder(tmp_path):
+    out, options = tmp_path / "run", f"{ONE_TEAM} --epochs 1 --validation-fraction 0.1"
+    with HeldJob(f"--out {out} --mirror {tmp_path}/mirror {options}", None, "rename /mirror/checkpoints/") as old:
+        old.wait_until((out / "summary.json").exists)
+        out.rename(tmp_path / "moved")
+        train(out, f"{options} --seed 7")
+        assert "was removed, moved" in old.release().finish(3).error
+    assert set(contents(tmp_path / "mirror").values()).isdisjoint(contents(out).values())

@@ -121,9 +121,17 @@ def test_the_mpi_plugin_can_be_chosen(slurm, tmp_path):
         ("--ntasks=1 --mpi=pmi2", "exec {}", 0, "job of one rank"),
         ("--ntasks=2 --mpi=none", "[ $SLURM_PROCID = 0 ] || {}; exit", 0, "job of one rank"),
         ("--ntasks=2 --mpi=none", "{}; exit", 2, "2 separate jobs"),
-        ("--ntasks=2 --mpi=pmix", "{}; exit", 0, "ranks           2"),
+        ("--ntasks=2 --mpi=pmix --export=ALL,SLURM_PTY_PORT=1", "timeout 60 {}; exit", 0, "ranks           2"),
+        ("--ntasks=1 --mpi=pmix", "{0} && {0}", 0, "has already finished"),
     ],
-    ids=["one task", "one task with PMI-2", "a lone command", "a wrapper without PMIx", "a wrapper with PMIx"],
+    ids=[
+        "one task",
+        "one task with PMI-2",
+        "a lone command",
+        "a wrapper without PMIx",
+        "a wrapper with PMIx",
+        "two commands",
+    ],
 )
 def test_a_command_in_a_step_runs_alone_unless_all_tasks_run_it(srun, script, code, words, slurm, tmp_path):
     command = script.format(f"{EXECUTABLE} train --data {DATA} --out {tmp_path}/run")

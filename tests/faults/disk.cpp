@@ -90,22 +90,9 @@ int open(const char* path, int flags, ...) {
   return meet("open", path) == "fail" ? fail_with(EIO) : REAL(open)(path, flags, mode);
 }
 
-int fcntl(int descriptor, int command, ...) {
-  va_list arguments;
-  va_start(arguments, command);
-  void* argument = va_arg(arguments, void*);
-  va_end(arguments);
-  if (command == F_OFD_SETLK && setting("DISK_LACKS") == "locks") return fail_with(ENOLCK);
-  return REAL(fcntl)(descriptor, command, argument);
-}
-
 ssize_t read(int descriptor, void* data, size_t bytes) {
   if (setting("DISK_LOCKS") == "mandatory" && path_of(descriptor).ends_with("/.lock")) {
-    struct flock range {
-      .l_type = F_RDLCK, .l_whence = SEEK_CUR, .l_len = static_cast<off_t>(bytes)
-    };
-    fcntl(descriptor, F_OFD_GETLK, &range);
-    if (range.l_type != F_UNLCK || flock(descriptor, LOCK_SH | LOCK_NB) != 0) return fail_with(EACCES);
+    if (flock(descriptor, LOCK_SH | LOCK_NB) != 0) return fail_with(EACCES);
     flock(descriptor, LOCK_UN);
   }
   static const auto real = REAL(read);

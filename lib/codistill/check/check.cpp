@@ -98,18 +98,21 @@ class Checker {
     if (!is_printed && !findings_.failure) agree_on(world, unwritten, false);
   }
 
+  /// On the pool's thread, which will use the device.
+  Fault start(const Group& all) {
+    try {
+      device_.emplace(job_, request_.transport);
+    } catch (const SharedError& error) {
+      if (error.code() == ExitCode::bad_input) throw;
+      return error.what();
+    }
+    environments_ = gather_environments(all);
+    return {};
+  }
+
   std::vector<Probe> all_probes() {
-    std::vector<Probe> probes{{Stage::environment, kStartProbe, kStartExpectation, [this](const Group& all) {
-                                 try {
-                                   device_.emplace(job_,
-                                                   request_.transport);  // On the thread that will use it.
-                                 } catch (const SharedError& error) {
-                                   if (error.code() == ExitCode::bad_input) throw;
-                                   return Fault(error.what());
-                                 }
-                                 environments_ = gather_environments(all);
-                                 return Fault();
-                               }}};
+    std::vector<Probe> probes{{Stage::environment, kStartProbe, kStartExpectation,
+                               [this](const Group& all) { return start(all); }}};
     for (const auto& more : {device_probes(), group_probes(job_), training_probes(job_, request_.transport),
                              std::vector{storage_probe(job_, scratch_)}}) {
       probes.insert(probes.end(), more.begin(), more.end());

@@ -44,8 +44,9 @@ bool is_by_srun(const Launch& launch) {
 Launch find_launch() {
   Launch launch = launch_in_environment();
   if (!is_by_srun(launch)) return launch;
+  // One task needs no PMIx, which would serve only the first of several commands in it.
+  if (launch.size == 1) return {};
   const bool has_pmix = environment("PMIX_RANK").has_value();
-  if (!has_pmix && launch.size == 1) return {};
   if (launch.launcher != "srun") return launch;
   const bool is_alone =
       detail::was_typed_in_step() || (!has_pmix && !detail::other_tasks_run_it_too(launch.size));
@@ -54,7 +55,7 @@ Launch find_launch() {
 
 /// With these variables, Open MPI would ask Slurm for the other ranks, and abort or wait.
 void leave_slurm_step() {
-  if (!detail::was_typed_in_step())
+  if (!environment("PMIX_RANK") && !detail::was_typed_in_step())
     Console(true).info(
         "srun gave no PMIx, so this is a job of one rank. Start several with `srun --mpi=pmix`.");
   std::vector<std::string> names{"SLURM_STEP_ID", "SLURM_STEPID", "PMIX_NAMESPACE", "PMIX_RANK"};

@@ -47,7 +47,7 @@ void RunFolder::claim() {
     make_folders(path_);
     lock_.emplace(path_);
   });
-  require_visible(from_root(group_, lock_ ? lock_->token() : ""));
+  require_visible(from_root(group_, token()));
   if (!from_root(group_, lock_ && lock_->file_system_locks())) {
     // On NFS, Open MPI locks what it writes, and gives up if it cannot.
     setenv("OMPI_MCA_fs_ufs_lock_algorithm", "1", 0);

@@ -23,6 +23,8 @@ class RunFolder {
   RunFolder(const Job& job, const Group& training, const std::string& path);
 
   const CheckpointStore& checkpoints() const { return store_; }
+  /// On rank 0, once the folder is claimed.
+  std::string token() const { return lock_ ? lock_->token() : ""; }
 
   /// Collective. Makes the folder show a run that stands at `step`.
   void begin(Index step, const std::string& config, const std::string& run_id);

@@ -24,9 +24,6 @@ constexpr Seconds kBeatPeriod{0.5};
 constexpr double kWatchSeconds = 3;
 /// A lock is some evidence of life, and a busy file server may delay the holder's writes.
 constexpr double kLockedWatchSeconds = 10;
-/// Where locks are mandatory, as on SMB, nobody else can read what is locked. So that is a byte beyond the
-/// end.
-constexpr off_t kLockedByte = 1 << 30;
 
 std::string lock_path(const std::string& folder) { return folder + "/" + kLockName; }
 
@@ -42,8 +39,19 @@ std::optional<Claim> parse_claim(const std::string& text) {
   return process && *process > 0 ? std::optional(Claim{words[0], *process}) : std::nullopt;
 }
 
+/// Where locks are mandatory, a newcomer's keeps others from reading for a moment.
+std::string read_claim(const std::string& folder) {
+  for (const Stopwatch waited;; std::this_thread::sleep_for(kBeatPeriod / 25)) {
+    try {
+      return read_file(lock_path(folder)).value_or("");
+    } catch (const Error&) {
+      if (waited.seconds() > 2 * kBeatPeriod.count()) throw;
+    }
+  }
+}
+
 Error folder_in_use(const std::string& folder) {
-  const auto claim = parse_claim(read_file(lock_path(folder)).value_or(""));
+  const auto claim = parse_claim(read_claim(folder));
   return bad_input("{} is in use by another job{}. Wait for that job to end, or choose another --out{}.",
                    folder, claim ? fmt::format(" (process {} on node {})", claim->process, claim->host) : "",
                    environment("SLURM_ARRAY_TASK_ID") ? ": each task of a job array needs its own" : "");
@@ -54,10 +62,10 @@ Error folder_in_use(const std::string& folder) {
 FolderLock::FolderLock(std::string folder)
     : folder_(std::move(folder)), path_(lock_path(folder_)), token_(unique_token()) {
   open_and_lock();
-  const std::string claim = read_file(path_).value_or("");
+  const std::string claim = read_claim(folder_);
   if (holder_lives(claim)) throw folder_in_use(folder_);
-  const bool is_contested = lock_ != Lock::held;
-  if (!claim.empty() || lock_ == Lock::refused) {
+  const bool was_refused = lock_ == Lock::refused;
+  if (!claim.empty() || was_refused) {
     // The old file keeps its lock, and takes the writes of a holder that wakes.
     const std::string old = temporary_name_for(path_);
     std::rename(path_.c_str(), old.c_str());
@@ -70,7 +78,8 @@ FolderLock::FolderLock(std::string folder)
     unlink(path_.c_str());
     throw storage_error("cannot write {}: {}.", path_, cause);
   }
-  if (is_contested) {
+  unlock_if_mandatory();  // Reading an empty file may not have shown it.
+  if (was_refused || lock_ != Lock::held) {
     // Of two jobs that came at the same moment, the one that wrote last stays.
     std::this_thread::sleep_for(kBeatPeriod / 2);
     if (!shows(folder_, token_)) throw folder_in_use(folder_);
@@ -83,13 +92,13 @@ FolderLock::~FolderLock() {
   if (!failure_of([&] { require_held(); })) unlink(path_.c_str());
 }
 
-void FolderLock::require_held() const {
-  if (shows(folder_, token_)) return;
+void FolderLock::require_shown(const std::string& folder, const std::string& token) {
+  if (shows(folder, token)) return;
   throw storage_error(
       "{} was removed, moved or taken over by another job, so this job writes nothing more there. To "
       "continue "
       "its run, pass the folder that holds its checkpoints as --out.",
-      folder_);
+      folder);
 }
 
 void FolderLock::open_and_lock() {
@@ -98,30 +107,32 @@ void FolderLock::open_and_lock() {
   // The last holder removes the file as it leaves, and a lock on a removed file keeps nobody out.
   do {
     const int file = file_.emplace(path_, O_RDWR | O_CREAT).descriptor();
-    // Release 0.1 takes a lock of another kind.
-    const bool has_flock = flock(file, LOCK_EX | LOCK_NB) == 0 && flock(file, LOCK_UN) == 0;
-    struct flock byte {
-      .l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = kLockedByte, .l_len = 1
-    };
-    const bool is_held = (has_flock || errno != EWOULDBLOCK) && fcntl(file, F_OFD_SETLK, &byte) == 0;
-    lock_ = is_held                                   ? Lock::held
-            : errno == EWOULDBLOCK || errno == EACCES ? Lock::refused
-                                                      : Lock::unsupported;
+    const bool is_locked = flock(file, LOCK_EX | LOCK_NB) == 0;
+    lock_ = is_locked ? Lock::held : errno == EWOULDBLOCK ? Lock::refused : Lock::unsupported;
     fstat(file, &opened);
   } while (stat(path_.c_str(), &named) != 0 || named.st_ino != opened.st_ino);
+  unlock_if_mandatory();
+}
+
+// On SMB, nobody could read the claim of a locked file. The rewriting then has to do alone.
+void FolderLock::unlock_if_mandatory() {
+  if (lock_ != Lock::held || !failure_of([&] { read_file(path_); })) return;
+  flock(file_->descriptor(), LOCK_UN);
+  lock_ = Lock::unsupported;
 }
 
 bool FolderLock::holder_lives(const std::string& claim) const {
   const auto holder = parse_claim(claim);
-  if (lock_ != Lock::refused) {
-    if (!holder) return false;
-    const bool has_ended = lock_ == Lock::held || (kill(holder->process, 0) != 0 && errno == ESRCH);
-    if (holder->host == host_name() && has_ended) return false;
+  if (!holder && lock_ != Lock::refused) return false;
+  if (holder && holder->host == host_name()) {
+    const bool has_process = kill(holder->process, 0) == 0 || errno != ESRCH;
+    if (lock_ == Lock::refused && has_process) return true;  // Even if it is suspended.
+    if (lock_ == Lock::held || (lock_ == Lock::unsupported && !has_process)) return false;
   }
   const double seconds = lock_ == Lock::refused ? kLockedWatchSeconds : kWatchSeconds;
   for (const Stopwatch watched; watched.seconds() < seconds; heartbeat()) {
     std::this_thread::sleep_for(kBeatPeriod / 5);
-    if (read_file(path_) != claim) return true;
+    if (read_claim(folder_) != claim) return true;
   }
   return false;
 }
@@ -135,7 +146,7 @@ bool FolderLock::write_claim() {
 }
 
 bool FolderLock::shows(const std::string& folder, const std::string& token) {
-  return read_file(lock_path(folder)).value_or("").find(token) != std::string::npos;
+  return read_claim(folder).find(token) != std::string::npos;
 }
 
 }  // namespace codistill

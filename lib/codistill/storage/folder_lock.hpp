@@ -14,7 +14,7 @@ namespace codistill {
 /// The holder locks the file `.lock`, and rewrites it twice a second. The lock only settles a tie and spares
 /// a wait: some file systems have none, others keep them within one node, and NFS keeps that of a dead node.
 /// So a newcomer watches for the rewriting, and replaces a file that stands still. A holder that was only
-/// suspended learns of that from require_held().
+/// suspended on another node learns of that from require_held().
 class FolderLock {
  public:
   /// Throws if a living job holds the folder.
@@ -25,7 +25,8 @@ class FolderLock {
   bool file_system_locks() const { return lock_ == Lock::held; }
 
   /// Throws unless the folder's path still leads to this claim. From any thread.
-  void require_held() const;
+  void require_held() const { require_shown(folder_, token_); }
+  static void require_shown(const std::string& folder, const std::string& token);
 
   /// Whether this process finds the holder's token in the folder: whether it is the same folder here.
   static bool shows(const std::string& folder, const std::string& token);
@@ -34,6 +35,7 @@ class FolderLock {
   enum class Lock { held, refused, unsupported };
 
   void open_and_lock();
+  void unlock_if_mandatory();
   bool holder_lives(const std::string& claim) const;
   bool write_claim();
 

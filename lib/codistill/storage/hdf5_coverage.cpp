@@ -36,30 +36,6 @@ std::vector<Range> gaps_between(std::vector<Range> written, Index rows) {
 
 }  // namespace
 
-std::string Dataset::file_path() const {
-  const Lock lock;
-  std::string path(checker_.check(H5Fget_name(handle_, nullptr, 0), "read"), '\0');
-  H5Fget_name(handle_, path.data(), path.size() + 1);
-  return path;
-}
-
-std::vector<std::string> Dataset::source_files() const {
-  const Lock lock;
-  const Handle properties = checker_.own(H5Dget_create_plist(handle_), "read");
-  std::size_t count = 0;
-  if (H5Pget_layout(properties) == H5D_VIRTUAL) {
-    checker_.check(H5Pget_virtual_count(properties, &count), "read");
-  }
-  std::vector<std::string> files;
-  for (std::size_t i = 0; i < count; ++i) {
-    std::string name(checker_.check(H5Pget_virtual_filename(properties, i, nullptr, 0), "read"), '\0');
-    H5Pget_virtual_filename(properties, i, name.data(), name.size() + 1);
-    const bool is_pattern = name.find('%') != std::string::npos;
-    if (name != "." && !is_pattern) files.push_back(name);
-  }
-  return files;
-}
-
 std::vector<Range> Dataset::unwritten_rows() const {
   if (shape_.empty() || *std::ranges::min_element(shape_) <= 0) return {};
   const Shape chunk = chunk_shape();

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <map>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <variant>
@@ -63,8 +64,11 @@ class Dataset : public Object {
   Index value_bytes() const;
   /// The file that holds it, which is another than was opened if an external link leads to it.
   std::string file_path() const;
-  /// The other files that a virtual dataset takes its values from, as it names them.
-  std::vector<std::string> source_files() const;
+  /// Where a virtual dataset takes its values from, as it names them: files, of which "." is its own, and
+  /// datasets in those. Patterns are left out.
+  std::set<std::pair<std::string, std::string>> sources() const;
+  /// The plain files in which a dataset with external storage keeps its values, as it names them.
+  std::vector<std::string> raw_files() const;
   /// Ranges of the first dimension for which the file has no storage, and no source if it is virtual.
   std::vector<Range> unwritten_rows() const;
   /// Only if its writer has set one.

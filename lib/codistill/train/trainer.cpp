@@ -62,6 +62,7 @@ Outcome Trainer::run() {
                   {&state_.training, &state_.validation});
   step_ = counted_until_ = resume_point.step;
   if (const auto summary = earlier_results(resume_point)) {
+    mirror_.set_owner(folder_.token());
     mirror_.finish(groups_.training);
     return {ExitCode::done, *summary};
   }
@@ -125,6 +126,7 @@ void Trainer::begin(const ResumePoint& resume_point) {
   if (!model_files.empty()) attributes[kModelFiles] = model_files;
   recorded.forget_found();
   folder_.begin(step_, config(), resume_point.run_id);
+  mirror_.set_owner(folder_.token());
   // Without the sync, a power cut could lose lines that a resume from that checkpoint would never write
   // again.
   saver_.emplace(job_, groups_, state_, resume_point,

@@ -34,8 +34,12 @@ bool is_other_task(const std::filesystem::path& process) {
 
 }  // namespace
 
-// Only an interactive shell gives each command a process group of its own.
-bool was_typed_in_step() { return environment("SLURM_PTY_PORT") && getpgrp() != getpgid(task_process()); }
+// An interactive shell gives each command a process group of its own. So does `timeout`, and a batch job
+// inherits the variable from the shell that has submitted it; but that job has no terminal.
+bool was_typed_in_step() {
+  return environment("SLURM_PTY_PORT") && getpgrp() != getpgid(task_process()) &&
+         std::ifstream("/dev/tty").is_open();
+}
 
 bool other_tasks_run_it_too(int tasks) {
   const bool is_alone_on_node = parse_number<int>(environment("SLURM_STEP_NUM_NODES").value_or("")) >= tasks;

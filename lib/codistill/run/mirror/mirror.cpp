@@ -68,6 +68,10 @@ void Mirror::fetch_if_newer(const Group& world) const {
   agree_on(world, run(world, fetch, kForever), false);
 }
 
+void Mirror::set_owner(const std::string& token) const {
+  if (worker_) worker_->folder().set_owner(token);
+}
+
 void Mirror::request_upload() const {
   if (worker_) worker_->request_upload();
 }
@@ -82,6 +86,7 @@ void Mirror::finish(const Group& training) const {
   const auto failure = upload_all(training, kForever);
   on_first_rank(training, [&] {
     if (!failure) return;
+    worker_->folder().require_owned();
     throw storage_error(
         "the run has finished, and is whole in {}, but its upload failed: {} Run the same command to upload "
         "it.",

@@ -19,6 +19,8 @@ class Mirror {
   Mirror(const Group& world, FolderOptions options, double job_timeout, const Interruptions& interruptions);
   ~Mirror();
 
+  /// Before any upload: the token of the run folder's lock. Another job's files are then never uploaded.
+  void set_owner(const std::string& token) const;
   /// The run folder has changed. From any thread; it never waits.
   void request_upload() const;
   /// What a stop should allow for.

@@ -30,7 +30,11 @@ class MirrorFolder {
   /// holds another run or is ahead. Between two checkpoints it stops, and returns false, if it is `outdated`.
   bool update(const std::function<bool()>& outdated);
 
-  /// From any thread.
+  /// Not during an update(), which then throws unless the run folder holds the lock with this token.
+  void set_owner(std::string token) { owner_ = std::move(token); }
+
+  // From any thread.
+  void require_owned() const;
   double last_upload_seconds() const { return last_upload_seconds_; }
 
  private:
@@ -47,6 +51,7 @@ class MirrorFolder {
   void prune(Index newest_number);
 
   Index keep_;
+  std::string owner_;
   CheckpointIndex own_, mirror_;
   std::map<std::string, FileInfo> uploaded_;  ///< The state in which a file that changes was last uploaded.
   std::atomic<double> last_upload_seconds_ = 0;

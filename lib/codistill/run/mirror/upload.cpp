@@ -2,6 +2,7 @@
 #include "codistill/core/clock.hpp"
 #include "codistill/run/checkpoints/maintenance.hpp"
 #include "codistill/run/mirror/mirror_folder.hpp"
+#include "codistill/storage/folder_lock.hpp"
 
 // The half of MirrorFolder that works beside training.
 namespace codistill {
@@ -12,6 +13,7 @@ bool is_set_aside(const std::string& name) { return name.starts_with("best-") &&
 }  // namespace
 
 bool MirrorFolder::update(const std::function<bool()>& outdated) {
+  require_owned();
   list_both();
   if (own_.newest() == nullptr) return true;
   const StoredCheckpoint newest = *own_.newest();
@@ -26,6 +28,8 @@ bool MirrorFolder::update(const std::function<bool()>& outdated) {
   if (is_complete && !outdated()) upload_record(kSummaryName);
   return is_complete;
 }
+
+void MirrorFolder::require_owned() const { FolderLock::require_shown(own_.run().url(), owner_); }
 
 void MirrorFolder::remove_leftovers() const {
   const auto is_ours = [](const std::string& name) {
@@ -102,12 +106,14 @@ bool MirrorFolder::upload(const std::string& name) {
   const Location file = own_.run() / name;
   std::unique_ptr<InputFile> content;
   const auto failure = failure_of([&] { content = file.open(); });
+  require_owned();  // So what was opened is this run's.
   if (failure && file.exists()) throw Error(*failure);
   if (content) write_and_read_back(*content, mirror_.run() / name);
   return !failure;
 }
 
 void MirrorFolder::prune(Index newest_number) {
+  require_owned();
   mirror_.refresh();
   const StoredCheckpoint* newest = mirror_.find(CheckpointStore::name_of(newest_number));
   const auto own = newest != nullptr ? mirror_.header(*newest) : std::nullopt;

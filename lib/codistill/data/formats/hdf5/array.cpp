@@ -1,12 +1,9 @@
 #include "codistill/data/formats/hdf5/array.hpp"
 
 #include <cmath>
-#include <set>
 
-#include "codistill/core/system.hpp"
 #include "codistill/core/text.hpp"
 #include "codistill/data/limits.hpp"
-#include "codistill/storage/files.hpp"
 
 namespace codistill {
 namespace {
@@ -43,28 +40,6 @@ std::vector<std::string> warnings_of_unwritten_rows(const hdf5::Dataset& dataset
   return {fmt::format(
       "rows {} of {} were never written, so they hold only the fill value {}. Write or remove them.",
       format_list(ranges, 4), dataset.place(), dataset.fill_value().value_or(0))};
-}
-
-std::vector<FileStamp> stamps_of(const hdf5::Dataset& dataset, const std::string& path,
-                                 const std::string& shown_as) {
-  std::vector<FileStamp> stamps{{path, shown_as}};
-  const std::string holder = dataset.file_path();
-  if (holder != path) stamps.emplace_back(holder, holder);
-  const std::string folder = parent_of(holder) + "/";
-  const std::vector<std::string> sources = dataset.source_files();
-  for (const std::string& source : std::set(sources.begin(), sources.end())) {
-    // HDF5 looks for a source beside the file too, also for an absolute name.
-    const std::array places{source.starts_with('/') ? source : folder + source, folder + file_name(source),
-                            source};
-    const auto* found = std::ranges::find_if(places, path_exists);
-    if (found != places.end()) {
-      stamps.emplace_back(*found, *found);
-    } else if (!environment("HDF5_VDS_PREFIX")) {
-      throw bad_input("{} is virtual, and takes its values from {}, which is missing.", dataset.place(),
-                      source);
-    }
-  }
-  return stamps;
 }
 
 Hdf5Array::Hdf5Array(const hdf5::File& file, std::string path, std::string name)

@@ -40,8 +40,8 @@ class Hdf5Array final : public Array {
 };
 
 hdf5::Type type_of(Destination values);
-/// Of each file that the values come from: the one at `path`, the target of a link, and a virtual dataset's
-/// sources. Throws if one of those is missing, for which HDF5 would read zeros.
+/// Of each file that the values come from: the one at `path`, and all to which links, virtual datasets and
+/// external storage lead. Throws if a source is missing, for which HDF5 would read zeros.
 std::vector<FileStamp> stamps_of(const hdf5::Dataset& dataset, const std::string& path,
                                  const std::string& shown_as);
 /// One or none.
