@@ -58,7 +58,8 @@ if(CODISTILL_CUDA)
   target_sources(codistill_core PRIVATE codistill/core/backends/cuda.cpp codistill/core/backends/cuda_driver.cpp)
   target_sources(codistill_comm PRIVATE codistill/comm/backends/nccl_communicator.cpp
                  codistill/comm/backends/nccl_launch_queue.cpp codistill/comm/backends/nccl_transport.cpp)
-  target_sources(codistill_compute PRIVATE codistill/compute/backends/cublas.cpp codistill/compute/backends/cudnn.cpp)
+  target_sources(codistill_compute PRIVATE codistill/compute/backends/cublas.cpp codistill/compute/backends/cudnn.cpp
+                 codistill/compute/backends/cuda_without_simd.cpp)
   target_link_libraries(codistill_core PRIVATE codistill::cuda ${CMAKE_DL_LIBS})
   target_link_libraries(codistill_comm PRIVATE codistill::cuda)
   # Takes cuda_driver.cpp's functions before Kokkos asks for them, and then drops the driver's library.
@@ -67,7 +68,9 @@ else()
   target_sources(codistill_core PRIVATE codistill/core/backends/host.cpp)
   target_sources(codistill_comm PRIVATE codistill/comm/backends/host.cpp)
   target_sources(codistill_compute PRIVATE codistill/compute/backends/${CODISTILL_MATMUL}.cpp
-                 codistill/compute/backends/simd_attention.cpp codistill/compute/backends/sparse_gemm.cpp)
+                 codistill/compute/backends/simd_attention.cpp codistill/compute/backends/sparse_gemm.cpp
+                 codistill/compute/backends/dense_gemm.cpp codistill/compute/backends/direct_convolution.cpp
+                 codistill/compute/backends/gather_bytes.cpp codistill/compute/backends/tiles.cpp)
   if(CODISTILL_MATMUL STREQUAL "onednn")
     target_sources(codistill_compute PRIVATE codistill/compute/backends/onednn_convolution.cpp)
   endif()

@@ -42,6 +42,8 @@ void gather(const T* table, DeviceSpan<const Index> rows, Index width, ConstFloa
 
 void gather_rows(DeviceSpan<const std::uint8_t> table, DeviceSpan<const Index> rows, Index width,
                  ConstFloats offset, ConstFloats scale, Floats out) {
+  if (scale.size() == width && detail::try_gather_bytes(table.data(), rows, offset, scale, out.data()))
+    return;
   gather(table.data(), rows, width, offset, scale, out.data());
 }
 

@@ -45,4 +45,10 @@ void spread_rows(ConstFloats rows, Index width, Floats out);
 void map_columns(ConstFloats rows, Index width, DeviceSpan<const Index> source, ConstFloats scale,
                  ConstFloats shift, Floats out);
 
+namespace detail {
+/// A CPU's faster form of gather_rows() for bytes that are normalised. Returns false where it has none.
+bool try_gather_bytes(const std::uint8_t* table, DeviceSpan<const Index> rows, ConstFloats offsets,
+                      ConstFloats scales, float* out);
+}  // namespace detail
+
 }  // namespace codistill

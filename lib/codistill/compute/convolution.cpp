@@ -150,7 +150,8 @@ Index convolution_workspace(const Convolution& p, bool with_backward) {
 }
 
 void convolve(const Convolution& p) {
-  if (p.batch == 0 || p.in_order || !detail::try_vendor_convolution(p)) plain_convolve(p);
+  if (p.batch == 0 || p.in_order || !(detail::try_direct_convolution(p) || detail::try_vendor_convolution(p)))
+    plain_convolve(p);
 }
 
 void plain_convolve(const Convolution& p) {

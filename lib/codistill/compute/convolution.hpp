@@ -56,6 +56,8 @@ namespace detail {
 Index vendor_convolution_workspace(const Convolution& p, bool with_backward);
 /// Returns false if the library has no tuned way to compute this one.
 bool try_vendor_convolution(const Convolution& p);
+/// Computes one of a shape for which it is faster than the vendor. Returns false for others.
+bool try_direct_convolution(const Convolution& p);
 
 }  // namespace detail
 

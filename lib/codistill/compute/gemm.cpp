@@ -24,7 +24,7 @@ void gemm(const Gemm& p) {
   if (p.m == 0 || p.n == 0) return;
   if (p.k == 0) {
     if (!p.accumulate) zero(Floats(p.result, p.m * p.n));
-  } else if (!detail::try_sparse_gemm(p)) {
+  } else if (!detail::try_sparse_gemm(p) && !detail::try_dense_gemm(p)) {
     detail::vendor_gemm(p);
   }
 }

@@ -58,6 +58,8 @@ void vendor_gemm(const Gemm& p);
 
 /// Computes a GEMM that must be in order, or that it does faster than the vendor. Returns false for others.
 bool try_sparse_gemm(const Gemm& p);
+/// Computes a GEMM of a shape for which it is faster than the vendor. Returns false for others.
+bool try_dense_gemm(const Gemm& p);
 
 }  // namespace detail
 

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <sched.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -11,6 +12,7 @@
 #include <cstdlib>
 #include <fstream>
 #include <limits>
+#include <memory>
 #include <random>
 
 namespace codistill {
@@ -105,6 +107,12 @@ bool has_nearly_open(int files) {
 std::string unique_token() {
   std::random_device source;
   return fmt::format("{:08x}{:08x}", source(), source());
+}
+
+void prefer_huge_pages(void* start, std::size_t bytes) {
+  constexpr std::size_t kHugePage = 2 << 20;
+  if (std::align(kHugePage, kHugePage, start, bytes) != nullptr)
+    madvise(start, bytes - bytes % kHugePage, MADV_HUGEPAGE);
 }
 
 double available_node_memory() { return node_memory(true); }

@@ -24,6 +24,9 @@ bool has_nearly_open(int files);
 /// 16 hex digits that no other process will draw.
 std::string unique_token();
 
+/// For memory that has not been touched yet: fewer faults as it fills, and fewer misses of the TLB after.
+void prefer_huge_pages(void* start, std::size_t bytes);
+
 /// The bytes that the processes of this node can still allocate together, under the limits of their cgroup.
 double available_node_memory();
 

@@ -4,6 +4,8 @@
 
 #include <cstring>
 
+#include "codistill/core/system.hpp"
+
 namespace codistill {
 
 HostRows::HostRows(const Schema& schema, TaskKind task, Index capacity, bool by_position)
@@ -20,7 +22,7 @@ void HostRows::allocate() {
   const Index size = std::max<Index>(bytes(), 1);
   void* start = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (start == MAP_FAILED) throw std::bad_alloc();
-  madvise(start, size, MADV_HUGEPAGE);  // Fewer faults as it fills, and fewer misses for shuffled rows.
+  prefer_huge_pages(start, size);
   memory.reset(start, [size](void* mapped) { munmap(mapped, size); });
 }
 

@@ -21,6 +21,12 @@ constexpr Index kLanes = 8;
 constexpr Index kLanes = 4;
 #endif
 
+#if defined(__FMA__) || defined(__AVX512F__)
+constexpr bool kHasFusedMultiplyAdd = true;
+#else
+constexpr bool kHasFusedMultiplyAdd = false;
+#endif
+
 using Lanes = float __attribute__((vector_size(kLanes * sizeof(float))));
 
 inline Lanes load_lanes(const float* from) {
@@ -31,6 +37,39 @@ inline Lanes load_lanes(const float* from) {
 
 inline void store_lanes(float* to, Lanes lanes) { std::memcpy(to, &lanes, sizeof(lanes)); }
 
+inline Lanes load_bytes_as_lanes(const std::uint8_t* from) {
+  using Integers = std::int32_t __attribute__((vector_size(sizeof(Lanes))));
+  Integers integers;
+#if defined(__AVX512F__)
+  integers = reinterpret_cast<Integers>(
+      _mm512_maskz_cvtepu8_epi32(0xFFFF, _mm_loadu_si128(reinterpret_cast<const __m128i*>(from))));
+#elif defined(__AVX2__)
+  integers = reinterpret_cast<Integers>(_mm256_cvtepu8_epi32(_mm_loadu_si64(from)));
+#else
+  for (Index i = 0; i < kLanes; ++i) integers[i] = from[i];
+#endif
+  return __builtin_convertvector(integers, Lanes);
+}
+
+/// These two touch only `count` floats in memory.
+inline Lanes load_first_lanes(const float* from, Index count) {
+#if defined(__AVX512F__)
+  return _mm512_maskz_loadu_ps((1U << count) - 1, from);
+#else
+  Lanes lanes{};
+  std::memcpy(&lanes, from, count * sizeof(float));
+  return lanes;
+#endif
+}
+
+inline void store_first_lanes(float* to, Index count, Lanes lanes) {
+#if defined(__AVX512F__)
+  _mm512_mask_storeu_ps(to, (1U << count) - 1, lanes);
+#else
+  std::memcpy(to, &lanes, count * sizeof(float));
+#endif
+}
+
 inline Lanes multiply_add(float factor, Lanes values, Lanes sum) {
 #if defined(__AVX512F__)
   return _mm512_fmadd_ps(_mm512_set1_ps(factor), values, sum);
@@ -39,6 +78,40 @@ inline Lanes multiply_add(float factor, Lanes values, Lanes sum) {
 #else
   return factor * values + sum;
 #endif
+}
+
+inline Lanes multiply_add(Lanes factors, Lanes values, Lanes sum) {
+#if defined(__AVX512F__)
+  return _mm512_fmadd_ps(factors, values, sum);
+#elif defined(__FMA__)
+  return _mm256_fmadd_ps(factors, values, sum);
+#else
+  return factors * values + sum;
+#endif
+}
+
+/// Or the compiler may load it again for each use.
+inline void keep_in_register([[maybe_unused]] Lanes& lanes) {
+#if defined(__AVX__)
+  asm("" : "+v"(lanes));
+#endif
+}
+
+inline float sum_of_lanes(Lanes lanes) {
+#if defined(__AVX512F__)
+  const auto eight = __builtin_shufflevector(lanes, lanes, 0, 1, 2, 3, 4, 5, 6, 7) +
+                     __builtin_shufflevector(lanes, lanes, 8, 9, 10, 11, 12, 13, 14, 15);
+#elif defined(__AVX__)
+  const Lanes eight = lanes;
+#endif
+#if defined(__AVX__)
+  const auto four =
+      __builtin_shufflevector(eight, eight, 0, 1, 2, 3) + __builtin_shufflevector(eight, eight, 4, 5, 6, 7);
+#else
+  const Lanes four = lanes;
+#endif
+  const auto two = four + __builtin_shufflevector(four, four, 2, 3, 2, 3);
+  return two[0] + two[1];
 }
 
 /// Bit i says that values[i] is not 0. There are at most 64.

@@ -3,7 +3,7 @@
 #include <numeric>
 #include <vector>
 
-#include "codistill/compute/backends/lanes.hpp"
+#include "codistill/compute/backends/tiles.hpp"
 #include "codistill/compute/detail/loops.hpp"
 #include "codistill/compute/detail/pairwise.hpp"
 #include "codistill/compute/gemm.hpp"
@@ -92,12 +92,6 @@ constexpr auto kTileKernels = []<Index... Fewer>(std::integer_sequence<Index, Fe
 }
 (std::make_integer_sequence<Index, kTileVectors>());
 
-/// Grows, and never shrinks, so that a step allocates nothing.
-float* scratch_in(std::vector<Lanes>& scratch, Index floats) {
-  scratch.resize(std::max<std::size_t>(scratch.size(), divide_up(floats, kLanes)));
-  return reinterpret_cast<float*>(scratch.data());
-}
-
 const std::vector<KBlock>& k_blocks_of(const Gemm& p) {
   thread_local std::vector<KBlock> blocks;
   blocks.clear();
@@ -141,12 +135,7 @@ void fill_tile(const Gemm& p, Range ks, Range columns, float* tile, Index width)
   if (p.b.transposed) {
     return transpose(p.b.data + columns.first * p.k + ks.first, p.k, columns.count, ks.count, tile, width);
   }
-  for (Index k = 0; k < ks.count; ++k) {
-    const float* from = p.b.data + (ks.first + k) * p.n + columns.first;
-    Index c = 0;
-    for (; c + kLanes <= columns.count; c += kLanes) store_lanes(tile + k * width + c, load_lanes(from + c));
-    for (; c < columns.count; ++c) tile[k * width + c] = from[c];
-  }
+  copy_block(p.b.data + ks.first * p.n + columns.first, p.n, ks.count, columns.count, tile, width);
 }
 
 void gemm_panel(const Gemm& p, const std::vector<KBlock>& blocks, LeftOperand left, Range rows,
@@ -187,7 +176,7 @@ void gemm_panel(const Gemm& p, const std::vector<KBlock>& blocks, LeftOperand le
 bool has_enough_zeros(const Gemm& p) {
   constexpr Index kSamples = 256;
   // A tile's rows come from the cache, and the wider the vectors, the sooner that is the limit.
-  constexpr Index kFewestZeros = kLanes == 16 ? 112 : 64;
+  constexpr Index kFewestZeros = kLanes == 16 ? 144 : 64;
   Index zeros = 0;
   for (Index i = 1; i <= kSamples; ++i) {
     const double place = static_cast<double>(i * 40503 % 65536) / 65536;  // The golden ratio's multiples.

@@ -10,12 +10,33 @@ namespace codistill::detail {
 /// Some channels at one position of one sample.
 struct Site {
   /// The most channels of a site, and so the size of a body's local arrays.
-  static constexpr Index kChannels = kDeviceIsHost ? 64 : 1;
+  static constexpr Index kChannels = kDeviceIsHost ? 32 : 1;
   static constexpr std::size_t kAlignment = kDeviceIsHost ? 64 : 8;  ///< Of those arrays.
 
   Index position;  ///< Counted through the batch.
   Index sample, d, h, w;
   Index first_channel, count;
+
+  /// One channel of a position on this grid.
+  KOKKOS_FORCEINLINE_FUNCTION static Site at(Grid grid, Index position, Index channel = 0) {
+    const Index line = position / grid.width;
+    const Index plane = line / grid.height;
+    return {
+        position, plane / grid.depth, plane % grid.depth, line % grid.height, position % grid.width, channel,
+        1};
+  }
+
+  /// To the next position.
+  KOKKOS_FORCEINLINE_FUNCTION void advance(Grid grid) {
+    ++position;
+    if (++w < grid.width) return;
+    w = 0;
+    if (++h < grid.height) return;
+    h = 0;
+    if (++d < grid.depth) return;
+    d = 0;
+    ++sample;
+  }
 
   /// body(i) for the i-th of its channels.
   template <class Body>
@@ -44,34 +65,22 @@ struct SiteKernel {
     if constexpr (kDeviceIsHost) {
       const SiteKernel local = *this;
       const Range own = positions.block(item, run);
-      for (Site site = at(own.first, 0); site.position < own.end(); local.advance(site)) {
+      for (Site site = Site::at(grid, own.first); site.position < own.end(); site.advance(local.grid)) {
         for (site.first_channel = 0; site.first_channel < local.channels; site.first_channel += site.count) {
-          site.count = std::min(Index{Site::kChannels}, local.channels - site.first_channel);
-          local.body(site);
+          // With a count that the compiler knows, the loops over it unroll, and the body's arrays are
+          // registers.
+          if (local.channels - site.first_channel >= Site::kChannels) {
+            site.count = Site::kChannels;
+            local.body(site);
+          } else {
+            site.count = local.channels - site.first_channel;
+            local.body(site);
+          }
         }
       }
     } else {
-      body(at(positions.first + item / channels, item % channels));
+      body(Site::at(grid, positions.first + item / channels, item % channels));
     }
-  }
-
-  KOKKOS_FORCEINLINE_FUNCTION Site at(Index position, Index channel) const {
-    const Index line = position / grid.width;
-    const Index plane = line / grid.height;
-    return {
-        position, plane / grid.depth, plane % grid.depth, line % grid.height, position % grid.width, channel,
-        1};
-  }
-
-  KOKKOS_FORCEINLINE_FUNCTION void advance(Site& site) const {
-    ++site.position;
-    if (++site.w < grid.width) return;
-    site.w = 0;
-    if (++site.h < grid.height) return;
-    site.h = 0;
-    if (++site.d < grid.depth) return;
-    site.d = 0;
-    ++site.sample;
   }
 
   Body body;

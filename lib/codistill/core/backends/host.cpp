@@ -3,6 +3,7 @@
 
 #include "codistill/core/backend.hpp"
 #include "codistill/core/kokkos.hpp"
+#include "codistill/core/system.hpp"
 
 // On a CPU a kernel has finished when it returns, so there is never anything to wait for.
 namespace codistill {
@@ -31,7 +32,10 @@ std::optional<double> free_gpu_memory() { return std::nullopt; }
 // Kokkos shares these three among a rank's threads.
 std::shared_ptr<void> allocate(const char* label, std::size_t bytes) {
   try {
-    const auto view = std::make_shared<Kokkos::View<char*, MemorySpace>>(std::string(label), bytes);
+    const auto view = std::make_shared<Kokkos::View<char*, MemorySpace>>(
+        Kokkos::view_alloc(Kokkos::WithoutInitializing, std::string(label)), bytes);
+    prefer_huge_pages(view->data(), bytes);
+    zero(view->data(), bytes);
     return {view, view->data()};
   } catch (const std::runtime_error&) {  // How Kokkos reports a failed allocation.
     throw std::bad_alloc();

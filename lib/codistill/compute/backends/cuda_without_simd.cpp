@@ -1,0 +1,17 @@
+#include "codistill/compute/batch.hpp"
+#include "codistill/compute/convolution.hpp"
+#include "codistill/compute/gemm.hpp"
+
+// The kernels that only a CPU has.
+namespace codistill::detail {
+
+bool try_dense_gemm(const Gemm& /*p*/) { return false; }
+
+bool try_direct_convolution(const Convolution& /*p*/) { return false; }
+
+bool try_gather_bytes(const std::uint8_t* /*table*/, DeviceSpan<const Index> /*rows*/,
+                      ConstFloats /*offsets*/, ConstFloats /*scales*/, float* /*out*/) {
+  return false;
+}
+
+}  // namespace codistill::detail

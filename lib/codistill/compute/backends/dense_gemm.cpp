@@ -1,0 +1,91 @@
+#include <array>
+
+#include "codistill/compute/backends/tiles.hpp"
+#include "codistill/compute/gemm.hpp"
+#include "codistill/core/device.hpp"
+
+// A linear layer's forward pass on a CPU, for few outputs or few rows. The libraries copy both operands at
+// every call, which such a gemm does not repay. Here b is transposed: it is the weight [n, k].
+namespace codistill::detail {
+namespace {
+
+// All the registers but those for the operands.
+constexpr Index kDotRows = kLanes == 16 ? 4 : 2;
+constexpr Index kDotColumns = 5;
+
+/// Dot products along k, which copy nothing and leave no lane idle however few the columns are. Rows and
+/// columns beyond the edge repeat the last one.
+void multiply_by_dot_products(const Gemm& p, Range rows, Range columns) {
+  std::array<const float*, kDotRows> a{};
+  std::array<const float*, kDotColumns> b{};
+  for (Index r = 0; r < kDotRows; ++r) a[r] = p.a.data + std::min(rows.first + r, rows.end() - 1) * p.k;
+  for (Index c = 0; c < kDotColumns; ++c)
+    b[c] = p.b.data + std::min(columns.first + c, columns.end() - 1) * p.k;
+  Lanes sums[kDotRows][kDotColumns] = {};
+  const auto add = [&](const auto& load) {
+    Lanes left[kDotRows];
+#pragma GCC unroll 4
+    for (Index r = 0; r < kDotRows; ++r) left[r] = load(a[r]);
+#pragma GCC unroll 5
+    for (Index c = 0; c < kDotColumns; ++c) {
+      Lanes right = load(b[c]);
+      keep_in_register(right);
+#pragma GCC unroll 4
+      for (Index r = 0; r < kDotRows; ++r) sums[r][c] = multiply_add(left[r], right, sums[r][c]);
+    }
+  };
+  const Index whole = p.k - p.k % kLanes;
+  for (Index k = 0; k < whole; k += kLanes) add([k](const float* row) { return load_lanes(row + k); });
+  if (whole < p.k) add([&](const float* row) { return load_first_lanes(row + whole, p.k - whole); });
+#pragma GCC unroll 4
+  for (Index r = 0; r < kDotRows; ++r) {
+#pragma GCC unroll 5
+    for (Index c = 0; c < kDotColumns; ++c) {
+      if (r >= rows.count || c >= columns.count) continue;
+      float& result = p.result[(rows.first + r) * p.n + columns.first + c];
+      result = sum_of_lanes(sums[r][c]) + (p.accumulate ? result : 0);
+    }
+  }
+}
+
+/// Copies only b, a cached panel at a time.
+void multiply_by_panels(const Gemm& p) {
+  constexpr Index kMostDepth = 512;
+  thread_local std::vector<Lanes> scratch;
+  for (const Range depths :
+       Range{0, p.k}.blocks(in_whole_vectors(divide_up(p.k, divide_up(p.k, kMostDepth))))) {
+    const Term term{0, 0, depths.count};
+    for (const Range columns : Range{0, p.n}.blocks(kPanelWidth)) {
+      const Index stride = in_whole_vectors(columns.count);
+      float* panel = scratch_in(scratch, depths.count * stride);
+      transpose(p.b.data + columns.first * p.k + depths.first, p.k, columns.count, depths.count, panel,
+                stride);
+      multiply_tiles({p.m, columns.count, p.a.data + depths.first, p.k, 1, panel, stride,
+                      p.result + columns.first, p.n, p.accumulate || depths.first > 0},
+                     {&term, 1});
+    }
+  }
+}
+
+}  // namespace
+
+bool try_dense_gemm(const Gemm& p) {
+  constexpr Index kLeastProducts = 1 << 18;
+  const bool is_candidate = kLanes > 4 && !p.a.transposed && p.b.transposed &&
+                            p.precision == Precision::fp32 && Device::threads() == 1 && p.k >= 8 * kLanes &&
+                            p.m * p.n * p.k >= kLeastProducts;
+  if (!is_candidate) return false;
+  if (p.n > 2 && p.n < 2 * kLanes) {
+    for (const Range rows : Range{0, p.m}.blocks(kDotRows)) {
+      for (const Range columns : Range{0, p.n}.blocks(kDotColumns))
+        multiply_by_dot_products(p, rows, columns);
+    }
+    return true;
+  }
+  // With AVX2 the library is as fast.
+  if (kLanes < 16 || p.m > 128 || p.n <= 2 || p.m * p.n * p.k < 8 * kLeastProducts) return false;
+  multiply_by_panels(p);
+  return true;
+}
+
+}  // namespace codistill::detail

@@ -1,0 +1,150 @@
+#include "codistill/compute/backends/tiles.hpp"
+#include "codistill/compute/convolution.hpp"
+#include "codistill/compute/detail/sites.hpp"
+#include "codistill/core/device.hpp"
+#include "codistill/core/heartbeat.hpp"
+
+// A CPU convolution whose tiles hold one position of several samples. Those share their window, so no
+// product with the padding is computed, whatever the stride: on the 2×2 maps at the end of a ResNet that is
+// more than half of them. It reads and writes the weight in PyTorch's layout, a cached block at a time.
+namespace codistill::detail {
+namespace {
+
+/// The channels of a block of the weight, which takes some 300 kB of the second-level cache.
+Index channels_in_block(const Convolution& p) { return std::max<Index>(1152 / p.window.taps() / 8, 1) * 8; }
+
+/// One of x and y.
+struct Side {
+  Grid grid;
+  Index channels;
+
+  Index sample_size() const { return grid.size() * channels; }
+};
+
+/// to[channel, tap, column]: a block of the weight, with the pass's results as its columns.
+void pack_weight(const Convolution& p, Range channels, Range columns, float* to, Index stride) {
+  const Index taps = p.window.taps(), row = p.in_channels * taps;
+  const float* weight = p.weight.data();
+  if (p.pass == Convolution::forward) {
+    transpose(weight + columns.first * row + channels.first * taps, row, columns.count, channels.count * taps,
+              to, stride);
+    return;
+  }
+  for (Index out = channels.first; out < channels.end(); ++out, to += taps * stride)
+    transpose(weight + out * row + columns.first * taps, taps, columns.count, taps, to, stride);
+}
+
+/// The forward pass, or that for the gradient of x.
+void convolve_tensor(const Convolution& p) {
+  thread_local std::vector<Lanes> scratch;
+  thread_local std::vector<Term> terms;
+  const bool is_forward = p.pass == Convolution::forward;
+  const Side x{p.window.inputs(), p.in_channels}, y{p.window.outputs(), p.out_channels};
+  const Side &from = is_forward ? x : y, &to = is_forward ? y : x;
+  for (const Range columns : Range{0, to.channels}.blocks(kPanelWidth)) {
+    const Index stride = in_whole_vectors(columns.count),
+                groups = divide_up(p.batch, tile_rows(columns.count));
+    for (const Range channels : Range{0, from.channels}.blocks(channels_in_block(p))) {
+      float* weight = scratch_in(scratch, channels.count * p.window.taps() * stride);
+      pack_weight(p, channels, columns, weight, stride);
+      const auto add_term = [&](Index tap, Index position) {
+        terms.push_back({position * from.channels, tap * stride, channels.count});
+      };
+      for (Index group = 0; group < groups; ++group) {
+        const Range samples = Range{0, p.batch}.share(group, groups);
+        Tiles tiles{
+            .rows = samples.count,
+            .columns = columns.count,
+            .a = (is_forward ? p.x : p.y).data() + samples.first * from.sample_size() + channels.first,
+            .a_row_stride = from.sample_size(),
+            .a_depth_stride = 1,
+            .b = weight,
+            .b_stride = p.window.taps() * stride,
+            .c = p.result.data() + samples.first * to.sample_size() + columns.first,
+            .c_stride = to.sample_size(),
+            .accumulate = p.accumulate || channels.first > 0};
+        for (Site site{}; site.sample == 0; site.advance(to.grid), tiles.c += to.channels) {
+          terms.clear();
+          is_forward ? for_each_input(p.window, site, add_term) : for_each_output(p.window, site, add_term);
+          multiply_tiles(tiles, terms);
+        }
+        heartbeat();
+      }
+    }
+  }
+}
+
+/// For each tap, the runs of these output positions whose input is no padding.
+void find_runs(const Convolution& p, Range outputs, Index y_stride, std::vector<std::vector<Term>>& runs) {
+  const Index x_step = p.window.width.stride * p.in_channels;
+  runs.resize(p.window.taps());
+  for (std::vector<Term>& of_tap : runs) of_tap.clear();
+  for (Site site = Site::at(p.window.outputs(), outputs.first); site.position < outputs.end();
+       site.advance(p.window.outputs())) {
+    for_each_input(p.window, site, [&](Index tap, Index input) {
+      const Term own{input * p.in_channels, (site.position - outputs.first) * y_stride, 1};
+      Term* last = runs[tap].empty() ? nullptr : &runs[tap].back();
+      if (last != nullptr && last->a + last->depth * x_step == own.a &&
+          last->b + last->depth * y_stride == own.b) {
+        ++last->depth;
+      } else {
+        runs[tap].push_back(own);
+      }
+    });
+  }
+}
+
+void weight_gradient(const Convolution& p) {
+  constexpr Index kPositionsAtOnce = 128;
+  thread_local std::vector<Lanes> block_scratch, y_scratch, turned_scratch;
+  thread_local std::vector<std::vector<Term>> runs;
+  const Index taps = p.window.taps(), row = p.in_channels * taps;
+  for (const Range columns : Range{0, p.out_channels}.blocks(kPanelWidth)) {
+    const Index stride = in_whole_vectors(columns.count);
+    float* grad_y = scratch_in(y_scratch, kPositionsAtOnce * stride);
+    for (const Range channels : Range{0, p.in_channels}.blocks(channels_in_block(p))) {
+      float* block = scratch_in(block_scratch, channels.count * taps * stride);  // [channel, tap, column]
+      for (const Range outputs : Range{0, p.batch * p.window.outputs().size()}.blocks(kPositionsAtOnce)) {
+        find_runs(p, outputs, stride, runs);
+        copy_block(p.y.data() + outputs.first * p.out_channels + columns.first, p.out_channels, outputs.count,
+                   columns.count, grad_y, stride);
+        for (Index tap = 0; tap < taps; ++tap) {
+          multiply_tiles({channels.count, columns.count, p.x.data() + channels.first, 1,
+                          p.window.width.stride * p.in_channels, grad_y, stride, block + tap * stride,
+                          taps * stride, outputs.first > 0},
+                         runs[tap]);
+        }
+        heartbeat();
+      }
+      const Index length = channels.count * taps;
+      float* result = p.result.data() + columns.first * row + channels.first * taps;
+      float* turned = p.accumulate ? scratch_in(turned_scratch, columns.count * length) : result;
+      transpose(block, stride, length, columns.count, turned, p.accumulate ? length : row);
+      for (Index c = 0; p.accumulate && c < columns.count; ++c) {
+        for (Index i = 0; i < length; ++i) result[c * row + i] += turned[c * length + i];
+      }
+    }
+  }
+}
+
+/// oneDNN copies the weight from and to memory at every call, which small maps do not repay. On larger ones
+/// it is as fast with AVX2, and for a 1×1 window.
+bool is_faster_than_vendor(const Convolution& p) {
+  const Index columns = p.pass == Convolution::backward_data ? p.in_channels : p.out_channels;
+  const bool fills_tiles =
+      columns >= 32 && (p.pass == Convolution::backward_weight ? p.in_channels >= 32 : p.batch >= 4);
+  const Index positions = p.window.outputs().size();
+  const bool gains = p.window.taps() == 1 ? positions <= 4 : kLanes == 16 || positions <= 64;
+  return kLanes > 4 && p.groups == 1 && p.precision == Precision::fp32 && Device::threads() == 1 &&
+         fills_tiles && gains;
+}
+
+}  // namespace
+
+bool try_direct_convolution(const Convolution& p) {
+  if (!is_faster_than_vendor(p)) return false;
+  p.pass == Convolution::backward_weight ? weight_gradient(p) : convolve_tensor(p);
+  return true;
+}
+
+}  // namespace codistill::detail

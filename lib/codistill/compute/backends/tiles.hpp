@@ -1,0 +1,55 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "codistill/compute/backends/lanes.hpp"
+
+// The inner kernel of the CPU's own dense gemm and convolution. A tile of the result stays in registers while
+// the products of any number of operands are added to it. The left operand is read where it lies.
+namespace codistill::detail {
+
+/// The widest result of multiply_tiles(): with six rows, all the registers that there are.
+constexpr Index kPanelWidth = (kLanes == 16 ? 4 : 2) * kLanes;
+
+/// a[rows, depth] · b[depth, columns], as offsets from the operands of a Tiles.
+struct Term {
+  Index a, b, depth;
+};
+
+struct Tiles {
+  Index rows, columns;
+  const float* a;
+  Index a_row_stride, a_depth_stride;
+  const float* b;  ///< Its rows must be readable up to a whole number of vectors.
+  Index b_stride;
+  float* c;
+  Index c_stride;
+  bool accumulate;
+};
+
+/// c = (or +=) the sum of the terms, of which there may be none.
+void multiply_tiles(Tiles tiles, std::span<const Term> terms);
+
+/// How many rows multiply_tiles() takes at once.
+constexpr Index tile_rows(Index columns) { return columns > kPanelWidth / 2 ? 6 : 8; }
+
+constexpr Index in_whole_vectors(Index columns) { return divide_up(columns, kLanes) * kLanes; }
+
+/// to[r, c] = from[r, c].
+inline void copy_block(const float* from, Index from_stride, Index rows, Index columns, float* to,
+                       Index to_stride) {
+  for (Index r = 0; r < rows; ++r, from += from_stride, to += to_stride) {
+    Index c = 0;
+    for (; c + kLanes <= columns; c += kLanes) store_lanes(to + c, load_lanes(from + c));
+    for (; c < columns; ++c) to[c] = from[c];
+  }
+}
+
+/// Grows, and never shrinks, so that a step allocates nothing.
+inline float* scratch_in(std::vector<Lanes>& scratch, Index floats) {
+  scratch.resize(std::max<std::size_t>(scratch.size(), divide_up(floats, kLanes)));
+  return reinterpret_cast<float*>(scratch.data());
+}
+
+}  // namespace codistill::detail
