@@ -8,9 +8,10 @@ import sys
 import tomllib
 import zipfile
 
+import harness
 import numpy as np
 import pytest
-from harness import BUILD, MPIRUN, ROOT, make_rows, run, shell, train, write_h5
+from harness import BUILD, EXECUTABLE, MPIRUN, ROOT, RunFolder, make_rows, run, shell, train, write_h5
 from images import write_images
 from manual import PAGES, all_commands, blocks, options_of, prose, subcommands_of
 from table_cases import make_columns, write_csv
@@ -97,6 +98,39 @@ def test_the_examples_run(page, starting_folder, tmp_path):
     path = [BUILD / "bin", os.path.dirname(shutil.which(MPIRUN)), os.environ["PATH"]]
     for script in scripts_of(page):
         shell(script, cwd=folder, env={"PATH": os.pathsep.join(map(str, path))})
+
+
+def test_the_four_examples_of_the_readme_are_among_those_that_run():
+    scripts = "\n".join(scripts_of(ROOT / "README.md"))
+    for option in ["--model cnn", "--sync diloco", "--teacher runs/images", "--model model.onnx"]:
+        assert option in scripts
+
+
+def quick_start(arguments, folder):
+    path = os.pathsep.join([os.path.dirname(shutil.which(MPIRUN)), os.environ["PATH"]])
+    return shell(f"{ROOT}/jobs/quickstart.sh {arguments}", folder, {"CODISTILL": str(EXECUTABLE), "PATH": path})
+
+
+def accuracies_in(table):
+    return {name: float(value) for name, value in re.findall(r"^([a-z][\w ]*?) +([\d.]+)%   \w", table, re.MULTILINE)}
+
+
+@pytest.mark.skipif(not harness.FASHION_MNIST.exists(), reason="needs Fashion-MNIST")
+def test_teams_pay_in_a_shortened_quick_start(tmp_path):
+    found = accuracies_in(quick_start(f"--epochs 3 --out {tmp_path}/run", tmp_path).stdout)
+    assert list(found) == list(accuracies_in((ROOT / "README.md").read_text()))
+    assert (found["site 0 alone"] + found["site 1 alone"]) / 2 + 0.5 < found["two teams"] < found["synchronous"]
+
+    runs = [RunFolder(tmp_path / name) for name in ["run", "run/baselines/site-0", "run/baselines/synchronous"]]
+    assert {folder.summary["steps"] for folder in runs} == {3 * 235}
+    labels = np.fromfile(tmp_path / "run-data/site-0/train-labels-idx1-ubyte", "u1", offset=8)
+    assert list(np.bincount(labels)) == [5880] * 5 + [120] * 5
+
+
+@pytest.mark.skipif(not harness.FASHION_MNIST.exists(), reason="needs Fashion-MNIST")
+def test_the_quick_start_distils_when_its_arguments_say_so(tmp_path):
+    quick_start(f"--distill logit --distill-burn-in 0 --steps 2 --out {tmp_path}/run", tmp_path)
+    assert "distill_loss" in RunFolder(tmp_path / "run").metrics[-1]
 
 
 def mistakes_in(line):
