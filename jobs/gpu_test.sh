@@ -142,7 +142,7 @@ run_part() {
     ;;
   benchmark)
     [[ $device == cuda ]] || sizes=(--workloads default --cores 2) # One core would need a program that is not bundled.
-    section "Samples a second" in_time "$python" -B "$root/tests/bench/throughput.py" --device "$device" \
+    section "Samples a second" in_time "$python" -B "$root/tests/bench/throughput.py" --peers --device "$device" \
       --codistill "$build/bin/codistill" --repeats 3 "${sizes[@]}"
     ;;
   all-tests) section "All tests" ctest --test-dir "$build" --output-on-failure --no-tests=error ;;

@@ -27,19 +27,24 @@ launcher=(mpirun -n 2 --oversubscribe)
 ((EUID != 0)) || launcher+=(--allow-run-as-root)
 cd "$root"
 
+distil() {
+  set -x
+  exec "${launcher[@]}" "$program" train --data "$fashion_mnist" --distill weights --distill-burn-in 200 --out "$out" "$@"
+}
+
 compares=true previous=
 for argument in "$@"; do
   [[ $previous != --out ]] || out=$argument
   case $argument in
     --out=*) out=${argument#*=} ;;
     --json* | --help | -h) compares=false ;;
-    --data | --data=* | --split-data* | --distill*)
-      set -x
-      exec "${launcher[@]}" "$program" train --data "$fashion_mnist" --distill weights --distill-burn-in 200 --out "$out" "$@"
-      ;;
+    --data | --data=* | --split-data* | --distill*) distil "$@" ;;
   esac
   previous=$argument
 done
+
+# Earlier releases left a run of distilling teams in this folder, and the same command must continue it.
+if grep -qs '^distill = "weights"' "$out/config.toml"; then distil "$@"; fi
 
 sites=${out%/}-data
 jobs/split_by_class.sh "$fashion_mnist" "$sites"

@@ -67,10 +67,10 @@ if(CODISTILL_CUDA)
 else()
   target_sources(codistill_core PRIVATE codistill/core/backends/host.cpp)
   target_sources(codistill_comm PRIVATE codistill/comm/backends/host.cpp)
-  target_sources(codistill_compute PRIVATE codistill/compute/backends/${CODISTILL_MATMUL}.cpp
-                 codistill/compute/backends/simd_attention.cpp codistill/compute/backends/sparse_gemm.cpp
-                 codistill/compute/backends/dense_gemm.cpp codistill/compute/backends/direct_convolution.cpp
-                 codistill/compute/backends/gather_bytes.cpp codistill/compute/backends/tiles.cpp)
+  set(cpu_kernels ${CODISTILL_MATMUL} dense_gemm direct_convolution gather_bytes simd_attention sparse_gemm tiles
+                  winograd_convolution)
+  list(TRANSFORM cpu_kernels REPLACE .+ codistill/compute/backends/\\0.cpp)
+  target_sources(codistill_compute PRIVATE ${cpu_kernels})
   if(CODISTILL_MATMUL STREQUAL "onednn")
     target_sources(codistill_compute PRIVATE codistill/compute/backends/onednn_convolution.cpp)
   endif()

@@ -1,6 +1,6 @@
 """What a checkpoint of 400 MB costs on 2 ranks, beside torch.save and dd on the same disk.
 
-    python3 tests/bench/checkpoint_speed.py --torch-python PYTHON [--folder DIR]
+    python3 tests/bench/checkpoint_speed.py [--torch-python PYTHON] [--folder DIR]
 
 The three take turns in each round, and medians are compared. The exit code is 1 if a target is missed.
 """
@@ -79,7 +79,7 @@ def measure_round(scratch, options):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--torch-python", required=True, help="a Python that has PyTorch")
+    parser.add_argument("--torch-python", default=sys.executable, help="a Python that has PyTorch")
     parser.add_argument("--folder", help="on the disk to measure; by default the temporary folder")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--width", type=int, default=5800, help="of the two hidden layers; 5800 gives 405 MB")

@@ -37,8 +37,8 @@ def gemms_alone(executable, arguments):
 
 def compare(options, scratch, cores):
     """Cores are 1 or 2, or None for a GPU."""
-    extra = {1: ["Gemms alone", "Their share"], 2: ["PyTorch's better set-up"], None: []}[cores]
-    print_header("Model, batch", "codistill", "PyTorch", "Ratio of each pair", *extra)
+    extra = {1: ["Gemms alone", "Their share"], 2: [], None: []}[cores]
+    print_header("Model, batch", "codistill", "PyTorch", "Ratio of each pair", "PyTorch's best set-up", *extra)
     for name in options.workloads:
         # A GPU's first step loads libraries for as long as thousands of later ones take.
         workload = WORKLOADS[name] if cores else replace(WORKLOADS[name], steps=20 * WORKLOADS[name].steps)
@@ -46,27 +46,33 @@ def compare(options, scratch, cores):
         script = [options.python, BENCH / "torch_train.py", "--device", options.device, *arguments]
         measures = {
             "ours": partial(rate, options.codistill, arguments, cores or 1, pinned=cores is not None),
-            "threads": partial(pytorch_rate, [*script, "--threads", cores or 1], cores),
+            "eager": partial(pytorch_rate, [*script, "--threads", cores or 1], cores),
         }
+        if "compiled" in options.peers:
+            measures["compiled"] = partial(pytorch_rate, [*script, "--threads", cores or 1, "--compile"], cores)
         times_gemms = cores == 1 and isinstance(workload, workloads.Workload)
         if times_gemms:
             measures["gemms"] = partial(gemms_alone, options.codistill, arguments)
-        if cores == 2:
+        if cores == 2 and "processes" in options.peers:
             measures["processes"] = partial(distributed_rate, options.python, arguments)
         results = in_turn(options.repeats, **measures)
 
-        best = max(results.keys() & {"threads", "processes"}, key=lambda way: np.median(results[way]))
-        cells = [spread(results["ours"]), spread(results[best]), spread(results["ours"] / results[best], ".2f")]
+        best = max(results.keys() & {"eager", "compiled", "processes"}, key=lambda way: np.median(results[way]))
+        cells = [spread(results["ours"]), spread(results[best]), spread(results["ours"] / results[best], ".2f"), best]
         if times_gemms:
             limit, share = np.median(results["gemms"], axis=0)
             cells += [f"{limit:,.0f}", f"{share:.0%}"]
-        print_row(WORKLOADS[name], *cells, *([f"2 {best}"] if cores == 2 else []))
+        print_row(WORKLOADS[name], *cells)
 
 
 def main():
     parser = workloads.make_parser(__doc__)
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS)
     parser.add_argument("--cores", nargs="+", type=int, choices=[1, 2], default=[1, 2])
+    peers = ["compiled", "processes"]
+    parser.add_argument(
+        "--peers", nargs="*", choices=peers, default=peers, help="PyTorch's set-ups beside the eager one"
+    )
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu", help="PyTorch's; codistill's is built in")
     options = parser.parse_args()
     on_gpu = options.device == "cuda"

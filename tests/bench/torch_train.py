@@ -74,6 +74,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--distill-loss", choices=["cross_entropy", "kl", "mse"])
     add("--temperature", type=float, default=1.0)
     add("--rendezvous", help="a file through which processes meet that were started with RANK and WORLD_SIZE")
+    add("--compile", action="store_true", help="use torch.compile, whose own time does not count")
     add("--threads", type=int, default=1)
     add("--device", default="cpu")
     return parser
@@ -253,6 +254,10 @@ def main() -> None:
 
     total = o.steps or o.epochs * math.ceil(len(x) / o.batch_size)
     make_optimizer(models[0], o)  # The first optimizer imports for a second or more; keep that out of the timing.
+    if o.compile:
+        trained = [torch.compile(model, dynamic=False) for model in trained]
+        for rows in {o.batch_size, len(x) % o.batch_size} - {0}:  # Each size of batch is compiled.
+            train(trained, x[:rows], y[:rows], 2, o)
     start = time.perf_counter()
     samples, losses = train(trained, x, y, total, o)
     if o.device != "cpu":

@@ -91,6 +91,30 @@ TEST(Convolution, PointwiseAndDepthwiseOnesFollowTheDefinition) {
   }
 }
 
+// A CPU has a kernel of its own for these. The channels cross its panels and blocks, and end within a vector.
+TEST(Convolution, WideOnesOnSmallMapsFollowTheDefinition) {
+  for (unsigned trial = 0; trial < 6 && !HasFailure(); ++trial) {
+    SCOPED_TRACE(trial);
+    Draws draws(100 * testing::job().rank() + trial);
+    Window window;
+    do {
+      window = testing::random_window(draws, false);
+    } while (window.taps() == 1 || window.outputs().size() * window.taps() > 120);
+    expect_right_passes({window, draws.between(32, 70), draws.between(32, 70), 1, draws.between(4, 9)}, draws,
+                        4e-4);
+  }
+  Draws draws(1);
+  expect_right_passes({{{}, {2, 3, 1, 1}, {3, 3, 2, 1}}, 133, 130, 1, 5}, draws, 4e-4);
+  expect_right_passes({{.width = {9, 3, 1, 1}}, 33, 35, 1, 31}, draws, 4e-4);
+}
+
+// These take Winograd's method on a CPU. An odd side leaves half a patch.
+TEST(Convolution, ThreeByThreeOnesFollowTheDefinitionWithAnyPadding) {
+  Draws draws(testing::job().rank());
+  expect_right_passes({{{}, {9, 3, 1, 1}, {10, 3, 1, 0}}, 32, 80, 1, 3}, draws, 4e-4);
+  expect_right_passes({{{}, {7, 3, 1, 2}, {7, 3, 1, 3}}, 80, 32, 1, 2}, draws, 4e-4);
+}
+
 TEST(Convolution, ThePlainFormJoinsItsBlocksOfPositions) {
   Draws draws(1);
   expect_right_passes({{{}, {}, {150, 101, 1, 50}}, 12, 12, 2, 2}, draws, 2e-4);

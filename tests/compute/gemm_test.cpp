@@ -1,4 +1,4 @@
-#include <gtest/gtest.h>
+#include <gmock/gmock.h>
 
 #include <bit>
 
@@ -68,6 +68,23 @@ TEST(SparseGemm, AgreesWithSumsOnTheHostInEitherOrder) {
       const double expected = problem.exact(at);
       ASSERT_NEAR(fastest[at], expected, 5e-5) << "trial " << trial;
       ASSERT_NEAR(in_order[at], expected, 5e-5) << "trial " << trial;
+    }
+  }
+}
+
+// A CPU has kernels of its own for a linear layer with few outputs, and for one with few rows.
+TEST(DenseGemm, ThinAndShortLayersAgreeWithThePlainKernel) {
+  Draws draws(5);
+  for (const auto& [m, n, k] :
+       {std::array<Index, 3>{131, 10, 203}, {70, 3, 1280}, {67, 29, 141}, {29, 131, 600}, {128, 40, 515}}) {
+    const auto a = on_device(draws.floats(m * k)), b = on_device(draws.floats(n * k));
+    for (const bool accumulate : {false, true}) {
+      const std::vector<float> before = draws.floats(m * n);
+      const auto fastest = on_device(before), plain = on_device(before);
+      gemm({m, n, k, {a.data()}, {b.data(), true}, fastest.data(), accumulate});
+      reference_gemm({m, n, k, {a.data()}, {b.data(), true}, plain.data(), accumulate});
+      ASSERT_THAT(to_host(fastest), ::testing::Pointwise(::testing::FloatNear(1e-4), to_host(plain)))
+          << m << " x " << n << " x " << k;
     }
   }
 }

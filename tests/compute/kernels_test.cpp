@@ -1,6 +1,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "codistill/compute/batch.hpp"
 #include "codistill/compute/bfloat16.hpp"
 #include "codistill/compute/gemm.hpp"
 #include "codistill/compute/layer_kernels.hpp"
@@ -15,6 +16,27 @@ using testing::Draws;
 using ::testing::ElementsAre;
 using ::testing::FloatNear;
 using testing::on_device;
+
+TEST(Gather, NormalisesBytesAsADivisionDoes) {
+  Draws draws(1);
+  for (const Index width : {3, 16, 277}) {
+    std::vector<std::uint8_t> table(5 * width);
+    for (std::size_t i = 0; i < table.size(); ++i) table[i] = static_cast<std::uint8_t>(i);
+    const std::vector<Index> rows{4, 0, 0, 2, 3, 1, 4, 2, 1, 3, 0};
+    for (const bool is_standard : {false, true}) {
+      const std::vector<float> offset = is_standard ? draws.floats(width, 100) : std::vector<float>(width, 0);
+      const std::vector<float> scale = is_standard ? draws.floats(width, 80) : std::vector<float>(width, 255);
+      std::vector<float> expected;
+      for (const Index row : rows) {
+        for (Index c = 0; c < width; ++c)
+          expected.push_back((static_cast<float>(table[row * width + c]) - offset[c]) / scale[c]);
+      }
+      const DeviceBuffer<float> out("batch", std::ssize(expected));
+      gather_rows(on_device(table), on_device(rows), width, on_device(offset), on_device(scale), out);
+      EXPECT_EQ(to_host(out), expected) << width;
+    }
+  }
+}
 
 TEST(Gemm, AgreesWithSumsOnTheHostForRandomShapes) {
   Draws draws(1);

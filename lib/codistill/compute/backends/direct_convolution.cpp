@@ -1,12 +1,11 @@
-#include "codistill/compute/backends/tiles.hpp"
-#include "codistill/compute/convolution.hpp"
+#include "codistill/compute/backends/weight_blocks.hpp"
 #include "codistill/compute/detail/sites.hpp"
 #include "codistill/core/device.hpp"
 #include "codistill/core/heartbeat.hpp"
 
 // A CPU convolution whose tiles hold one position of several samples. Those share their window, so no
 // product with the padding is computed, whatever the stride: on the 2×2 maps at the end of a ResNet that is
-// more than half of them. It reads and writes the weight in PyTorch's layout, a cached block at a time.
+// more than half of them.
 namespace codistill::detail {
 namespace {
 
@@ -21,19 +20,6 @@ struct Side {
   Index sample_size() const { return grid.size() * channels; }
 };
 
-/// to[channel, tap, column]: a block of the weight, with the pass's results as its columns.
-void pack_weight(const Convolution& p, Range channels, Range columns, float* to, Index stride) {
-  const Index taps = p.window.taps(), row = p.in_channels * taps;
-  const float* weight = p.weight.data();
-  if (p.pass == Convolution::forward) {
-    transpose(weight + columns.first * row + channels.first * taps, row, columns.count, channels.count * taps,
-              to, stride);
-    return;
-  }
-  for (Index out = channels.first; out < channels.end(); ++out, to += taps * stride)
-    transpose(weight + out * row + columns.first * taps, taps, columns.count, taps, to, stride);
-}
-
 /// The forward pass, or that for the gradient of x.
 void convolve_tensor(const Convolution& p) {
   thread_local std::vector<Lanes> scratch;
@@ -46,7 +32,7 @@ void convolve_tensor(const Convolution& p) {
                 groups = divide_up(p.batch, tile_rows(columns.count));
     for (const Range channels : Range{0, from.channels}.blocks(channels_in_block(p))) {
       float* weight = scratch_in(scratch, channels.count * p.window.taps() * stride);
-      pack_weight(p, channels, columns, weight, stride);
+      read_weight_block(p, channels, columns, weight, stride);
       const auto add_term = [&](Index tap, Index position) {
         terms.push_back({position * from.channels, tap * stride, channels.count});
       };
@@ -96,9 +82,9 @@ void find_runs(const Convolution& p, Range outputs, Index y_stride, std::vector<
 
 void weight_gradient(const Convolution& p) {
   constexpr Index kPositionsAtOnce = 128;
-  thread_local std::vector<Lanes> block_scratch, y_scratch, turned_scratch;
+  thread_local std::vector<Lanes> block_scratch, y_scratch;
   thread_local std::vector<std::vector<Term>> runs;
-  const Index taps = p.window.taps(), row = p.in_channels * taps;
+  const Index taps = p.window.taps();
   for (const Range columns : Range{0, p.out_channels}.blocks(kPanelWidth)) {
     const Index stride = in_whole_vectors(columns.count);
     float* grad_y = scratch_in(y_scratch, kPositionsAtOnce * stride);
@@ -116,13 +102,7 @@ void weight_gradient(const Convolution& p) {
         }
         heartbeat();
       }
-      const Index length = channels.count * taps;
-      float* result = p.result.data() + columns.first * row + channels.first * taps;
-      float* turned = p.accumulate ? scratch_in(turned_scratch, columns.count * length) : result;
-      transpose(block, stride, length, columns.count, turned, p.accumulate ? length : row);
-      for (Index c = 0; p.accumulate && c < columns.count; ++c) {
-        for (Index i = 0; i < length; ++i) result[c * row + i] += turned[c * length + i];
-      }
+      write_weight_block(p, channels, columns, block, stride);
     }
   }
 }
@@ -135,13 +115,15 @@ bool is_faster_than_vendor(const Convolution& p) {
       columns >= 32 && (p.pass == Convolution::backward_weight ? p.in_channels >= 32 : p.batch >= 4);
   const Index positions = p.window.outputs().size();
   const bool gains = p.window.taps() == 1 ? positions <= 4 : kLanes == 16 || positions <= 64;
-  return kLanes > 4 && p.groups == 1 && p.precision == Precision::fp32 && Device::threads() == 1 &&
-         fills_tiles && gains;
+  return fills_tiles && gains;
 }
 
 }  // namespace
 
 bool try_direct_convolution(const Convolution& p) {
+  // oneDNN chooses its instructions at run time, and shares its work among threads.
+  if (kLanes <= 4 || Device::threads() > 1 || p.groups > 1 || p.precision != Precision::fp32) return false;
+  if (try_winograd_convolution(p)) return true;
   if (!is_faster_than_vendor(p)) return false;
   p.pass == Convolution::backward_weight ? weight_gradient(p) : convolve_tensor(p);
   return true;

@@ -1,0 +1,39 @@
+#pragma once
+
+#include "codistill/compute/backends/tiles.hpp"
+#include "codistill/compute/convolution.hpp"
+
+// A convolution's weight stays in PyTorch's layout. The CPU's kernels take it, and give its gradient, in
+// blocks [channel, tap, column] that fit the cache. The columns are the channels that a pass writes.
+namespace codistill::detail {
+
+inline void read_weight_block(const Convolution& p, Range channels, Range columns, float* block,
+                              Index stride) {
+  const Index taps = p.window.taps(), row = p.in_channels * taps;
+  const float* weight = p.weight.data();
+  if (p.pass == Convolution::forward) {
+    transpose(weight + columns.first * row + channels.first * taps, row, columns.count, channels.count * taps,
+              block, stride);
+    return;
+  }
+  for (Index out = channels.first; out < channels.end(); ++out, block += taps * stride)
+    transpose(weight + out * row + columns.first * taps, taps, columns.count, taps, block, stride);
+}
+
+/// Into the result of Convolution::backward_weight. Here the columns are output channels.
+inline void write_weight_block(const Convolution& p, Range channels, Range columns, const float* block,
+                               Index stride) {
+  thread_local std::vector<Lanes> scratch;
+  const Index taps = p.window.taps(), row = p.in_channels * taps, length = channels.count * taps;
+  float* result = p.result.data() + columns.first * row + channels.first * taps;
+  float* turned = p.accumulate ? scratch_in(scratch, columns.count * length) : result;
+  transpose(block, stride, length, columns.count, turned, p.accumulate ? length : row);
+  for (Index c = 0; p.accumulate && c < columns.count; ++c) {
+    for (Index i = 0; i < length; ++i) result[c * row + i] += turned[c * length + i];
+  }
+}
+
+/// Returns false unless it is a 3×3 convolution of stride 1 for which Winograd's method is faster.
+bool try_winograd_convolution(const Convolution& p);
+
+}  // namespace codistill::detail
