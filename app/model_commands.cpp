@@ -11,7 +11,9 @@ using namespace values;
 /// `files` are the kinds of file that the command takes.
 Options choice_options(ModelChoice& choice, const char* files) {
   return {{"checkpoint", Option::required, text(choice.url, "FILE|RUN_DIR"),
-           fmt::format("A checkpoint, a run folder for its newest, {}, or a Hugging Face folder, as a path or URL", files)},
+           fmt::format(
+               "A checkpoint, a run folder for its newest, {}, or a Hugging Face folder, as a path or URL",
+               files)},
           {"best", Option::free, flag(choice.best), "Use the run's weights with the best validation loss"},
           {"team", Option::free, integer(choice.team, "T", 0), "The team whose model to use", "0"}};
 }
@@ -29,7 +31,8 @@ Options eval_options(InferenceRequest& request) {
                      "Memory for data on each node, such as 50MB", "8MB for each rank"},
                     timeout_option(request.timeout),
                     json_option(request.json)};
-  return joined({choice_options(request.model, "a safetensors or ONNX file"), input, options_of(request, true), job});
+  return joined(
+      {choice_options(request.model, "a safetensors or ONNX file"), input, options_of(request, true), job});
 }
 
 Options predict_options(InferenceRequest& request) {
@@ -40,7 +43,8 @@ Options predict_options(InferenceRequest& request) {
 
 Options export_options(InferenceRequest& request) {
   return joined(
-      {choice_options(request.model, "an earlier export"), {output_option(
+      {choice_options(request.model, "an earlier export"),
+       {output_option(
             request.output,
             "The file to write, NAME.safetensors or NAME.onnx, or FOLDER/ for a Hugging Face folder"),
         json_option(request.json)}});
