@@ -96,8 +96,7 @@ void FolderLock::require_shown(const std::string& folder, const std::string& tok
   if (shows(folder, token)) return;
   throw storage_error(
       "{} was removed, moved or taken over by another job, so this job writes nothing more there. To "
-      "continue "
-      "its run, pass the folder that holds its checkpoints as --out.",
+      "continue its run, pass the folder that holds its checkpoints as --out.",
       folder);
 }
 
@@ -126,7 +125,8 @@ bool FolderLock::holder_lives(const std::string& claim) const {
   if (!holder && lock_ != Lock::refused) return false;
   if (holder && holder->host == host_name()) {
     const bool has_process = kill(holder->process, 0) == 0 || errno != ESRCH;
-    if (lock_ == Lock::refused && has_process) return true;  // Even if it is suspended.
+    // Even if it is suspended. A container that starts again may give us the dead holder's number.
+    if (lock_ == Lock::refused && has_process && holder->process != getpid()) return true;
     if (lock_ == Lock::held || (lock_ == Lock::unsupported && !has_process)) return false;
   }
   const double seconds = lock_ == Lock::refused ? kLockedWatchSeconds : kWatchSeconds;
