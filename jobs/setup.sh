@@ -26,6 +26,7 @@ test_java=17
 test_python=$root/build/tools/python/bin/python
 unpacked=$root/build/tools/debian
 apt_options=()
+venv_options=(--system-site-packages)
 
 has_apt() { command -v apt-get >/dev/null && command -v dpkg-query >/dev/null; }
 
@@ -101,13 +102,13 @@ TEXT
   "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
 }
 
-# Makes a virtual environment that also sees the system's packages, and installs the rest of the arguments in it.
+# Makes a virtual environment, and installs the rest of the arguments in it.
 install_python_packages() {
   local folder=$1 python=python3
   shift
   [[ -r $folder/installed && $(<"$folder/installed") == "$*" ]] && return
   [[ -d $unpacked ]] || ! has_apt || python=/usr/bin/python3
-  "$python" -m venv --system-site-packages --without-pip "$folder" &&
+  "$python" -m venv "${venv_options[@]}" --without-pip "$folder" &&
     "$folder/bin/python" -m ensurepip >/dev/null &&
     "$folder/bin/python" -m pip install --quiet --no-compile --disable-pip-version-check "$@" &&
     echo "$*" >"$folder/installed"

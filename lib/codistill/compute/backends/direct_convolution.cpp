@@ -4,8 +4,8 @@
 #include "codistill/core/heartbeat.hpp"
 
 // A CPU convolution whose tiles hold one position of several samples. Those share their window, so no
-// product with the padding is computed, whatever the stride: on the 2×2 maps at the end of a ResNet that is
-// more than half of them.
+// product with the padding is computed, whatever the stride: for a 3×3 window on a 2×2 map that is more
+// than half of them.
 namespace codistill::detail {
 namespace {
 

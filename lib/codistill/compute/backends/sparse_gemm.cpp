@@ -172,17 +172,25 @@ void gemm_panel(const Gemm& p, const std::vector<KBlock>& blocks, LeftOperand le
   }
 }
 
+/// From here on, skipping zeros is faster than a dense gemm. The kernel loads a vector for each product, and
+/// AMD's cores keep up with that better than Intel's do at 512 bits.
+Index least_percent_of_zeros() {
+#if defined(__AVX512F__)
+  return __builtin_cpu_is("amd") ? 30 : 56;
+#else
+  return 25;
+#endif
+}
+
 /// Estimated from a sample at fixed places, so that a resumed run makes the same choice.
 bool has_enough_zeros(const Gemm& p) {
   constexpr Index kSamples = 256;
-  // A tile's rows come from the cache, and the wider the vectors, the sooner that is the limit.
-  constexpr Index kFewestZeros = kLanes == 16 ? 144 : 64;
   Index zeros = 0;
   for (Index i = 1; i <= kSamples; ++i) {
     const double place = static_cast<double>(i * 40503 % 65536) / 65536;  // The golden ratio's multiples.
     zeros += p.a.data[static_cast<Index>(place * static_cast<double>(p.m * p.k))] == 0 ? 1 : 0;
   }
-  return zeros >= kFewestZeros;
+  return 100 * zeros >= least_percent_of_zeros() * kSamples;
 }
 
 Index panels_across(const Gemm& p) { return divide_up(p.n, kTileVectors * kLanes); }
