@@ -3,6 +3,7 @@
 
 import tempfile
 import time
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -23,7 +24,8 @@ WAYS = {
 }
 # Each column is the samples a second of one way over those of another, times a factor.
 COLUMNS = {
-    "Parallel efficiency on 2 ranks": ("two", "one", 0.5),
+    "Two ranks, of twice one": ("two", "one", 0.5),
+    "The same with twice the batch": ("two_batches", "one", 0.5),
     "`logit` teams, of independent ones": ("logit", "independent", 1),
     "`weights` teams, of independent ones": ("weights", "independent", 1),
     "`--reproducible`, one rank": ("one_reproducible", "one", 1),
@@ -68,6 +70,8 @@ def main():
                 for way, (ranks, own) in WAYS.items()
                 if "reproducible" not in way or not name.startswith(("cnn", "resnet"))
             }
+            doubled = replace(WORKLOADS[name], batch=2 * WORKLOADS[name].batch)
+            ways["two_batches"] = partial(rate, options.codistill, doubled.arguments(scratch), 2)
             rates = in_turn(
                 options.repeats, **ways, forward=partial(forward_rate, options.codistill, WORKLOADS[name], scratch)
             )

@@ -137,8 +137,11 @@ void normalize(const NormCoefficients& coefficients, float floor, const FusedPoo
         const detail::WindowMaximum maximum(window, site, input, channels, [&](Index i, float value) {
           return value * scale[own + i] + shift[own + i];
         });
+        Site::prefetch_after(output + at);
         site.for_each([&](Index i) { output[at + i] = at_least(floor, maximum.value[i]); });
         if (taps == nullptr) return;
+        Site::prefetch_after(taps + at);
+        Site::prefetch_after(winners + at);
         site.for_each([&](Index i) {
           taps[at + i] = maximum.tap[i];
           winners[at + i] = maximum.input[i];
@@ -203,9 +206,11 @@ void normalize_backward(const NormCoefficients& coefficients, NormBackwardFactor
   const float *input = x.data(), *from = grad_y.data(), *scale = coefficients.scale.data();
   const float *x_factor = factors.x_factor.data(), *offset = factors.offset.data();
   float* to = grad_x.data();
-  const auto store = KOKKOS_LAMBDA(const Site& site, const float* gradient) {
-    const Index at = site.position * channels + site.first_channel;
+  const auto store = KOKKOS_LAMBDA(const Site& site, Index position, const float* gradient) {
+    const Index at = position * channels + site.first_channel;
     const Index own = site.sample * channels + site.first_channel;
+    Site::prefetch_after(input + at);
+    Site::prefetch_after(to + at);
     site.store(to + at, accumulate, [&](Index i) {
       return gradient[i] * scale[own + i] + (input[at + i] * x_factor[own + i] + offset[own + i]);
     });
@@ -215,14 +220,32 @@ void normalize_backward(const NormCoefficients& coefficients, NormBackwardFactor
     return detail::for_each_site(
         "normalize backward", positions, {1, 1, coefficients.shape.positions}, channels,
         KOKKOS_LAMBDA(const Site& site) {
-          store(site, from + site.position * channels + site.first_channel);
+          store(site, site.position, from + site.position * channels + site.first_channel);
         });
   }
   const Window window = pool->window;
   const float* taps = pool->taps.data();
+  // Finding an input's windows costs more than its arithmetic, so where it can, the loop goes by window.
+  if (window.tiles_input()) {
+    return detail::for_each_site(
+        "unpool windows and normalize backward", {0, positions.count / window.taps()}, window.outputs(),
+        channels, KOKKOS_LAMBDA(const Site& site) {
+          const Index at = site.position * channels + site.first_channel;
+          Site::prefetch_after(taps + at);
+          Site::prefetch_after(from + at);
+          detail::for_each_input(window, site, [&](Index tap, Index position) {
+            alignas(Site::kAlignment) float share[Site::kChannels];
+            site.for_each([&](Index i) {
+              const float gradient = from[at + i];
+              share[i] = taps[at + i] == static_cast<float>(tap) ? gradient : 0;
+            });
+            store(site, position, share);
+          });
+        });
+  }
   detail::for_each_site(
       "unpool and normalize backward", positions, window.inputs(), channels, KOKKOS_LAMBDA(const Site& site) {
-        store(site, detail::UnpooledGradient(window, site, taps, from, channels).value);
+        store(site, site.position, detail::UnpooledGradient(window, site, taps, from, channels).value);
       });
 }
 

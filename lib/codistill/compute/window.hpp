@@ -21,6 +21,11 @@ struct WindowAxis {
   Index input = 1, kernel = 1, stride = 1, padding = 0, dilation = 1;
   /// 0 if the window does not fit.
   Index output = std::max<Index>(0, (input + 2 * padding - dilation * (kernel - 1) - 1 + stride) / stride);
+
+  /// Each input lies in exactly one window.
+  constexpr bool tiles_input() const {
+    return kernel == stride && padding == 0 && dilation == 1 && output * stride == input;
+  }
 };
 
 /// A window that slides over samples [depth, height, width, channels]. Its places are called taps.
@@ -30,6 +35,9 @@ struct Window {
   constexpr Grid inputs() const { return {depth.input, height.input, width.input}; }
   constexpr Grid outputs() const { return {depth.output, height.output, width.output}; }
   constexpr Index taps() const { return depth.kernel * height.kernel * width.kernel; }
+  constexpr bool tiles_input() const {
+    return depth.tiles_input() && height.tiles_input() && width.tiles_input();
+  }
 
   /// One value for each axis, as vendor libraries take them. An axis of depth that does nothing is left out.
   Shape each(Index WindowAxis::*member) const {

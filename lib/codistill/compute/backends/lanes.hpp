@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <cstring>
 
@@ -149,9 +150,43 @@ inline void transpose_8_by_4(const float* from, Index from_stride, float* to, In
 #endif
 }
 
+#if defined(__AVX512F__)
+/// to[c, r] = from[r, c] for 16 rows and at most 16 columns. It writes whole cache lines.
+inline void transpose_16_rows(const float* from, Index from_stride, Index columns, float* to,
+                              Index to_stride) {
+  Lanes rows[16], mixed[16];
+#pragma GCC unroll 16
+  for (Index r = 0; r < 16; ++r) rows[r] = load_first_lanes(from + r * from_stride, columns);
+    // Interleaving the upper half of the rows with the lower, four times, transposes them.
+#pragma GCC unroll 4
+  for (int round = 0; round < 4; ++round) {
+#pragma GCC unroll 8
+    for (Index r = 0; r < 8; ++r) {
+      const Lanes a = rows[r], b = rows[r + 8];
+      mixed[2 * r] = __builtin_shufflevector(a, b, 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
+      mixed[2 * r + 1] =
+          __builtin_shufflevector(a, b, 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31);
+    }
+#pragma GCC unroll 16
+    for (Index r = 0; r < 16; ++r) rows[r] = mixed[r];
+  }
+#pragma GCC unroll 16
+  for (Index c = 0; c < 16; ++c) {
+    if (c < columns) store_lanes(to + c * to_stride, rows[c]);
+  }
+}
+#endif
+
 /// to[c, r] = from[r, c].
 inline void transpose(const float* from, Index from_stride, Index rows, Index columns, float* to,
                       Index to_stride) {
+#if defined(__AVX512F__)
+  for (; rows >= 16 && columns >= 8; rows -= 16, from += 16 * from_stride, to += 16) {
+    for (Index c = 0; c < columns; c += 16)
+      transpose_16_rows(from + c, from_stride, std::min<Index>(columns - c, 16), to + c * to_stride,
+                        to_stride);
+  }
+#endif
   const Index even_rows = rows - rows % 8;
   const Index even_columns = columns - columns % 4;
   for (Index r = 0; r < even_rows; r += 8) {

@@ -2,7 +2,7 @@
 #include <vector>
 
 #include "codistill/compute/attention.hpp"
-#include "codistill/compute/backends/lanes.hpp"
+#include "codistill/compute/backends/tiles.hpp"
 #include "codistill/compute/detail/attention_dropout.hpp"
 #include "codistill/compute/detail/launch.hpp"
 #include "codistill/compute/detail/math.hpp"
@@ -84,10 +84,8 @@ class Head {
     scratch.resize(std::max<std::size_t>(scratch.size(), floats / kLanes));
     for (auto* next = reinterpret_cast<float*>(scratch.data()); const auto& [start, count] : parts)
       *start = std::exchange(next, next + count);
-    for (Index key = 0; key < p.length; ++key) {
-      std::copy_n(qkv(key, 1), size_, keys_ + key * size_);
-      std::copy_n(qkv(key, 2), size_, values_ + key * size_);
-    }
+    copy_block(qkv(0, 1), 3 * p.width(), p.length, size_, keys_, size_);
+    copy_block(qkv(0, 2), 3 * p.width(), p.length, size_, values_, size_);
   }
 
   __attribute__((flatten)) void forward(Range queries) const {
@@ -178,8 +176,7 @@ class Head {
     for (Index panel = 0; panel < panels_; ++panel) {
       const Range columns = Range{0, size_}.block(panel, kBlock);
       if (columns.count < kBlock) std::fill_n(block_, kBlock * kBlock, 0.0F);
-      for (Index i = 0; i < queries.count; ++i)
-        std::copy_n(of_queries + i * stride + columns.first, columns.count, block_ + i * kBlock);
+      copy_block(of_queries + columns.first, stride, queries.count, columns.count, block_, kBlock);
       multiply_block({factors_t, kBlock, 1}, queries.end(), queries.count, block_,
                      sums + panel * p_.length * kBlock, true);
     }

@@ -16,8 +16,12 @@ inline void read_weight_block(const Convolution& p, Range channels, Range column
               block, stride);
     return;
   }
-  for (Index out = channels.first; out < channels.end(); ++out, block += taps * stride)
-    transpose(weight + out * row + columns.first * taps, taps, columns.count, taps, block, stride);
+  for (Index out = channels.first; out < channels.end(); ++out, block += taps * stride) {
+    const float* from = weight + out * row + columns.first * taps;
+    // Each piece is too short for the CPU's prefetcher.
+    for (Index i = 0; i < columns.count * taps; i += 16) __builtin_prefetch(from + 2 * row + i);
+    transpose(from, taps, columns.count, taps, block, stride);
+  }
 }
 
 /// Into the result of Convolution::backward_weight. Here the columns are output channels.
@@ -27,7 +31,11 @@ inline void write_weight_block(const Convolution& p, Range channels, Range colum
   const Index taps = p.window.taps(), row = p.in_channels * taps, length = channels.count * taps;
   float* result = p.result.data() + columns.first * row + channels.first * taps;
   float* turned = p.accumulate ? scratch_in(scratch, columns.count * length) : result;
-  transpose(block, stride, length, columns.count, turned, p.accumulate ? length : row);
+  const Index turned_stride = p.accumulate ? length : row;
+  // A few rows of the result at a time, which the CPU's prefetcher can follow.
+  for (const Range few : Range{0, columns.count}.blocks(kLanes))
+    transpose(block + few.first, stride, length, few.count, turned + few.first * turned_stride,
+              turned_stride);
   for (Index c = 0; p.accumulate && c < columns.count; ++c) {
     for (Index i = 0; i < length; ++i) result[c * row + i] += turned[c * length + i];
   }

@@ -94,6 +94,12 @@ template <std::size_t Side, Line<4> (*Along)(const Line<Side>&)>
   const float* padding = scratch_in(zeros, from.channels);
   for (Site patch = Site::at(grid, patches.first); patch.position < patches.end(); patch.advance(grid)) {
     const auto square = from.square_of<Side>(patch, 0, padding);
+    for (Index c = 0; c < to.columns; c += Site::kChannels) {
+      // The middle of each square: together they cover the maps.
+      constexpr std::size_t kFirst = (Side / 2 - 1) * (Side + 1);
+      for (const std::size_t i : {kFirst, kFirst + 1, kFirst + Side, kFirst + Side + 1})
+        Site::prefetch_after(square[i] + c);
+    }
     for (Index c = 0; c < to.columns; c += kLanes) {
       transform_square(
           Along, [&](Index i) { return load_lanes(square[i] + c); },
@@ -107,6 +113,9 @@ template <std::size_t Side, Line<4> (*Along)(const Line<Side>&)>
   std::array<float, kPanelWidth> unused{};
   for (Site patch = Site::at(grid, patches.first); patch.position < patches.end(); patch.advance(grid)) {
     const auto square = to.square_of<2>(patch, columns.first, unused.data());
+    for (Index c = 0; c < columns.count; c += Site::kChannels) {
+      for (const float* place : square) Site::prefetch_after(place + c);
+    }
     for (Index c = 0; c < columns.count; c += kLanes) {
       transform_square(
           points_to_outputs,

@@ -16,6 +16,7 @@ struct WindowMaximum {
     bool is_first = true;
     for_each_input(window, site, [&](Index number, Index position) {
       const float* x = inputs + position * channels + site.first_channel;
+      Site::prefetch_after(x);
       const auto own_tap = static_cast<float>(number);
       if (is_first) {
         site.for_each([&](Index i) {

@@ -46,6 +46,15 @@ struct Site {
     for (Index i = 0; i < end; ++i) body(i);
   }
 
+  /// On a CPU, starts to load the channels that lie some lines of an image after `values`. Its own prefetcher
+  /// falls behind a loop that alternates between lines or between tensors.
+  KOKKOS_FORCEINLINE_FUNCTION static void prefetch_after([[maybe_unused]] const float* values) {
+#if !defined(__CUDA_ARCH__)
+    constexpr Index kAhead = 2048, kCacheLine = 16;
+    for (Index i = 0; i < kChannels; i += kCacheLine) __builtin_prefetch(values + kAhead + i, 0, 2);
+#endif
+  }
+
   /// to[i] = (or +=) value(i).
   template <class Value>
   KOKKOS_FORCEINLINE_FUNCTION void store(float* to, bool accumulate, const Value& value) const {
