@@ -27,7 +27,8 @@ if (($# > 0)); then
 fi
 
 install_packages "${build_packages[@]}" "${packages[@]}"
-install_python_packages "$root/build/tools/bench" "${python_packages[@]}"
+# Without its bytecode, PyTorch would take seconds longer to start.
+install_python_packages "$root/build/tools/bench" --compile "${python_packages[@]}"
 build -DBUILD_TESTING=ON
 
 export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1

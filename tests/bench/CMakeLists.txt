@@ -1,6 +1,9 @@
-# The executable's own objects, with a stopwatch around each gemm. A GPU's would need events instead.
+# The executable's own objects, with a stopwatch around each gemm and forward pass. A GPU's would need events instead.
 if(NOT CODISTILL_CUDA)
-  add_executable(codistill_timed_gemm $<TARGET_OBJECTS:codistill> timed_gemm.cpp)
-  target_link_libraries(codistill_timed_gemm PRIVATE codistill_check codistill_report)
-  target_link_options(codistill_timed_gemm PRIVATE -Wl,--wrap=_ZN9codistill4gemmERKNS_4GemmE)
+  set(gemm _ZN9codistill4gemmERKNS_4GemmE)
+  set(forward _ZN9codistill7Network7forwardENS_10DeviceSpanIfEERKNS_5BatchES2_NS_10DropoutKeyE)
+  add_executable(codistill_timed $<TARGET_OBJECTS:codistill> stopwatches.cpp)
+  target_compile_definitions(codistill_timed PRIVATE GEMM_SYMBOL="${gemm}" FORWARD_SYMBOL="${forward}")
+  target_link_libraries(codistill_timed PRIVATE codistill_check codistill_report)
+  target_link_options(codistill_timed PRIVATE -Wl,--wrap=${gemm},--wrap=${forward})
 endif()

@@ -2,15 +2,12 @@
 """What a second rank gains, and what distilling and --reproducible cost."""
 
 import tempfile
-import time
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-import h5py
-import numpy as np
 import workloads
-from workloads import WORKLOADS, execute, in_turn, print_header, print_row, rate, spread
+from workloads import WORKLOADS, in_turn, print_header, print_row, rate, spread, time_part
 
 # The ranks and options of each way to train.
 WAYS = {
@@ -18,9 +15,8 @@ WAYS = {
     "two": (2, []),
     "one_reproducible": (1, ["--reproducible"]),
     "two_reproducible": (2, ["--reproducible"]),
-    "independent": (2, ["--teams", "2"]),
     "logit": (2, ["--distill", "logit"]),
-    "weights": (2, ["--distill", "weights"]),
+    "independent": (2, ["--teams", "2"]),
 }
 # Each column is the samples a second of one way over those of another, times a factor.
 COLUMNS = {
@@ -33,23 +29,10 @@ COLUMNS = {
 }
 
 
-def forward_rate(executable, workload, scratch):
-    """The samples a second of a forward pass: `eval` on all of the workload's rows, less on one batch."""
-    arguments = workload.arguments(scratch)
-    with tempfile.TemporaryDirectory() as folder, h5py.File(arguments[1]) as source:
-        execute([executable, "train", *arguments, "--steps", 1, "--out", folder])
-
-        def seconds(samples):
-            count = samples * (128 if "tokens" in source else 1)
-            with h5py.File(f"{folder}/rows.h5", "w") as file:
-                for name, values in source.items():
-                    file[name] = np.resize(values[:count], (count, *values.shape[1:]))
-            start = time.perf_counter()
-            execute([executable, "eval", "--checkpoint", folder, "--data", f"{folder}/rows.h5"], 1)
-            return time.perf_counter() - start
-
-        samples = workload.batch * workload.steps
-        return samples / (seconds(samples + workload.batch) - seconds(workload.batch))
+def distil_from_weights(executable, arguments):
+    """The samples a second of two teams, and those that the peer's forward passes alone would allow."""
+    summary, seconds = time_part("the peers' forward passes", executable, [*arguments, "--distill", "weights"], 2)
+    return summary["samples_per_second"], sum(team["samples"] for team in summary["teams"]) / seconds
 
 
 def main():
@@ -72,15 +55,13 @@ def main():
             }
             doubled = replace(WORKLOADS[name], batch=2 * WORKLOADS[name].batch)
             ways["two_batches"] = partial(rate, options.codistill, doubled.arguments(scratch), 2)
-            rates = in_turn(
-                options.repeats, **ways, forward=partial(forward_rate, options.codistill, WORKLOADS[name], scratch)
-            )
+            rates = in_turn(options.repeats, **ways, weights=partial(distil_from_weights, options.codistill, common))
+            rates["weights"], forward_rate = rates["weights"].T
             cells = [
                 spread(factor * rates[way] / rates[base], ".0%") if way in rates else ""
                 for way, base, factor in COLUMNS.values()
             ]
-            # A team computes half of the samples.
-            step_over_parts = (2 / rates["weights"]) / (2 / rates["independent"] + 1 / rates["forward"])
+            step_over_parts = (1 / rates["weights"]) / (1 / rates["independent"] + 1 / forward_rate)
             print_row(WORKLOADS[name], *cells, spread(step_over_parts, ".0%"))
 
 

@@ -5,7 +5,6 @@ Both get float32, Adam, the data in memory and the same cores or GPU. Neither fi
 """
 
 import json
-import re
 import tempfile
 from dataclasses import replace
 from functools import partial
@@ -13,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import workloads
-from workloads import BENCH, WORKLOADS, execute, in_turn, print_header, print_row, rate, spread, train
+from workloads import BENCH, WORKLOADS, execute, in_turn, print_header, print_row, rate, spread
 
 
 def pytorch_rate(command, cores):
@@ -30,8 +29,8 @@ def distributed_rate(python, arguments):
 
 def gemms_alone(executable, arguments):
     """The samples a second that the gemms alone would allow, and their share of the step."""
-    summary, log = train(executable.parents[1] / "tests/bench/codistill_timed_gemm", arguments)
-    limit = summary["teams"][0]["samples"] / float(re.search(r"seconds in gemm: (\S+)", log)[1])
+    summary, seconds = workloads.time_part("gemm", executable, arguments)
+    limit = summary["teams"][0]["samples"] / seconds
     return limit, summary["samples_per_second"] / limit
 
 

@@ -4,6 +4,7 @@ import argparse
 import gzip
 import json
 import os
+import re
 import statistics
 import subprocess
 import sys
@@ -134,6 +135,12 @@ def train(executable, arguments, ranks=1, pinned=True):
 
 def rate(*arguments, **options):
     return train(*arguments, **options)[0]["samples_per_second"]
+
+
+def time_part(part, executable, arguments, ranks=1):
+    """The summary of a run with the stopwatches of stopwatches.cpp, and the mean of its ranks' seconds in that part."""
+    summary, log = train(executable.parents[1] / "tests/bench/codistill_timed", arguments, ranks)
+    return summary, statistics.mean(map(float, re.findall(rf"seconds in {part}: ([\d.]+)", log)))
 
 
 def in_turn(repeats, **measures):
