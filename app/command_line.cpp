@@ -172,10 +172,11 @@ ExitCode run_on_first_rank(bool json, const std::function<CommandResult()>& work
 }
 
 ExitCode run_command_line(int argc, char** argv, const std::vector<Command>& commands) {
-  const Command program{.name = "codistill",
-                        .help = "Trains neural networks on teams of MPI ranks that teach each other.",
-                        .example = "codistill train --data train.h5 --out runs/first",
-                        .subcommands = commands};
+  const Command program{
+      .name = "codistill",
+      .help = "Trains neural networks on teams of MPI ranks that average their weights or teach each other.",
+      .example = "codistill train --data train.h5 --out runs/first",
+      .subcommands = commands};
   CLI::App parser(program.help, program.name);
   parser.set_version_flag("--version", fmt::format("codistill {}", version()), "Print the version and exit");
   parser.get_formatter()->column_width(kNameColumns);

@@ -14,7 +14,7 @@ Command train_command() {
       {"config", Option::free, config, "Read options from this TOML file; the command line overrides it"},
       json_option(request->json)};
   return {
-      "train", "Train one model for each team of ranks, with or without online distillation",
+      "train", "Train one model for each team of ranks, with or without averaging or distillation",
       "mpirun -n 4 codistill train --data train.h5 --test-data test.h5 --distill weights --out runs/first",
       joined({own, options_of(*defaults)}), [defaults, request, own](const Settings& settings) {
         request->settings = settings;

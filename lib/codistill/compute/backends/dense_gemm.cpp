@@ -15,7 +15,7 @@ constexpr Index kDotColumns = 5;
 
 /// Dot products along k, which copy nothing and leave no lane idle however few the columns are. Rows and
 /// columns beyond the edge repeat the last one.
-void multiply_by_dot_products(const Gemm& p, Range rows, Range columns) {
+void gemm_by_dot_products(const Gemm& p, Range rows, Range columns) {
   std::array<const float*, kDotRows> a{};
   std::array<const float*, kDotColumns> b{};
   for (Index r = 0; r < kDotRows; ++r) a[r] = p.a.data + std::min(rows.first + r, rows.end() - 1) * p.k;
@@ -49,20 +49,18 @@ void multiply_by_dot_products(const Gemm& p, Range rows, Range columns) {
 }
 
 /// Copies only b, a cached panel at a time.
-void multiply_by_panels(const Gemm& p) {
-  constexpr Index kMostDepth = 512;
+void gemm_by_panels(const Gemm& p) {
+  constexpr Index kMostK = 512;
   thread_local std::vector<Lanes> scratch;
-  for (const Range depths :
-       Range{0, p.k}.blocks(in_whole_vectors(divide_up(p.k, divide_up(p.k, kMostDepth))))) {
-    const Term term{0, 0, depths.count};
+  for (const Range ks : Range{0, p.k}.blocks(in_whole_vectors(divide_up(p.k, divide_up(p.k, kMostK))))) {
+    const Segment segment{0, 0, ks.count};
     for (const Range columns : Range{0, p.n}.blocks(kPanelWidth)) {
       const Index stride = in_whole_vectors(columns.count);
-      float* panel = scratch_in(scratch, depths.count * stride);
-      transpose(p.b.data + columns.first * p.k + depths.first, p.k, columns.count, depths.count, panel,
-                stride);
-      multiply_tiles({p.m, columns.count, p.a.data + depths.first, p.k, 1, panel, stride,
-                      p.result + columns.first, p.n, p.accumulate || depths.first > 0},
-                     {&term, 1});
+      float* panel = scratch_in(scratch, ks.count * stride);
+      transpose(p.b.data + columns.first * p.k + ks.first, p.k, columns.count, ks.count, panel, stride);
+      gemm_tiles({p.m, columns.count, p.a.data + ks.first, p.k, 1, panel, stride, p.result + columns.first,
+                  p.n, p.accumulate || ks.first > 0},
+                 {&segment, 1});
     }
   }
 }
@@ -70,21 +68,20 @@ void multiply_by_panels(const Gemm& p) {
 }  // namespace
 
 bool try_dense_gemm(const Gemm& p) {
-  constexpr Index kLeastProducts = 1 << 18;
+  constexpr Index kLeastMultiplications = 1 << 18;
   const bool is_candidate = kLanes > 4 && !p.a.transposed && p.b.transposed &&
                             p.precision == Precision::fp32 && Device::threads() == 1 && p.k >= 8 * kLanes &&
-                            p.m * p.n * p.k >= kLeastProducts;
+                            p.m * p.n * p.k >= kLeastMultiplications;
   if (!is_candidate) return false;
   if (p.n > 2 && p.n < 2 * kLanes) {
     for (const Range rows : Range{0, p.m}.blocks(kDotRows)) {
-      for (const Range columns : Range{0, p.n}.blocks(kDotColumns))
-        multiply_by_dot_products(p, rows, columns);
+      for (const Range columns : Range{0, p.n}.blocks(kDotColumns)) gemm_by_dot_products(p, rows, columns);
     }
     return true;
   }
   // With AVX2 the library is as fast.
-  if (kLanes < 16 || p.m > 128 || p.n <= 2 || p.m * p.n * p.k < 8 * kLeastProducts) return false;
-  multiply_by_panels(p);
+  if (kLanes < 16 || p.m > 128 || p.n <= 2 || p.m * p.n * p.k < 8 * kLeastMultiplications) return false;
+  gemm_by_panels(p);
   return true;
 }
 

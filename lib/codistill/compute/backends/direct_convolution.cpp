@@ -23,7 +23,7 @@ struct Side {
 /// The forward pass, or that for the gradient of x.
 void convolve_tensor(const Convolution& p) {
   thread_local std::vector<Lanes> scratch;
-  thread_local std::vector<Term> terms;
+  thread_local std::vector<Segment> segments;
   const bool is_forward = p.pass == Convolution::forward;
   const Side x{p.window.inputs(), p.in_channels}, y{p.window.outputs(), p.out_channels};
   const Side &from = is_forward ? x : y, &to = is_forward ? y : x;
@@ -33,8 +33,8 @@ void convolve_tensor(const Convolution& p) {
     for (const Range channels : Range{0, from.channels}.blocks(channels_in_block(p))) {
       float* weight = scratch_in(scratch, channels.count * p.window.taps() * stride);
       read_weight_block(p, channels, columns, weight, stride);
-      const auto add_term = [&](Index tap, Index position) {
-        terms.push_back({position * from.channels, tap * stride, channels.count});
+      const auto add_segment = [&](Index tap, Index position) {
+        segments.push_back({position * from.channels, tap * stride, channels.count});
       };
       for (Index group = 0; group < groups; ++group) {
         const Range samples = Range{0, p.batch}.share(group, groups);
@@ -43,16 +43,17 @@ void convolve_tensor(const Convolution& p) {
             .columns = columns.count,
             .a = (is_forward ? p.x : p.y).data() + samples.first * from.sample_size() + channels.first,
             .a_row_stride = from.sample_size(),
-            .a_depth_stride = 1,
+            .a_k_stride = 1,
             .b = weight,
             .b_stride = p.window.taps() * stride,
             .c = p.result.data() + samples.first * to.sample_size() + columns.first,
             .c_stride = to.sample_size(),
             .accumulate = p.accumulate || channels.first > 0};
         for (Site site{}; site.sample == 0; site.advance(to.grid), tiles.c += to.channels) {
-          terms.clear();
-          is_forward ? for_each_input(p.window, site, add_term) : for_each_output(p.window, site, add_term);
-          multiply_tiles(tiles, terms);
+          segments.clear();
+          is_forward ? for_each_input(p.window, site, add_segment)
+                     : for_each_output(p.window, site, add_segment);
+          gemm_tiles(tiles, segments);
         }
         heartbeat();
       }
@@ -61,18 +62,17 @@ void convolve_tensor(const Convolution& p) {
 }
 
 /// For each tap, the runs of these output positions whose input is no padding.
-void find_runs(const Convolution& p, Range outputs, Index y_stride, std::vector<std::vector<Term>>& runs) {
+void find_runs(const Convolution& p, Range outputs, Index y_stride, std::vector<std::vector<Segment>>& runs) {
   const Index x_step = p.window.width.stride * p.in_channels;
   runs.resize(p.window.taps());
-  for (std::vector<Term>& of_tap : runs) of_tap.clear();
+  for (std::vector<Segment>& of_tap : runs) of_tap.clear();
   for (Site site = Site::at(p.window.outputs(), outputs.first); site.position < outputs.end();
        site.advance(p.window.outputs())) {
     for_each_input(p.window, site, [&](Index tap, Index input) {
-      const Term own{input * p.in_channels, (site.position - outputs.first) * y_stride, 1};
-      Term* last = runs[tap].empty() ? nullptr : &runs[tap].back();
-      if (last != nullptr && last->a + last->depth * x_step == own.a &&
-          last->b + last->depth * y_stride == own.b) {
-        ++last->depth;
+      const Segment own{input * p.in_channels, (site.position - outputs.first) * y_stride, 1};
+      Segment* last = runs[tap].empty() ? nullptr : &runs[tap].back();
+      if (last != nullptr && last->a + last->k * x_step == own.a && last->b + last->k * y_stride == own.b) {
+        ++last->k;
       } else {
         runs[tap].push_back(own);
       }
@@ -83,7 +83,7 @@ void find_runs(const Convolution& p, Range outputs, Index y_stride, std::vector<
 void weight_gradient(const Convolution& p) {
   constexpr Index kPositionsAtOnce = 128;
   thread_local std::vector<Lanes> block_scratch, y_scratch;
-  thread_local std::vector<std::vector<Term>> runs;
+  thread_local std::vector<std::vector<Segment>> runs;
   const Index taps = p.window.taps();
   for (const Range columns : Range{0, p.out_channels}.blocks(kPanelWidth)) {
     const Index stride = in_whole_vectors(columns.count);
@@ -95,10 +95,10 @@ void weight_gradient(const Convolution& p) {
         copy_block(p.y.data() + outputs.first * p.out_channels + columns.first, p.out_channels, outputs.count,
                    columns.count, grad_y, stride);
         for (Index tap = 0; tap < taps; ++tap) {
-          multiply_tiles({channels.count, columns.count, p.x.data() + channels.first, 1,
-                          p.window.width.stride * p.in_channels, grad_y, stride, block + tap * stride,
-                          taps * stride, outputs.first > 0},
-                         runs[tap]);
+          gemm_tiles({channels.count, columns.count, p.x.data() + channels.first, 1,
+                      p.window.width.stride * p.in_channels, grad_y, stride, block + tap * stride,
+                      taps * stride, outputs.first > 0},
+                     runs[tap]);
         }
         heartbeat();
       }

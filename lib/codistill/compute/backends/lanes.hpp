@@ -151,13 +151,13 @@ inline void transpose_8_by_4(const float* from, Index from_stride, float* to, In
 }
 
 #if defined(__AVX512F__)
-/// to[c, r] = from[r, c] for 16 rows and at most 16 columns. It writes whole cache lines.
+/// to[c, r] = from[r, c] for 16 rows and at most 16 columns, by interleaving the upper half of the rows with
+/// the lower four times. It writes whole cache lines.
 inline void transpose_16_rows(const float* from, Index from_stride, Index columns, float* to,
                               Index to_stride) {
   Lanes rows[16], mixed[16];
 #pragma GCC unroll 16
   for (Index r = 0; r < 16; ++r) rows[r] = load_first_lanes(from + r * from_stride, columns);
-    // Interleaving the upper half of the rows with the lower, four times, transposes them.
 #pragma GCC unroll 4
   for (int round = 0; round < 4; ++round) {
 #pragma GCC unroll 8

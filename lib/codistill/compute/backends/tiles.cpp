@@ -7,8 +7,8 @@ namespace codistill::detail {
 namespace {
 
 template <Index Rows, Index Vectors>
-void multiply_tile(const Tiles& tile, std::span<const Term> terms) {
-  const Index row_stride = tile.a_row_stride, depth_stride = tile.a_depth_stride, b_stride = tile.b_stride;
+void gemm_tile(const Tiles& tile, std::span<const Segment> segments) {
+  const Index row_stride = tile.a_row_stride, k_stride = tile.a_k_stride, b_stride = tile.b_stride;
   Lanes sums[Rows][Vectors];
 #pragma GCC unroll 8
   for (Index r = 0; r < Rows; ++r) {
@@ -18,9 +18,9 @@ void multiply_tile(const Tiles& tile, std::span<const Term> terms) {
       __builtin_prefetch(tile.c + r * tile.c_stride + v * kLanes, 1);
     }
   }
-  for (const Term& term : terms) {
-    const float *a = tile.a + term.a, *b = tile.b + term.b;
-    for (Index k = term.depth; k > 0; --k, a += depth_stride, b += b_stride) {
+  for (const Segment& segment : segments) {
+    const float *a = tile.a + segment.a, *b = tile.b + segment.b;
+    for (Index k = segment.k; k > 0; --k, a += k_stride, b += b_stride) {
       Lanes right[Vectors];
 #pragma GCC unroll 4
       for (Index v = 0; v < Vectors; ++v) right[v] = load_lanes(b + v * kLanes);
@@ -50,13 +50,13 @@ void multiply_tile(const Tiles& tile, std::span<const Term> terms) {
   }
 }
 
-using TileKernel = void (*)(const Tiles&, std::span<const Term>);
+using TileKernel = void (*)(const Tiles&, std::span<const Segment>);
 
 /// By the number of rows less one. More rows than the registers hold are never asked for.
 template <Index Vectors, Index... Fewer>
 constexpr std::array<TileKernel, sizeof...(Fewer)> kernels_of_width(
     std::integer_sequence<Index, Fewer...> /*rows*/) {
-  return {multiply_tile<std::min(Fewer + 1, tile_rows(Vectors * kLanes)), Vectors>...};
+  return {gemm_tile<std::min(Fewer + 1, tile_rows(Vectors * kLanes)), Vectors>...};
 }
 
 template <Index... Fewer>
@@ -66,14 +66,14 @@ constexpr auto all_kernels(std::integer_sequence<Index, Fewer...> /*vectors*/) {
 
 }  // namespace
 
-void multiply_tiles(Tiles tiles, std::span<const Term> terms) {
+void gemm_tiles(Tiles tiles, std::span<const Segment> segments) {
   static constexpr auto kKernels = all_kernels(std::make_integer_sequence<Index, kPanelWidth / kLanes>());
   const auto& kernels = kKernels[divide_up(tiles.columns, kLanes) - 1];
   const Index most = tile_rows(tiles.columns);
   for (Index left = tiles.rows; left > 0;) {
     // A tile of one or two rows cannot hide the latency of an addition, so the last two share what is left.
     const Index rows = left >= 2 * most ? most : left > most ? left / 2 : left;
-    kernels[rows - 1](tiles, terms);
+    kernels[rows - 1](tiles, segments);
     tiles.a += rows * tiles.a_row_stride;
     tiles.c += rows * tiles.c_stride;
     left -= rows;

@@ -9,18 +9,18 @@
 // the products of any number of operands are added to it. The left operand is read where it lies.
 namespace codistill::detail {
 
-/// The widest result of multiply_tiles(): with six rows, all the registers that there are.
+/// The widest result of gemm_tiles(): with six rows, all the registers that there are.
 constexpr Index kPanelWidth = (kLanes == 16 ? 4 : 2) * kLanes;
 
-/// a[rows, depth] · b[depth, columns], as offsets from the operands of a Tiles.
-struct Term {
-  Index a, b, depth;
+/// A part of the sum along k: a[rows, k] · b[k, columns], as offsets from the operands of a Tiles.
+struct Segment {
+  Index a, b, k;
 };
 
 struct Tiles {
   Index rows, columns;
   const float* a;
-  Index a_row_stride, a_depth_stride;
+  Index a_row_stride, a_k_stride;
   const float* b;  ///< Its rows must be readable up to a whole number of vectors.
   Index b_stride;
   float* c;
@@ -28,10 +28,10 @@ struct Tiles {
   bool accumulate;
 };
 
-/// c = (or +=) the sum of the terms, of which there may be none.
-void multiply_tiles(Tiles tiles, std::span<const Term> terms);
+/// c = (or +=) the sum of the segments, of which there may be none.
+void gemm_tiles(Tiles tiles, std::span<const Segment> segments);
 
-/// How many rows multiply_tiles() takes at once.
+/// How many rows gemm_tiles() takes at once.
 constexpr Index tile_rows(Index columns) { return columns > kPanelWidth / 2 ? 6 : 8; }
 
 constexpr Index in_whole_vectors(Index columns) { return divide_up(columns, kLanes) * kLanes; }

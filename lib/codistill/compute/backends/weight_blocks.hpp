@@ -30,14 +30,14 @@ inline void write_weight_block(const Convolution& p, Range channels, Range colum
   thread_local std::vector<Lanes> scratch;
   const Index taps = p.window.taps(), row = p.in_channels * taps, length = channels.count * taps;
   float* result = p.result.data() + columns.first * row + channels.first * taps;
-  float* turned = p.accumulate ? scratch_in(scratch, columns.count * length) : result;
-  const Index turned_stride = p.accumulate ? length : row;
+  float* transposed = p.accumulate ? scratch_in(scratch, columns.count * length) : result;
+  const Index transposed_stride = p.accumulate ? length : row;
   // A few rows of the result at a time, which the CPU's prefetcher can follow.
   for (const Range few : Range{0, columns.count}.blocks(kLanes))
-    transpose(block + few.first, stride, length, few.count, turned + few.first * turned_stride,
-              turned_stride);
+    transpose(block + few.first, stride, length, few.count, transposed + few.first * transposed_stride,
+              transposed_stride);
   for (Index c = 0; p.accumulate && c < columns.count; ++c) {
-    for (Index i = 0; i < length; ++i) result[c * row + i] += turned[c * length + i];
+    for (Index i = 0; i < length; ++i) result[c * row + i] += transposed[c * length + i];
   }
 }
 

@@ -139,18 +139,18 @@ struct WeightPoints {
   float* values;
 };
 
-/// The gradient of x is a convolution with the window turned round.
+/// The gradient of x is a convolution with the window flipped.
 [[gnu::flatten]] void weight_to_points(const Convolution& p, Range columns, WeightPoints to) {
   thread_local std::vector<Lanes> scratch;
   float* block = scratch_in(scratch, to.channels * kTaps * columns.count);
   read_weight_block(p, {0, to.channels}, columns, block, columns.count);
-  const bool is_turned = p.pass != Convolution::forward;
+  const bool is_flipped = p.pass != Convolution::forward;
   for (Index channel = 0; channel < to.channels; ++channel, block += kTaps * columns.count) {
     for (Index c = 0; c < columns.count; c += kLanes) {
       transform_square(
           taps_to_points,
           [&](Index tap) {
-            return load_lanes(block + (is_turned ? kTaps - 1 - tap : tap) * columns.count + c);
+            return load_lanes(block + (is_flipped ? kTaps - 1 - tap : tap) * columns.count + c);
           },
           [&](Index i, Lanes value) { store_lanes(to.at(columns, i, channel) + c, value); });
     }
@@ -183,16 +183,16 @@ void convolve_maps(const Convolution& p, const Maps<const float>& from, const Ma
   const Blocks panels = Range{0, to.channels}.blocks(kPanelWidth);
   for (const Range columns : panels) weight_to_points(p, columns, weight);
   const Grid grid = patches_of(to.grid);
-  const Term term{0, 0, from.channels};
+  const Segment segment{0, 0, from.channels};
   for (const Range patches : Range{0, p.batch * grid.size()}.blocks(kPatchesAtOnce)) {
     const Points inputs(scratch.inputs, patches.count, from.channels);
     to_points<4, inputs_to_points>(from, grid, patches, inputs);
     for (const Range columns : panels) {
       const Points sums(scratch.outputs, patches.count, columns.count);
       for (Index i = 0; i < kPoints; ++i) {
-        multiply_tiles({patches.count, columns.count, inputs.at(0, i), inputs.stride, 1,
-                        weight.at(columns, i), columns.count, sums.at(0, i), sums.stride, false},
-                       {&term, 1});
+        gemm_tiles({patches.count, columns.count, inputs.at(0, i), inputs.stride, 1, weight.at(columns, i),
+                    columns.count, sums.at(0, i), sums.stride, false},
+                   {&segment, 1});
       }
       store_outputs(sums, grid, patches, columns, to, p.accumulate);
     }
@@ -210,13 +210,13 @@ void sum_weight_gradient(const Convolution& p, const Maps<const float>& x, const
         outputs(scratch.outputs, patches.count, grad_y.channels);
     to_points<4, inputs_to_points>(x, grid, patches, inputs);
     to_points<2, outputs_to_points>(grad_y, grid, patches, outputs);
-    const Term term{0, 0, patches.count};
+    const Segment segment{0, 0, patches.count};
     for (Index i = 0; i < kPoints; ++i) {
       for (const Range columns : panels) {
-        multiply_tiles(
+        gemm_tiles(
             {x.channels, columns.count, inputs.at(0, i), 1, inputs.stride, outputs.at(0, i) + columns.first,
              outputs.stride, sums.at(columns, i), columns.count, patches.first > 0},
-            {&term, 1});
+            {&segment, 1});
       }
     }
     heartbeat();
