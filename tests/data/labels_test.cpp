@@ -108,10 +108,11 @@ TEST(Labels, ThatLookAlikeBringAWarning) {
 }
 
 TEST(DataSpec, ComesBackFromACheckpoint) {
+  const Schema schema{2, true, 1, {"a", "b"}, "kind", 0, {2, 1}};
   for (const ClassList& classes :
        {ClassList{{"-7", "2"}, {-7, 2}}, ClassList{{"01", "1", "\"a\",\n\\", "größe"}, {}},
         ClassList{{"owl", "cat"}, {3, 7}}}) {
-    const DataSpec before{TaskKind::classify, {2, true, 1, {"a", "b"}, "kind", 0, {2, 1}}, classes};
+    const DataSpec before{TaskKind::classify, schema, classes};
     const auto after = DataSpec::from_attributes(before.attributes());
     EXPECT_EQ(after.classes.names, classes.names);
     EXPECT_EQ(after.classes.values, classes.values);

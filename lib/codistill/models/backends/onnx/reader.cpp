@@ -231,6 +231,13 @@ class TensorBytes {
   Index constant_bytes_ = 0;
 };
 
+/// These come from files that are newer than the library. A recent ONNX may be built on protobuf's lite
+/// runtime, which cannot discard them.
+template <class Message>
+void discard_unknown_fields(Message& message) {
+  if constexpr (requires { message.DiscardUnknownFields(); }) message.DiscardUnknownFields();
+}
+
 /// Only what decides the arithmetic, so that a model that is exported again gives the same bytes.
 proto::ModelProto stripped(const proto::ModelProto& model, const Roles& roles, TensorBytes& bytes) {
   proto::ModelProto result;
@@ -273,7 +280,7 @@ proto::ModelProto stripped(const proto::ModelProto& model, const Roles& roles, T
     }
     tensor.set_doc_string(role);
   }
-  result.DiscardUnknownFields();
+  discard_unknown_fields(result);
   return result;
 }
 
