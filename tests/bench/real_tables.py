@@ -1,7 +1,7 @@
 #!/usr/bin/python3
 """Trains on two tables of R's modeldata as write.csv saves them, beside scikit-learn's MLP.
 
-It needs Debian's r-cran-modeldata, python3-pandas and python3-sklearn. Every fifth row is a test row.
+It needs Debian's r-cran-modeldata, pandas and scikit-learn. Every fifth row is a test row.
 """
 
 import json

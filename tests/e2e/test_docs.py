@@ -24,7 +24,7 @@ NOT_RUN = {
     "needs Slurm": r"^(\w+=\S+ )*(sbatch|srun|scontrol|scancel)\b",
     "needs a GPU": r"\bnccl\b|build-cuda|gpu_test\.sh|codistill-bundle",
     "builds or installs": r"^(\w+=\S+ )*(cmake|spack|sudo|source|git|jobs/(quickstart|test|bundle)\.sh|\.ci/)",
-    "is a benchmark": r"tests/bench/|jobs/\w+\.py",
+    "is a benchmark": r"tests/bench/|jobs/\w+\.py|jobs/benchmarks\.sh",
     "has a placeholder": r"/path/to",
 }
 # What passes its arguments on to a command.
