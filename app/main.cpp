@@ -1,10 +1,28 @@
+#include <csignal>
+
 #include "codistill/comm/launch.hpp"
 #include "codistill/core/console.hpp"
 #include "codistill/core/system.hpp"
 #include "command.hpp"
 
+namespace {
+
+// UCX, which some MPI libraries link, takes SIGHUP over as it is loaded, and so undoes `nohup`. Only a
+// function in .preinit_array runs before that.
+bool started_ignoring_hangups = false;
+
+void note_whether_hangups_are_ignored() {
+  struct sigaction inherited {};
+  started_ignoring_hangups = sigaction(SIGHUP, nullptr, &inherited) == 0 && inherited.sa_handler == SIG_IGN;
+}
+
+[[gnu::used, gnu::section(".preinit_array")]] void (*before_libraries)() = note_whether_hangups_are_ignored;
+
+}  // namespace
+
 int main(int argc, char** argv) {
   using namespace codistill;
+  if (started_ignoring_hangups) std::signal(SIGHUP, SIG_IGN);
   protect_standard_streams();
   raise_open_file_limit();
   try {

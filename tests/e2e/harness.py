@@ -170,6 +170,11 @@ def run(arguments, ranks=None, expect=0, **options):
         return launch.finish(expect)
 
 
+def open_mpi_version():
+    """The major one."""
+    return int(re.search(r"(\d+)\.\d", subprocess.check_output([MPIRUN, "--version"], text=True))[1])
+
+
 def shell(script, cwd=None, env=None):
     """Runs a Bash script, of which every command must succeed."""
     with Launch(shlex.join(["-eo", "pipefail", "-c", script]), executable="bash", cwd=cwd, env=env) as launch:

@@ -5,7 +5,7 @@ import shutil
 import signal
 
 import pytest
-from harness import MPIRUN, Launch, RunFolder, run, train
+from harness import MPIRUN, Launch, RunFolder, open_mpi_version, run, train
 from kills import send, wait_for_end
 from resuming import (
     ONE_TEAM,
@@ -109,6 +109,8 @@ def test_a_job_that_seldom_saves_notices_soon_that_its_folder_is_gone(tmp_path):
 
 @pytest.mark.parametrize("library", ["ompio", "^ompio"], ids=["OMPIO", "ROMIO"])
 def test_a_path_may_hold_a_colon(library, data, tmp_path):
+    if library != "ompio" and open_mpi_version() >= 6:
+        pytest.skip("Open MPI 6 has no ROMIO")
     out, env = tmp_path / "12:30", {"OMPI_MCA_io": library}
     assert train(out, recipe(2), 2, env=env).hashes == unbroken(recipe(2), 2).hashes
     run(f"predict --checkpoint {out} --data {data} --output {tmp_path}/a:b.h5", 2, env=env)

@@ -6,10 +6,11 @@ import socket
 
 import pytest
 from bad_node import bad
-from harness import MPIRUN, Launch, run
+from harness import MPIRUN, Launch, open_mpi_version, run
 from resuming import ONE_TEAM
 
 
+@pytest.mark.xfail(open_mpi_version() >= 5, reason="only Open MPI 4 can be told to make no session folder")
 def test_a_job_of_one_rank_shares_no_session_folder(tmp_path):
     # Where a job that ends could take the folder away, there is a file.
     for host in {socket.gethostname(), socket.gethostname().split(".")[0]}:
@@ -24,8 +25,10 @@ def over_tcp(limits):
 
 
 def test_too_few_descriptors_are_raised_or_named(tmp_path):
-    run(f"train --out {tmp_path}/soft {ONE_TEAM} --timeout 2s", **over_tcp("28:1000"))
-    error = run(f"train --out {tmp_path}/hard {ONE_TEAM} --timeout 2s", expect=None, **over_tcp("28:28")).error
+    # Enough to start MPI, but not to connect to every rank.
+    few = 28 if open_mpi_version() < 5 else 24
+    run(f"train --out {tmp_path}/soft {ONE_TEAM} --timeout 2s", **over_tcp(f"{few}:1000"))
+    error = run(f"train --out {tmp_path}/hard {ONE_TEAM} --timeout 2s", expect=None, **over_tcp(f"{few}:{few}")).error
     assert "Raise `ulimit -n`" in error and "link" not in error
 
 

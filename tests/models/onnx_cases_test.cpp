@@ -220,12 +220,12 @@ TEST(OnnxCases, GiveTheExpectedOutputOrAreRefused) {
   EXPECT_GT(passed, 450);
   // The manual counts the cases of Debian 12's release.
   if (folders.size() == 1072) {
-    EXPECT_THAT(Location(MANUAL).read_text(), ::testing::HasSubstr(counts));
+    EXPECT_THAT(Location(DOCS "/tested.md").read_text(), ::testing::HasSubstr(counts));
   }
 }
 
 TEST(OnnxOperators, AreAllInTheManual) {
-  const std::string manual = Location(MANUAL).read_text();
+  const std::string manual = Location(DOCS "/onnx.md").read_text();
   for (const auto& [type, takes_only_constants] : onnx_operators())
     EXPECT_THAT(manual, ::testing::HasSubstr("`" + type + "`"));
 }

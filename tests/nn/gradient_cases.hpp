@@ -169,10 +169,6 @@ inline std::map<std::string, GradientCase> gradient_cases() {
          if (draws.between(0, 1) == 0) y = activation(y, Activation::relu);
          return draws.between(0, 1) == 0 ? max_pool(y, {draws.between(2, 3), 2, 1}) : y;
        })},
-      // One window covers a signal exactly. Of an image or a volume, the windows leave a column over.
-      {"norm and pool without padding", spatial_case([](Draws& /*draws*/, const Value& x) {
-         return max_pool(batch_norm("norm", x), {x.shape.front()});
-       })},
       {"cnn", model_case(
                   "cnn",
                   [](Draws& draws, ModelSpec& spec) {

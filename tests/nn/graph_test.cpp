@@ -47,6 +47,29 @@ TEST(Graph, FusingRemovesNodesAndChangesOnlyTheRounding) {
   EXPECT_EQ(mlp.build().nodes().size(), 3);
 }
 
+TEST(Graph, FusesANormWithAPoolingWhetherOrNotItsWindowsCoverTheMap) {
+  const std::vector<std::pair<Shape, WindowOptions>> maps_and_windows{
+      {{5, 2}, {5, 5}},       {{6, 4, 2}, {2, 2}}, {{6, 5, 2}, {2, 2}}, {{2, 4, 2, 2}, {2, 2}},
+      {{2, 2, 5, 2}, {2, 1}}, {{2, 5, 2}, {2, 1}}, {{5, 2}, {5, 1}}};
+  for (const auto& tested : maps_and_windows) {
+    const auto model = [&](bool fuses) {
+      Graph graph(tested.first, [&](const Value& x) {
+        // Two readers, so that the second to run backward adds to the gradient of the first.
+        const Value before = linear("before", x, 37);
+        const Value both = max_pool(batch_norm("first", before), tested.second) +
+                           max_pool(batch_norm("second", before), tested.second);
+        return linear("after", flatten(both), 3);
+      });
+      if (fuses) graph.fuse();
+      return Model(std::move(graph));
+    };
+    const auto inputs = on_device(Draws(1).floats(3 * element_count(tested.first)));
+    EXPECT_LT(model(true).graph().nodes().size(), model(false).graph().nodes().size());
+    EXPECT_THAT(outputs_and_gradients(model(true), {3, inputs}),
+                Pointwise(FloatNear(1e-4), outputs_and_gradients(model(false), {3, inputs})));
+  }
+}
+
 TEST(Graph, RefusesANodeThatLeadsNowhereAndAModelBeyondAllMemory) {
   const auto with_dead_end = [](const Value& x) {
     linear("unused", x, 2);
