@@ -10,7 +10,6 @@ from harness import MPIRUN, Launch, open_mpi_version, run
 from resuming import ONE_TEAM
 
 
-@pytest.mark.xfail(open_mpi_version() >= 5, reason="only Open MPI 4 can be told to make no session folder")
 def test_a_job_of_one_rank_shares_no_session_folder(tmp_path):
     # Where a job that ends could take the folder away, there is a file.
     for host in {socket.gethostname(), socket.gethostname().split(".")[0]}:

@@ -7,6 +7,7 @@
 
 #include "codistill/comm/detail/group_state.hpp"
 #include "codistill/comm/detail/mpi.hpp"
+#include "codistill/comm/detail/mpi_start.hpp"
 #include "codistill/comm/launch.hpp"
 #include "codistill/core/console.hpp"
 #include "codistill/core/device.hpp"
@@ -18,13 +19,6 @@ namespace codistill {
 namespace {
 
 using detail::check_mpi;
-
-/// Defaults for Open MPI. The user's own settings win.
-void tune_open_mpi() {
-  // These two keep a semaphore or a lock file for each open file, which a killed job leaves behind.
-  setenv("OMPI_MCA_sharedfp", "^sm,lockedfile", 0);
-  if (!was_launched()) prepare_to_run_alone();
-}
 
 /// MPI's own start and end have no deadline, and the watchdog is not there during them.
 std::unique_ptr<PeriodicTask> deadline_for(const char* phase, std::optional<Seconds> timeout,
@@ -68,10 +62,8 @@ std::vector<std::string> gather_hosts(int size) {
 
 Job::Job(std::optional<Seconds> timeout, const LastWords& last_words) : timeout_(timeout) {
   if (const auto problem = launch_problem()) throw Error(ExitCode::bad_input, *problem);
-  tune_open_mpi();
   const auto deadline = deadline_for("start", timeout_, last_words);
-  int provided = 0;
-  check_mpi(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &provided), "MPI_Init_thread");
+  int provided = detail::start_mpi();
   MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
   int size = 0;
   MPI_Comm_size(MPI_COMM_WORLD, &size);
