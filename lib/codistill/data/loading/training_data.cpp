@@ -1,6 +1,5 @@
 #include "codistill/data/loading/training_data.hpp"
 
-#include <cmath>
 #include <utility>
 
 #include "codistill/comm/agreement.hpp"
@@ -9,13 +8,14 @@
 #include "codistill/core/text.hpp"
 #include "codistill/data/find_layout.hpp"
 #include "codistill/data/formats/data_files.hpp"
+#include "codistill/data/loading/data_messages.hpp"
 #include "codistill/data/loading/fitting.hpp"
 #include "codistill/data/loading/memory_planner.hpp"
 #include "codistill/data/loading/model_fit.hpp"
 #include "codistill/data/loading/node_table.hpp"
+#include "codistill/data/loading/splitting.hpp"
 #include "codistill/data/loading/table_summaries.hpp"
 #include "codistill/data/row_reader.hpp"
-#include "codistill/data/value_doubts.hpp"
 
 namespace codistill {
 namespace {
@@ -85,7 +85,8 @@ class TrainingDataLoader {
     if (*test_) data_.test_fingerprint = format_hash(own_.test.fingerprint);
     if (*validation_) data_.validation_fingerprint = format_hash(own_.validation.fingerprint);
     if (!needs_.tokens) measure_baselines();
-    add_messages();
+    collect_messages(world_, *training_, represents_its_data(), {&test_->info(), &validation_->info()},
+                     options_, data_);
     return std::move(data_);
   }
 
@@ -98,31 +99,6 @@ class TrainingDataLoader {
     data_.test_baseline = baseline_of(*test_, RowSelection(own_.test.rows), data_.spec);
     data_.validation_baseline = baseline_of(options_.validation_fraction > 0 ? *training_ : *validation_,
                                             data_.rows.validation, data_.spec);
-  }
-
-  /// Rank 0 shows those of every team's set.
-  void add_messages() {
-    std::vector<std::string> doubts;
-    training_->on_reader([&](const auto& table) {
-      if (represents_its_data() && !needs_.tokens)
-        doubts = doubts_about_features(*table, options_, data_.spec);
-      return "";
-    });
-    const auto add = [](const std::vector<std::string>& messages, std::vector<std::string>& all) {
-      std::ranges::copy_if(messages, std::back_inserter(all),
-                           [&](const std::string& one) { return std::ranges::count(all, one) == 0; });
-    };
-    TableInfo own = represents_its_data() ? training_->info() : TableInfo();
-    add(doubts, own.warnings);
-    std::vector<TableInfo> tables;
-    for (const std::string& bytes : from_all(world_, represents_its_data() ? own.serialized() : "")) {
-      if (!bytes.empty()) tables.push_back(TableInfo::from_serialized(bytes));
-    }
-    tables.insert(tables.end(), {test_->info(), validation_->info()});
-    for (const TableInfo& table : tables) {
-      add(table.all_notes(), data_.notes);
-      add(table.warnings, data_.warnings);
-    }
   }
 
   /// One rank reports on each distinct training set: the first to need it, which also reads it for its node.
@@ -147,7 +123,14 @@ class TrainingDataLoader {
     if (options_.has_data_for_each_team()) training_->match_columns(first_.columns);
     own_.training = TableSummary(training_->info());
     together(world_, [&] {
-      if (*training_) split_rows();
+      if (!*training_) return;
+      data_.rows =
+          hold_out_validation_rows(training_->info(), summaries_.path_of(team_), needs_.tokens, options_);
+      not_held_out_ = needs_.tokens ? RowSelection() : data_.rows.training;
+      if (options_.split_data)
+        data_.rows.training =
+            share_of_team(data_.rows.training, training_->info(), needs_.tokens, team_, topology_.teams());
+      own_.training_rows = data_.rows.training.size();
     });
     summaries_.share(world_, own_);
     together(world_, [&] { summaries_.require_alike_shapes(); });
@@ -218,51 +201,8 @@ class TrainingDataLoader {
     data_.spec.task = summaries_.of_team(0).task;
     data_.spec.normalize = options_.normalize;
     if (data_.spec.task == TaskKind::classify) agree_on_classes();
-    if (task_ == TaskKind::automatic && data_.spec.task == TaskKind::regress) {
-      const std::string doubt = training_->on_reader([&](const auto& table) {
-        const std::string of_tokens = doubt_about_tokens(*table, needs_.language_model);
-        const std::vector<std::string> others =
-            of_tokens.empty() ? doubts_about_regression(*table) : std::vector{of_tokens};
-        return others.empty() ? "" : others.front();
-      });
-      if (!doubt.empty()) data_.warnings.push_back(doubt);
-    }
-    const TaskKind packed = training_->info().packed_task;
-    if (task_ == TaskKind::automatic && packed != TaskKind::automatic && packed != data_.spec.task) {
-      data_.warnings.push_back(fmt::format(
-          "{0} was packed for --task {1}, but by its labels this run will {2}. Pass --task {1} here too.",
-          summaries_.path_of(team_), name_of(packed), name_of(data_.spec.task)));
-    }
-  }
-
-  void split_rows() {
-    const Index rows = own_.training.rows;
-    const Index count = std::llround(options_.validation_fraction * static_cast<double>(rows));
-    if (options_.validation_fraction > 0 && (count == 0 || count == rows)) {
-      throw bad_input("--validation-fraction {} of the {} of {} leaves none for {}.",
-                      options_.validation_fraction, counted(rows, "row"), summaries_.path_of(team_),
-                      count == 0 ? "validation" : "training");
-    }
-    if (needs_.tokens) return split_text(count);
-    data_.rows = hold_out(rows, count, options_.data_seed);
-    not_held_out_ = data_.rows.training;
-    if (options_.split_data) data_.rows.training = not_held_out_.part(team_, topology_.teams());
-    own_.training_rows = data_.rows.training.size();
-  }
-
-  /// Into contiguous parts, since neighbouring samples have much in common, and move with each epoch's
-  /// offset.
-  void split_text(Index held_out) {
-    const TableInfo& text = training_->info();
-    if (text.tokens <= needs_.tokens.context) {
-      throw bad_input(
-          "{} has {}, but one sample with its targets takes {}. Give more text, or a smaller --context.",
-          text.features_place, counted(text.tokens, "token"), needs_.tokens.context + 1);
-    }
-    data_.rows = hold_out_end(text.rows, held_out);
-    if (options_.split_data)
-      data_.rows.training = {text.rows, data_.rows.training.span().share(team_, topology_.teams())};
-    own_.training_rows = data_.rows.training.size();
+    if (task_ == TaskKind::automatic)
+      warn_about_inferred_task(*training_, summaries_.path_of(team_), needs_.language_model, data_);
   }
 
   void agree_on_classes() {
