@@ -22,6 +22,7 @@ WAYS = {
 COLUMNS = {
     "Two ranks, of twice one": ("two", "one", 0.5),
     "The same with twice the batch": ("two_batches", "one", 0.5),
+    "Two independent teams, of twice one": ("independent", "one", 0.5),
     "`logit` teams, of independent ones": ("logit", "independent", 1),
     "`weights` teams, of independent ones": ("weights", "independent", 1),
     "`--reproducible`, one rank": ("one_reproducible", "one", 1),
