@@ -11,10 +11,7 @@ namespace {
 // function in .preinit_array runs before that.
 bool started_ignoring_hangups = false;
 
-void note_whether_hangups_are_ignored() {
-  struct sigaction inherited {};
-  started_ignoring_hangups = sigaction(SIGHUP, nullptr, &inherited) == 0 && inherited.sa_handler == SIG_IGN;
-}
+void note_whether_hangups_are_ignored() { started_ignoring_hangups = codistill::is_signal_ignored(SIGHUP); }
 
 [[gnu::used, gnu::section(".preinit_array")]] void (*before_libraries)() = note_whether_hangups_are_ignored;
 

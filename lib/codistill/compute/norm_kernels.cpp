@@ -235,10 +235,8 @@ void normalize_backward(const NormCoefficients& coefficients, NormBackwardFactor
           Site::prefetch_after(from + at);
           detail::for_each_input(window, site, [&](Index tap, Index position) {
             alignas(Site::kAlignment) float share[Site::kChannels];
-            site.for_each([&](Index i) {
-              const float gradient = from[at + i];
-              share[i] = taps[at + i] == static_cast<float>(tap) ? gradient : 0;
-            });
+            site.for_each(
+                [&](Index i) { share[i] = detail::gradient_of_tap(tap, taps[at + i], from[at + i]); });
             store(site, position, share);
           });
         });

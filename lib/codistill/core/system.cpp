@@ -9,6 +9,7 @@
 
 #include <algorithm>
 #include <array>
+#include <csignal>
 #include <cstdlib>
 #include <fstream>
 #include <limits>
@@ -102,6 +103,11 @@ bool has_nearly_open(int files) {
     if (fcntl(descriptor, F_GETFD) >= 0) return true;
   }
   return false;
+}
+
+bool is_signal_ignored(int number) {
+  struct sigaction now {};
+  return sigaction(number, nullptr, &now) == 0 && now.sa_handler == SIG_IGN;
 }
 
 std::string unique_token() {

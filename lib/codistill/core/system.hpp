@@ -21,6 +21,8 @@ int open_file_limit();
 /// Whether this process is within a few of having so many files open.
 bool has_nearly_open(int files);
 
+bool is_signal_ignored(int number);
+
 /// 16 hex digits that no other process will draw.
 std::string unique_token();
 

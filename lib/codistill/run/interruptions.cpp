@@ -35,10 +35,7 @@ void note_signal(int number) {
 }
 
 /// Under `nohup`, the run is meant to outlive its terminal.
-bool is_ignored_hangup(int number) {
-  struct sigaction now {};
-  return number == SIGHUP && sigaction(number, nullptr, &now) == 0 && now.sa_handler == SIG_IGN;
-}
+bool is_ignored_hangup(int number) { return number == SIGHUP && is_signal_ignored(number); }
 
 std::optional<double> seconds_left_in_slurm() {
   const auto job = parse_number<std::uint64_t>(environment("SLURM_JOB_ID").value_or(""));

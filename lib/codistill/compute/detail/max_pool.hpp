@@ -43,6 +43,12 @@ struct WindowMaximum {
   float tap[Site::kChannels];    ///< Its number, as a float, so that it fits among the activations.
 };
 
+/// An output's gradient goes whole to the tap that it chose. It is passed by value, since a load under a
+/// condition would keep the caller's loop from being vectorised.
+KOKKOS_FORCEINLINE_FUNCTION float gradient_of_tap(Index tap, float chosen_tap, float gradient) {
+  return chosen_tap == static_cast<float>(tap) ? gradient : 0;
+}
+
 /// The gradient at a site of the input: the sum of those of the outputs that chose it.
 struct UnpooledGradient {
   KOKKOS_FORCEINLINE_FUNCTION UnpooledGradient(const Window& window, const Site& site, const float* taps,
@@ -50,11 +56,7 @@ struct UnpooledGradient {
     bool is_first = true;
     for_each_output(window, site, [&](Index number, Index position) {
       const Index at = position * channels + site.first_channel;
-      const auto own_tap = static_cast<float>(number);
-      const auto share = [&](Index i) {
-        const float gradient = grad_outputs[at + i];
-        return taps[at + i] == own_tap ? gradient : 0;
-      };
+      const auto share = [&](Index i) { return gradient_of_tap(number, taps[at + i], grad_outputs[at + i]); };
       if (is_first) {
         site.for_each([&](Index i) { value[i] = share(i); });
       } else {
