@@ -41,6 +41,14 @@ def test_an_object_that_cannot_be_opened_is_named(here, tmp_path):
     assert "mixed.h5:/x_test" in here("hdf5-2-format", "predict --checkpoint ../model --data mixed.h5", 2).error
 
 
+@pytest.mark.parametrize("libver", ["earliest", "v108", ("v110", "v110")])
+def test_a_file_that_its_writer_has_not_closed_is_named(tmp_path, libver):
+    with h5py.File(tmp_path / "open.h5", "w", libver=libver) as file:
+        file["x"], file["y"] = X, Y
+        assert "has not closed it" in refusal(tmp_path, "--data open.h5")
+    train(tmp_path / "run", f"--data {tmp_path}/open.h5")
+
+
 def test_a_link_that_leads_nowhere_is_no_absent_test_part(tmp_path):
     write_h5(tmp_path / "rows.h5", x_train=X, y_train=Y, x_test=h5py.ExternalLink("gone.h5", "x"), y_test=Y)
     assert "cannot open rows.h5:/x_test" in refusal(tmp_path, "--data rows.h5")

@@ -29,6 +29,8 @@ std::string deepest_cause() {
   }
   if (cause.starts_with("truncated file")) return "the file is truncated";
   if (cause.starts_with("file signature not found")) return "it is not an HDF5 file";
+  if (cause.starts_with("bad object header version") || cause.starts_with("file is already open for write"))
+    return fmt::format("it is damaged, or the program that writes it has not closed it ({})", cause);
   if (cause.starts_with("bad version number")) {
     return fmt::format(
         "{}. A newer HDF5 than this {} may have written it: save it again with libver=\"v110\" in h5py, or "

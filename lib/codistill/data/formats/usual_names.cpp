@@ -208,8 +208,10 @@ class Chooser {
     for (std::size_t i = 0; i < std::min(contents.size(), kMostListed); ++i) {
       contents[i] = catalog_.describe(contents[i]);
     }
-    const Error error = bad_input("{} has no dataset \"{}\"{}. It holds {}. Name the right one with {}.",
-                                  catalog_.place, name, remark, format_list(contents, kMostListed), option);
+    const std::string advice = contents.empty() ? "Perhaps the program that writes it has not closed it"
+                                                : fmt::format("Name the right one with {}", option);
+    const Error error = bad_input("{} has no dataset \"{}\"{}. It holds {}. {}.", catalog_.place, name,
+                                  remark, format_list(contents, kMostListed), advice);
     if (std::string_view(option) == "--labels") throw NoLabels(error);
     throw Error(error);
   }
