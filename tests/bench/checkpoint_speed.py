@@ -89,7 +89,7 @@ def main():
         rounds = [measure_round(Path(scratch), options) for _ in range(options.rounds)]
     median = {name: statistics.median(seconds[name] for seconds in rounds) for name in rounds[0]}
     pause, speed = median["pause"] / median["torch.save"], median["dd"] / median["write"]
-    print(f"Training stands still for {pause:.3f} of the time of torch.save and fsync (target: at most 0.1).")
+    print(f"Training pauses for {pause:.3f} of the time of torch.save and fsync (target: at most 0.1).")
     print(f"The write, with checksums and reading back, has {speed:.2f} of dd's speed (target: at least 0.5).")
     return 0 if pause <= 0.1 and speed >= 0.5 else 1
 

@@ -53,7 +53,7 @@ def main():
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
 
-    print_header("Columns", "MB", "pack, s", "pandas, s", "Ratio", "pack's time over that for a tenth")
+    print_header("Columns", "MB", "pack, s", "pandas, s", "Ratio", "Growth of pack's time")
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch, "rows.csv")
         for name, (values, style) in TABLES.items():

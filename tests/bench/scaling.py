@@ -19,14 +19,17 @@ WAYS = {
     "independent": (2, ["--teams", "2"]),
 }
 # Each column is the samples a second of one way over those of another, times a factor.
-COLUMNS = {
-    "Two ranks, of twice one": ("two", "one", 0.5),
-    "The same with twice the batch": ("two_batches", "one", 0.5),
-    "Two independent teams, of twice one": ("independent", "one", 0.5),
-    "`logit` teams, of independent ones": ("logit", "independent", 1),
-    "`weights` teams, of independent ones": ("weights", "independent", 1),
-    "`--reproducible`, one rank": ("one_reproducible", "one", 1),
-    "`--reproducible`, two ranks": ("two_reproducible", "two", 1),
+RANK_COLUMNS = {
+    "Parallel efficiency on 2 ranks": ("two", "one", 0.5),
+    "With twice the batch": ("two_batches", "one", 0.5),
+    "Of two independent ranks": ("independent", "one", 0.5),
+    "Speed with `--reproducible`, 1 rank": ("one_reproducible", "one", 1),
+    "2 ranks": ("two_reproducible", "two", 1),
+}
+TEAM_COLUMNS = {
+    "Speed with `--distill logit`": ("logit", "independent", 1),
+    "With `--distill weights`": ("weights", "independent", 1),
+    "Cost of a `weights` step": ("step_and_forward", "weights", 1),
 }
 
 
@@ -36,12 +39,22 @@ def distil_from_weights(executable, arguments):
     return summary["samples_per_second"], sum(team["samples"] for team in summary["teams"]) / seconds
 
 
+def print_table(columns, results):
+    print_header("Model, batch", *columns)
+    for name, rates in results.items():
+        cells = [
+            spread(factor * rates[way] / rates[base], ".0%") if way in rates else ""
+            for way, base, factor in columns.values()
+        ]
+        print_row(WORKLOADS[name], *cells)
+
+
 def main():
     parser = workloads.make_parser(__doc__)
     usual = ["linear", "default", "wide", "cnn", "resnet18", "gpt2"]
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=usual)
     options = parser.parse_args()
-    print_header("Model, batch", *COLUMNS, "A `weights` step, of a plain step and a forward pass")
+    results = {}
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
         workloads.write_fashion_mnist(options.data, scratch)
@@ -58,12 +71,10 @@ def main():
             ways["two_batches"] = partial(rate, options.codistill, doubled.arguments(scratch), 2)
             rates = in_turn(options.repeats, **ways, weights=partial(distil_from_weights, options.codistill, common))
             rates["weights"], forward_rate = rates["weights"].T
-            cells = [
-                spread(factor * rates[way] / rates[base], ".0%") if way in rates else ""
-                for way, base, factor in COLUMNS.values()
-            ]
-            step_over_parts = (1 / rates["weights"]) / (1 / rates["independent"] + 1 / forward_rate)
-            print_row(WORKLOADS[name], *cells, spread(step_over_parts, ".0%"))
+            rates["step_and_forward"] = 1 / (1 / rates["independent"] + 1 / forward_rate)
+            results[name] = rates
+    print_table(RANK_COLUMNS, results)
+    print_table(TEAM_COLUMNS, results)
 
 
 if __name__ == "__main__":

@@ -37,6 +37,7 @@ METHODS = {
 }
 # Real sites do not share a machine. This line shows what that costs the methods here; no target uses it.
 APART = {"Two teams that exchange nothing": (2, "--split-data --teams 2")}
+WAYS = ALONE | APART | SYNCHRONOUS | METHODS
 
 
 def shortest_run(loss_after, target, steps):
@@ -51,14 +52,38 @@ def shortest_run(loss_after, target, steps):
     return enough
 
 
+def time_over_link(options, folder, common, lengths):
+    """The seconds of each way's runs, taken in turns."""
+    seconds = {name: [] for name in WAYS}
+    for _ in range(options.runs):
+        for name, (ranks, way) in WAYS.items():
+            if not seconds[name] or seconds[name][0] < 40:
+                arguments = [*common, *way.split(), "--steps", lengths[name]]
+                summary = train_over_link(options.codistill, arguments, options.rate, ranks)
+                seconds[name].append(Run(folder, summary).seconds())
+    return seconds
+
+
+def report_targets(loss, seconds):
+    """Returns whether both are met."""
+    best, alone, synchronous = (
+        min(statistics.median(seconds[name]) for name in group) for group in (METHODS, ALONE, SYNCHRONOUS)
+    )
+    print(
+        f"\nTo {loss} nats, the best method takes {best / synchronous:.0%} of the synchronous time (at most "
+        f"{MOST_OF_SYNCHRONOUS:.0%}),\nand {best / alone:.0%} of the time of one team alone (below 100%)."
+    )
+    return best <= MOST_OF_SYNCHRONOUS * synchronous and best < alone
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
     add_common_options(parser)
-    parser.add_argument("--loss", type=float, default=1.56, help="the test loss to reach")
+    parser.add_argument("--loss", type=float, nargs="+", default=[1.56, 1.65], help="the test losses to reach")
     parser.add_argument("--rate", default="100mbit", help="of the slow link, as tc spells it")
     parser.add_argument("--runs", type=int, default=3, help="of each way; one that takes over 40 s runs once")
     options = parser.parse_args()
-    launcher, ways = Launcher(options.codistill, options.mpirun), ALONE | SYNCHRONOUS | METHODS | APART
+    launcher = Launcher(options.codistill, options.mpirun)
 
     with tempfile.TemporaryDirectory() as scratch:
         folder = options.out or Path(scratch)
@@ -68,31 +93,22 @@ def main():
 
         @functools.cache
         def loss_after(name, steps):
-            ranks, way = ways[name]
+            ranks, way = WAYS[name]
             arguments = [*common, *way.split(), "--test-data", data.test, "--steps", steps]
-            run = launcher.train(ranks, arguments, folder / f"{list(ways).index(name)}-{steps}")
+            run = launcher.train(ranks, arguments, folder / f"{list(WAYS).index(name)}-{steps}")
             return statistics.mean(team["test_loss"] for team in run.summary["teams"])
 
-        lengths = {name: shortest_run(functools.partial(loss_after, name), options.loss, 1000) for name in ways}
-        runs = {name: [] for name in ways}
-        for _ in range(options.runs):
-            for name, (ranks, way) in ways.items():
-                if not runs[name] or runs[name][0].seconds() < 40:
-                    arguments = [*common, *way.split(), "--steps", lengths[name]]
-                    runs[name].append(Run(folder, train_over_link(options.codistill, arguments, options.rate, ranks)))
+        lengths, seconds = {}, {}
+        for loss in options.loss:
+            lengths[loss] = {name: shortest_run(functools.partial(loss_after, name), loss, 1000) for name in WAYS}
+            seconds[loss] = time_over_link(options, folder, common, lengths[loss])
 
-    print_header("Training", "Steps", "Test loss", "Seconds")
-    seconds = {name: [run.seconds() for run in of_way] for name, of_way in runs.items()}
-    for name, steps in lengths.items():
-        print_row(name, f"{steps:,}", f"{loss_after(name, steps):.3f}", spread(seconds[name], ".1f"))
-    best, alone, synchronous = (
-        min(statistics.median(seconds[name]) for name in group) for group in (METHODS, ALONE, SYNCHRONOUS)
-    )
-    print(
-        f"\nThe best method takes {best / synchronous:.0%} of the synchronous time (at most {MOST_OF_SYNCHRONOUS:.0%}),"
-    )
-    print(f"and {best / alone:.0%} of the time of one team alone (below 100%).")
-    return 0 if best <= MOST_OF_SYNCHRONOUS * synchronous and best < alone else 1
+    print_header("Training", *(title for loss in lengths for title in (f"Steps to {loss} nats", "Seconds")))
+    for name in WAYS:
+        pairs = [(f"{lengths[loss][name]:,}", spread(seconds[loss][name], ".1f")) for loss in lengths]
+        print_row(name, *(cell for pair in pairs for cell in pair))
+    verdicts = [report_targets(loss, seconds[loss]) for loss in lengths]
+    return 0 if all(verdicts) else 1
 
 
 if __name__ == "__main__":
