@@ -13,6 +13,7 @@ from resuming import require
 
 # The process namespace ends the daemons and all their jobs together with this command.
 ISOLATED = "unshare --net --pid --fork --mount-proc --kill-child"
+# PMIx names a folder in TmpFS after each job. In /tmp, an earlier cluster's folder would fail a job of that number.
 CONFIGURATION = """\
 ClusterName=test
 SlurmctldHost=localhost
@@ -22,6 +23,7 @@ CredType=cred/none
 AuthInfo=cred_expire=10
 StateSaveLocation={home}/state
 SlurmdSpoolDir={home}/spool
+TmpFS={home}
 SlurmctldPidFile={home}/controller.pid
 SlurmdPidFile={home}/node.pid
 ProctrackType=proctrack/linuxproc
