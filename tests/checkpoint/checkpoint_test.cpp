@@ -62,7 +62,7 @@ class Publishing : public ::testing::Test {
   void publish(const State& state) {
     Snapshot snapshot(state, {0, job().rank(), job().size()});
     snapshot.capture();
-    for (const State::Tensor& tensor : state.tensors) zero(tensor.values);  // Training goes on.
+    for (const State::Array& tensor : state.tensors) zero(tensor.values);  // Training goes on.
     publish_checkpoint(job().world(), path_, {{"step", Index{5}}}, {&snapshot});
   }
 
@@ -75,14 +75,14 @@ class Publishing : public ::testing::Test {
       EXPECT_EQ(dataset.checksum, crc32_of(std::as_bytes(std::span(whole)))) << dataset.name;
     }
     reader.restore(state, 0);
-    for (const State::Tensor& tensor : state.tensors) {
+    for (const State::Array& tensor : state.tensors) {
       EXPECT_TRUE(to_host(tensor.values) == counting({tensor.first, tensor.values.size()})) << tensor.name;
     }
     job().world().barrier();
   }
 
   testing::ScratchFolder folder_;
-  std::string path_ = from_root(job().world(), folder_ / "checkpoint-000000.h5");
+  std::string path_ = broadcast_value(job().world(), folder_ / "checkpoint-000000.h5");
   std::vector<DeviceBuffer<float>> buffers_;
 };
 
@@ -100,7 +100,7 @@ TEST_F(Publishing, WhatAnyRanksWroteIsRestoredUnderOtherCuts) {
       add(*state, fmt::format("tensors/{}", i), shape, scope, scope == State::Scope::shard ? part : whole);
     }
   }
-  for (const State::Tensor& tensor : restored.tensors) zero(tensor.values);
+  for (const State::Array& tensor : restored.tensors) zero(tensor.values);
   double saved = 0.1;
   double read = 0;
   written.counters.push_back({"count", &saved});

@@ -13,7 +13,7 @@ namespace {
 using ::testing::ElementsAre;
 
 /// Small enough for every type, and for its sum over a few ranks.
-int value_of(int rank, Index place) { return static_cast<int>((rank * 5 + place * 3) % 13); }
+int value_of(int rank, Index index) { return static_cast<int>((rank * 5 + index * 3) % 13); }
 
 /// A Kokkos view of any type, filled and read as ints, so that one test body serves all types.
 template <class T>
@@ -120,7 +120,7 @@ TEST(Collectives, WorkOnAnyListOfRanksInItsOrder) {
                    static_cast<int>(random() % ranks.size()), trial % 2 == 0};
       if (std::count(ranks.begin(), ranks.end(), all.rank()) == 0) continue;
       const Group group = job().make_group("some", ranks);
-      EXPECT_EQ(from_all(group, all.rank()), ranks);
+      EXPECT_EQ(all_gather_value(group, all.rank()), ranks);
       expect_right(group, c, run_case<float>(group, c));
     }
   });
@@ -132,14 +132,14 @@ TEST(Collectives, CarryMoreThanTwoToThe31Bytes) {
   on_all_ranks([](const Group& group) {
     constexpr Index kCount = (Index{1} << 31) + 4096;
     const Kokkos::View<std::uint8_t*, Kokkos::HostSpace> bytes("bytes", kCount);
-    // A prime stride meets every piece of the transfer at another place.
-    std::vector<Index> places{kCount - 1};
-    for (Index i = 0; i < kCount - 1; i += 1'000'003) places.push_back(i);
+    // A prime stride meets every piece of the transfer at another index.
+    std::vector<Index> indices{kCount - 1};
+    for (Index i = 0; i < kCount - 1; i += 1'000'003) indices.push_back(i);
     const auto expect_after = [&](const char* name, const std::function<void()>& operation,
                                   const std::function<int(Index)>& expected) {
-      for (const Index i : places) bytes(i) = value_of(group.rank(), i);
+      for (const Index i : indices) bytes(i) = value_of(group.rank(), i);
       operation();
-      for (const Index i : places) {
+      for (const Index i : indices) {
         ASSERT_TRUE(expected(i) < 0 || bytes(i) == expected(i)) << name << " " << i;
       }
     };

@@ -137,7 +137,7 @@ TEST(Health, APeerAnswersWhileItComputes) {
   on_all_ranks({.ranks = 2}, [](const Group& all) {
     released = 0;
     std::signal(SIGUSR2, [](int) { released = 1; });
-    const pid_t peer = from_all(all, getpid())[1];
+    const pid_t peer = all_gather_value(all, getpid())[1];
     // Rank 1 makes no call of any kind until rank 0 has its answers.
     while (all.rank() == 1 && released == 0) {
     }
@@ -158,7 +158,7 @@ bool is_stopped(pid_t process) {
 
 TEST(Health, AStoppedPeerIsUnreachableUntilItGoesOn) {
   on_all_ranks({.ranks = 2}, [](const Group& all) {
-    const pid_t peer = from_all(all, getpid())[1];
+    const pid_t peer = all_gather_value(all, getpid())[1];
     if (all.rank() != 0) return;
     kill(peer, SIGSTOP);
     while (!is_stopped(peer)) std::this_thread::yield();
@@ -184,7 +184,7 @@ TEST(SyncPoints, BringRanksOfDifferentPaceToTheSameStep) {
         std::this_thread::sleep_for(Seconds(2e-4 * (1 + all.rank())));
       }
       EXPECT_EQ(reasons, called);
-      EXPECT_THAT(from_all(all, step), Each(step));
+      EXPECT_THAT(all_gather_value(all, step), Each(step));
     }
   });
 }

@@ -31,7 +31,7 @@ int last_rank() { return job().size() - 1; }
 TEST(Pool, InitializesOnceAndRunsManyTimesOnTheSameProcessesAndThreads) {
   thread_local int initialized = 0;
   Pool pool(job(), [](const Group&) { ++initialized; });
-  const std::vector<pid_t> processes = from_all(job().world(), getpid());
+  const std::vector<pid_t> processes = all_gather_value(job().world(), getpid());
   for (int i = 0; i < 5; ++i) {
     EXPECT_EQ(pool.run([](const Group&) { return getpid(); }), processes);
     EXPECT_THAT(pool.run([](const Group&) { return initialized; }), Each(1));
@@ -150,11 +150,11 @@ TEST(Topology, ItsGroupsReachTheirMembers) {
       if (all.size() % teams != 0) continue;
       const Topology topology(all.size(), teams);
       const TeamGroups groups(job(), topology);
-      EXPECT_EQ(from_all(groups.team, all.rank()), topology.team(groups.index));
-      EXPECT_EQ(from_all(groups.partners, all.rank()), topology.partners(groups.team.rank()));
+      EXPECT_EQ(all_gather_value(groups.team, all.rank()), topology.team(groups.index));
+      EXPECT_EQ(all_gather_value(groups.partners, all.rank()), topology.partners(groups.team.rank()));
       for (int team = 0; team < teams; ++team) {
         if (!groups.model_groups[team]) continue;
-        EXPECT_EQ(from_all(*groups.model_groups[team], all.rank()), topology.model_group(team));
+        EXPECT_EQ(all_gather_value(*groups.model_groups[team], all.rank()), topology.model_group(team));
       }
     }
   });

@@ -69,7 +69,7 @@ TEST(Augment, DrawsEachAllowedMoveAboutEquallyOftenAndNoOther) {
   }
 }
 
-TEST(Augment, DependsOnTheSeedTheStepAndTheRowsPlaceAlone) {
+TEST(Augment, DependsOnTheSeedTheStepAndTheRowsIndexAlone) {
   const Augmentation a{{2, false, true}, {{4, 5}, "HW"}, 7, 3};
   const std::vector<float> whole = augmented(a, 10);
   EXPECT_EQ(augmented({{2, false, true}, a.layout, 7, 3, 4}, 6),

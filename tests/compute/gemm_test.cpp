@@ -122,7 +122,7 @@ TEST(Grains, AreAddedPairwiseByGemmAndByColumnSums) {
     gemm(args);
     ++args.result;
     reference_gemm(args);
-    sum_columns(column, sums.window({2, 1}), false, 1);
+    sum_columns(column, sums.subspan({2, 1}), false, 1);
     EXPECT_EQ(to_host(sums), std::vector(3, by_halves(values))) << grains << " grains";
   }
 }

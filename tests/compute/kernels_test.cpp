@@ -133,7 +133,7 @@ TEST(Dropout, DropsItsShareOfEveryColumnAndKeepsTheMean) {
   }
 }
 
-TEST(Dropout, DependsOnTheRowsPlaceInTheBatchButNotOnHowTheBatchIsCut) {
+TEST(Dropout, DependsOnTheRowsIndexInTheBatchButNotOnHowTheBatchIsCut) {
   const auto whole = dropped({7, 3, 0}, 1, 10, 23);
   EXPECT_EQ(dropped({7, 3, 6}, 1, 4, 23), std::vector(whole.begin() + 6 * 23, whole.end()));
   EXPECT_NE(dropped({8, 3, 0}, 1, 10, 23), whole);

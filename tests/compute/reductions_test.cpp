@@ -82,12 +82,12 @@ TEST(SumSquaresByChunk, CutsAtTheMultiplesOfAChunk) {
   const auto values = draws.floats(5 * kNormChunk);
   const auto buffer = on_device(values);
   for (int trial = 0; trial < 20; ++trial) {
-    const Range place{draws.between(0, 2 * kNormChunk), draws.between(1, trial < 5 ? 9 : 3 * kNormChunk)};
-    const Range chunks = chunks_of(place);
+    const Range range{draws.between(0, 2 * kNormChunk), draws.between(1, trial < 5 ? 9 : 3 * kNormChunk)};
+    const Range chunks = chunks_of(range);
     const DeviceBuffer<double> sums("sums", chunks.count);
-    sum_squares_by_chunk(buffer, place, sums);
+    sum_squares_by_chunk(buffer, range, sums);
     std::vector<double> expected(chunks.count);
-    for (Index i = place.first; i < place.end(); ++i) {
+    for (Index i = range.first; i < range.end(); ++i) {
       expected[i / kNormChunk - chunks.first] += std::pow(values[i], 2);
     }
     ASSERT_THAT(to_host(sums), ::testing::Pointwise(::testing::DoubleNear(1e-10), expected));

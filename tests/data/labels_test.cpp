@@ -16,7 +16,7 @@ struct Labelled : Table {
   explicit Labelled(std::vector<double> values, Index per_row = 1) : labels(std::move(values)) {
     rows = std::ssize(labels) / per_row;
     label_width = per_row;
-    labels_place = "y";
+    labels_source = "y";
   }
   void read_features(Range, Destination) override {}
   void read_labels(Range wanted, double* to) override {
@@ -102,9 +102,9 @@ TEST(Labels, AnEnumerationMeetsNumbersByValueAndTextByName) {
 
 TEST(Labels, ThatLookAlikeBringAWarning) {
   for (const char* other : {"S\u00E3o  Tome", "s\u00E3o tome", "S\u00E3o Tome.", "Sa\u0303o Tome"}) {
-    EXPECT_THAT((ClassList{{"S\u00E3o Tome", other}, {}}.doubts(99)), ElementsAre(HasSubstr("look alike")));
+    EXPECT_THAT((ClassList{{"S\u00E3o Tome", other}, {}}.warnings(99)), ElementsAre(HasSubstr("look alike")));
   }
-  EXPECT_THAT((ClassList{{"a", "A", "C++", "C", "1.5", "15", "кот", "кит"}, {}}.doubts(99)), ElementsAre());
+  EXPECT_THAT((ClassList{{"a", "A", "C++", "C", "1.5", "15", "кот", "кит"}, {}}.warnings(99)), ElementsAre());
 }
 
 TEST(DataSpec, ComesBackFromACheckpoint) {

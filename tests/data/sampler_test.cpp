@@ -14,9 +14,9 @@ using ::testing::UnorderedElementsAreArray;
 std::vector<Index> batch_in(const Sampler& sampler, Sampler::Window window, Index step) {
   EXPECT_TRUE(window.steps.contains(step));
   EXPECT_TRUE(std::ranges::is_sorted(window.rows));
-  const Range places = sampler.batch_in(window.steps, std::ssize(window.order), step);
+  const Range positions = sampler.batch_in(window.steps, std::ssize(window.order), step);
   const std::vector<Index> rows = std::move(window).rows_in_order();
-  return {rows.begin() + places.first, rows.begin() + places.end()};
+  return {rows.begin() + positions.first, rows.begin() + positions.end()};
 }
 
 std::vector<Index> batch_at(const Sampler& sampler, Index step) {

@@ -21,7 +21,7 @@ struct LabelledRows {
     testing::Draws draws(2);
     for (Index row = 0; row < rows; ++row)
       classes.push_back(*host.classes_at(row) = static_cast<int>(draws.between(0, 2)));
-    data.test = data.training = LoadedSet{.rows = rows, .in_memory = Dataset(host, {}, Residence::device)};
+    data.test = data.training = LoadedSet{.rows = rows, .in_memory = Dataset(host, {}, DataDevice::device)};
     data.rows.validation = RowSelection(rows).part(1, 3);
   }
 

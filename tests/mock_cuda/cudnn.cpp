@@ -81,7 +81,7 @@ struct ConvolutionCall {
   int result;                          ///< Which of them is written.
 };
 
-/// product(the places in x, w and y) for each multiplication of the convolution.
+/// product(the indices in x, w and y) for each multiplication of the convolution.
 template <class Product>
 void for_each_product(const ConvolutionCall& c, const Product& product) {
   const auto &x = c.x.shape, &w = c.w.shape, &y = c.y.shape;

@@ -17,7 +17,7 @@ TEST(AFailedTransfer, IsReportedByEveryWaitForTheKernelsBehindIt) {
   testing::on_all_ranks({.ranks = 2, .gpus = 2}, [](const Group& all) {
     const auto values = testing::on_device<float>({1, 2, 3, 4});
     const auto table = std::make_shared<std::array<float, 4>>();
-    RowStore<float> store(table, table->data(), 4, 1, Residence::host);
+    RowStore<float> store(table, table->data(), 4, 1, DataDevice::host);
     RowList rows({0, 1});
     const auto gather = [&] { store.gather(rows.all(), [](auto, auto) {}); };
     gather();
@@ -59,7 +59,7 @@ TEST(AFailedTransfer, AbortsEveryBusyCommunicatorBeforeItThrowsSoThatMemoryCanBe
       // Nobody sends this, as if that peer were lost too.
       Request lonely = other.start_receive(freed_while_unwinding.first(4), (all.rank() + 1) % all.size());
       mock::fail_next("ncclAllReduce");
-      failing.all_reduce(freed_while_unwinding.window({4, 4}));
+      failing.all_reduce(freed_while_unwinding.subspan({4, 4}));
     };
     EXPECT_THAT(work, ThrowsMessage<Error>(HasSubstr("ncclAllReduce failed")));
     EXPECT_EQ(testing::head_count(all), all.size()) << "a group that was idle still works";

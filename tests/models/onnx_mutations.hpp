@@ -53,8 +53,8 @@ inline std::string with_mutated_graph(const std::string& file, std::mt19937& ran
     if (tensor.raw_data().size() < size || random() % 4 == 0) return change_list(*tensor.mutable_dims());
     const std::int64_t integer = number();
     const float real = random() % 8 == 0 ? NAN : static_cast<float>(integer) / 2;
-    char* place = tensor.mutable_raw_data()->data() + random() % (tensor.raw_data().size() / size) * size;
-    size == sizeof(float) ? std::memcpy(place, &real, size) : std::memcpy(place, &integer, size);
+    char* address = tensor.mutable_raw_data()->data() + random() % (tensor.raw_data().size() / size) * size;
+    size == sizeof(float) ? std::memcpy(address, &real, size) : std::memcpy(address, &integer, size);
   };
   static const auto operators = onnx_operators();
   for (auto changes = 1 + random() % 3; changes > 0; --changes) {

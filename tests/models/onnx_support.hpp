@@ -63,8 +63,8 @@ inline std::vector<float> outputs_of(const OnnxFile& file, Graph graph, const st
                                      Mode mode = Mode::inference) {
   const Model model(std::move(graph));
   const DeviceBuffer<float> weights("weights", model.layout().size());
-  for (const Layout::Tensor& tensor : model.layout().tensors())
-    copy_to_device(file.read(tensor.name, {0, tensor.place.count}), weights.window(tensor.place));
+  for (const ParameterLayout::Entry& tensor : model.layout().tensors())
+    copy_to_device(file.read(tensor.name, {0, tensor.range.count}), weights.subspan(tensor.range));
   const Index rows = std::ssize(inputs) / model.graph().input_size();
   const DeviceBuffer<float> outputs("outputs", rows * model.graph().output_size());
   const auto on_device = DeviceBuffer<float>::adopt("inputs", inputs);

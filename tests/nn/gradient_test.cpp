@@ -49,7 +49,7 @@ class Problem {
     classes_ = on_device(classes);
   }
 
-  const Layout& layout() const { return model_.layout(); }
+  const ParameterLayout& layout() const { return model_.layout(); }
   std::vector<float> random_weights() { return draws_.floats(layout().size(), 0.8F); }
   std::vector<float> initial_weights() const {
     const DeviceBuffer<float> weights("weights", layout().size());

@@ -110,10 +110,11 @@ TEST(Network, ReportsEachBucketWhenItsGradientsAreFinal) {
     Network network(model, Mode::training, 2);
     network.forward(weights, {2, inputs}, outputs);
     Index reported = 0;
-    network.backward(weights, {2, inputs}, outputs, gradients, false, [&](const Layout::Bucket& bucket) {
-      copy(gradients.window(bucket.place), when_reported.window(bucket.place));
-      reported += bucket.place.count;
-    });
+    network.backward(weights, {2, inputs}, outputs, gradients, false,
+                     [&](const ParameterLayout::Bucket& bucket) {
+                       copy(gradients.subspan(bucket.range), when_reported.subspan(bucket.range));
+                       reported += bucket.range.count;
+                     });
     ASSERT_EQ(reported, weights.size());
     ASSERT_EQ(to_host(when_reported), to_host(gradients)) << seed;
   }
@@ -163,8 +164,8 @@ TEST(Model, KeepsBuffersWithTheWeightsButOutsideEveryBucketAndShard) {
     return linear("layer", x.graph->add(std::make_unique<Remember>(), {x}, x.shape, {last}), 3);
   };
   const Model model(Graph({2}, forward), 3);
-  const Layout& layout = model.layout();
-  EXPECT_GE(model.place_of(0).first, layout.buckets().back().place.end());
+  const ParameterLayout& layout = model.layout();
+  EXPECT_GE(model.range_of(0).first, layout.buckets().back().range.end());
   EXPECT_EQ(layout.parts_of(0).size(), 2);
   EXPECT_EQ(std::pair(layout.parameter_count(), layout.value_count()), std::pair(Index{9}, Index{11}));
   EXPECT_EQ(layout.size() % 12, 0);
@@ -177,7 +178,7 @@ TEST(Model, KeepsBuffersWithTheWeightsButOutsideEveryBucketAndShard) {
   Network(model, Mode::inference, 1).forward(weights, {1, inputs}, outputs);
   EXPECT_EQ(layout.hash(weights), before);
   Network(model, Mode::training, 1).forward(weights, {1, inputs}, outputs);
-  EXPECT_THAT(to_host(weights.window(model.place_of(0))), ElementsAre(5, 7));
+  EXPECT_THAT(to_host(weights.subspan(model.range_of(0))), ElementsAre(5, 7));
   EXPECT_NE(layout.hash(weights), before);
 }
 

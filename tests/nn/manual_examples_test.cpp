@@ -55,8 +55,8 @@ TEST(ManualExamples, TheOperatorSquaresAndHasThatDerivative) {
 
   // (w * x + b)^2 at w = b = 2 and x = 3.
   EXPECT_EQ(to_host(outputs)[0], 64);
-  EXPECT_EQ(to_host(gradients)[model.place_of(0).first], 48);
-  EXPECT_EQ(to_host(gradients)[model.place_of(1).first], 16);
+  EXPECT_EQ(to_host(gradients)[model.range_of(0).first], 48);
+  EXPECT_EQ(to_host(gradients)[model.range_of(1).first], 16);
 }
 
 TEST(ManualExamples, TheModelHasTheParametersOfItsBlocks) {

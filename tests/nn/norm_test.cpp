@@ -21,7 +21,7 @@ struct NormPass {
     Network(model, Mode::training, batch.rows).forward(weights, batch, outputs);
   }
 
-  std::vector<float> parameter(int number) const { return to_host(weights.window(model.place_of(number))); }
+  std::vector<float> parameter(int number) const { return to_host(weights.subspan(model.range_of(number))); }
 
   Model model;
   DeviceBuffer<float> weights, inputs, outputs;

@@ -24,16 +24,16 @@ float sum_by_team(const BatchOptions& options, int team_size, Index max_rows, Co
       EXPECT_LE(micro_batch.rows.count, partition.max_micro_batch_rows());
       EXPECT_EQ(partition.partials().at(micro_batch.partial).rank, rank);
       next_row = micro_batch.rows.end();
-      sum_columns(batch.window(micro_batch.rows), sums.window({micro_batch.partial, 1}),
+      sum_columns(batch.subspan(micro_batch.rows), sums.subspan({micro_batch.partial, 1}),
                   micro_batch.accumulate, needs.sums_by_grain ? partition.grain_rows(batch.size()) : 0);
     }
   }
   EXPECT_EQ(next_row, batch.size());
-  const Floats result = sums.window({partition.partials_of(team_size - 1).first, 1});
+  const Floats result = sums.subspan({partition.partials_of(team_size - 1).first, 1});
   sum_partials(
       std::span(partition.partials()).first(partition.partials_in_use(batch.size())),
       [&](Index partial) {
-        return sums.window({partial, 1});
+        return sums.subspan({partial, 1});
       },
       result);
   return to_host(result).front();

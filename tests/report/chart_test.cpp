@@ -37,7 +37,7 @@ TEST(Chart, ThinningTakesTheMeansOfEqualStretches) {
   }
 }
 
-TEST(Chart, OddCurvesHaveFinitePlaces) {
+TEST(Chart, OddCurvesHaveFinitePositions) {
   const std::vector<std::vector<Point>> curves{{{1, 0}},
                                                {{1, 2}, {2, 2}},
                                                {{1, 1e-38}, {2, 1e38}},

@@ -22,7 +22,7 @@ class Saving : public ::testing::Test {
   }
   ~Saving() override { job().world().barrier(); }
 
-  const Layout& layout() const { return teams_.models[teams_.groups.index].layout(); }
+  const ParameterLayout& layout() const { return teams_.models[teams_.groups.index].layout(); }
 
   std::unique_ptr<Saver> make_saver(
       Index keep, const std::function<void()>& after_write = [] {}) {
@@ -49,7 +49,7 @@ class Saving : public ::testing::Test {
 
   testing::UnlikeTeams teams_;
   testing::ScratchFolder folder_;
-  CheckpointStore store_{from_root(job().world(), folder_.path())};
+  CheckpointStore store_{broadcast_value(job().world(), folder_.path())};
   DeviceBuffer<float> weights_{"weights", layout().size()};
   double late_counter_ = 0;
   RunState state_;

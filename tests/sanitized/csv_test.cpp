@@ -134,7 +134,7 @@ TEST_F(Csv, LabelsAreTextOnlyWhereThatIsMeant) {
 
 TEST_F(Csv, RowsToPredictNeedNoLabel) {
   const Schema trained{
-      .width = 2, .label_width = 1, .columns = {"a", "b"}, .label_column = "kind", .label_place = 0};
+      .width = 2, .label_width = 1, .columns = {"a", "b"}, .label_column = "kind", .label_position = 0};
   expect_all({{"B,id,a\n2,x,1\n", "a b: 1 2"},
               {"kind,a,b\n,1,2\n", "a b: 1 2"},
               {"1,2\n", ": 1 2"},
@@ -166,7 +166,7 @@ TEST_F(Csv, AnEndlessLineIsRefusedAtTheLimit) {
 }
 
 TEST_F(Csv, RecordsSurviveTheEdgesOfTheBuffer) {
-  // One period is 13 bytes, so the 13 shifts put the edge at each of its places.
+  // One period is 13 bytes, so the 13 shifts put the edge at each of its positions.
   for (int shift = 0; shift < 13; ++shift) {
     std::string content = "\"" + std::string((1 << 17) - 40 + shift, 'x') + "\"\r\n";
     for (int i = 0; i < 6; ++i) content += "\"a\"\"\nb\",1.5\r\n";
@@ -206,7 +206,7 @@ TEST_F(Csv, TruncatedAndMutatedFilesAreReadOrRefused) {
           trial < content.size() ? content.substr(0, trial) : mutated(content, ",;\t \"\r\n#.-e01", random);
       TableSource source{.with_labels = trial % 7 != 0};
       if (trial % 5 == 0) source.labels = "2";
-      if (trial % 3 == 0) source.expected = Schema{.width = 2, .columns = {"a", "b"}, .label_place = 2};
+      if (trial % 3 == 0) source.expected = Schema{.width = 2, .columns = {"a", "b"}, .label_position = 2};
       ++outcomes.at(is_read([&] { read(changed, source); }) ? 1 : 0);
     }
   }

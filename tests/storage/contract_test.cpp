@@ -14,11 +14,11 @@ using ::testing::HasSubstr;
 using ::testing::IsEmpty;
 using ::testing::ThrowsMessage;
 
-/// Each byte depends on its place. It fails when it is asked for the byte at `broken_at`.
+/// Each byte depends on its index. It fails when it is asked for the byte at `broken_at`.
 class Pattern final : public InputFile {
  public:
   explicit Pattern(Index size, Index broken_at = -1) : size_(size), broken_at_(broken_at) {}
-  static std::byte at(Index place) { return static_cast<std::byte>(place + (place >> 8) + (place >> 20)); }
+  static std::byte at(Index index) { return static_cast<std::byte>(index + (index >> 8) + (index >> 20)); }
 
   Index size() const override { return size_; }
   void read(Index offset, std::span<std::byte> to) override {

@@ -10,15 +10,16 @@ using testing::UnlikeTeams;
 /// Resets the weights after each update, through this rank's slices alone.
 class ResettingPeers final : public Peers {
  public:
-  ResettingPeers(const Layout& layout, int rank, DeviceBuffer<float> wanted)
+  ResettingPeers(const ParameterLayout& layout, int rank, DeviceBuffer<float> wanted)
       : slices_(layout.slices_of(rank)), wanted_(std::move(wanted)) {}
 
   void after_update(Index /*step*/, Floats weights) override {
-    for (const Layout::Part& slice : slices_) copy(wanted_.window(slice.place), weights.window(slice.place));
+    for (const ParameterLayout::Slice& slice : slices_)
+      copy(wanted_.subspan(slice.range), weights.subspan(slice.range));
   }
 
  private:
-  std::vector<Layout::Part> slices_;
+  std::vector<ParameterLayout::Slice> slices_;
   DeviceBuffer<float> wanted_;
 };
 
@@ -28,7 +29,7 @@ TEST(TrainStep, WhatPeersDoToEachRanksShardReachesTheWholeTeam) {
   const Model& model = teams.models[teams.groups.index];
   HostRows rows({.width = UnlikeTeams::kInputs, .label_width = UnlikeTeams::kOutputs}, TaskKind::regress, 8);
   rows.allocate();
-  const LoadedSet set{.rows = 8, .in_memory = Dataset(rows, {}, Residence::device)};
+  const LoadedSet set{.rows = 8, .in_memory = Dataset(rows, {}, DataDevice::device)};
   const BatchPartition partition({}, team.size(), 8);
   for (const bool may_share_memory : {false, true}) {
     DataLoader loader(set, RowSelection(8), 8, 8);

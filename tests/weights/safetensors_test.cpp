@@ -20,9 +20,9 @@ std::string file_of(const std::string& header, const std::string& values) {
   return to_little_endian(std::uint64_t{header.size()}) + header + values;
 }
 
-std::string file_of(const std::vector<Tensor>& tensors) {
+std::string file_of(const std::vector<Entry>& tensors) {
   std::string file = format_header(tensors, {{"activation", "relu"}});
-  for (const Tensor& tensor : tensors) file.append(4 * element_count(tensor.shape), '\x3F');
+  for (const Entry& tensor : tensors) file.append(4 * element_count(tensor.shape), '\x3F');
   return file;
 }
 
@@ -41,7 +41,7 @@ std::string read_all(const std::string& file) {
     std::string names;
     const Header header = read_header(reader_of(file), std::ssize(file), "f");
     std::vector<TensorSpec> stored;
-    for (const Tensor& tensor : header.tensors) {
+    for (const Entry& tensor : header.tensors) {
       read_values(reader_of(file), tensor, {0, element_count(tensor.shape)});
       stored.push_back({tensor.name, tensor.shape});
     }
@@ -71,7 +71,7 @@ TEST(Safetensors, LayersFollowTheNumbersInTheirNames) {
 }
 
 TEST(Safetensors, WhatIsNoMlpIsRefused) {
-  const std::vector<std::pair<std::vector<Tensor>, const char*>> cases{
+  const std::vector<std::pair<std::vector<Entry>, const char*>> cases{
       {{}, "holds no tensor"},
       {{{"0.weight", {3, 5}}, {"1.weight", {3}}}, "\"1.weight\" of shape [3]"},
       {{{"0.weight", {3, 5}}, {"1.running_mean", {3}}}, "running_mean"},

@@ -60,8 +60,8 @@ class Checker {
   Checker(Job& job, const CheckRequest& request)
       : job_(job),
         request_(request),
-        scratch_(
-            from_root(job.world(), fmt::format("{}/.codistill-check-{}", request.folder, unique_token()))),
+        scratch_(broadcast_value(job.world(),
+                                 fmt::format("{}/.codistill-check-{}", request.folder, unique_token()))),
         pool_(job, [](const Group&) { hdf5::initialize(); }) {
     for (int rank = 0; rank < job.size(); ++rank) findings_.hosts.push_back(job.host(rank));
     findings_.transport = job.transport();
@@ -92,10 +92,10 @@ class Checker {
       unwritten = failure_of([&] { Console(true).result(text); });
     }
     const Group world = job_.world().during("print the result");
-    const bool is_printed = from_root(world, !unwritten);
+    const bool is_printed = broadcast_value(world, !unwritten);
     job_.set_last_words({});
     if (findings_.failure) let_launcher_catch_up();
-    if (!is_printed && !findings_.failure) agree_on(world, unwritten, false);
+    if (!is_printed && !findings_.failure) propagate_error(world, unwritten, false);
   }
 
   /// On the pool's thread, which will use the device.

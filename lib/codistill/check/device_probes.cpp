@@ -16,13 +16,13 @@ using Values = std::vector<float>;
 struct Layer {
   Layer(Index width, float weight, float bias)
       : model(Graph({2}, [&](const Value& x) { return linear("layer", x, width); })),
-        weight_place(model.place_of(0)),
-        bias_place(model.place_of(1)),
+        weight_range(model.range_of(0)),
+        bias_range(model.range_of(1)),
         weights("weights", model.layout().size()),
         gradients("gradients", model.layout().size()),
         outputs("outputs", 2 * width) {
-    copy(on_device(Values(weight_place.count, weight)), weights.window(weight_place));
-    copy(on_device(Values(bias_place.count, bias)), weights.window(bias_place));
+    copy(on_device(Values(weight_range.count, weight)), weights.subspan(weight_range));
+    copy(on_device(Values(bias_range.count, bias)), weights.subspan(bias_range));
     const auto inputs = on_device(Values{1, 2, 3, 4});
     const Batch batch{.rows = 2, .inputs = inputs};
     Network network(model, Mode::training, batch.rows);
@@ -31,7 +31,7 @@ struct Layer {
   }
 
   Model model;
-  Range weight_place, bias_place;
+  Range weight_range, bias_range;
   DeviceBuffer<float> weights, gradients, outputs;
 };
 
@@ -40,16 +40,16 @@ Fault linear_layer(const Group& /*group*/) {
   const Values outputs = to_host(layer.outputs);
   return first_of(
       {compare("the sum of the outputs", Values{std::reduce(outputs.begin(), outputs.end())}, {3}, 1e-5),
-       compare("the weight gradient", to_host(layer.gradients.window(layer.weight_place)), {4, 6, 4, 6, 4, 6},
-               1e-5)});
+       compare("the weight gradient", to_host(layer.gradients.subspan(layer.weight_range)),
+               {4, 6, 4, 6, 4, 6}, 1e-5)});
 }
 
 Fault adam_step(const Group& /*group*/) {
   const Layer layer(4, 0.5F, 1);
   Optimizer({}, layer.model.layout(), 0, {}).update(layer.weights, layer.gradients, 1e-3, 0);
   return first_of(
-      {compare("the weight", to_host(layer.weights.window(layer.weight_place)), Values(8, 0.499F), 1e-6),
-       compare("the bias", to_host(layer.weights.window(layer.bias_place)), Values(4, 0.999F), 1e-6)});
+      {compare("the weight", to_host(layer.weights.subspan(layer.weight_range)), Values(8, 0.499F), 1e-6),
+       compare("the bias", to_host(layer.weights.subspan(layer.bias_range)), Values(4, 0.999F), 1e-6)});
 }
 
 Fault matrix_multiplication(const Group& /*group*/) {

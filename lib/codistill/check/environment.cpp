@@ -73,12 +73,12 @@ void warn_of_gpus(const Ranks& ranks, std::vector<std::string>& warnings) {
 
 Ranks gather_environments(const Group& all) {
   const std::string executable = read_file("/proc/self/exe").value_or("");
-  const auto devices = from_all(all, Device::kind());
-  const auto gpus = from_all(all, own_gpu());
-  const auto cores = from_all(all, allowed_cores());
-  const auto threads = from_all(all, Device::threads());
-  const auto versions = from_all(all, own_versions());
-  const auto hashes = from_all(all, Hasher().add(bytes_of(executable)).value());
+  const auto devices = all_gather_value(all, Device::kind());
+  const auto gpus = all_gather_value(all, own_gpu());
+  const auto cores = all_gather_value(all, allowed_cores());
+  const auto threads = all_gather_value(all, Device::threads());
+  const auto versions = all_gather_value(all, own_versions());
+  const auto hashes = all_gather_value(all, Hasher().add(bytes_of(executable)).value());
   Ranks ranks(all.size());
   for (int i = 0; i < all.size(); ++i) {
     ranks[i] = {all.host(i), devices[i], gpus[i], cores[i], threads[i], versions[i], format_hash(hashes[i])};

@@ -44,12 +44,12 @@ struct Ring {
 struct Broadcast {
   template <class T>
   static Fault run(const Group& group, Index count) {
-    const auto from_root = [&](int root) {
+    const auto broadcast_from = [&](int root) {
       const auto values = on_device(pattern<T>(group.rank(), count));
       group.broadcast(values, root);
       return compare(from(group, root), to_host(values), pattern<T>(root, count));
     };
-    return first_of({from_root(0), from_root(group.size() - 1)});
+    return first_of({broadcast_from(0), broadcast_from(group.size() - 1)});
   }
 };
 
@@ -69,7 +69,7 @@ struct ReduceScatter {
     const Range own{group.rank() * block, block};
     const auto values = on_device(pattern<T>(group.rank(), block * group.size()));
     group.reduce_scatter(values);
-    return compare("the sum", to_host(values.window(own)), sum_of_patterns<T>(group.size(), own));
+    return compare("the sum", to_host(values.subspan(own)), sum_of_patterns<T>(group.size(), own));
   }
 };
 
@@ -78,11 +78,11 @@ struct AllGather {
   static Fault run(const Group& group, Index count) {
     const Index block = divide_up(count, group.size());
     const DeviceBuffer<T> values("gathered", block * group.size());
-    copy(on_device(pattern<T>(group.rank(), block)), values.window({group.rank() * block, block}));
+    copy(on_device(pattern<T>(group.rank(), block)), values.subspan({group.rank() * block, block}));
     group.all_gather(values);
     for (int rank = 0; rank < group.size(); ++rank) {
       Fault fault =
-          compare(from(group, rank), to_host(values.window({rank * block, block})), pattern<T>(rank, block));
+          compare(from(group, rank), to_host(values.subspan({rank * block, block})), pattern<T>(rank, block));
       if (!fault.empty()) return fault;
     }
     return {};

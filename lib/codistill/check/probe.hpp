@@ -38,8 +38,8 @@ Fault compare(std::string_view what, const std::vector<T>& found, const std::vec
   for (std::size_t i = 0; i < expected.size(); ++i) {
     const auto difference = static_cast<double>(found.at(i) - expected[i]);
     if (difference >= -tolerance && difference <= tolerance) continue;
-    const std::string place = expected.size() > 1 ? fmt::format(" at element {}", i) : "";
-    return fmt::format("{} is {}{}, but should be {}", what, found[i], place, expected[i]);
+    const std::string where = expected.size() > 1 ? fmt::format(" at element {}", i) : "";
+    return fmt::format("{} is {}{}, but should be {}", what, found[i], where, expected[i]);
   }
   return {};
 }

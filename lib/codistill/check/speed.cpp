@@ -54,7 +54,7 @@ std::vector<double> measure_matrix_rates(const Group& all) {
   const double seconds = best_seconds(40, [&] {
     gemm({side, side, side, {factor.data()}, {factor.data()}, result.data()});
   });
-  return from_all(all, 2 * static_cast<double>(side * side * side) / seconds);
+  return all_gather_value(all, 2 * static_cast<double>(side * side * side) / seconds);
 }
 
 std::vector<AllReduceSpeed> measure_all_reduce(const Group& all) {
@@ -97,7 +97,8 @@ std::vector<LinkSpeed> measure_links(const Group& all) {
     if (node < other) own.push_back({all.rank(), peer, 2 * kBytes / there_and_back});
   }
   std::vector<LinkSpeed> links;
-  for (const auto& of_rank : from_all(all, own)) links.insert(links.end(), of_rank.begin(), of_rank.end());
+  for (const auto& of_rank : all_gather_value(all, own))
+    links.insert(links.end(), of_rank.begin(), of_rank.end());
   return links;
 }
 

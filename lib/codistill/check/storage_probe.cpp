@@ -15,7 +15,7 @@ State state_of(Floats values) { return {{{"probe", {kValues}, State::Scope::team
 
 Fault write_and_read(const Group& group, const std::string& scratch) {
   const std::string folder = parent_of(scratch);
-  together(group, [&] {
+  run_collectively(group, [&] {
     if (!is_folder(folder)) throw storage_error("there is no folder {}", folder);
   });
   on_first_rank(group, [&] { make_folders(scratch); });

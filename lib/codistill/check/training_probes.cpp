@@ -23,7 +23,7 @@ LoadedSet random_rows() {
   rows.allocate();
   std::ranges::copy(to_host(random_floats(kRows * kWidth, 1)), std::get<float*>(rows.features_at(0)));
   std::ranges::copy(to_host(random_floats(kRows, 2)), rows.targets_at(0));
-  return {.rows = kRows, .in_memory = Dataset(rows, {}, Residence::device)};
+  return {.rows = kRows, .in_memory = Dataset(rows, {}, DataDevice::device)};
 }
 
 /// A model after one step of Adam on all ranks of a group.
@@ -55,7 +55,7 @@ Fault data_parallel_step(Job& job, const Group& group, TransportChoice transport
   const Range slice = shared.model.layout().buckets().front().slice(group.rank(), group.size()).overlap(all);
   const auto compare_in = [](Range part, const char* what, ConstFloats found, ConstFloats expected) {
     if (part.count == 0) return Fault();
-    return compare(what, to_host(found.window(part)), to_host(expected.window(part)), kTolerance);
+    return compare(what, to_host(found.subspan(part)), to_host(expected.subspan(part)), kTolerance);
   };
   // Adam's first step follows only the gradients' signs, so the weights alone would hide a wrong sum.
   Fault own =

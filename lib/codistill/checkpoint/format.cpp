@@ -9,7 +9,7 @@ namespace codistill {
 
 std::string weights_folder(int team) { return fmt::format("teams/{}/model/", team); }
 
-std::string dataset_name(const State::Tensor& tensor, int team) {
+std::string dataset_name(const State::Array& tensor, int team) {
   return tensor.scope == State::Scope::run ? tensor.name : fmt::format("teams/{}/{}", team, tensor.name);
 }
 

@@ -28,17 +28,17 @@ struct DatasetInfo {
 
 template <class T>
 const T& require_attribute(const hdf5::Attributes& attributes, const std::string& name,
-                           const std::string& place) {
+                           const std::string& source) {
   const auto found = attributes.find(name);
   if (found == attributes.end() || !std::holds_alternative<T>(found->second)) {
-    throw storage_error("{} lacks the attribute \"{}\" of a checkpoint.", place, name);
+    throw storage_error("{} lacks the attribute \"{}\" of a checkpoint.", source, name);
   }
   return std::get<T>(found->second);
 }
 
 /// "teams/0/model/".
 std::string weights_folder(int team);
-std::string dataset_name(const State::Tensor& tensor, int team);
+std::string dataset_name(const State::Array& tensor, int team);
 std::string dataset_name(const State::Counter& counter, int team);
 
 /// Covers the root's other attributes, and every dataset's name, type, shape and checksum.

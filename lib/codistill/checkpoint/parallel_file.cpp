@@ -27,7 +27,7 @@ void ParallelFile::lay_out(Index bytes, const std::function<void(const hdf5::Fil
 }
 
 void ParallelFile::fill(const std::function<void()>& write) {
-  together(group_, [&] { on_disk_.emplace(path_, O_WRONLY); });
+  run_collectively(group_, [&] { on_disk_.emplace(path_, O_WRONLY); });
   // ROMIO takes what precedes a colon for the name of a file system.
   const std::string for_mpi =
       path_.find(':') == std::string::npos ? path_ : fmt::format("/proc/self/fd/{}", on_disk_->descriptor());
@@ -44,8 +44,8 @@ void ParallelFile::fill(const std::function<void()>& write) {
   } else if (file_) {
     file_->abandon();
   }
-  agree_on(group_, failure ? failure : failure_of([&] { on_disk_->sync(); }));
-  together(group_, [&] { read_back(); });
+  propagate_error(group_, failure ? failure : failure_of([&] { on_disk_->sync(); }));
+  run_collectively(group_, [&] { read_back(); });
 }
 
 void ParallelFile::write(const std::string& dataset, Range bytes, std::uint32_t checksum,
@@ -55,20 +55,21 @@ void ParallelFile::write(const std::string& dataset, Range bytes, std::uint32_t 
   constexpr Index kLargeBytes = 1 << 20;
   const hdf5::Dataset stored = file_->dataset(dataset);
   transfer(stored);
-  parts_.push_back({dataset, {stored.offset() + bytes.first, bytes.count}, checksum});
+  extents_.push_back({dataset, {stored.offset() + bytes.first, bytes.count}, checksum});
   heartbeat();
   if (bytes.count < kLargeBytes) return;
-  sent_.push_back(parts_.back().bytes);
+  sent_.push_back(extents_.back().bytes);
   on_disk_->write_back(sent_.back(), false);
   if (sent_.size() > kPartsUnderWay) on_disk_->write_back(sent_[sent_.size() - 1 - kPartsUnderWay], true);
 }
 
 void ParallelFile::read_back() const {
   DirectReader disk(path_);
-  for (const Part& part : parts_) {
-    if (disk.checksum(part.bytes) != part.checksum) {
+  for (const Extent& extent : extents_) {
+    if (disk.checksum(extent.bytes) != extent.checksum) {
       throw storage_error(
-          "/{} reads back differently from what was written. The disk may be full or failing.", part.dataset);
+          "/{} reads back differently from what was written. The disk may be full or failing.",
+          extent.dataset);
     }
     heartbeat();
   }

@@ -29,7 +29,7 @@ class ParallelFile {
              const std::function<void(const hdf5::Dataset&)>& transfer);
 
  private:
-  struct Part {
+  struct Extent {
     std::string dataset;
     Range bytes;  ///< In the file.
     std::uint32_t checksum;
@@ -42,8 +42,8 @@ class ParallelFile {
   std::string shown_as_;
   std::optional<OpenFile> on_disk_;
   std::optional<hdf5::File> file_;
-  std::vector<Part> parts_;
-  std::vector<Range> sent_;  ///< The large ones' places in the file.
+  std::vector<Extent> extents_;
+  std::vector<Range> sent_;  ///< The large ones' ranges in the file.
 };
 
 }  // namespace codistill

@@ -30,22 +30,22 @@ hdf5::File open_regular(const LocalCopy& file) {
 }
 
 /// Fills a tensor, or this rank's part of it.
-void read_tensor(const hdf5::File& file, const State::Tensor& tensor, int team) {
+void read_tensor(const hdf5::File& file, const State::Array& tensor, int team) {
   const std::string name = dataset_name(tensor, team);
-  if (!file.has(name)) throw bad_input("{} has no dataset /{}, which this run needs.", file.place(), name);
+  if (!file.has(name)) throw bad_input("{} has no dataset /{}, which this run needs.", file.source(), name);
   const hdf5::Dataset dataset = file.dataset(name);
   if (dataset.shape() != tensor.shape) {
     throw bad_input("{} has the shape {}, but this model needs {}. Compare the model's options and the data.",
-                    dataset.place(), format_shape(dataset.shape()), format_shape(tensor.shape));
+                    dataset.source(), format_shape(dataset.shape()), format_shape(tensor.shape));
   }
   std::vector<float> buffer;
   for (const Range piece : hdf5::pieces_of({tensor.first, tensor.values.size()}, hdf5::Type::float32)) {
     buffer.resize(piece.count);
     dataset.read(piece, hdf5::Type::float32, buffer.data());
     if (!std::ranges::all_of(buffer, [](float value) { return std::isfinite(value); })) {
-      throw bad_input("{} holds NaN or infinite values.", dataset.place());
+      throw bad_input("{} holds NaN or infinite values.", dataset.source());
     }
-    copy_to_device(buffer, tensor.values.window({piece.first - tensor.first, piece.count}));
+    copy_to_device(buffer, tensor.values.subspan({piece.first - tensor.first, piece.count}));
     heartbeat();
   }
 }
@@ -61,7 +61,7 @@ CheckpointReader::CheckpointReader(const LocalCopy& file)
   for (const std::string& name : file_.dataset_names()) {
     const hdf5::Dataset dataset = file_.dataset(name);
     const auto type = dataset.stored() == hdf5::Stored::float64 ? hdf5::Type::float64 : hdf5::Type::float32;
-    const Index checksum = require_attribute<Index>(dataset.attributes(), kDatasetChecksum, dataset.place());
+    const Index checksum = require_attribute<Index>(dataset.attributes(), kDatasetChecksum, dataset.source());
     datasets_.push_back({name, type, dataset.shape(), static_cast<std::uint32_t>(checksum)});
   }
   if (metadata_checksum(attributes_, datasets_) != number(kMetadataChecksum)) {
@@ -84,12 +84,12 @@ void CheckpointReader::verify(int part, int parts) const {
 void CheckpointReader::verify(const DatasetInfo& dataset) const {
   const hdf5::Dataset stored = file_.dataset(dataset.name);
   if (stored_checksum(stored, dataset.type) != dataset.checksum) {
-    throw storage_error("{} does not match its checksum.", stored.place());
+    throw storage_error("{} does not match its checksum.", stored.source());
   }
 }
 
 void CheckpointReader::restore(const State& state, int team) const {
-  for (const State::Tensor& tensor : state.tensors) read_tensor(file_, tensor, team);
+  for (const State::Array& tensor : state.tensors) read_tensor(file_, tensor, team);
   for (const State::Counter& counter : state.counters) {
     const std::string name = dataset_name(counter, team);
     if (!counter.is_optional || file_.has(name))

@@ -18,7 +18,7 @@ class CheckpointReader {
 
   const LocalCopy& file() const { return copy_; }
   const hdf5::File& hdf5_file() const { return file_; }
-  const std::string& path() const { return file_.place(); }
+  const std::string& path() const { return file_.source(); }
   const hdf5::Attributes& attributes() const { return attributes_; }
   Index number(const std::string& attribute) const;
   const std::string& text(const std::string& attribute) const;

@@ -30,18 +30,18 @@ class Snapshot {
   const std::vector<Piece>& pieces() const { return pieces_; }
 
  private:
-  struct Tensor {
+  struct Copy {
     ConstFloats source;
     /// Only on a GPU. The next step waits for this fast copy, and not for the slow one to the host.
     DeviceBuffer<float> on_device;
     PinnedBuffer<float> on_host;
   };
 
-  void add_tensor(const State::Tensor& tensor, WriterRank writer);
+  void add_tensor(const State::Array& tensor, WriterRank writer);
 
   std::vector<DatasetInfo> datasets_;
   std::vector<Piece> pieces_;
-  std::vector<Tensor> tensors_;
+  std::vector<Copy> tensors_;
   Marker copied_;
   std::vector<const double*> counter_sources_;
   std::vector<double> counters_;

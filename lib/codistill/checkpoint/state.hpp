@@ -14,7 +14,7 @@ struct State {
     team,   ///< Every rank of a team holds the whole.
     shard,  ///< Each rank of a team holds a part.
   };
-  struct Tensor {
+  struct Array {
     std::string name;  ///< Below /teams/<t>/, or below / for the run's.
     Shape shape;
     Scope scope;
@@ -28,11 +28,11 @@ struct State {
     bool is_optional = false;  ///< Older checkpoints lack it, and leave the value as it is.
   };
 
-  std::vector<Tensor> tensors;
+  std::vector<Array> tensors;
   std::vector<Counter> counters;
 };
 
-/// A rank's place among those that write a checkpoint.
+/// A rank's position among those that write a checkpoint.
 struct WriterRank {
   int team;
   int rank;  ///< In the team.

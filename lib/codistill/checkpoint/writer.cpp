@@ -34,7 +34,7 @@ class CheckpointWriter {
   CheckpointWriter(Group group, std::string path, const std::vector<const Snapshot*>& snapshots)
       : group_(std::move(group)),
         path_(std::move(path)),
-        temporary_(from_root(group_, temporary_name_for(path_))) {
+        temporary_(broadcast_value(group_, temporary_name_for(path_))) {
     gather_datasets(snapshots);
     for (const Snapshot* snapshot : snapshots) {
       snapshot->wait();
@@ -50,7 +50,7 @@ class CheckpointWriter {
     const auto non_finite = failure_of([&] {
       for (Block& block : blocks_) examine(block, std::get<Index>(attributes.at("step")));
     });
-    agree_on(group_, non_finite, false);
+    propagate_error(group_, non_finite, false);
     add_up_checksums();
     attributes[kVersionAttribute] = kFormatVersion;
     attributes[kMetadataChecksum] = Index{metadata_checksum(attributes, datasets_)};
@@ -66,7 +66,7 @@ class CheckpointWriter {
 
  private:
   struct Block {
-    std::size_t dataset;  ///< Its place in datasets_.
+    std::size_t dataset;  ///< Its index in datasets_.
     Range elements;
     const void* values;
     hdf5::Type type;
@@ -82,7 +82,7 @@ class CheckpointWriter {
       for (const DatasetInfo& dataset : snapshot->datasets())
         own.push_back({dataset.name, dataset.type, dataset.shape});
     }
-    for (const std::string& declared : from_all(group_, own.dump())) {
+    for (const std::string& declared : all_gather_value(group_, own.dump())) {
       for (const Json& dataset : Json::parse(declared)) {
         numbers_[dataset[0]] = datasets_.size();
         datasets_.push_back({dataset[0], dataset[1], dataset[2]});

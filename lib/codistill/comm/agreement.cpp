@@ -9,14 +9,14 @@
 
 namespace codistill {
 
-void agree_on(const Group& group, const std::optional<Error>& own, bool name_rank) {
+void propagate_error(const Group& group, const std::optional<Error>& own, bool name_rank) {
   std::array votes{own ? group.rank() : group.size(), own ? 1 : 0};
   group.all_reduce(votes, Reduction::min);
   const auto [first, all_failed] = votes;
   if (first == group.size()) return;
 
-  const auto code = from_root(group, own ? own->code() : ExitCode::done, first);
-  const auto message = from_root(group, std::string(own ? own->what() : ""), first);
+  const auto code = broadcast_value(group, own ? own->code() : ExitCode::done, first);
+  const auto message = broadcast_value(group, std::string(own ? own->what() : ""), first);
   if (!name_rank || all_failed == 1) throw SharedError({code, message});
   throw SharedError({code, "rank {} (node {}): {}", group.members()[first], group.host(first), message});
 }

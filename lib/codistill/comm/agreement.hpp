@@ -16,25 +16,25 @@ class SharedError : public Error {
 
 /// Throws the lowest failing rank's error on every rank. With `name_rank`, the message says which rank and
 /// node that was, unless all of them failed.
-void agree_on(const Group& group, const std::optional<Error>& own, bool name_rank = true);
+void propagate_error(const Group& group, const std::optional<Error>& own, bool name_rank = true);
 
 /// Runs work that can fail on some ranks only, and lets all fail together. The work must not wait for other
 /// ranks.
 template <class Work>
-auto together(const Group& group, Work work) {
+auto run_collectively(const Group& group, Work work) {
   using Result = std::invoke_result_t<Work>;
   if constexpr (std::is_void_v<Result>) {
-    agree_on(group, failure_of(work));
+    propagate_error(group, failure_of(work));
   } else {
     std::optional<Result> result;
-    agree_on(group, failure_of([&] { result.emplace(work()); }));
+    propagate_error(group, failure_of([&] { result.emplace(work()); }));
     return std::move(*result);
   }
 }
 
 /// The same, for work that only the group's first rank does.
 inline void on_first_rank(const Group& group, const std::function<void()>& work) {
-  agree_on(group, group.rank() == 0 ? failure_of(work) : std::nullopt, false);
+  propagate_error(group, group.rank() == 0 ? failure_of(work) : std::nullopt, false);
 }
 
 /// Lets a SharedError pass. Any other exception is this rank's alone, while its peers wait for it: that ends

@@ -53,9 +53,9 @@ enum class Traffic { bulk, light };
 
 /// A handle to some ranks of the job, made by Job::make_group. Copies refer to the same group.
 ///
-/// Operations work in place on anything contiguous with data() and size(): Kokkos views, spans, vectors. All
-/// members start the collective ones in the same order. Ranks are numbered by their place in the group. One
-/// thread at a time uses a group; abort() may come from any.
+/// Operations work in place on anything contiguous with data() and size(): Kokkos views, spans, vectors.
+/// All members start the collective ones in the same order. Ranks are numbered by their position in the
+/// group. One thread at a time uses a group; abort() may come from any.
 class Group {
  public:
   explicit Group(std::shared_ptr<detail::GroupState> state) : state_(std::move(state)) {}

@@ -19,7 +19,7 @@ JobDevice::JobDevice(Job& job, TransportChoice transport) : job_(job) {
     placement.rank_on_node += job.host(rank) == job.host(job.rank()) ? 1 : 0;
   }
   job.begin_warm_up();
-  together(job.world().during("start the device"), [&] {
+  run_collectively(job.world().during("start the device"), [&] {
     if (transport == TransportChoice::nccl && !nccl) {
       throw bad_input("--transport nccl needs GPUs, but this codistill is built for CPUs.");
     }
@@ -36,7 +36,7 @@ JobDevice::JobDevice(Job& job, TransportChoice transport) : job_(job) {
 }
 
 void JobDevice::find_shared_gpus() {
-  const auto uuids = from_all(job_.world().during("start the device"), Device::gpu()->uuid);
+  const auto uuids = all_gather_value(job_.world().during("start the device"), Device::gpu()->uuid);
   ranks_on_this_gpu_ = static_cast<int>(std::ranges::count(uuids, uuids[job_.rank()]));
   shared_gpus_ = shared_gpus(uuids);
 }

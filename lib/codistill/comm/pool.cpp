@@ -73,7 +73,7 @@ Pool::Outcome Pool::wait_here(Timeout timeout) {
 
 std::vector<std::string> Pool::join(Timeout timeout) {
   if (!running_.valid()) throw std::logic_error("this task has been joined already");
-  const std::vector<Outcome> outcomes = from_all(results_, wait_here(timeout));
+  const std::vector<Outcome> outcomes = all_gather_value(results_, wait_here(timeout));
   const Outcome worst = *std::ranges::max_element(outcomes);
   std::vector<int> culprits;
   for (int rank = 0; rank < job_.size(); ++rank) {
@@ -94,16 +94,16 @@ std::vector<std::string> Pool::join(Timeout timeout) {
                       culprits);
   }
   running_.get();
-  if (worst == Outcome::returned) return from_all(results_, result_);
+  if (worst == Outcome::returned) return all_gather_value(results_, result_);
   group_.restart();
   throw error_from(culprits.front());
 }
 
 RankError Pool::error_from(int rank) {
   const RankError own = rank == job_.rank() ? error_.value() : RankError(ExitCode::failed, rank, "", "", "");
-  const auto code = from_root(results_, own.code(), rank);
-  auto type = from_root(results_, own.type, rank);
-  return {code, rank, job_.host(rank), std::move(type), from_root(results_, own.message, rank)};
+  const auto code = broadcast_value(results_, own.code(), rank);
+  auto type = broadcast_value(results_, own.type, rank);
+  return {code, rank, job_.host(rank), std::move(type), broadcast_value(results_, own.message, rank)};
 }
 
 }  // namespace codistill

@@ -33,10 +33,11 @@ int open_memory_file(const std::string& link, const std::string& name) {
 std::shared_ptr<void> share_memory(const Group& group, Index bytes) {
   if (!is_on_one_node(group)) return nullptr;
   bytes = std::max<Index>(bytes, 1);
-  const std::string name = from_root(group, "codistill-" + unique_token());
+  const std::string name = broadcast_value(group, "codistill-" + unique_token());
   int file = group.rank() == 0 ? memfd_create(name.c_str(), MFD_CLOEXEC) : -1;
   const bool is_made = file >= 0 && ftruncate(file, bytes) == 0;
-  const std::string link = from_root(group, is_made ? fmt::format("/proc/{}/fd/{}", getpid(), file) : "");
+  const std::string link =
+      broadcast_value(group, is_made ? fmt::format("/proc/{}/fd/{}", getpid(), file) : "");
   if (group.rank() != 0) file = open_memory_file(link, name);
 
   void* start = link.empty() ? MAP_FAILED : mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);

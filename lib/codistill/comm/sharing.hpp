@@ -43,7 +43,7 @@ std::vector<std::string> gather_bytes(const Group& group, const std::string& own
 
 /// Every rank's value, in their order.
 template <class T>
-std::vector<T> from_all(const Group& group, const T& own) {
+std::vector<T> all_gather_value(const Group& group, const T& own) {
   std::vector<T> values;
   for (const auto& bytes : detail::gather_bytes(group, pack(own), std::is_trivially_copyable_v<T>)) {
     values.push_back(unpack<T>(bytes));
@@ -53,7 +53,7 @@ std::vector<T> from_all(const Group& group, const T& own) {
 
 /// The root's value.
 template <class T>
-T from_root(const Group& group, const T& own, int root = 0) {
+T broadcast_value(const Group& group, const T& own, int root = 0) {
   std::string bytes = pack(own);
   auto size = bytes.size();
   group.broadcast(std::span(&size, 1), root);

@@ -59,18 +59,18 @@ void SyncPoints::handle(const Message& message) {
 
 void SyncPoints::lead(const Message& message) {
   detail::Mailbox& mailbox = control_.mailbox();
-  const auto tell_all = [&](const Message& news) {
+  const auto send_to_all = [&](const Message& news) {
     for (int rank = 0; rank < mailbox.size(); ++rank) mailbox.post(rank, news);
   };
   if (message.topic == Topic::sync_requested) {
     wanted_ |= static_cast<Reasons>(message.first);
     if (promises_missing_ > 0) return;
     promises_missing_ = mailbox.size();
-    tell_all({Topic::sync_step_asked});
+    send_to_all({Topic::sync_step_asked});
   } else if (message.topic == Topic::sync_step_promised) {
     latest_promise_ = std::max(latest_promise_, message.first);
     if (--promises_missing_ == 0) {
-      tell_all({Topic::sync_step_fixed, latest_promise_, std::exchange(wanted_, 0)});
+      send_to_all({Topic::sync_step_fixed, latest_promise_, std::exchange(wanted_, 0)});
     }
   }
 }

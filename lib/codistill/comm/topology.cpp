@@ -40,9 +40,9 @@ std::vector<int> Topology::model_group(int team) const {
   return ranks;
 }
 
-std::vector<int> Topology::partners(int place) const {
+std::vector<int> Topology::partners(int team_rank) const {
   std::vector<int> ranks(teams_);
-  for (int team = 0; team < teams_; ++team) ranks[team] = leader_of(team) + place;
+  for (int team = 0; team < teams_; ++team) ranks[team] = leader_of(team) + team_rank;
   return ranks;
 }
 

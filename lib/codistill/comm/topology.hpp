@@ -39,8 +39,8 @@ class Topology {
   std::vector<int> team(int team) const;
   /// The team's leader, then every rank of the other teams.
   std::vector<int> model_group(int team) const;
-  /// The ranks with this place in each team.
-  std::vector<int> partners(int place) const;
+  /// The ranks that have this rank within their team.
+  std::vector<int> partners(int team_rank) const;
 
  private:
   int teams_;

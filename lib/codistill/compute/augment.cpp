@@ -45,8 +45,8 @@ struct AugmentKernel {
   }
 
   /// Where the value comes from, or -1 for a zero. A move is shorter than the axis.
-  KOKKOS_FORCEINLINE_FUNCTION Index source(Index place, Index extent, Index moved_by) const {
-    const Index from = place - moved_by;
+  KOKKOS_FORCEINLINE_FUNCTION Index source(Index coordinate, Index extent, Index moved_by) const {
+    const Index from = coordinate - moved_by;
     if (from >= 0 && from < extent) return from;
     return !options.wraps ? -1 : from < 0 ? from + extent : from - extent;
   }

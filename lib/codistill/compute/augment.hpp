@@ -16,7 +16,7 @@ struct AugmentOptions {
   bool is_on() const { return shift > 0 || flips; }
 };
 
-/// How each sample is moved is a function of the seed, the step, and its place in the team's batch.
+/// How each sample is moved is a function of the seed, the step, and its index in the team's batch.
 struct Augmentation : AugmentOptions {
   SampleLayout layout;
   std::uint64_t seed = 0;

@@ -93,13 +93,13 @@ void multiply(const Convolution& p, Gemm problem) {
 void convolve_tensor(const Convolution& p) {
   const bool is_forward = p.pass == Convolution::forward;
   const Unfolding plan(p, !is_forward);
-  const Floats weight = p.workspace.window(plan.weight);
+  const Floats weight = p.workspace.subspan(plan.weight);
   // To [groups, out, taps, in] for the forward pass, and to [groups, taps, out, in] for the other.
   transpose(p.weight, p.in_channels / p.groups * (is_forward ? 1 : p.out_channels / p.groups),
             p.window.taps(), weight);
   const Index channels = plan.n * p.groups;
   for (const Range block : plan.positions.blocks(plan.rows)) {
-    const Floats columns = p.workspace.window(plan.columns).first(block.count * plan.k);
+    const Floats columns = p.workspace.subspan(plan.columns).first(block.count * plan.k);
     for (Index group = 0; group < p.groups; ++group) {
       if (is_forward) {
         unfold_inputs(p.window, block, p.x, {p.in_channels, p.groups, group}, columns);
@@ -107,7 +107,7 @@ void convolve_tensor(const Convolution& p) {
         unfold_outputs(p.window, block, p.y, {p.out_channels, p.groups, group}, columns);
       }
       float* result = p.result.data() + block.first * channels + group * plan.n;
-      float* product = p.groups > 1 ? p.workspace.window(plan.of_group).data() : result;
+      float* product = p.groups > 1 ? p.workspace.subspan(plan.of_group).data() : result;
       multiply(p, {block.count,
                    plan.n,
                    plan.k,
@@ -122,13 +122,13 @@ void convolve_tensor(const Convolution& p) {
 
 void weight_gradient(const Convolution& p) {
   const Unfolding plan(p, false);
-  const Floats gradient = p.workspace.window(plan.weight);  // [groups, out, taps, in]
+  const Floats gradient = p.workspace.subspan(plan.weight);  // [groups, out, taps, in]
   for (const Range block : plan.positions.blocks(plan.rows)) {
-    const Floats columns = p.workspace.window(plan.columns).first(block.count * plan.k);
+    const Floats columns = p.workspace.subspan(plan.columns).first(block.count * plan.k);
     for (Index group = 0; group < p.groups; ++group) {
       unfold_inputs(p.window, block, p.x, {p.in_channels, p.groups, group}, columns);
       const float* grad_y = p.y.data() + block.first * p.out_channels + group * plan.n;
-      float* of_group = p.workspace.window(plan.of_group).data();
+      float* of_group = p.workspace.subspan(plan.of_group).data();
       if (p.groups > 1) copy_rows(block.count, plan.n, grad_y, p.out_channels, of_group, plan.n, false);
       multiply(p, {plan.n,
                    plan.k,

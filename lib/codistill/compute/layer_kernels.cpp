@@ -93,13 +93,13 @@ void fill_uniform(Floats values, float bound, std::uint64_t seed, int stream) {
       });
 }
 
-void fill_normal(Floats values, float deviation, std::uint64_t seed, int stream) {
+void fill_normal(Floats values, float std_dev, std::uint64_t seed, int stream) {
   float* value = values.data();
   detail::for_each(
       "fill normal", values.size(), KOKKOS_LAMBDA(Index i) {  // The Box-Muller transform.
         const auto words = random_words(seed, Draw::weights, stream, 0, i);
         const float radius = std::sqrt(-2 * detail::logarithm(1 - unit_interval(words.v[0])));
-        value[i] = deviation * radius * std::cos(6.28318531F * unit_interval(words.v[1]));
+        value[i] = std_dev * radius * std::cos(6.28318531F * unit_interval(words.v[1]));
       });
 }
 

@@ -9,17 +9,17 @@ namespace codistill {
 /// `gelu` is the exact form, and `gelu_tanh` the approximation of PyTorch's approximate="tanh".
 enum class Activation { relu, gelu, tanh, none, gelu_tanh };
 
-/// Addresses the dropout masks of some rows: `first_row` is their place in the team's batch.
+/// Addresses the dropout masks of some rows: `first_row` is their index in the team's batch.
 struct DropoutKey {
   std::uint64_t seed = 0;
   Index step = 0;
   Index first_row = 0;
 };
 
-/// Uniform in ±bound, a function of the seed, the stream's number and the element's place.
+/// Uniform in ±bound, a function of the seed, the stream's number and the element's index.
 void fill_uniform(Floats values, float bound, std::uint64_t seed, int stream);
 /// The same from a normal distribution with mean 0.
-void fill_normal(Floats values, float deviation, std::uint64_t seed, int stream);
+void fill_normal(Floats values, float std_dev, std::uint64_t seed, int stream);
 void fill(Floats values, float value);
 
 /// values[r, c] = activation(values[r, c] + bias[c]). Unless `derivatives` is empty, it gets the derivatives.

@@ -8,7 +8,7 @@ namespace codistill {
 struct LayerNormInputs {
   ConstFloats x;
   ConstFloats weight, bias;  ///< [width]
-  Floats moments;            ///< [rows, 2]: the mean, and 1 / the deviation. Only a backward pass needs them.
+  Floats moments;            ///< [rows, 2]: the mean, and 1 / the std. Only a backward pass needs them.
 };
 
 void layer_norm_forward(const LayerNormInputs& p, double epsilon, Floats y);

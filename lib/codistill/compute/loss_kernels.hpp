@@ -17,7 +17,7 @@ struct LossSpec {
   float temperature = 1;
 };
 
-/// The running sums of the rows that have been at one place in a batch. Since each place has its own, a step
+/// The running sums of the rows that have been at one index in a batch. Since each index has its own, a step
 /// needs no reduction over its rows.
 struct RowLoss {
   double task;

@@ -23,11 +23,11 @@ void checksum(ConstFloats values, DeviceSpan<std::uint64_t> total) {
       });
 }
 
-void sum_squares_by_chunk(ConstFloats buffer, Range place, Doubles sums) {
+void sum_squares_by_chunk(ConstFloats buffer, Range range, Doubles sums) {
   const float* value = buffer.data();
   double* sum = sums.data();
-  const Index first = place.first;
-  const Index end = place.end();
+  const Index first = range.first;
+  const Index end = range.end();
   detail::for_each_row(
       "sum squares", sums.size(), kNormChunk, KOKKOS_LAMBDA(const detail::Row& chunk) {
         const Index boundary = (first / kNormChunk + chunk.index()) * kNormChunk;

@@ -23,12 +23,12 @@ void checksum(ConstFloats values, DeviceSpan<std::uint64_t> total);
 constexpr Index kNormChunk = 512;
 
 /// The numbers of the chunks that these elements touch.
-constexpr Range chunks_of(Range place) {
-  return {place.first / kNormChunk, divide_up(place.end(), kNormChunk) - place.first / kNormChunk};
+constexpr Range chunks_of(Range range) {
+  return {range.first / kNormChunk, divide_up(range.end(), kNormChunk) - range.first / kNormChunk};
 }
 
-/// For each chunk that `place` touches, the sum of the squares of its values there.
-void sum_squares_by_chunk(ConstFloats buffer, Range place, Doubles sums);
+/// For each chunk that `range` touches, the sum of the squares of its values there.
+void sum_squares_by_chunk(ConstFloats buffer, Range range, Doubles sums);
 
 /// The sum over rows of -log_p[row, class of the row].
 void sum_class_losses(ConstFloats log_p, Classes classes, Index width, Doubles total);

@@ -18,7 +18,7 @@ struct MeanAndVariance {
   double mean, variance;
 };
 
-/// NormCoefficients as a kernel sees them. `at` is a place in [batch, channels].
+/// NormCoefficients as a kernel sees them. `at` is an index in [batch, channels].
 struct CoefficientTable {
   explicit CoefficientTable(const NormCoefficients& of, const NormOptions& options = {})
       : epsilon(options.epsilon),

@@ -26,7 +26,7 @@ struct NormCoefficients {
 
  private:
   Floats part(Floats memory, Index number) const {
-    return memory.window({number * shape.batch * shape.channels, shape.batch * shape.channels});
+    return memory.subspan({number * shape.batch * shape.channels, shape.batch * shape.channels});
   }
 };
 

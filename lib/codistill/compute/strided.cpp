@@ -30,13 +30,13 @@ struct Lines {
     return start;
   }
 
-  KOKKOS_FORCEINLINE_FUNCTION static Axis offsets_at(const StridedLoops& loops, Index place) {
+  KOKKOS_FORCEINLINE_FUNCTION static Axis offsets_at(const StridedLoops& loops, Index index) {
     Axis offsets;
     for (int i = loops.count - 1; i >= 0; --i) {
-      const Index rest = i > 0 ? place / loops.axes[i].extent : 0;
-      offsets.first += (place - rest * loops.axes[i].extent) * loops.axes[i].first;
-      offsets.second += (place - rest * loops.axes[i].extent) * loops.axes[i].second;
-      place = rest;
+      const Index rest = i > 0 ? index / loops.axes[i].extent : 0;
+      offsets.first += (index - rest * loops.axes[i].extent) * loops.axes[i].first;
+      offsets.second += (index - rest * loops.axes[i].extent) * loops.axes[i].second;
+      index = rest;
     }
     return offsets;
   }

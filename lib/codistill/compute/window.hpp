@@ -28,7 +28,7 @@ struct WindowAxis {
   }
 };
 
-/// A window that slides over samples [depth, height, width, channels]. Its places are called taps.
+/// A window that slides over samples [depth, height, width, channels]. Its positions are called taps.
 struct Window {
   WindowAxis depth, height, width;
 

@@ -53,20 +53,20 @@ const Option& option_named(const std::string& key, const Options& options, const
                   meant.empty() ? "" : " Did you mean " + meant + "?");
 }
 
-std::string line_of(const toml::node& node, const std::string& place) {
-  return fmt::format("{} line {}", place, node.source().begin.line);
+std::string line_of(const toml::node& node, const std::string& source) {
+  return fmt::format("{} line {}", source, node.source().begin.line);
 }
 
 std::vector<std::string> entries_of(const Option& outer, const toml::table& tables, const Options& options,
-                                    const std::string& place) {
+                                    const std::string& source) {
   std::vector<std::string> entries;
   for (const auto& [name, table] : tables) {
     if (!table.is_table()) {
-      throw bad_input("{}: {} must stand in a numbered table, such as [{}.1].", line_of(table, place),
+      throw bad_input("{}: {} must stand in a numbered table, such as [{}.1].", line_of(table, source),
                       name.str(), outer.name);
     }
     for (const auto& [key, node] : *table.as_table()) {
-      const std::string line = line_of(node, place), key_text(key.str());
+      const std::string line = line_of(node, source), key_text(key.str());
       const Option& option = option_named(key_text, options, node, line);
       for (const std::string& value : values_of(option, node, line))
         entries.push_back(TableEntry{std::string(name.str()), option.name, value}.text());
@@ -107,25 +107,25 @@ std::string format_tables(const Option& outer, const Options& options) {
 
 }  // namespace
 
-Settings parse_config(const std::string& text, const Options& options, const std::string& place) {
+Settings parse_config(const std::string& text, const Options& options, const std::string& source) {
   if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF") || text.find('\0') < 4) {
     throw bad_input("{} is saved as UTF-16, but TOML must be UTF-8. Save it again with that encoding.",
-                    place);
+                    source);
   }
   Settings settings;
   try {
     for (const auto& [key, node] : toml::parse(text)) {
-      const std::string line = line_of(node, place);
+      const std::string line = line_of(node, source);
       const std::string name(key.str());
       const Option& option = option_named(name, options, node, line);
       const bool has_tables = option.value.form == Form::tables && node.is_table();
       settings[option.name] =
-          has_tables ? entries_of(option, *node.as_table(), options, place) : values_of(option, node, line);
+          has_tables ? entries_of(option, *node.as_table(), options, source) : values_of(option, node, line);
     }
   } catch (const toml::parse_error& error) {
     throw bad_input(
         "{} line {}, column {} is not valid TOML: {}. Lines look like: lr = 0.01, or: out = \"runs/first\"",
-        place, error.source().begin.line, error.source().begin.column, error.description());
+        source, error.source().begin.line, error.source().begin.column, error.description());
   }
   return settings;
 }

@@ -34,7 +34,7 @@ std::optional<TableEntry> TableEntry::parse(const std::string& text) {
                     text.substr(equals + 1)};
 }
 
-void read_settings(const Settings& settings, const Options& options, const std::string& place) {
+void read_settings(const Settings& settings, const Options& options, const std::string& source) {
   for (const Option& option : options) {
     const auto given = settings.find(option.name);
     if (given == settings.end()) continue;
@@ -44,7 +44,7 @@ void read_settings(const Settings& settings, const Options& options, const std::
         option.value.read(text);
       } catch (const std::invalid_argument& expected) {
         throw bad_input("{} is \"{}\", but must be {}.",
-                        place.empty() ? option.spelling() : place + ": " + option.name, text,
+                        source.empty() ? option.spelling() : source + ": " + option.name, text,
                         expected.what());
       }
     }

@@ -67,8 +67,8 @@ struct TableEntry {
 /// Options as the user gave them: each name with its values, still as text.
 using Settings = std::map<std::string, std::vector<std::string>>;
 
-/// Reads the settings that belong to the options. Errors name them as keys of `place`, or else as flags.
-void read_settings(const Settings& settings, const Options& options, const std::string& place = "");
+/// Reads the settings that belong to the options. Errors name them as keys of `source`, or else as flags.
+void read_settings(const Settings& settings, const Options& options, const std::string& source = "");
 
 /// The one of `names` that somebody who typed `word` most likely meant, or nothing. Names have no leading
 /// dashes.

@@ -53,7 +53,7 @@ OptionValue two_fractions(std::array<double, 2>& variable, const char* placehold
 /// The items of a list with commas, without the spaces around them.
 std::vector<std::string> items_of(const std::string& text);
 
-/// One of the names, in any letter case. The functions set and get its place among them.
+/// One of the names, in any letter case. The functions set and get its index among them.
 OptionValue choice(const std::vector<std::string>& names, const std::function<void(int)>& set,
                    const std::function<std::optional<int>()>& get);
 
@@ -66,7 +66,7 @@ OptionValue choice(T& variable, const std::vector<std::string>& names) {
     return value ? std::optional(static_cast<int>(*value)) : std::nullopt;
   };
   return choice(
-      names, [&variable](int place) { variable = static_cast<Enum>(place); }, get);
+      names, [&variable](int index) { variable = static_cast<Enum>(index); }, get);
 }
 
 }  // namespace codistill::values

@@ -18,12 +18,12 @@ std::shared_ptr<void> allocate_zeroed(const char* label, Index count, std::size_
   return backend::allocate(label, count * element_bytes);
 }
 
-void copy_bytes(void* to, Place to_place, const void* from, Place from_place, std::size_t bytes) {
+void copy_bytes(void* to, Memory to_memory, const void* from, Memory from_memory, std::size_t bytes) {
   if (bytes == 0) return;
-  if (to_place == from_place) return backend::copy_on_device(to, from, bytes);
+  if (to_memory == from_memory) return backend::copy_on_device(to, from, bytes);
   // With memory that is not pinned, the copy itself would wait for the kernels, and miss an NCCL error.
   Device::wait();
-  to_place == Place::host ? backend::download(to, from, bytes) : backend::upload(to, from, bytes);
+  to_memory == Memory::host ? backend::download(to, from, bytes) : backend::upload(to, from, bytes);
   Device::wait();
 }
 
@@ -37,7 +37,7 @@ void visit_on_host(ConstFloats values, const std::function<void(std::span<const 
   if (detail::device_is_host()) return visit({values.data(), static_cast<std::size_t>(values.size())});
   constexpr Index kBlock = 1 << 22;
   for (Index block = 0; block < divide_up(values.size(), kBlock); ++block) {
-    visit(to_host(values.window(Range{0, values.size()}.block(block, kBlock))));
+    visit(to_host(values.subspan(Range{0, values.size()}.block(block, kBlock))));
   }
 }
 

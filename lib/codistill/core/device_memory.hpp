@@ -14,7 +14,7 @@
 // Memory of Kokkos's default space, without Kokkos's headers: only the files that hold kernels pay for those.
 namespace codistill {
 
-/// A window into device memory. It has no operator[], because the host must not touch what it points to.
+/// A span of device memory. It has no operator[], because the host must not touch what it points to.
 template <class T>
 class DeviceSpan {
  public:
@@ -27,7 +27,7 @@ class DeviceSpan {
   T* data() const { return data_; }
   Index size() const { return size_; }
   bool empty() const { return size_ == 0; }
-  DeviceSpan window(Range range) const { return {data_ + range.first, range.count}; }
+  DeviceSpan subspan(Range range) const { return {data_ + range.first, range.count}; }
   DeviceSpan first(Index count) const { return {data_, count}; }
 
  private:
@@ -43,12 +43,12 @@ constexpr Index kAlignedFloats = 16 / sizeof(float);
 constexpr Index aligned_size(Index floats) { return divide_up(floats, kAlignedFloats) * kAlignedFloats; }
 
 namespace detail {
-enum class Place { host, device };
+enum class Memory { host, device };
 bool device_is_host();
 /// Takes the name of one of Kokkos's memory spaces.
 bool is_device_space(std::string_view name);
 std::shared_ptr<void> allocate_zeroed(const char* label, Index count, std::size_t element_bytes);
-void copy_bytes(void* to, Place to_place, const void* from, Place from_place, std::size_t bytes);
+void copy_bytes(void* to, Memory to_memory, const void* from, Memory from_memory, std::size_t bytes);
 void zero_bytes(void* device, std::size_t bytes);
 }  // namespace detail
 
@@ -59,18 +59,18 @@ void zero(DeviceSpan<T> values) {
 
 template <class T>
 void copy(DeviceSpan<const std::type_identity_t<T>> from, DeviceSpan<T> to) {
-  detail::copy_bytes(to.data(), detail::Place::device, from.data(), detail::Place::device,
+  detail::copy_bytes(to.data(), detail::Memory::device, from.data(), detail::Memory::device,
                      from.size() * sizeof(T));
 }
 
 template <class T>
 void copy_to_device(std::span<const std::type_identity_t<T>> from, DeviceSpan<T> to) {
-  detail::copy_bytes(to.data(), detail::Place::device, from.data(), detail::Place::host, from.size_bytes());
+  detail::copy_bytes(to.data(), detail::Memory::device, from.data(), detail::Memory::host, from.size_bytes());
 }
 
 template <class T>
 void copy_to_host(DeviceSpan<const std::type_identity_t<T>> from, std::span<T> to) {
-  detail::copy_bytes(to.data(), detail::Place::host, from.data(), detail::Place::device,
+  detail::copy_bytes(to.data(), detail::Memory::host, from.data(), detail::Memory::device,
                      from.size() * sizeof(T));
 }
 

@@ -29,7 +29,7 @@ float CategoryCollector::add(std::string_view text,
   if (const auto known = by_spelling_.find(spelling); known != by_spelling_.end()) return known->second;
   if (std::ssize(by_spelling_) == limits::kCategories) throw too_many(0);
   if (std::ssize(text) > limits::kLabelBytes)
-    throw bad_input("{} holds a text of {} bytes, but the limit is {}. Drop it with --ignore.", place_,
+    throw bad_input("{} holds a text of {} bytes, but the limit is {}. Drop it with --ignore.", source_,
                     text.size(), limits::kLabelBytes);
   const std::string name = name_of(text);
   if (name.empty()) return by_spelling_[spelling] = NAN;
@@ -42,11 +42,11 @@ Error CategoryCollector::too_many(Index rows) const {
   if (rows == 0)
     return bad_input(
         "{} has more than {} different values, which is the limit for categories. Drop it with --ignore.",
-        place_, format_count(limits::kCategories));
+        source_, format_count(limits::kCategories));
   return bad_input(
       "{} holds {} different texts such as {} in {}, as ids or notes do. Drop it with --ignore, or name it "
       "in --categorical.",
-      place_, format_count(std::ssize(names_)), excerpt(names_.front()), counted(rows, "row"));
+      source_, format_count(std::ssize(names_)), excerpt(names_.front()), counted(rows, "row"));
 }
 
 std::vector<std::string> CategoryCollector::finish(Index rows, std::vector<std::string>& warnings) const {
@@ -57,7 +57,7 @@ std::vector<std::string> CategoryCollector::finish(Index rows, std::vector<std::
     warnings.push_back(
         fmt::format("{} holds texts such as {}, of which each becomes a category. If they are quantities or "
                     "dates, write plain numbers; otherwise name it in --categorical.",
-                    place_, excerpt(names_.front())));
+                    source_, excerpt(names_.front())));
   }
   return names_;
 }
@@ -67,16 +67,16 @@ CategoryRecoder::CategoryRecoder(const Categories& from, const Categories& to) {
     const std::vector<std::string>& sorted = to.at(column);
     if (names == sorted) continue;
     for (const std::string& name : names)
-      places_[column].push_back(static_cast<float>(std::ranges::lower_bound(sorted, name) - sorted.begin()));
+      indices_[column].push_back(static_cast<float>(std::ranges::lower_bound(sorted, name) - sorted.begin()));
   }
 }
 
 void CategoryRecoder::apply(Destination values, Index rows, Index width) const {
   const auto recode = [&]<class T>(T* first) {
-    for (const auto& [column, places] : places_) {
+    for (const auto& [column, indices] : indices_) {
       for (T* value = first + column; value < first + rows * width; value += width) {
-        if (*value >= 0 && *value < static_cast<T>(places.size()))
-          *value = places[static_cast<std::size_t>(*value)];
+        if (*value >= 0 && *value < static_cast<T>(indices.size()))
+          *value = indices[static_cast<std::size_t>(*value)];
       }
     }
   };

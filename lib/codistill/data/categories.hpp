@@ -14,7 +14,7 @@ std::string category_name(double number);
 class CategoryCollector {
  public:
   /// `is_named` is false where only its content makes the column categorical.
-  CategoryCollector(std::string place, bool is_named) : place_(std::move(place)), is_named_(is_named) {}
+  CategoryCollector(std::string source, bool is_named) : source_(std::move(source)), is_named_(is_named) {}
 
   /// name_of(text) is called once for each spelling, and gives an empty name for a missing value. That is
   /// NaN.
@@ -27,13 +27,13 @@ class CategoryCollector {
  private:
   Error too_many(Index rows) const;
 
-  std::string place_;
+  std::string source_;
   bool is_named_;
   std::unordered_map<std::string, float> by_spelling_, by_name_;
   std::vector<std::string> names_;
 };
 
-/// From the numbers of a table's categories to their places in other lists, which have them all.
+/// From the numbers of a table's categories to their indices in other lists, which have them all.
 class CategoryRecoder {
  public:
   CategoryRecoder() = default;
@@ -43,7 +43,7 @@ class CategoryRecoder {
   void apply(Destination values, Index rows, Index width) const;
 
  private:
-  std::map<Index, std::vector<float>> places_;
+  std::map<Index, std::vector<float>> indices_;
 };
 
 /// Adds `more`, and leaves each list sorted and without repeats.

@@ -37,7 +37,7 @@ std::optional<std::vector<Index>> ClassList::numbers() const {
   return numbers;
 }
 
-std::vector<std::string> ClassList::doubts(Index rows) const {
+std::vector<std::string> ClassList::warnings(Index rows) const {
   std::vector<std::string> warnings;
   if (size() > 20 && size() * 5 > rows) {
     warnings.push_back(

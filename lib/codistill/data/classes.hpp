@@ -18,7 +18,7 @@ struct ClassList {
   /// The names as integers, if all of them are.
   std::optional<std::vector<Index>> numbers() const;
   /// Warnings, for classes that were found in so many rows without being asked for.
-  std::vector<std::string> doubts(Index rows) const;
+  std::vector<std::string> warnings(Index rows) const;
 
   /// For a model whose outputs are given. As in PyTorch, the labels 0, 1, ... are their numbers, and need not
   /// all occur.

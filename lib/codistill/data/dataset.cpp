@@ -19,7 +19,7 @@ struct Dataset::Stores {
   DeviceBuffer<float> class_weights_on_device;
 };
 
-Dataset::Dataset(const HostRows& rows, Normalization normalization, Residence residence,
+Dataset::Dataset(const HostRows& rows, Normalization normalization, DataDevice device,
                  std::vector<float> class_weights)
     : width_(rows.width),
       target_width_(rows.targets),
@@ -27,7 +27,7 @@ Dataset::Dataset(const HostRows& rows, Normalization normalization, Residence re
       normalization_(std::move(normalization)),
       stores_(std::make_shared<Stores>()) {
   const auto keep = [&](auto& store, auto* values, Index width) {
-    store.emplace(rows.memory, values, rows.rows, width, residence);
+    store.emplace(rows.memory, values, rows.rows, width, device);
   };
   if (rows.holds_bytes) {
     keep(stores_->bytes, std::get<std::uint8_t*>(rows.features_at(0)), width_);
@@ -45,7 +45,7 @@ Dataset::Dataset(const HostRows& rows, Normalization normalization, Residence re
 
 Dataset Dataset::of_changing(const HostRows& rows, Normalization normalization,
                              std::vector<float> class_weights) {
-  return {rows, std::move(normalization), Device::gpu() ? Residence::host : Residence::device,
+  return {rows, std::move(normalization), Device::gpu() ? DataDevice::host : DataDevice::device,
           std::move(class_weights)};
 }
 
@@ -57,32 +57,32 @@ BatchBuffers Dataset::make_buffers(Index rows) const {
 }
 
 Batch Dataset::gather(Rows rows, const BatchBuffers& buffers, const Augmentation* augmentation) const {
-  using Places = DeviceSpan<const Index>;
+  using Indices = DeviceSpan<const Index>;
   Batch batch{rows.size(), buffers.inputs.first(rows.size() * width_)};
-  const auto gather_inputs = [&](const auto& table, Places places) {
+  const auto gather_inputs = [&](const auto& table, Indices indices) {
     const ConstFloats scale = normalization_.changes_values ? normalization_.scale : ConstFloats();
     if (augmentation != nullptr)
-      return gather_augmented(table, places, *augmentation, normalization_.offset, scale, buffers.inputs);
-    gather_rows(table, places, width_, normalization_.offset, scale, buffers.inputs);
+      return gather_augmented(table, indices, *augmentation, normalization_.offset, scale, buffers.inputs);
+    gather_rows(table, indices, width_, normalization_.offset, scale, buffers.inputs);
   };
   if (stores_->bytes) stores_->bytes->gather(rows, gather_inputs);
   if (stores_->floats) stores_->floats->gather(rows, gather_inputs);
   if (stores_->classes) {
-    stores_->classes->gather(rows, [&](const auto& table, Places places) {
-      gather_classes(table, places, positions_, buffers.classes);
+    stores_->classes->gather(rows, [&](const auto& table, Indices indices) {
+      gather_classes(table, indices, positions_, buffers.classes);
     });
     batch.classes = buffers.classes.first(rows.size() * positions_);
     batch.positions = positions_;
   }
   if (stores_->targets) {
-    stores_->targets->gather(rows, [&](const auto& table, Places places) {
-      gather_rows(table, places, target_width_, {}, {}, buffers.targets);
+    stores_->targets->gather(rows, [&](const auto& table, Indices indices) {
+      gather_rows(table, indices, target_width_, {}, {}, buffers.targets);
     });
     batch.targets = buffers.targets.first(rows.size() * target_width_);
   }
   if (stores_->weights) {
-    stores_->weights->gather(rows, [&](const auto& table, Places places) {
-      gather_rows(table, places, 1, {}, {}, buffers.weights);
+    stores_->weights->gather(rows, [&](const auto& table, Indices indices) {
+      gather_rows(table, indices, 1, {}, {}, buffers.weights);
     });
     batch.weights = buffers.weights.first(rows.size());
   }

@@ -8,7 +8,7 @@
 
 namespace codistill {
 
-enum class Residence { device, host };
+enum class DataDevice { device, host };
 
 /// Device memory for one batch. Each gather into it replaces the last.
 struct BatchBuffers {
@@ -21,7 +21,7 @@ struct BatchBuffers {
 /// Rows in memory, ready for the device. Bytes stay bytes until a batch is gathered.
 class Dataset {
  public:
-  Dataset(const HostRows& rows, Normalization normalization, Residence residence,
+  Dataset(const HostRows& rows, Normalization normalization, DataDevice device,
           std::vector<float> class_weights = {});
   /// For rows that are replaced between gathers.
   static Dataset of_changing(const HostRows& rows, Normalization normalization,

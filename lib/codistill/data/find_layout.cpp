@@ -17,9 +17,10 @@ void require_one_shape(const TableInfo& table) {
 }
 
 std::string describe_samples(const TableInfo& table) {
-  return table.axes.empty()
-             ? fmt::format("{} has {} in each row", table.features_place, counted(table.width, "feature"))
-             : fmt::format("{} has samples of the shape {}", table.features_place, format_shape(table.axes));
+  return table.nd_shape.empty()
+             ? fmt::format("{} has {} in each row", table.features_source, counted(table.width, "feature"))
+             : fmt::format("{} has samples of the shape {}", table.features_source,
+                           format_shape(table.nd_shape));
 }
 
 std::string layouts_for(const Shape& shape) {
@@ -83,14 +84,14 @@ void require_layout(const TableInfo& table, const SampleLayout& layout) {
                   describe_samples(table), format_shape(layout.shape), layout.axes);
 }
 
-std::optional<std::string> doubt_about_layout(const TableInfo& table, const LayoutOptions& options) {
+std::optional<std::string> warning_about_layout(const TableInfo& table, const LayoutOptions& options) {
   const auto side = std::llround(std::sqrt(table.width));
-  if (!table.axes.empty() || !options.input_shape.empty() || !options.layout.empty() ||
+  if (!table.nd_shape.empty() || !options.input_shape.empty() || !options.layout.empty() ||
       side * side != table.width)
     return std::nullopt;
   return fmt::format(
       "{0}: its flat rows are taken for signals. If they are images, pass --input-shape {1},{1}.",
-      table.features_place, side);
+      table.features_source, side);
 }
 
 void require_room_to_move(const AugmentOptions& augment, const SampleLayout& layout) {

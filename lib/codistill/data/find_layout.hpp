@@ -17,7 +17,7 @@ SampleLayout find_layout(const TableInfo& table, const LayoutOptions& options);
 void require_layout(const TableInfo& table, const SampleLayout& layout);
 
 /// A note for flat rows that are taken for signals, though they may well be square images.
-std::optional<std::string> doubt_about_layout(const TableInfo& table, const LayoutOptions& options);
+std::optional<std::string> warning_about_layout(const TableInfo& table, const LayoutOptions& options);
 
 /// Bad input if --augment could move a sample by the whole of an axis.
 void require_room_to_move(const AugmentOptions& augment, const SampleLayout& layout);

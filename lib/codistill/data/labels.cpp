@@ -34,7 +34,7 @@ void require_finite_values(std::span<const T> values, Range rows, Table& table, 
   const Index at = std::ranges::find_if(values, is_odd) - values.begin();
   const Schema names{.columns = are_labels ? table.label_columns : table.columns};
   throw bad_input("{}{} holds {}. Remove the row or fill in the value{}.",
-                  table.place_of(rows.first + at / width, are_labels),
+                  table.source_of(rows.first + at / width, are_labels),
                   width > 1 || !names.columns.empty() ? ", " + names.describe_feature(at % width) : "",
                   std::isnan(values[at]) ? "NaN, or a value that marks it as missing"
                                          : "a value that is infinite, or too large for float32",
@@ -59,14 +59,14 @@ void for_each_class_label(Table& table, Range rows, Labels labels, bool by_posit
       const auto column = hot_column(labels.subspan(r * table.label_width, table.label_width));
       if (!column) {
         throw bad_input("{} has {} columns, but is not one-hot. To predict quantities, pass --task regress.",
-                        table.place_of(rows.first + r, true), table.label_width);
+                        table.source_of(rows.first + r, true), table.label_width);
       }
       label = static_cast<double>(*column);
     } else if (is_fractional(label) || std::abs(label) >= kLargestExact) {
       throw bad_input(
           "{} holds {}, but class labels must be whole numbers{}. To predict a quantity, pass --task "
           "regress.",
-          table.place_of(rows.first + r, true), format_label(label),
+          table.source_of(rows.first + r, true), format_label(label),
           is_fractional(label) ? "" : " below 2^53, or text");
     }
     visit(rows.first + r, label);
@@ -89,7 +89,7 @@ std::string label_name(double label, Index row, Table& table) {
   const auto found = table.label_names.find(label);
   if (found != table.label_names.end()) return found->second;
   if (!table.has_text_labels) return fmt::format("{:.0f}", label);
-  throw bad_input("{} holds {}, but the file names only {} classes.", table.place_of(row, true), label,
+  throw bad_input("{} holds {}, but the file names only {} classes.", table.source_of(row, true), label,
                   table.label_names.size());
 }
 
@@ -105,7 +105,7 @@ void require_finite(Labels labels, Range rows, Table& table) {
 
 void require_quantities(const Table& table) {
   if (!table.has_text_labels) return;
-  throw bad_input("{} holds text such as {}, but a regression needs numbers.", table.labels_place,
+  throw bad_input("{} holds text such as {}, but a regression needs numbers.", table.labels_source,
                   excerpt(table.label_names.begin()->second));
 }
 
@@ -128,10 +128,10 @@ std::vector<double> checked_weights(Table& table, Range rows) {
       std::ranges::find_if(weights, [](double weight) { return !(weight >= 0 && weight <= FLT_MAX); });
   if (odd == weights.end()) return weights;
   throw bad_input("{} has the sample weight {}, but weights must be finite and not negative.",
-                  table.place_of(rows.first + (odd - weights.begin()), false), *odd);
+                  table.source_of(rows.first + (odd - weights.begin()), false), *odd);
 }
 
-std::string doubt_about_tokens(Table& table, std::string_view language_model) {
+std::string warning_about_tokens(Table& table, std::string_view language_model) {
   if (table.label_width != table.width || table.width == 1) return "";
   const Range rows{0, std::min(table.rows, divide_up(4096, table.width))};
   const Index count = rows.count * table.width;
@@ -143,7 +143,7 @@ std::string doubt_about_tokens(Table& table, std::string_view language_model) {
   return fmt::format(
       "{} and {} hold whole numbers of one shape, which this run takes for a regression. If they are tokens, "
       "save the text as one flat array, and pass --model {}. Otherwise pass --task regress.",
-      table.features_place, table.labels_place, language_model);
+      table.features_source, table.labels_source, language_model);
 }
 
 TaskKind infer_task(Table& table) {
@@ -166,7 +166,7 @@ TaskKind infer_task(Table& table) {
   throw bad_input(
       "{} holds {}, but {} of the {} labels are whole numbers. To predict a quantity, pass --task regress; "
       "to classify, correct the labels that are not.",
-      table.place_of(first_row, true), format_label(first), table.rows - odd, table.rows);
+      table.source_of(first_row, true), format_label(first), table.rows - odd, table.rows);
 }
 
 ClassList find_classes(Table& table, bool asked_for, bool by_position) {
@@ -179,7 +179,7 @@ ClassList find_classes(Table& table, bool asked_for, bool by_position) {
     throw bad_input(
         "{} holds more than {} different labels, which is the limit for classes. To predict a "
         "quantity, pass --task regress.",
-        table.labels_place, format_count(limits::kClasses));
+        table.labels_source, format_count(limits::kClasses));
   });
   if (!asked_for && table.label_width == 1 && table.label_names.empty() &&
       look_like_a_quantity(counts, table.rows)) {
@@ -187,7 +187,7 @@ ClassList find_classes(Table& table, bool asked_for, bool by_position) {
         "{} holds {} different whole numbers from {:.0f} to {:.0f} in {}, which look like a quantity. To "
         "predict "
         "it, pass --task regress; to make a class of each, pass --task classify.",
-        table.labels_place, format_count(std::ssize(counts)), counts.begin()->first, counts.rbegin()->first,
+        table.labels_source, format_count(std::ssize(counts)), counts.begin()->first, counts.rbegin()->first,
         counted(table.rows, "row"));
   }
   ClassList classes;
@@ -222,7 +222,7 @@ std::int32_t LabelCoder::look_up(double label, Index row) const {
   if (goes_by_value && by_value_.contains(label)) return by_value_.at(label);
   if (by_name_.contains(name)) return by_name_.at(name);
   throw bad_input("{} holds the label {}, which no training row has. Remove the row{}.",
-                  table_.place_of(row, true), is_named ? excerpt(name) : name,
+                  table_.source_of(row, true), is_named ? excerpt(name) : name,
                   is_named ? " or correct it" : ", or, to predict a quantity, pass --task regress");
 }
 

@@ -20,14 +20,14 @@ std::vector<double> checked_weights(Table& table, Range rows);
 TaskKind infer_task(Table& table);
 
 /// A warning where the first rows of a regression look like windows of tokens and their targets. Else empty.
-std::string doubt_about_tokens(Table& table, std::string_view language_model);
+std::string warning_about_tokens(Table& table, std::string_view language_model);
 
 /// The distinct labels, sorted. A one-hot row stands for the number of its column, unless the classes are
 /// `by_position`. Unless the user has `asked_for` classes, it throws for numbers that look like a price or a
 /// year.
 ClassList find_classes(Table& table, bool asked_for, bool by_position = false);
 
-/// Turns a table's labels into places among the classes.
+/// Turns a table's labels into indices among the classes.
 class LabelCoder {
  public:
   LabelCoder(Table& table, const ClassList& classes, bool by_position = false);

@@ -49,13 +49,12 @@ Normalization Normalization::standard(const std::vector<std::vector<double>>& mo
   std::vector<float> scales(width);
   for (Index i = 0; i < width; ++i) {
     const Index c = i / stride % channels;
-    const double deviation = std::sqrt(squares[c] / pooled[0]);
+    const double std_dev = std::sqrt(squares[c] / pooled[0]);
     // The sum of a channel's equal means has more rounding errors than that of one feature's.
     const double least = (layout != nullptr ? 1e-9 : 1e-12) * std::abs(means[c]);
     offsets[i] = static_cast<float>(means[c]);
-    scales[i] = deviation > least && deviation >= std::numeric_limits<float>::min()
-                    ? static_cast<float>(deviation)
-                    : 1;
+    scales[i] =
+        std_dev > least && std_dev >= std::numeric_limits<float>::min() ? static_cast<float>(std_dev) : 1;
   }
   return {std::move(offsets), std::move(scales)};
 }

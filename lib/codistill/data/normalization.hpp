@@ -18,7 +18,7 @@ struct Normalization {
   static Normalization dividing(Index width, float divisor);
 
   /// From the moments of one or more sets of rows. With a layout, all features of a channel share a mean and
-  /// a deviation. What never varies gets a scale of 1.
+  /// a std. What never varies gets a scale of 1.
   static Normalization standard(const std::vector<std::vector<double>>& moments,
                                 const SampleLayout* layout = nullptr);
 
@@ -40,9 +40,9 @@ struct Moments {
     const double weight = 1 / ++values[0];
     for (std::size_t c = 0; c < width; ++c) {
       const double value = row[c];
-      const double deviation = value - mean[c];
-      mean[c] += deviation * weight;
-      squares[c] += deviation * (value - mean[c]);
+      const double delta = value - mean[c];
+      mean[c] += delta * weight;
+      squares[c] += delta * (value - mean[c]);
     }
   }
 

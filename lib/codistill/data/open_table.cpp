@@ -31,23 +31,23 @@ class Opener {
  private:
   std::unique_ptr<Table> open_folder(const Location& folder) {
     const DataFiles files = data_files_in(folder);
-    if (const auto idx = choose_idx_files(files, source_.part, folder.url())) {
+    if (const auto idx = choose_idx_files(files, source_.split, folder.url())) {
       auto images = open_idx_file(idx->images);
       auto table = finish(table_of_arrays(
           {std::move(images), source_.with_labels ? open_idx_file(idx->labels) : nullptr}, source_));
-      table->has_test_part = idx->has_test_part;
-      if (idx->has_test_part && source_.part != Part::training)
+      table->has_test_split = idx->has_test_split;
+      if (idx->has_test_split && source_.split != Split::training)
         table->notes.push_back(fmt::format("{}: reading {}.", folder.url(), idx->images.name()));
       return table;
     }
     return open_files(files, folder.url());
   }
 
-  std::unique_ptr<Table> open_files(DataFiles files, const std::string& place) {
+  std::unique_ptr<Table> open_files(DataFiles files, const std::string& source_name) {
     const auto is_npy = [](const DataFile& file) { return kind_by_name(file.name) == FileKind::npy; };
-    if (std::ranges::all_of(files, is_npy)) return open_npy_files(files, place);
+    if (std::ranges::all_of(files, is_npy)) return open_npy_files(files, source_name);
 
-    const KeptPart kept = keep_part(files, source_.part);
+    const KeptSplit kept = keep_split(files, source_.split);
     std::vector<std::unique_ptr<Table>> shards;
     Opener opener(source_, scratch_, archives_entered_);
     std::vector<std::string> empty;
@@ -59,14 +59,15 @@ class Opener {
         if (empty.size() == files.size()) throw;
         continue;
       }
-      shards.back()->rest();
+      shards.back()->close();
       if (!opener.source_.expected) opener.source_.expected = *shards.front();
       heartbeat();
     }
-    std::unique_ptr<Table> table = joined_shards(std::move(shards), place);
+    std::unique_ptr<Table> table = joined_shards(std::move(shards), source_name);
     if (!empty.empty())
-      table->notes.push_back(fmt::format("{}: passing over {}, with no rows.", place, format_list(empty, 4)));
-    kept.tell(*table, files, place);
+      table->notes.push_back(
+          fmt::format("{}: passing over {}, with no rows.", source_name, format_list(empty, 4)));
+    kept.report(*table, files, source_name);
     return finish(std::move(table));
   }
 
@@ -121,7 +122,7 @@ class Opener {
         file.url()));
   }
 
-  std::unique_ptr<Table> open_npy_files(const DataFiles& files, const std::string& place) {
+  std::unique_ptr<Table> open_npy_files(const DataFiles& files, const std::string& source_name) {
     std::map<std::string, const Location*> arrays;
     std::vector<std::string> names;
     for (const DataFile& file : files) {
@@ -132,7 +133,7 @@ class Opener {
       return open_npy(local(*arrays.at(name)), arrays.at(name)->url());
     };
     return finish(
-        table_of_catalog({place, [&](const std::string& name) { return arrays.contains(name); },
+        table_of_catalog({source_name, [&](const std::string& name) { return arrays.contains(name); },
                           [&] { return names; }, [](const std::string& name) { return name; }, open},
                          source_));
   }
@@ -163,7 +164,7 @@ class Opener {
 
 /// The labels or the weights that go with a source's rows.
 std::unique_ptr<Table> open_second_file(const NamedFile& file, const TableSource& source, Scratch& scratch) {
-  TableSource own{.path = file.url, .part = source.part, .with_features = false, .task = source.task};
+  TableSource own{.path = file.url, .split = source.split, .with_features = false, .task = source.task};
   own.encoding = source.encoding;
   own.names_are_hints = file.names.empty();
   own.labels = file.names.empty() && source.expected ? source.expected->label_column : file.names;
@@ -180,7 +181,7 @@ std::unique_ptr<Table> open_with_labels_in(const NamedFile& file, TableSource so
     source.keeps_what_it_has = true;
   }
   std::unique_ptr<Table> features = Opener(source, scratch).open();
-  if (source.part != Part::training && features->has_test_part && !labels->has_test_part)
+  if (source.split != Split::training && features->has_test_split && !labels->has_test_split)
     throw bad_input(
         "{} has a test part, but {} has none. Save the test rows and their labels in files of their own.",
         source.path, file.url);
@@ -217,20 +218,20 @@ void add_named_categories(Table& table, const TableSource& source) {
   if (table.is_text || source.categorical.empty()) return;
   const std::vector<std::string> names =
       table.columns.empty() ? std::vector<std::string>(table.width) : table.columns;
-  for (const Index column : listed_columns(names, source.categorical, table.features_place, "--categorical"))
+  for (const Index column : listed_columns(names, source.categorical, table.features_source, "--categorical"))
     table.categories.try_emplace(column);
 }
 
-void tell_order_of_columns(Table& table, const Schema& trained) {
+void report_order_of_columns(Table& table, const Schema& trained) {
   if (table.width != trained.width || table.width == 1 || table.columns.empty() == trained.columns.empty())
     return;
   table.notes.push_back(
       table.columns.empty()
           ? fmt::format("{} has no names for its columns, so they are taken to be {}, in that order.",
-                        table.features_place, format_list(trained.columns, 8))
+                        table.features_source, format_list(trained.columns, 8))
           : fmt::format(
                 "{}: the training data has no names for its columns, so the features are {}, in that order.",
-                table.features_place, format_list(table.columns, 8)));
+                table.features_source, format_list(table.columns, 8)));
 }
 
 }  // namespace
@@ -244,13 +245,13 @@ std::unique_ptr<Table> open_table(const TableSource& source, Scratch& scratch) {
   if (weights && source.reads_weights())
     table = with_weights_of(
         std::move(table),
-        open_second_file(*weights, {.part = Part::training, .task = TaskKind::regress}, scratch));
+        open_second_file(*weights, {.split = Split::training, .task = TaskKind::regress}, scratch));
   if (source.expected) {
-    tell_order_of_columns(*table, *source.expected);
+    report_order_of_columns(*table, *source.expected);
     return with_columns(std::move(table), source.expected->columns);
   }
   if (!source.ignore.empty() && !table->is_text && table->columns.empty() && !source.names_are_hints)
-    throw bad_input("--ignore drops named columns, but {} has none.", table->features_place);
+    throw bad_input("--ignore drops named columns, but {} has none.", table->features_source);
   add_named_categories(*table, source);
   return table;
 }

@@ -106,7 +106,7 @@ Option class_weights_option(std::string& weights) {
 
 Options options_of(LayoutOptions& o) {
   const std::vector<std::string> names = layout_names();
-  const auto set = [&o, names](int place) { o.layout = names[place]; };
+  const auto set = [&o, names](int index) { o.layout = names[index]; };
   const auto get = [&o, names]() -> std::optional<int> {
     if (o.layout.empty()) return std::nullopt;
     return std::ranges::find(names, o.layout) - names.begin();

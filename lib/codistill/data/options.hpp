@@ -79,7 +79,7 @@ struct DataOptions : SourceOptions, LayoutOptions {
   double validation_fraction = 0;
   bool split_data = false;
   bool no_shuffle = false;
-  Index patience = 0;  ///< It asks for the validation part of --data, if no other rows validate.
+  Index patience = 0;  ///< It asks for the validation split of --data, if no other rows validate.
   Index data_seed = 12345;
   Index batch_size = 128;
   AugmentOptions augment;

@@ -32,10 +32,10 @@ Index longest_of(const Texts& texts) {
   return static_cast<Index>(longest);
 }
 
-/// One part of the data set, on its way into a group of the file.
-class PartWriter {
+/// One split of the data set, on its way into a group of the file.
+class SplitWriter {
  public:
-  PartWriter(Table& table, std::string group)
+  SplitWriter(Table& table, std::string group)
       : table_(table),
         group_(std::move(group)),
         categories_(table.categories.empty() ? "" : json_text(table.categories)),
@@ -139,10 +139,10 @@ class PartWriter {
   hdf5::Type label_type_ = hdf5::Type::float64;
 };
 
-void write_packed(const std::vector<PartWriter>& parts, const Schema& schema, TaskKind task,
+void write_packed(const std::vector<SplitWriter>& writers, const Schema& schema, TaskKind task,
                   const OutputFile& output) {
   Index bytes = 16 << 10;
-  for (const PartWriter& part : parts) bytes += part.bytes();
+  for (const SplitWriter& writer : writers) bytes += writer.bytes();
   output.write([&](const OpenFile& partial) {
     partial.reserve(bytes);  // HDF5 does not recover from a full disk, so find out first.
     hdf5::File file = hdf5::File::create(output.temporary(), output.path());
@@ -151,10 +151,11 @@ void write_packed(const std::vector<PartWriter>& parts, const Schema& schema, Ta
     file.set_attribute(packed::kVersionAttribute, is_plain ? 1 : packed::kNewestVersion);
     if (schema.imputes) file.set_attribute(packed::kMissing, "impute");
     file.set_attribute(packed::kSampleShape, format_shape(schema.sample_shape()));
-    if (!schema.label_axes.empty()) file.set_attribute(packed::kLabelShape, format_shape(schema.label_axes));
+    if (!schema.label_nd_shape.empty())
+      file.set_attribute(packed::kLabelShape, format_shape(schema.label_nd_shape));
     if (task != TaskKind::automatic) file.set_attribute(packed::kTask, name_of(task));
     if (!schema.label_column.empty()) file.set_attribute(packed::kLabelColumn, schema.label_column);
-    for (const PartWriter& part : parts) part.write(file);
+    for (const SplitWriter& writer : writers) writer.write(file);
     file.close();
   });
 }
@@ -182,38 +183,39 @@ CommandResult pack_data_set(TableSource source, const std::string& output, const
   Scratch scratch;
   { const OutputFile refuses_a_bad_name_before_the_work(output, {source.path}); }
   const std::unique_ptr<Table> training = open_table(source, scratch);
-  std::vector<PartWriter> parts{{*training, ""}};
+  std::vector<SplitWriter> writers{{*training, ""}};
   std::vector<std::string> inputs = training->files;
-  std::map<Part, std::unique_ptr<Table>> others;
+  std::map<Split, std::unique_ptr<Table>> others;
   source.expected = *training;
   source.may_lack_labels = true;
-  for (const Part part : {Part::test, Part::validation}) {
-    if (part == Part::test ? !training->has_test_part : training->validation_part.empty()) continue;
-    source.part = part;
+  for (const Split split : {Split::test, Split::validation}) {
+    if (split == Split::test ? !training->has_test_split : training->validation_split.empty()) continue;
+    source.split = split;
     std::unique_ptr<Table> other = open_table(source, scratch);
     inputs.insert(inputs.end(), other->files.begin(), other->files.end());
     if (other->label_width == 0) {
-      training->notes.push_back(fmt::format("{} has no labels, so it is not packed.", other->features_place));
+      training->notes.push_back(
+          fmt::format("{} has no labels, so it is not packed.", other->features_source));
       continue;
     }
     if (other->width != training->width) {
-      throw bad_input("{} has {} in each row, but {} has {}.", other->features_place,
-                      counted(other->width, "feature"), training->features_place, training->width);
+      throw bad_input("{} has {} in each row, but {} has {}.", other->features_source,
+                      counted(other->width, "feature"), training->features_source, training->width);
     }
     training->warnings.insert(training->warnings.end(), other->warnings.begin(), other->warnings.end());
-    parts.emplace_back(*other, part == Part::test ? packed::kTestGroup : packed::kValidationGroup);
-    others[part] = std::move(other);
+    writers.emplace_back(*other, split == Split::test ? packed::kTestGroup : packed::kValidationGroup);
+    others[split] = std::move(other);
   }
   // Labels that fit neither task are packed without one. `train` will ask.
   TaskKind task = source.task == TaskKind::automatic ? training->packed_task : source.task;
   if (task == TaskKind::automatic) failure_of([&] { task = infer_task(*training); });
-  write_packed(parts, *training, task, OutputFile(output, inputs));
+  write_packed(writers, *training, task, OutputFile(output, inputs));
   for (const std::string& note : training->all_notes()) console.info("{}", note);
-  for (const std::string& doubt : ClassList{label_names_of(*training), {}}.doubts(training->rows)) {
-    console.warn("{}", doubt);
+  for (const std::string& warning : ClassList{label_names_of(*training), {}}.warnings(training->rows)) {
+    console.warn("{}", warning);
   }
   for (const std::string& warning : training->warnings) console.warn("{}", warning);
-  return describe_packed(*training, others[Part::test].get(), output);
+  return describe_packed(*training, others[Split::test].get(), output);
 }
 
 }  // namespace codistill

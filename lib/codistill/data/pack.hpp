@@ -6,7 +6,7 @@
 
 namespace codistill {
 
-/// Writes a data set, with its test part if it has one, as the HDF5 file that trains fastest and gives the
+/// Writes a data set, with its test split if it has one, as the HDF5 file that trains fastest and gives the
 /// same weights. The file appears whole or not at all, and little of it is in memory at a time.
 CommandResult pack_data_set(TableSource source, const std::string& output, const Console& console);
 

@@ -23,11 +23,11 @@ std::string category_of(Table& table, Index row, Index column, float value) {
   if (own == table.categories.end() || own->second.empty()) {
     if (std::abs(value) < 0x1p24) return category_name(value);
     throw bad_input("{}, {} holds about {}, which is too large for a category in float32. Store it as text.",
-                    table.place_of(row, false), table.describe_feature(column), value);
+                    table.source_of(row, false), table.describe_feature(column), value);
   }
   if (value >= 0 && value < static_cast<float>(own->second.size()))
     return own->second[static_cast<std::size_t>(value)];
-  throw bad_input("{}, {} holds {}, but has only {} categories.", table.place_of(row, false),
+  throw bad_input("{}, {} holds {}, but has only {} categories.", table.source_of(row, false),
                   table.describe_feature(column), value, own->second.size());
 }
 
@@ -36,12 +36,12 @@ class EncodedTable final : public TableView {
   EncodedTable(std::shared_ptr<Table> table, FeatureEncoding encoding)
       : TableView(std::move(table)), encoding_(std::move(encoding)), features_(encoding_.features()) {
     if (width != encoding_.width)
-      throw bad_input("{} has {} in each row, but the training data has {}.", features_place,
+      throw bad_input("{} has {} in each row, but the training data has {}.", features_source,
                       counted(width, "column"), encoding_.width);
     for (const auto& [column, names] : categories) {
       if (names.empty() || encoding_.categories.contains(column)) continue;
       throw bad_input("{} of {} holds text such as {}, but the training data has numbers there.",
-                      describe_feature(column), features_place, excerpt(names.front()));
+                      describe_feature(column), features_source, excerpt(names.front()));
     }
     inner_->imputes = !encoding_.means.empty();
     static_cast<Schema&>(*this) = encoding_.encoded(*this);
@@ -72,7 +72,7 @@ class EncodedTable final : public TableView {
     if (!items.empty())
       warnings.push_back(
           fmt::format("{} has categories that no training row has, which are encoded as all zeros: {}.",
-                      features_place, format_list(items, 5)));
+                      features_source, format_list(items, 5)));
   }
 
  private:
@@ -86,7 +86,7 @@ class EncodedTable final : public TableView {
       for (Index r = 0; r < some.count; ++r) {
         T* row = &values[r * encoding_.width];
         for (const auto& [column, names] : encoding_.categories)
-          row[column] = place_of_category(some.first + r, column, row[column]);
+          row[column] = index_of_category(some.first + r, column, row[column]);
         for (const FeatureEncoding::Feature& feature : features_)
           *out++ = value_of(feature, row[feature.column]);
       }
@@ -102,8 +102,8 @@ class EncodedTable final : public TableView {
   }
 
   /// Among those of training, or -1.
-  float place_of_category(Index row, Index column, float value) {
-    const auto [entry, is_new] = places_.try_emplace({column, std::isnan(value) ? INFINITY : value});
+  float index_of_category(Index row, Index column, float value) {
+    const auto [entry, is_new] = indices_.try_emplace({column, std::isnan(value) ? INFINITY : value});
     if (!is_new) return entry->second;
     const std::vector<std::string>& known = encoding_.categories.at(column);
     const std::string name = category_of(*inner_, row, column, value);
@@ -114,7 +114,7 @@ class EncodedTable final : public TableView {
 
   FeatureEncoding encoding_;
   std::vector<FeatureEncoding::Feature> features_;
-  std::map<std::pair<Index, float>, float> places_;
+  std::map<std::pair<Index, float>, float> indices_;
 };
 
 }  // namespace
@@ -134,7 +134,7 @@ std::vector<FeatureEncoding::Feature> FeatureEncoding::features() const {
 Schema FeatureEncoding::encoded(Schema table) const {
   if (width == 0) return table;
   const std::vector<Feature> all = features();
-  if (!categories.empty() || !flagged.empty()) table.axes.clear();
+  if (!categories.empty() || !flagged.empty()) table.nd_shape.clear();
   table.width = std::ssize(all);
   table.holds_bytes = table.imputes = false;
   table.categories.clear();
@@ -151,7 +151,7 @@ Schema FeatureEncoding::encoded(Schema table) const {
 
 Schema FeatureEncoding::decoded(Schema model) const {
   if (width == 0) return model;
-  if (model.width != width) model.axes.clear();
+  if (model.width != width) model.nd_shape.clear();
   model.width = width;
   model.columns = columns;
   model.categories = categories;
@@ -219,7 +219,7 @@ ColumnStatistics measure_columns(Table& table, const RowSelection& rows,
         found.categories[column].push_back(category_of(table, some.first + r, column, row[column]));
         if (std::ssize(seen[column]) <= limits::kCategories) continue;
         throw bad_input("{} of {} has more than {} different values, which is the limit for categories.",
-                        table.describe_feature(column), table.features_place,
+                        table.describe_feature(column), table.features_source,
                         format_count(limits::kCategories));
       }
     }

@@ -13,7 +13,7 @@ namespace codistill {
 struct Rows : DeviceSpan<const Index> {
   const Index* on_host = nullptr;
 
-  Rows window(Range range) const { return {DeviceSpan::window(range), on_host + range.first}; }
+  Rows subspan(Range range) const { return {DeviceSpan::subspan(range), on_host + range.first}; }
 };
 
 /// Owns both copies, which are one where the device is the host.

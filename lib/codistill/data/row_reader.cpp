@@ -19,12 +19,12 @@ RowReader::RowReader(std::shared_ptr<Table> table, const DataSpec& spec)
       index_limit_(spec.index_limit),
       targets_(spec.targets) {
   const Schema& trained = spec.schema;
-  if (!trained.label_axes.empty() && table_->label_width == trained.label_width &&
-      !is_split_of(table_->label_shape(), trained.label_axes)) {
+  if (!trained.label_nd_shape.empty() && table_->label_width == trained.label_width &&
+      !is_split_of(table_->label_shape(), trained.label_nd_shape)) {
     throw bad_input(
         "{} has labels of the shape {}, but the training data's are {}. Store both with their axes in one "
         "order.",
-        table_->labels_place, format_shape(table_->label_shape()), format_shape(trained.label_axes));
+        table_->labels_source, format_shape(table_->label_shape()), format_shape(trained.label_nd_shape));
   }
   if (spec.task == TaskKind::classify) {
     coder_.emplace(*table_, spec.classes, by_position_);
@@ -37,12 +37,12 @@ std::shared_ptr<RowReader> RowReader::checking(const std::shared_ptr<Table>& tab
   if (spec.tokens) return std::make_shared<RowReader>(table, spec);  // Its table checks them.
   const Schema& trained = spec.schema;
   if (table->width != trained.width) {
-    throw bad_input("{} has {} in each row, but the model takes {}.", table->features_place,
+    throw bad_input("{} has {} in each row, but the model takes {}.", table->features_source,
                     counted(table->width, "feature"), trained.width);
   }
   if (!spec.layout.axes.empty()) require_layout(*table, spec.layout);
   if (table->label_width > 0 && trained.label_width > 0 && table->label_width != trained.label_width) {
-    throw bad_input("{} has {}, but the training data had {}.", table->labels_place,
+    throw bad_input("{} has {}, but the training data had {}.", table->labels_source,
                     counted(table->label_width, "label column"), trained.label_width);
   }
   const bool divides_bytes = spec.normalize == Normalize::automatic;
@@ -50,7 +50,7 @@ std::shared_ptr<RowReader> RowReader::checking(const std::shared_ptr<Table>& tab
     throw bad_input(
         "{} holds uint8, but the training data did not, and was not divided by 255. Store it as "
         "floats on the scale of the training data.",
-        table->features_place);
+        table->features_source);
   }
   auto reader = std::make_shared<RowReader>(table, spec);
   reader->checks_features_ = !table->holds_bytes;
@@ -118,7 +118,7 @@ void RowReader::check_features(Range rows, const float* features) const {
   throw bad_input(
       "{} holds {}, but the model was trained on uint8, which it divides by 255. Give it whole numbers from "
       "0 to 255.",
-      table_->place_of(rows.first + (odd - values.begin()) / table_->width, false), *odd);
+      table_->source_of(rows.first + (odd - values.begin()) / table_->width, false), *odd);
 }
 
 void RowReader::require_indices(Range rows, Destination features) const {
@@ -127,7 +127,7 @@ void RowReader::require_indices(Range rows, Destination features) const {
       const double value = values[i];
       if (value >= 0 && value < static_cast<double>(index_limit_) && value == std::trunc(value)) continue;
       throw bad_input("{}, column {} holds {}, but the model takes whole numbers from 0 to {}.",
-                      table_->place_of(rows.first + i / table_->width, false), i % table_->width, values[i],
+                      table_->source_of(rows.first + i / table_->width, false), i % table_->width, values[i],
                       index_limit_ - 1);
     }
   };
@@ -165,7 +165,7 @@ ScanResult scan_table(const std::shared_ptr<Table>& table, RowReader& reader, co
   }
   if (!has_weight)
     throw bad_input("all sample weights of {} are 0, so there is nothing to train on.",
-                    table->features_place);
+                    table->features_source);
   if (table->has_weights) hasher.add(bytes_of(format_hash(of_weights.value())));
   if (table->tokens > 0) return {hasher.add(bytes_of(std::to_string(table->tokens))).value()};
   if (table->label_width == 0) return {hasher.value()};

@@ -14,9 +14,9 @@ template <class T>
 class RowStore {
  public:
   /// The values lie in `memory`. Where the device is the host they stay put, and may change between gathers.
-  RowStore(const std::shared_ptr<void>& memory, T* values, Index rows, Index width, Residence residence)
+  RowStore(const std::shared_ptr<void>& memory, T* values, Index rows, Index width, DataDevice device)
       : width_(width) {
-    if (residence == Residence::host) {
+    if (device == DataDevice::host) {
       on_host_ = {memory, values};
     } else if (detail::device_is_host()) {
       on_device_ = DeviceBuffer<T>::in_host_memory({memory, values}, rows * width);

@@ -48,7 +48,7 @@ RowSplit hold_out(Index rows, Index count, std::uint64_t seed) {
 }
 
 std::vector<Index> Sampler::Window::rows_in_order() && {
-  for (Index& place : order) place = rows[place];
+  for (Index& index : order) index = rows[index];
   return std::move(order);
 }
 
@@ -73,49 +73,50 @@ Sampler::Window Sampler::window_at(Index step) const {
   while (steps_of_epoch.share(number, windows_).end() <= step) ++number;
 
   Window window{steps_of_epoch.share(number, windows_), {}, {}};
-  const Range places =
+  const Range positions =
       Range{(window.steps.first - steps_of_epoch.first) * batch_size_, window.steps.count * batch_size_}
           .overlap({0, rows_.size()});
-  window.rows = rows_at(places, epoch);
-  window.order = all_rows(places.count);
+  window.rows = rows_at(positions, epoch);
+  window.order = all_rows(positions.count);
   if (seed_)
-    Shuffle{*seed_, Draw::shuffle, 0, epoch, static_cast<std::uint64_t>(places.first)}.apply(window.order);
+    Shuffle{*seed_, Draw::shuffle, 0, epoch, static_cast<std::uint64_t>(positions.first)}.apply(window.order);
   return window;
 }
 
-// Places count through the rows of the blocks in this epoch's order.
-std::vector<Index> Sampler::rows_at(Range places, Index epoch) const {
+// Positions count through the rows of the blocks in this epoch's order.
+std::vector<Index> Sampler::rows_at(Range positions, Index epoch) const {
   std::vector<Index> blocks = all_rows(std::ssize(rows_in_blocks_));
   if (seed_) Shuffle{*seed_, Draw::shuffle, 1, epoch}.apply(blocks);
-  std::vector<std::pair<Index, Index>> first_places;  // Of the blocks that are needed.
-  Index place = 0;
+  std::vector<std::pair<Index, Index>> first_positions;  // Of the blocks that are needed.
+  Index position = 0;
   for (const Index number : blocks) {
-    if (places.overlap({place, rows_in_blocks_[number]}).count > 0) first_places.emplace_back(number, place);
-    place += rows_in_blocks_[number];
+    if (positions.overlap({position, rows_in_blocks_[number]}).count > 0)
+      first_positions.emplace_back(number, position);
+    position += rows_in_blocks_[number];
   }
-  std::ranges::sort(first_places);
+  std::ranges::sort(first_positions);
   std::vector<Index> rows;
-  rows.reserve(places.count);
-  for (const auto& [number, first_place] : first_places) {
-    place = first_place;
+  rows.reserve(positions.count);
+  for (const auto& [number, first_position] : first_positions) {
+    position = first_position;
     const Range in_file = block(number);
-    for (Index row = in_file.first; row < in_file.end() && place < places.end(); ++row) {
-      if (rows_.contains(row) && place++ >= places.first) rows.push_back(row);
+    for (Index row = in_file.first; row < in_file.end() && position < positions.end(); ++row) {
+      if (rows_.contains(row) && position++ >= positions.first) rows.push_back(row);
     }
   }
   return rows;
 }
 
 Sampler::Window Sampler::part_of(const Window& window, Range steps) const {
-  const Range places =
+  const Range positions =
       Range{(steps.first - window.steps.first) * batch_size_, steps.count * batch_size_}.overlap(
           {0, std::ssize(window.order)});
   std::vector<std::pair<Index, Index>> turns;
-  for (Index turn = 0; turn < places.count; ++turn) {
-    turns.emplace_back(window.rows[window.order[places.first + turn]], turn);
+  for (Index turn = 0; turn < positions.count; ++turn) {
+    turns.emplace_back(window.rows[window.order[positions.first + turn]], turn);
   }
   std::ranges::sort(turns);
-  Window part{steps, {}, std::vector<Index>(places.count)};
+  Window part{steps, {}, std::vector<Index>(positions.count)};
   for (const auto& [row, turn] : turns) {
     part.order[turn] = std::ssize(part.rows);
     part.rows.push_back(row);

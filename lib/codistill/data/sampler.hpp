@@ -64,7 +64,7 @@ class Sampler {
   struct Window {
     Range steps;
     std::vector<Index> rows;   ///< Ascending.
-    std::vector<Index> order;  ///< Places in `rows`, batch after batch.
+    std::vector<Index> order;  ///< Indices in `rows`, batch after batch.
 
     /// The rows themselves in that order.
     std::vector<Index> rows_in_order() &&;
@@ -92,7 +92,7 @@ class Sampler {
 
  private:
   Range block(Index number) const { return Range{0, rows_.table_rows()}.block(number, block_rows_); }
-  std::vector<Index> rows_at(Range places, Index epoch) const;
+  std::vector<Index> rows_at(Range positions, Index epoch) const;
 
   RowSelection rows_;
   Index batch_size_;

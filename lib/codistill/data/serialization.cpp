@@ -7,11 +7,11 @@
 namespace codistill {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TableInfo, label_columns, categories, imputes, has_weights, orientation,
-                                   validation_part, kept_columns, is_text, passed_over, width, holds_bytes,
-                                   label_width, columns, label_column, label_place, axes, label_axes,
-                                   packed_task, decoded, rows, tokens, has_text_labels, label_names,
-                                   features_place, labels_place, shape_conflict, has_test_part, is_sequential,
-                                   is_compressed, files, notes, warnings)
+                                   validation_split, kept_columns, is_text, skipped, width, holds_bytes,
+                                   label_width, columns, label_column, label_position, nd_shape,
+                                   label_nd_shape, packed_task, decoded, rows, tokens, has_text_labels,
+                                   label_names, features_source, labels_source, shape_conflict,
+                                   has_test_split, is_sequential, is_compressed, files, notes, warnings)
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(FeatureEncoding, width, columns, categories, means, flagged)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TargetScaling, offsets, scales, stride)
@@ -49,7 +49,7 @@ hdf5::Attributes DataSpec::attributes() const {
     names += (names.empty() ? "" : ", ") + nlohmann::json(name).dump();
   }
   nlohmann::json facts{{"label_width", schema.label_width}, {"sample_shape", schema.sample_shape()}};
-  if (!schema.label_axes.empty()) facts["label_shape"] = schema.label_axes;
+  if (!schema.label_nd_shape.empty()) facts["label_shape"] = schema.label_nd_shape;
   if (class_axis != ClassAxis::none) facts["class_axis"] = class_axis == ClassAxis::first ? "first" : "last";
   if (!schema.columns.empty()) facts["columns"] = schema.columns;
   if (!schema.label_column.empty()) facts["label_column"] = schema.label_column;
@@ -59,7 +59,7 @@ hdf5::Attributes DataSpec::attributes() const {
   if (features) facts["feature_encoding"] = features;
   if (targets) facts["target_scaling"] = targets;
   if (!class_weights.empty()) facts["class_weights"] = class_weights;
-  if (schema.label_place >= 0) facts["label_place"] = schema.label_place;
+  if (schema.label_position >= 0) facts["label_place"] = schema.label_position;
   if (!classes.values.empty() && !classes.numbers()) facts["class_numbers"] = classes.values;
   return {{"task", name_of(task)},
           {"classes", "[" + names + "]"},
@@ -78,7 +78,7 @@ DataSpec DataSpec::from_attributes(const hdf5::Attributes& attributes) {
     classes = {parsed("classes", "[]"), facts.value("class_numbers", std::vector<Index>())};
     classes.values = classes.numbers().value_or(classes.values);
     schema.label_width = facts.value("label_width", Index{0});
-    schema.label_axes = facts.value("label_shape", Shape());
+    schema.label_nd_shape = facts.value("label_shape", Shape());
     if (facts.contains("class_axis"))
       spec.class_axis = facts["class_axis"] == "first" ? ClassAxis::first : ClassAxis::last;
     if (!is_split_of(schema.label_shape(), {schema.label_width}))
@@ -95,8 +95,8 @@ DataSpec DataSpec::from_attributes(const hdf5::Attributes& attributes) {
         (!schema.label_columns.empty() && std::ssize(schema.label_columns) != schema.label_width))
       throw bad_input(
           "the columns, feature_encoding or target_scaling of the model's data_schema are not valid.");
-    schema.label_place = facts.value("label_place", Index{-1});
-    if (const Shape shape = facts.value("sample_shape", Shape()); shape.size() > 1) schema.axes = shape;
+    schema.label_position = facts.value("label_place", Index{-1});
+    if (const Shape shape = facts.value("sample_shape", Shape()); shape.size() > 1) schema.nd_shape = shape;
   } catch (const nlohmann::json::exception& error) {
     throw bad_input("the checkpoint's classes or data_schema cannot be read: {}", error.what());
   }

@@ -9,26 +9,25 @@
 
 namespace codistill {
 
-std::string Schema::describe_feature(Index place) const {
-  return columns.empty() ? fmt::format("column {}", place) : "column " + excerpt(columns[place]);
+std::string Schema::describe_feature(Index index) const {
+  return columns.empty() ? fmt::format("column {}", index) : "column " + excerpt(columns[index]);
 }
 
 std::vector<std::string> TableInfo::all_notes() const {
-  constexpr Index kMostPassedOver = 5;
+  constexpr Index kMostSkipped = 5;
   std::vector<std::string> all = notes;
-  all.insert(all.end(), passed_over.begin(),
-             passed_over.begin() + std::min(std::ssize(passed_over), kMostPassedOver));
-  if (std::ssize(passed_over) > kMostPassedOver)
+  all.insert(all.end(), skipped.begin(), skipped.begin() + std::min(std::ssize(skipped), kMostSkipped));
+  if (std::ssize(skipped) > kMostSkipped)
     all.push_back(fmt::format("{} of that kind {} not shown.",
-                              counted(std::ssize(passed_over) - kMostPassedOver, "more note"),
-                              std::ssize(passed_over) == kMostPassedOver + 1 ? "is" : "are"));
-  for (const auto& [how, places] : decoded)
-    all.push_back(fmt::format("{}: the text is read as {}.", format_list(places, 3), how));
+                              counted(std::ssize(skipped) - kMostSkipped, "more note"),
+                              std::ssize(skipped) == kMostSkipped + 1 ? "is" : "are"));
+  for (const auto& [how, sources] : decoded)
+    all.push_back(fmt::format("{}: the text is read as {}.", format_list(sources, 3), how));
   return all;
 }
 
-std::string Table::place_of(Index row, bool of_label) {
-  return fmt::format("{} row {}", of_label ? labels_place : features_place, row);
+std::string Table::source_of(Index row, bool of_label) {
+  return fmt::format("{} row {}", of_label ? labels_source : features_source, row);
 }
 
 std::vector<std::string> column_of(const std::vector<std::string>& cells, std::size_t column,
@@ -38,10 +37,10 @@ std::vector<std::string> column_of(const std::vector<std::string>& cells, std::s
   return own;
 }
 
-Index row_width(const Shape& shape, const std::string& place) {
-  if (shape.empty()) throw bad_input("{} is a single value, but must have a row for each sample.", place);
+Index row_width(const Shape& shape, const std::string& source) {
+  if (shape.empty()) throw bad_input("{} is a single value, but must have a row for each sample.", source);
   if (*std::ranges::min_element(shape) <= 0) {
-    const Error error = bad_input("{} is empty: its shape is {}.", place, format_shape(shape));
+    const Error error = bad_input("{} is empty: its shape is {}.", source, format_shape(shape));
     if (shape[0] == 0) throw NoRows(error);
     throw Error(error);
   }
@@ -49,21 +48,21 @@ Index row_width(const Shape& shape, const std::string& place) {
   for (std::size_t d = 1; d < shape.size(); ++d) width *= static_cast<double>(shape[d]);
   if (width > limits::kRowValues) {
     throw bad_input(
-        "{} has the shape {}, so one row would take {} of memory. The limit is {} values in a row.", place,
+        "{} has the shape {}, so one row would take {} of memory. The limit is {} values in a row.", source,
         format_shape(shape), format_bytes(4 * width), format_count(limits::kRowValues));
   }
   if (shape[0] > limits::kRows || static_cast<double>(shape[0]) * width > 1e15) {
-    throw bad_input("{} has the shape {}, but the limits are 10^12 rows and 10^15 values.", place,
+    throw bad_input("{} has the shape {}, but the limits are 10^12 rows and 10^15 values.", source,
                     format_shape(shape));
   }
   return static_cast<Index>(width);
 }
 
 std::vector<double> renumbering(const LabelNames& from, const LabelNames& to) {
-  std::unordered_map<std::string_view, double> places;
-  for (const auto& [place, name] : to) places[name] = place;
+  std::unordered_map<std::string_view, double> indices;
+  for (const auto& [index, name] : to) indices[name] = index;
   std::vector<double> numbers;
-  for (const auto& [number, name] : from) numbers.push_back(places.at(name));
+  for (const auto& [number, name] : from) numbers.push_back(indices.at(name));
   return numbers;
 }
 

@@ -22,7 +22,7 @@ inline Destination advanced(Destination to, Index values) {
   return std::visit([&](auto* start) { return Destination(start + values); }, to);
 }
 
-/// The categorical features, by their place in a row. One of text is read as the place of its value in this
+/// The categorical features, by their index in a row. One of text is read as the index of its value in this
 /// sorted list. One of numbers has no list, and is read as it is.
 using Categories = std::map<Index, std::vector<std::string>>;
 
@@ -36,10 +36,10 @@ struct Schema {
   Index label_width = 0;             ///< 0 without labels.
   std::vector<std::string> columns;  ///< The features' names, if they have any.
   std::string label_column;
-  Index label_place = -1;  ///< In a text file, how many features stand before the label.
-  Shape axes;  ///< Of a sample that has more than one, such as an image. Rows are read flat all the same.
+  Index label_position = -1;  ///< In a text file, how many features stand before the label.
+  Shape nd_shape;  ///< Of a sample that has more than one, such as an image. Rows are read flat all the same.
 
-  Shape label_axes;  ///< The same for its labels.
+  Shape label_nd_shape;  ///< The same for its labels.
 
   std::vector<std::string> label_columns = {};  ///< Of several named labels. Then label_column is their list.
   Categories categories = {};
@@ -48,9 +48,9 @@ struct Schema {
   Orientation orientation = Orientation::fixed;
 
   /// `column "age"`, or without names "column 3", from 0.
-  std::string describe_feature(Index place) const;
-  Shape sample_shape() const { return axes.empty() ? Shape{width} : axes; }
-  Shape label_shape() const { return label_axes.empty() ? Shape{label_width} : label_axes; }
+  std::string describe_feature(Index index) const;
+  Shape sample_shape() const { return nd_shape.empty() ? Shape{width} : nd_shape; }
+  Shape label_shape() const { return label_nd_shape.empty() ? Shape{label_width} : label_nd_shape; }
 };
 
 using LabelNames = std::map<double, std::string>;
@@ -58,15 +58,15 @@ using LabelNames = std::map<double, std::string>;
 struct TableInfo : Schema {
   Index rows = 0;
   Index tokens = 0;  ///< Of a text, whose rows are pieces of it. Other tables have none.
-  /// Text labels are read as their places in sorted order. Those and an enumeration's values have names.
+  /// Text labels are read as their indices in sorted order. Those and an enumeration's values have names.
   bool has_text_labels = false;
   LabelNames label_names;
-  std::string features_place;  ///< "train.h5:/x", for messages.
-  std::string labels_place;
+  std::string features_source;  ///< "train.h5:/x", for messages.
+  std::string labels_source;
 
   std::string shape_conflict;   ///< Names two of its files whose samples have their axes in different orders.
-  bool has_test_part = false;   ///< Whether its source keeps a test set apart.
-  std::string validation_part;  ///< Its name, if the source keeps one apart.
+  bool has_test_split = false;  ///< Whether its source keeps a test set apart.
+  std::string validation_split;           ///< Its name, if the source keeps one apart.
   std::vector<std::string> kept_columns;  ///< Those of --keep-columns.
   bool is_text = false;
   bool is_packed = false;
@@ -75,7 +75,7 @@ struct TableInfo : Schema {
   bool is_compressed = false;                  ///< Or lies otherwise in chunks that must be read whole.
   std::vector<std::string> files;              ///< The local ones that it comes from.
   std::vector<std::string> notes;              ///< What was decided about it, for the user.
-  std::vector<std::string> passed_over;        ///< Notes on what its files hold, but is not read.
+  std::vector<std::string> skipped;            ///< Notes on what its files hold, but is not read.
   std::vector<std::string> warnings;
   std::map<std::string, std::vector<std::string>>
       decoded;  ///< The files that were not UTF-8, by how they were read.
@@ -101,9 +101,9 @@ class Table : public TableInfo {
   /// [rows, kept columns]
   virtual std::vector<std::string> read_kept(Range /*wanted*/) { return {}; }
   /// "train.h5:/y row 17".
-  virtual std::string place_of(Index row, bool of_label);
+  virtual std::string source_of(Index row, bool of_label);
   /// Closes its files until the next read, so that there may be any number of shards.
-  virtual void rest() {}
+  virtual void close() {}
 };
 
 /// A table that is another one, but for what it overrides.
@@ -117,8 +117,8 @@ class TableView : public Table {
   void read_labels(Range wanted, double* to) override { inner_->read_labels(wanted, to); }
   void read_weights(Range wanted, double* to) override { inner_->read_weights(wanted, to); }
   std::vector<std::string> read_kept(Range wanted) override { return inner_->read_kept(wanted); }
-  std::string place_of(Index row, bool of_label) override { return inner_->place_of(row, of_label); }
-  void rest() override { inner_->rest(); }
+  std::string source_of(Index row, bool of_label) override { return inner_->source_of(row, of_label); }
+  void close() override { inner_->close(); }
 
  protected:
   std::shared_ptr<Table> inner_;
@@ -132,11 +132,11 @@ struct NoLabels : Error {
   explicit NoLabels(const Error& error) : Error(error) {}
 };
 
-enum class Part { training, test, validation };
+enum class Split { training, test, validation };
 
 struct TableSource : SourceOptions {
   std::string path;
-  Part part = Part::training;  ///< Which it prefers, where the source has both.
+  Split split = Split::training;  ///< Which it prefers, where the source has both.
   /// Its features, labels and ignore were meant for another file, and need not fit.
   bool names_are_hints = false;
   /// Except those that the user gave for this very file.
@@ -157,7 +157,7 @@ struct TableSource : SourceOptions {
   bool imputes() const { return expected ? expected->imputes : missing == Missing::impute; }
   /// Only training is weighted. In another set, the weights are only no feature.
   bool reads_weights() const {
-    return part == Part::training && (with_labels || is_labelled_elsewhere) && !sample_weights.empty();
+    return split == Split::training && (with_labels || is_labelled_elsewhere) && !sample_weights.empty();
   }
   /// The name or list of the labels, which training may have found out.
   std::string label_names() const {
@@ -171,9 +171,9 @@ std::vector<std::string> column_of(const std::vector<std::string>& cells, std::s
                                    std::size_t columns);
 
 /// The values in a row of an array, after checking that its shape makes sense.
-Index row_width(const Shape& shape, const std::string& place);
+Index row_width(const Shape& shape, const std::string& source);
 
-/// For each of the text labels in `from`, its place among the sorted ones in `to`.
+/// For each of the text labels in `from`, its index among the sorted ones in `to`.
 std::vector<double> renumbering(const LabelNames& from, const LabelNames& to);
 /// Sorted, and without repeats.
 LabelNames numbered(std::vector<std::string> texts);

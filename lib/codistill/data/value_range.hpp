@@ -22,11 +22,11 @@ struct ValueRange {
     return share < 1e-5 && share > 1e-14;
   }
 
-  std::string warning_of_rounding(const std::string& place) const {
+  std::string warning_of_rounding(const std::string& source) const {
     return fmt::format(
         "{} varies only from {} to {}, and float32 keeps few of those differences. Subtract a constant from "
         "it in the file.",
-        place, least, most);
+        source, least, most);
   }
 
   double least = INFINITY, most = -INFINITY;

@@ -11,7 +11,7 @@ CommandResult compute_metrics(Inference& inference) {
   const std::unique_ptr<Statistics> statistics = inference.task().make_statistics(inference.world());
   double loss = 0;
   inference.for_each_round([&](const Predictions& predictions) {
-    for (const auto& of_rank : from_all(inference.world(), predictions.batch_losses)) {
+    for (const auto& of_rank : all_gather_value(inference.world(), predictions.batch_losses)) {
       for (const double of_batch : of_rank) loss += of_batch;
     }
     statistics->add(predictions);
@@ -58,7 +58,7 @@ CommandResult write_predictions(Inference& inference, const std::string& output)
     }
     file.emplace(output, inference.inputs());
   });
-  const std::string temporary = from_root(world, file ? file->temporary() : "");
+  const std::string temporary = broadcast_value(world, file ? file->temporary() : "");
   const auto write = lower_case(output).ends_with(".csv") ? write_csv_predictions : write_hdf5_predictions;
   try {
     write(inference, temporary);

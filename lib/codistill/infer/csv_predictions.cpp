@@ -91,9 +91,10 @@ void write_csv_predictions(Inference& inference, const std::string& path) {
   });
   inference.for_each_round([&](Predictions& predictions) {
     task.to_output(predictions);
-    std::string lines = csv_lines(
-        predictions, together(world, [&] { return inference.kept(predictions.rows); }), class_cells, width);
-    const std::vector<std::size_t> sizes = from_all(world, lines.size());
+    std::string lines =
+        csv_lines(predictions, run_collectively(world, [&] { return inference.kept(predictions.rows); }),
+                  class_cells, width);
+    const std::vector<std::size_t> sizes = all_gather_value(world, lines.size());
     std::optional<Error> failure;
     if (world.rank() > 0 && !lines.empty()) world.send(lines, 0);
     for (int rank = 0; world.rank() == 0 && rank < world.size() && sizes[rank] > 0; ++rank) {
@@ -101,7 +102,7 @@ void write_csv_predictions(Inference& inference, const std::string& path) {
       if (rank > 0) world.receive(lines, rank);
       if (!failure) failure = failure_of([&] { file->write_steadily(lines); });
     }
-    agree_on(world, failure, false);
+    propagate_error(world, failure, false);
   });
 }
 

@@ -54,7 +54,7 @@ class InlineEvaluation final : public EvaluationService {
     std::vector<Floats> all(received_.begin(), received_.end());
     all[own_] = team_weights;
     for (int team = 0; team < partners_.size(); ++team) {
-      partners_.broadcast(all[team].window(Range{0, all[team].size()}.share(team_.rank(), team_.size())),
+      partners_.broadcast(all[team].subspan(Range{0, all[team].size()}.share(team_.rank(), team_.size())),
                           team);
       if (team != own_) team_.all_gather(all[team]);
     }

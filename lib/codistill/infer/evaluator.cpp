@@ -83,7 +83,7 @@ void Evaluator::average(DataLoader& loader, const Group& ranks, std::span<double
   const Doubles on_device = batch_sums_.first(batches * columns);
   zero(on_device);
   for (Index i = ranks.rank(); i < batches; i += ranks.size()) {
-    sum_batch(loader.batch({0, loader.seek(i)}), on_device.window({i * columns, columns}));
+    sum_batch(loader.batch({0, loader.seek(i)}), on_device.subspan({i * columns, columns}));
   }
   std::vector<double> sums = to_host(on_device);
   ranks.all_reduce(sums);
@@ -96,25 +96,25 @@ void Evaluator::sum_teams(std::span<const Floats> weights, const Batch& batch, C
   for (int team = 0; team < teams_; ++team) {
     if (weights[team].empty()) continue;
     sum_metrics(predictor_.predict(team, weights[team], batch), batch, error_factors,
-                sums.window({2 * team, 2}));
+                sums.subspan({2 * team, 2}));
   }
 }
 
 void Evaluator::sum_ensemble(const Batch& batch, Doubles sums) {
-  sum_metrics(predictor_.ensemble(batch), batch, test_factors_, sums.window({2 * teams_, 2}));
+  sum_metrics(predictor_.ensemble(batch), batch, test_factors_, sums.subspan({2 * teams_, 2}));
   if (!setup_.task.chooses_classes()) return;
   argmax(predictor_.of_all_models(batch), setup_.task.outputs(), choices_);
   count_disagreements(choices_.first(teams_ * batch.rows * batch.positions), teams_,
-                      sums.window({sums.size() - 1, 1}));
+                      sums.subspan({sums.size() - 1, 1}));
 }
 
 void Evaluator::sum_metrics(ConstFloats predictions, const Batch& batch, ConstFloats error_factors,
                             Doubles sums) const {
   setup_.task.sum_losses(predictions, batch, sums);
-  if (!error_factors.empty()) sum_explained(predictions, batch.targets, error_factors, sums.window({1, 1}));
+  if (!error_factors.empty()) sum_explained(predictions, batch.targets, error_factors, sums.subspan({1, 1}));
   if (!setup_.task.chooses_classes()) return;
   argmax(predictions, setup_.task.outputs(), choices_);
-  count_matches(choices_, batch.classes, sums.window({1, 1}));
+  count_matches(choices_, batch.classes, sums.subspan({1, 1}));
 }
 
 }  // namespace codistill

@@ -37,7 +37,7 @@ class KeptWriter {
   explicit KeptWriter(const Inference& inference)
       : inference_(inference), forms_(inference.kept_columns().size()) {
     const Group& world = inference.world();
-    together(world, [&] {
+    run_collectively(world, [&] {
       for (const Range rows :
            Range{0, forms_.empty() ? 0 : inference.rows()}.share(world.rank(), world.size()).blocks(4096)) {
         for (std::size_t i = 0; const std::string& cell : inference.kept(rows))
@@ -193,7 +193,7 @@ void write_hdf5_predictions(Inference& inference, const std::string& path) {
                  describe_predictions(empty, inference, classes);
                  kept.create(empty);
                });
-  together(world, [&] { require_shared_folder(path); });
+  run_collectively(world, [&] { require_shared_folder(path); });
 
   const auto write = [&](Predictions& predictions) {
     kept.write(file, predictions.rows);
@@ -205,7 +205,8 @@ void write_hdf5_predictions(Inference& inference, const std::string& path) {
     if (first == 0) classes.write(file, "classes", 0, rank_range(0, static_cast<int>(task.outputs())));
   };
   file.fill([&] {
-    inference.for_each_round([&](Predictions& predictions) { together(world, [&] { write(predictions); }); });
+    inference.for_each_round(
+        [&](Predictions& predictions) { run_collectively(world, [&] { write(predictions); }); });
   });
 }
 

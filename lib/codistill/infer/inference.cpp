@@ -15,7 +15,7 @@ namespace {
 SavedModel open_requested_model(const Group& world, const InferenceRequest& request, const Console& console) {
   SavedModel model = open_model(world, request.model, console);
   if (console.is_enabled()) mention_best(request.model, model, console);
-  if (request.context) together(world, [&] { model.set_context(*request.context); });
+  if (request.context) run_collectively(world, [&] { model.set_context(*request.context); });
   return model;
 }
 
@@ -30,7 +30,7 @@ std::vector<Model> build_models(SavedModel& saved, const TableInfo& table, TaskK
   }
   if (!saved.knows_task()) {
     saved.take_task(task, table);
-    if (const auto doubt = saved.doubt_about_outputs()) console.warn("{}", *doubt);
+    if (const auto warning = saved.warning_about_outputs()) console.warn("{}", *warning);
     if (task == TaskKind::automatic) {
       console.info("{} records no task, so its outputs are taken {}.", saved.file.url(),
                    saved.data.task == TaskKind::regress
@@ -56,7 +56,7 @@ std::shared_ptr<Table> open_encoded(NodeTable& table, const DataSpec& spec) {
 TableSource source_of(const InferenceRequest& request, const SavedModel& model, bool with_labels) {
   const TrainOptions& run = model.options;
   TableSource source{.path = request.data,
-                     .part = Part::test,
+                     .split = Split::test,
                      .names_are_hints = true,
                      .with_labels = with_labels,
                      .task = model.data.task,
@@ -88,19 +88,20 @@ Inference::Inference(Job& job, const InferenceRequest& request, bool with_labels
       model_(open_requested_model(world_, request, console_)),
       node_table_(job, source_of(request, model_, with_labels)),
       table_(open_encoded(node_table_, model_.data)),
-      models_(together(world_, [&] { return build_models(model_, *table_, request.task, console_); })),
+      models_(
+          run_collectively(world_, [&] { return build_models(model_, *table_, request.task, console_); })),
       task_(make_task(model_.data)),
       round_rows_(choose_round_rows(request.data_memory)) {
   for (const std::string& note : table_->all_notes()) console_.info("{}", note);
   for (const std::string& warning : table_->warnings) console_.warn("{}", warning);
   if (!request.keep_columns.empty() && table_->kept_columns.empty())
     throw SharedError(bad_input("--keep-columns names {}, but {} has no named columns.",
-                                excerpt(request.keep_columns), table_->features_place));
-  const Index first_ranks_rows = from_root(world_, rows());
+                                excerpt(request.keep_columns), table_->features_source));
+  const Index first_ranks_rows = broadcast_value(world_, rows());
   job.begin_warm_up();
-  together(world_, [&] {
+  run_collectively(world_, [&] {
     if (rows() != first_ranks_rows) {
-      throw bad_input("{} has {} here, but {} on rank 0.", table_->features_place, counted(rows(), "row"),
+      throw bad_input("{} has {} here, but {} on rank 0.", table_->features_source, counted(rows(), "row"),
                       first_ranks_rows);
     }
     set_ = {rows(), {model_.offset, model_.scale}, std::nullopt, RowReader::checking(table_, model_.data)};
@@ -161,7 +162,7 @@ Predictions Inference::predict(Index step) {
       ExitCode::numerical,
       "the model's prediction for {} is not finite. Its features are far larger than those of the "
       "training set.",
-      table_->place_of(all.rows.first + (odd - all.values.begin()) / task_->prediction_size(), false));
+      table_->source_of(all.rows.first + (odd - all.values.begin()) / task_->prediction_size(), false));
 }
 
 void Inference::for_each_round(const std::function<void(Predictions&)>& take) {
@@ -173,7 +174,8 @@ void Inference::for_each_round(const std::function<void(Predictions&)>& take) {
       console_.info("row {} of {}", format_count(first), format_count(rows()));
     }
     Predictions predictions;
-    agree_on(world_, failure_of([&] { predictions = predict(first / round_rows_ + world_.rank()); }), false);
+    propagate_error(world_, failure_of([&] { predictions = predict(first / round_rows_ + world_.rank()); }),
+                    false);
     job_.end_warm_up();
     take(predictions);
   }

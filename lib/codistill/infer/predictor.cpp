@@ -40,7 +40,7 @@ double Predictor::bytes(const Task& task, std::span<const Model> models) {
 
 Floats Predictor::predict(int model, Floats weights, const Batch& batch) {
   const Index size = batch.rows * task_.prediction_size();
-  const Floats predictions = members_.window({model * size, size});
+  const Floats predictions = members_.subspan({model * size, size});
   const Floats outputs = outputs_.empty() ? predictions : outputs_;
   networks_[model].forward(weights, batch, outputs);
   task_.to_predictions(outputs, batch, predictions);

@@ -17,7 +17,7 @@ struct StoredModel {
     return found == tensors.end() ? Shape() : found->shape;
   }
 
-  std::string place;  ///< For messages.
+  std::string source;  ///< For messages.
   std::vector<TensorSpec> tensors;
   std::map<std::string, std::string> metadata;
 };
@@ -54,7 +54,7 @@ struct Architecture {
   std::map<std::string, std::string> (*metadata)(const ModelSpec& spec) = nullptr;
   /// Matches the tensors of a file that names them otherwise, or throws. Those that it leaves out start at 0.
   TensorNames (*match_tensors)(const std::vector<TensorSpec>& stored, const ModelSpec& spec,
-                               const std::string& place) = nullptr;
+                               const std::string& source) = nullptr;
   /// Or, where each name tells enough: the model's tensor that a stored one stands for.
   std::string (*tensor_name)(const std::string& stored) = nullptr;
   /// Further names that PyTorch's state_dict has, each with the tensor that it shares.
@@ -65,7 +65,7 @@ struct Architecture {
   bool (*recognize)(const StoredModel& stored, ModelSpec& spec) = nullptr;
   /// For a Hugging Face folder whose model_type is `name`: from its config.json to the options, and back.
   /// Settings of the `original` text that no option stands for are kept.
-  Settings (*read_hub_config)(const std::string& json, const std::string& place) = nullptr;
+  Settings (*read_hub_config)(const std::string& json, const std::string& source) = nullptr;
   std::string (*write_hub_config)(const ModelSpec& spec, const std::string& original) = nullptr;
 };
 

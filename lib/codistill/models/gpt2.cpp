@@ -11,13 +11,13 @@
 namespace codistill {
 namespace {
 
-constexpr double kDeviation = 0.02;  ///< Of the initial weights.
+constexpr double kStd = 0.02;  ///< Of the initial weights.
 constexpr const char* kBody = "transformer.";
 
 Value transformer_block(const std::string& name, Value x, const ModelSpec& spec) {
-  const LinearOptions inner{.transposed = true, .deviation = kDeviation};
+  const LinearOptions inner{.transposed = true, .std_dev = kStd};
   // Smaller, so that the residual stream's variance does not grow with the depth.
-  const LinearOptions outer{.transposed = true, .deviation = kDeviation / std::sqrt(2 * spec.layers)};
+  const LinearOptions outer{.transposed = true, .std_dev = kStd / std::sqrt(2 * spec.layers)};
   Value y = linear(name + ".attn.c_attn", layer_norm(name + ".ln_1", x), 3 * spec.width, inner);
   y = causal_attention(y, spec.heads, spec.attention_dropout.value_or(spec.dropout));
   x = x + dropout(linear(name + ".attn.c_proj", y, spec.width, outer), spec.dropout);
@@ -27,8 +27,8 @@ Value transformer_block(const std::string& name, Value x, const ModelSpec& spec)
 }
 
 Value gpt2(Value x, const ModelSpec& spec) {
-  x = embedding("transformer.wte", x, spec.vocabulary, spec.width, kDeviation);
-  x = add_position_embedding("transformer.wpe", x, spec.longest_context(), kDeviation);
+  x = embedding("transformer.wte", x, spec.vocabulary, spec.width, kStd);
+  x = add_position_embedding("transformer.wpe", x, spec.longest_context(), kStd);
   x = dropout(x, spec.embedding_dropout.value_or(spec.dropout));
   for (Index layer = 0; layer < spec.layers; ++layer)
     x = transformer_block(fmt::format("transformer.h.{}", layer), x, spec);

@@ -39,7 +39,7 @@ std::map<std::string, std::vector<Json>> fixed_settings(Index width) {
 
 }  // namespace
 
-Settings read_gpt2_config(const std::string& json, const std::string& place) {
+Settings read_gpt2_config(const std::string& json, const std::string& source) {
   const Json config = Json::parse(json);
   ModelOptions options;
   Settings settings;
@@ -49,11 +49,11 @@ Settings read_gpt2_config(const std::string& json, const std::string& place) {
     // Under the file's name for it, for the message about a bad value.
     Options all = options_of(options);
     std::ranges::find(all, size.option, &Option::name)->name = key;
-    read_settings({{key, settings[size.option]}}, all, place);
+    read_settings({{key, settings[size.option]}}, all, source);
   }
   for (const auto& [key, computed] : fixed_settings(options.width)) {
     if (!config.contains(key) || std::ranges::count(computed, config[key]) > 0) continue;
-    throw bad_input("{} sets {} to {}, but codistill computes GPT-2 only with {}.", place, key,
+    throw bad_input("{} sets {} to {}, but codistill computes GPT-2 only with {}.", source, key,
                     json_text(config[key]), json_text(computed.front()));
   }
   if (options.attention_dropout == options.dropout) settings.erase("attention-dropout");

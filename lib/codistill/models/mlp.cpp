@@ -21,12 +21,12 @@ std::map<std::string, std::string> mlp_metadata(const ModelSpec& spec) {
 bool recognize_mlp(const StoredModel& stored, ModelSpec& spec) {
   if (!stored.metadata.contains("architecture") || stored.metadata.at("architecture") != "perceptron")
     return false;
-  const std::vector<LinearLayer> layers = linear_layers(stored.tensors, stored.place);
+  const std::vector<LinearLayer> layers = linear_layers(stored.tensors, stored.source);
   spec.input_shape = {layers.front().weight.shape[1]};
   spec.hidden.clear();
   for (const LinearLayer& layer : std::span(layers).subspan(1)) spec.hidden.push_back(layer.weight.shape[1]);
   spec.outputs = layers.back().weight.shape[0];
-  read_settings({{"activation", {stored.metadata.at("activation")}}}, options_of(spec), stored.place);
+  read_settings({{"activation", {stored.metadata.at("activation")}}}, options_of(spec), stored.source);
   return true;
 }
 

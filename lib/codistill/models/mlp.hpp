@@ -23,9 +23,9 @@ struct LinearLayer {
 
 /// A file's tensors as layers that each feed the next, in the order of the numbers in their names: "0.weight"
 /// and "2.weight" of a torch.nn.Sequential, or "net.fc1.weight". Any other tensor is bad input.
-std::vector<LinearLayer> linear_layers(const std::vector<TensorSpec>& stored, const std::string& place);
+std::vector<LinearLayer> linear_layers(const std::vector<TensorSpec>& stored, const std::string& source);
 
 TensorNames match_mlp_tensors(const std::vector<TensorSpec>& stored, const ModelSpec& spec,
-                              const std::string& place);
+                              const std::string& source);
 
 }  // namespace codistill

@@ -21,16 +21,16 @@ std::vector<std::uint64_t> numbers_in(const std::string& name) {
 
 std::string before_numbers(const std::string& name) { return name.substr(0, name.find_first_of(kDigits)); }
 
-Error not_an_mlp(const std::string& place, const std::string& fault) {
+Error not_an_mlp(const std::string& source, const std::string& fault) {
   return bad_input(
       "{} {}. Only the weights and biases of fully connected layers can be read into an MLP. For another "
       "model, pass --model.",
-      place, fault);
+      source, fault);
 }
 
 }  // namespace
 
-std::vector<LinearLayer> linear_layers(const std::vector<TensorSpec>& stored, const std::string& place) {
+std::vector<LinearLayer> linear_layers(const std::vector<TensorSpec>& stored, const std::string& source) {
   std::map<std::string, LinearLayer> by_name;
   for (const TensorSpec& tensor : stored) {
     const std::string layer = tensor.name.substr(0, tensor.name.rfind('.') + 1);
@@ -39,21 +39,21 @@ std::vector<LinearLayer> linear_layers(const std::vector<TensorSpec>& stored, co
     } else if (tensor.name == layer + "bias" && tensor.shape.size() == 1) {
       by_name[layer].bias = tensor;
     } else {
-      throw not_an_mlp(place,
+      throw not_an_mlp(source,
                        fmt::format("holds {} of shape {}", excerpt(tensor.name), format_shape(tensor.shape)));
     }
   }
-  if (by_name.empty()) throw not_an_mlp(place, "holds no tensor");
+  if (by_name.empty()) throw not_an_mlp(source, "holds no tensor");
 
   const std::string stem = before_numbers(by_name.begin()->first);
   std::map<std::vector<std::uint64_t>, LinearLayer> in_order;
   for (const auto& [name, layer] : by_name) {
     if (layer.weight.shape.empty() || (layer.bias && layer.bias->shape[0] != layer.weight.shape[0])) {
-      throw not_an_mlp(place, fmt::format("has no weight that fits {}", excerpt(layer.bias->name)));
+      throw not_an_mlp(source, fmt::format("has no weight that fits {}", excerpt(layer.bias->name)));
     }
     if (before_numbers(name) != stem || !in_order.emplace(numbers_in(name), layer).second) {
       throw bad_input(
-          "{} does not say whether {} or {} comes first. Number the layers: 0.weight, 1.weight, ...", place,
+          "{} does not say whether {} or {} comes first. Number the layers: 0.weight, 1.weight, ...", source,
           excerpt(by_name.begin()->second.weight.name), excerpt(layer.weight.name));
     }
   }
@@ -61,9 +61,9 @@ std::vector<LinearLayer> linear_layers(const std::vector<TensorSpec>& stored, co
   for (const auto& [numbers, layer] : in_order) {
     if (!layers.empty() && layers.back().weight.shape[0] != layer.weight.shape[1]) {
       throw not_an_mlp(
-          place, fmt::format("holds {} of shape {}, which cannot follow {} of shape {}",
-                             excerpt(layer.weight.name), format_shape(layer.weight.shape),
-                             excerpt(layers.back().weight.name), format_shape(layers.back().weight.shape)));
+          source, fmt::format("holds {} of shape {}, which cannot follow {} of shape {}",
+                              excerpt(layer.weight.name), format_shape(layer.weight.shape),
+                              excerpt(layers.back().weight.name), format_shape(layers.back().weight.shape)));
     }
     layers.push_back(layer);
   }
@@ -71,8 +71,8 @@ std::vector<LinearLayer> linear_layers(const std::vector<TensorSpec>& stored, co
 }
 
 TensorNames match_mlp_tensors(const std::vector<TensorSpec>& stored, const ModelSpec& spec,
-                              const std::string& place) {
-  const std::vector<LinearLayer> layers = linear_layers(stored, place);
+                              const std::string& source) {
+  const std::vector<LinearLayer> layers = linear_layers(stored, source);
   Shape theirs{layers.front().weight.shape[1]};
   TensorNames names;
   for (std::size_t i = 0; i < layers.size(); ++i) {
@@ -84,8 +84,8 @@ TensorNames match_mlp_tensors(const std::vector<TensorSpec>& stored, const Model
   // Another number of outputs is left to the caller, which may start the last layer afresh.
   if (std::equal(theirs.begin(), theirs.end() - 1, ours.begin(), ours.end() - 1)) return names;
   const std::string hidden = fmt::format("{}", fmt::join(theirs.begin() + 1, theirs.end() - 1, ","));
-  throw bad_input("{} holds a model of the widths {}, but this run's are {}. {}", place, format_shape(theirs),
-                  format_shape(ours),
+  throw bad_input("{} holds a model of the widths {}, but this run's are {}. {}", source,
+                  format_shape(theirs), format_shape(ours),
                   theirs.front() == ours.front()
                       ? fmt::format("Pass --hidden {}.", hidden.empty() ? "none" : hidden)
                       : "The first must be the data's features.");

@@ -93,7 +93,7 @@ bool is_valid(const ModelSpec& spec) {
 OptionValue model_value(std::string& model) {
   std::vector<std::string> names;
   for (const Architecture& architecture : all_architectures()) names.push_back(architecture.name);
-  OptionValue value = values::choice(names, [&model, names](int place) { model = names[place]; }, {});
+  OptionValue value = values::choice(names, [&model, names](int index) { model = names[index]; }, {});
   value.read = [&model, choose = value.read](const std::string& text) {
     is_onnx_name(text) ? void(model = text) : choose(text);
   };
@@ -199,7 +199,7 @@ std::string specs_to_json(std::vector<ModelSpec> specs) {
   return json_text(list);
 }
 
-std::vector<ModelSpec> specs_from_json(const std::string& text, const std::string& place) {
+std::vector<ModelSpec> specs_from_json(const std::string& text, const std::string& source) {
   std::vector<ModelSpec> specs;
   try {
     for (const Json& object : Json::parse(text)) {
@@ -210,15 +210,16 @@ std::vector<ModelSpec> specs_from_json(const std::string& text, const std::strin
       for (const auto& [name, value] : object.items()) {
         if (value.is_string()) settings[name].push_back(value);
       }
-      read_settings(settings, options_of(spec), place);
+      read_settings(settings, options_of(spec), source);
       spec.layout = object.value("layout", "");
       spec.positions = object.value("positions", Shape());
       spec.graph = from_hex(object.value("graph", ""));
       if (!is_valid(spec))
-        throw bad_input("the input_shape, layout and outputs of the model in {} do not fit together.", place);
+        throw bad_input("the input_shape, layout and outputs of the model in {} do not fit together.",
+                        source);
     }
   } catch (const Json::exception& error) {
-    throw bad_input("the models of {} cannot be read: {}", place, error.what());
+    throw bad_input("the models of {} cannot be read: {}", source, error.what());
   }
   return specs;
 }

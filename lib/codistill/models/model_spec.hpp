@@ -54,7 +54,7 @@ struct ModelSpec : ModelOptions {
 
 /// A JSON list with an object for each spec.
 std::string specs_to_json(std::vector<ModelSpec> specs);
-/// `place` names the text in errors.
-std::vector<ModelSpec> specs_from_json(const std::string& text, const std::string& place);
+/// `source` names the text in errors.
+std::vector<ModelSpec> specs_from_json(const std::string& text, const std::string& source);
 
 }  // namespace codistill

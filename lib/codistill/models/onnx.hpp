@@ -38,7 +38,7 @@ OnnxInput input_of_onnx(const std::string& graph);
 SampleLayout layout_for_onnx(const ModelSpec& spec, const Shape& found);
 
 /// What follows the file's name in a warning, if the graph gives probabilities already.
-std::optional<std::string> doubt_about_logits(const std::string& graph);
+std::optional<std::string> warning_about_logits(const std::string& graph);
 
 /// The constants that are buffers of the module, and so belong into its state_dict.
 std::map<std::string, ConstantTensor> buffers_of_onnx(const std::string& graph);

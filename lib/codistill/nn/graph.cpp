@@ -15,9 +15,9 @@ Parameter::Initializer uniform_initializer(double fan_in) {
   };
 }
 
-Parameter::Initializer normal_initializer(double deviation) {
-  return [deviation](Floats values, std::uint64_t seed, int stream) {
-    fill_normal(values, static_cast<float>(deviation), seed, stream);
+Parameter::Initializer normal_initializer(double std_dev) {
+  return [std_dev](Floats values, std::uint64_t seed, int stream) {
+    fill_normal(values, static_cast<float>(std_dev), seed, stream);
   };
 }
 
@@ -65,8 +65,8 @@ void Graph::keep_only(const Value& output) {
 }
 
 std::vector<float> Graph::constant(int number) const {
-  const Range place = place_of_constant(number);
-  return {constants_.begin() + place.first, constants_.begin() + place.end()};
+  const Range range = range_of_constant(number);
+  return {constants_.begin() + range.first, constants_.begin() + range.end()};
 }
 
 Value Graph::add(std::unique_ptr<Operator> op, const std::vector<Value>& inputs, Shape output_shape,
@@ -75,8 +75,8 @@ Value Graph::add(std::unique_ptr<Operator> op, const std::vector<Value>& inputs,
   for (const Value& input : inputs) node.inputs.push_back({input.id, input.shape});
   for (const Parameter& parameter : parameters) {
     if (parameter.kind == Parameter::constant) {
-      node.parameters.push_back(~static_cast<int>(constant_places_.size()));
-      constant_places_.push_back({std::ssize(constants_), std::ssize(parameter.values)});
+      node.parameters.push_back(~static_cast<int>(constant_ranges_.size()));
+      constant_ranges_.push_back({std::ssize(constants_), std::ssize(parameter.values)});
       constants_.insert(constants_.end(), parameter.values.begin(), parameter.values.end());
       constants_.resize(aligned_size(std::ssize(constants_)));
       continue;

@@ -35,7 +35,7 @@ Parameter constant_parameter(std::vector<float> values);
 
 /// Uniform in ±1 / √fan_in, as PyTorch starts linear layers and convolutions.
 Parameter::Initializer uniform_initializer(double fan_in);
-Parameter::Initializer normal_initializer(double deviation);
+Parameter::Initializer normal_initializer(double std_dev);
 Parameter::Initializer constant_initializer(float value);
 
 /// A model's operators in the order of the forward pass, and its parameters. It holds no tensor's memory.
@@ -75,7 +75,7 @@ class Graph {
   const std::vector<Parameter>& parameters() const { return parameters_; }
   /// The values of all constants, and where one of them lies in those.
   const std::vector<float>& constants() const { return constants_; }
-  Range place_of_constant(int number) const { return constant_places_[~number]; }
+  Range range_of_constant(int number) const { return constant_ranges_[~number]; }
   std::vector<float> constant(int number) const;
   bool is_trained(int number) const { return number >= 0 && parameters_[number].is_trained(); }
   /// Those of all its operators together.
@@ -96,7 +96,7 @@ class Graph {
   std::vector<Node> nodes_;
   std::vector<Parameter> parameters_;
   std::vector<float> constants_;
-  std::vector<Range> constant_places_;
+  std::vector<Range> constant_ranges_;
   int values_ = 1;
   int random_streams_ = 0;
   double elements_ = 0;

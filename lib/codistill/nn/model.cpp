@@ -9,12 +9,12 @@ namespace codistill {
 Model::Model(Graph graph, int team_size, Arithmetic arithmetic, Index bucket_size)
     : graph_(std::move(graph)), arithmetic_(arithmetic), layout_(lay_out(team_size, bucket_size)) {
   std::map<std::string, Range> by_name;
-  for (const Layout::Tensor& tensor : layout_.tensors()) by_name[tensor.name] = tensor.place;
-  for (const Parameter& parameter : graph_.parameters()) places_.push_back(by_name.at(parameter.name));
+  for (const ParameterLayout::Entry& tensor : layout_.tensors()) by_name[tensor.name] = tensor.range;
+  for (const Parameter& parameter : graph_.parameters()) ranges_.push_back(by_name.at(parameter.name));
 }
 
 // A layer is the trained parameters that a node is the first to use.
-Layout Model::lay_out(int team_size, Index bucket_size) {
+ParameterLayout Model::lay_out(int team_size, Index bucket_size) {
   std::vector<std::vector<TensorSpec>> layers;
   std::vector<TensorSpec> buffers;
   int seen = 0;  // The graph numbers parameters by their first use.
@@ -34,8 +34,8 @@ Layout Model::lay_out(int team_size, Index bucket_size) {
 }
 
 void Model::initialize(Floats weights, std::uint64_t seed) const {
-  for (int i = 0; i < std::ssize(places_); ++i)
-    graph_.parameters()[i].initialize(weights.window(places_[i]), seed, i);
+  for (int i = 0; i < std::ssize(ranges_); ++i)
+    graph_.parameters()[i].initialize(weights.subspan(ranges_[i]), seed, i);
 }
 
 }  // namespace codistill

@@ -8,25 +8,27 @@ namespace codistill {
 class Model {
  public:
   explicit Model(Graph graph, int team_size = 1, Arithmetic arithmetic = {},
-                 Index bucket_size = Layout::kBucketSize);
+                 Index bucket_size = ParameterLayout::kBucketSize);
 
   const Graph& graph() const { return graph_; }
-  const Layout& layout() const { return layout_; }
+  const ParameterLayout& layout() const { return layout_; }
   Arithmetic arithmetic() const { return arithmetic_; }
-  Range place_of(int parameter) const { return places_[parameter]; }
+  Range range_of(int parameter) const { return ranges_[parameter]; }
   /// The first node that uses a bucket. Its backward pass completes the bucket's gradients.
-  Index first_node_of(const Layout::Bucket& bucket) const { return nodes_of_layers_[bucket.layers.first]; }
+  Index first_node_of(const ParameterLayout::Bucket& bucket) const {
+    return nodes_of_layers_[bucket.layers.first];
+  }
 
   void initialize(Floats weights, std::uint64_t seed) const;
 
  private:
-  Layout lay_out(int team_size, Index bucket_size);
+  ParameterLayout lay_out(int team_size, Index bucket_size);
 
   Graph graph_;
   Arithmetic arithmetic_;
   std::vector<Index> nodes_of_layers_;
-  Layout layout_;
-  std::vector<Range> places_;
+  ParameterLayout layout_;
+  std::vector<Range> ranges_;
 };
 
 }  // namespace codistill

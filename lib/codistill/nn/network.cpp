@@ -59,7 +59,7 @@ std::vector<Network> Network::sharing_memory(std::span<const Model> models, Inde
 
 Floats Network::in_arena(Index offset, Index sample_size, const Batch& batch) const {
   return offset == MemoryPlan::kOutside ? Floats()
-                                        : arena_.window({offset * batch.rows, sample_size * batch.rows});
+                                        : arena_.subspan({offset * batch.rows, sample_size * batch.rows});
 }
 
 void Network::prepare_call(Index number, Floats weights, const Batch& batch, Floats outputs) {
@@ -75,8 +75,8 @@ void Network::prepare_call(Index number, Floats weights, const Batch& batch, Flo
   call_.output = {is_callers ? outputs : values_of(node.output), &node.output.shape};
   call_.parameters.clear();
   for (const int parameter : node.parameters) {
-    call_.parameters.push_back(parameter < 0 ? constants_.window(model_.graph().place_of_constant(parameter))
-                                             : weights.window(model_.place_of(parameter)));
+    call_.parameters.push_back(parameter < 0 ? constants_.subspan(model_.graph().range_of_constant(parameter))
+                                             : weights.subspan(model_.range_of(parameter)));
   }
   call_.batch = batch.rows;
   call_.saved = in_arena(plan_.saved[number].first, plan_.saved[number].count, batch);
@@ -95,7 +95,8 @@ void Network::forward(Floats weights, const Batch& batch, Floats outputs, Dropou
 }
 
 void Network::backward(Floats weights, const Batch& batch, Floats grad_output, Floats gradients,
-                       bool accumulate, const std::function<void(const Layout::Bucket&)>& on_complete) {
+                       bool accumulate,
+                       const std::function<void(const ParameterLayout::Bucket&)>& on_complete) {
   const Graph& graph = model_.graph();
   const auto gradient_of = [&](const Graph::Edge& edge) {
     return in_arena(plan_.gradients[edge.id], element_count(edge.shape), batch);
@@ -120,7 +121,7 @@ void Network::backward(Floats weights, const Batch& batch, Floats grad_output, F
     for (const int parameter : node.parameters) {
       Gradient& gradient = gradients_.parameters.emplace_back();
       if (!graph.is_trained(parameter)) continue;
-      gradient = {gradients.window(model_.place_of(parameter)), parameter_has_gradient_[parameter]};
+      gradient = {gradients.subspan(model_.range_of(parameter)), parameter_has_gradient_[parameter]};
       parameter_has_gradient_[parameter] = true;
     }
     node.op->backward(call_, gradients_);

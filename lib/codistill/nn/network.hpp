@@ -27,7 +27,7 @@ class Network {
   /// Follows forward() on the same batch, and may overwrite `grad_output`. It writes, or with `accumulate`
   /// adds to, `gradients`, and passes each bucket to `on_complete` as soon as its gradients are final.
   void backward(Floats weights, const Batch& batch, Floats grad_output, Floats gradients, bool accumulate,
-                const std::function<void(const Layout::Bucket&)>& on_complete = {});
+                const std::function<void(const ParameterLayout::Bucket&)>& on_complete = {});
 
  private:
   Network(const Model& model, Mode mode, DeviceBuffer<float> arena, DeviceBuffer<float> workspace);

@@ -12,7 +12,7 @@ namespace codistill {
 struct LinearOptions {
   bool bias = true;
   bool transposed = false;  ///< The weight is [in, out_features], as in transformers' Conv1D.
-  double deviation = 0;  ///< Unless it is 0, the weight starts normal with this deviation, and the bias at 0.
+  double std_dev = 0;       ///< Unless it is 0, the weight starts normal with this std, and the bias at 0.
 };
 
 /// [..., in] to [..., out_features], with the parameters NAME.weight [out_features, in] and NAME.bias.
@@ -28,10 +28,9 @@ Value operator+(const Value& a, const Value& b);
 Value layer_norm(const std::string& name, const Value& x);
 
 /// Tokens [...] to [..., width], with NAME.weight [vocabulary, width], which starts normal.
-Value embedding(const std::string& name, const Value& tokens, Index vocabulary, Index width,
-                double deviation);
+Value embedding(const std::string& name, const Value& tokens, Index vocabulary, Index width, double std_dev);
 /// Adds the first rows of NAME.weight [positions, width] to x [length, width].
-Value add_position_embedding(const std::string& name, const Value& x, Index positions, double deviation);
+Value add_position_embedding(const std::string& name, const Value& x, Index positions, double std_dev);
 
 /// [length, 3 · width] to [length, width]. A position has its queries, keys and values one after another.
 Value causal_attention(const Value& qkv, Index heads, double dropout_probability);
@@ -117,7 +116,7 @@ struct SparseEntry {
   float weight;
 };
 using SparseRows = std::vector<std::vector<SparseEntry>>;
-/// Each place along the axis becomes the weighted sum that its row lists. That gathers, pads and
+/// Each position along the axis becomes the weighted sum that its row lists. That gathers, pads and
 /// interpolates.
 Value resample(const Value& x, Index axis, const SparseRows& rows);
 

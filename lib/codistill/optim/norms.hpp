@@ -14,19 +14,19 @@ namespace codistill {
 class SquaredNorms {
  public:
   /// For so many buffers at a time.
-  SquaredNorms(const Layout& layout, int rank, Index buffers, SumOverTeam sum_over_team);
+  SquaredNorms(const ParameterLayout& layout, int rank, Index buffers, SumOverTeam sum_over_team);
 
   /// Collective. Tensor by tensor, the norm in each buffer. Valid until the next call.
   Doubles of(std::initializer_list<ConstFloats> buffers);
 
  private:
-  struct Tensor {
-    Range own_place;
+  struct Chunks {
+    Range own_range;
     Range chunks;      ///< Among the sums of one buffer.
     Range own_chunks;  ///< The same.
   };
 
-  std::vector<Tensor> tensors_;
+  std::vector<Chunks> tensors_;
   Index chunks_ = 0;
   bool in_order_;
   SumOverTeam sum_over_team_;

@@ -9,7 +9,8 @@ std::vector<std::string> OptimizerOptions::moment_names() const {
   return momentum > 0 ? std::vector<std::string>{"momentum_buffer"} : std::vector<std::string>{};
 }
 
-Optimizer::Optimizer(OptimizerOptions options, const Layout& layout, int rank, SumOverTeam sum_over_team)
+Optimizer::Optimizer(OptimizerOptions options, const ParameterLayout& layout, int rank,
+                     SumOverTeam sum_over_team)
     : options_(options),
       parts_(layout.parts_of(rank)),
       slices_(layout.slices_of(rank)),
@@ -19,10 +20,11 @@ Optimizer::Optimizer(OptimizerOptions options, const Layout& layout, int rank, S
     moments_.emplace_back("moment", layout.shard_size());
 }
 
-std::vector<Optimizer::Run> Optimizer::runs_of(const OptimizerOptions& options, const Layout& layout,
+std::vector<Optimizer::Run> Optimizer::runs_of(const OptimizerOptions& options, const ParameterLayout& layout,
                                                int rank) {
   const bool by_tensor = options.decay == Decayed::matrices && options.weight_decay > 0;
-  const std::vector<Layout::Part> parts = by_tensor ? layout.parts_of(rank) : layout.slices_of(rank);
+  const std::vector<ParameterLayout::Slice> parts =
+      by_tensor ? layout.parts_of(rank) : layout.slices_of(rank);
   std::vector<Run> runs;
   for (std::size_t i = 0; i < parts.size(); ++i) {
     const bool is_spared = by_tensor && layout.tensors()[i].shape.size() < 2;
@@ -31,11 +33,11 @@ std::vector<Optimizer::Run> Optimizer::runs_of(const OptimizerOptions& options, 
   return runs;
 }
 
-UpdateSlice Optimizer::slice_of(const Layout::Part& part, Floats weights, Floats gradients) const {
+UpdateSlice Optimizer::slice_of(const ParameterLayout::Slice& part, Floats weights, Floats gradients) const {
   const auto moment = [&](std::size_t i) {
-    return i < moments_.size() ? moments_[i].window(part.in_shard) : Floats();
+    return i < moments_.size() ? moments_[i].subspan(part.in_shard) : Floats();
   };
-  return {weights.window(part.place), gradients.window(part.place), moment(0), moment(1)};
+  return {weights.subspan(part.range), gradients.subspan(part.range), moment(0), moment(1)};
 }
 
 void Optimizer::update(Floats weights, Floats gradients, double lr, Index step) {
@@ -57,15 +59,15 @@ void Optimizer::update(Floats weights, Floats gradients, double lr, Index step) 
 
 void Optimizer::clip(Floats gradients) {
   sum_values(norms_.of({gradients}), whole_norm_);
-  for (const Layout::Part& part : slices_) {
-    clip_gradients(gradients.window(part.place), whole_norm_, options_.clip_norm);
+  for (const ParameterLayout::Slice& part : slices_) {
+    clip_gradients(gradients.subspan(part.range), whole_norm_, options_.clip_norm);
   }
 }
 
 void Optimizer::take_lamb_step(Floats weights, Floats gradients, UpdateRule rule) {
   const Doubles norms = norms_.of({weights, gradients});
   for (Index i = 0; i < std::ssize(parts_); ++i) {
-    lamb_update(slice_of(parts_[i], weights, gradients), rule, norms.window({2 * i, 2}));
+    lamb_update(slice_of(parts_[i], weights, gradients), rule, norms.subspan({2 * i, 2}));
   }
 }
 

@@ -33,7 +33,7 @@ struct OptimizerOptions {
 /// Updates one rank's shard of the weights, and keeps the state for that shard alone.
 class Optimizer {
  public:
-  Optimizer(OptimizerOptions options, const Layout& layout, int rank, SumOverTeam sum_over_team);
+  Optimizer(OptimizerOptions options, const ParameterLayout& layout, int rank, SumOverTeam sum_over_team);
 
   /// Reads, and may overwrite, only this rank's slices of `gradients`.
   void update(Floats weights, Floats gradients, double lr, Index step);
@@ -44,18 +44,18 @@ class Optimizer {
  private:
   /// A part of the shard with one weight decay.
   struct Run {
-    Layout::Part part;
+    ParameterLayout::Slice part;
     double weight_decay;
   };
 
-  static std::vector<Run> runs_of(const OptimizerOptions& options, const Layout& layout, int rank);
-  UpdateSlice slice_of(const Layout::Part& part, Floats weights, Floats gradients) const;
+  static std::vector<Run> runs_of(const OptimizerOptions& options, const ParameterLayout& layout, int rank);
+  UpdateSlice slice_of(const ParameterLayout::Slice& part, Floats weights, Floats gradients) const;
   void clip(Floats gradients);
   void take_lamb_step(Floats weights, Floats gradients, UpdateRule rule);
 
   OptimizerOptions options_;
-  std::vector<Layout::Part> parts_;
-  std::vector<Layout::Part> slices_;
+  std::vector<ParameterLayout::Slice> parts_;
+  std::vector<ParameterLayout::Slice> slices_;
   /// An elementwise update launches one kernel for each. Padding stays 0 with every optimizer.
   std::vector<Run> runs_;
   std::vector<DeviceBuffer<float>> moments_;

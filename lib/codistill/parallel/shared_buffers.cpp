@@ -11,7 +11,7 @@ namespace codistill {
 namespace {
 
 /// Whole pages, so that each lies near the rank that uses it.
-Index floats_of_a_buffer(const Layout& layout) { return divide_up(layout.size(), 1024) * 1024; }
+Index floats_of_a_buffer(const ParameterLayout& layout) { return divide_up(layout.size(), 1024) * 1024; }
 
 /// For a team on the CPUs of one node: each rank reads what it needs from the others' buffers.
 ///
@@ -29,21 +29,21 @@ class SharedBuffers final : public TeamBuffers {
   Floats sum_gradients(Index partials) override {
     barrier("reduce gradients");
     const Floats result = gradients(spec_.partition.partials_of(spec_.team.rank()).first);
-    for (const Layout::Bucket& bucket : spec_.layout.buckets()) {
+    for (const ParameterLayout::Bucket& bucket : spec_.layout.buckets()) {
       const Range slice = bucket.slice(spec_.team.rank(), spec_.team.size());
       sum_partials(
           std::span(spec_.partition.partials()).first(partials),
-          [this, &slice](Index partial) { return gradients(partial).window(slice); }, result.window(slice));
+          [this, &slice](Index partial) { return gradients(partial).subspan(slice); }, result.subspan(slice));
     }
     return result;
   }
 
   void share_weights() override {
     barrier("share weights");
-    for (const Layout::Bucket& bucket : spec_.layout.buckets()) {
+    for (const ParameterLayout::Bucket& bucket : spec_.layout.buckets()) {
       for (int owner = 0; owner < spec_.team.size(); ++owner) {
         const Range slice = bucket.slice(owner, spec_.team.size());
-        if (owner != spec_.team.rank()) copy(buffer(owner).window(slice), weights().window(slice));
+        if (owner != spec_.team.rank()) copy(buffer(owner).subspan(slice), weights().subspan(slice));
       }
     }
   }
@@ -77,7 +77,7 @@ bool mpi_may_share_memory() {
 
 std::unique_ptr<TeamBuffers> make_shared_buffers(const BufferSpec& spec) {
   const Group team = spec.team.during("start training");
-  if (team.size() == 1 || backend::is_gpu() || !from_root(team, mpi_may_share_memory())) return nullptr;
+  if (team.size() == 1 || backend::is_gpu() || !broadcast_value(team, mpi_may_share_memory())) return nullptr;
   const Index buffers = team.size() + std::ssize(spec.partition.partials());
   auto memory = share_memory(team, buffers * floats_of_a_buffer(spec.layout) * Index{sizeof(float)});
   return memory ? std::make_unique<SharedBuffers>(spec, std::move(memory)) : nullptr;

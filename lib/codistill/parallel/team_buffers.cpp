@@ -21,8 +21,8 @@ class ReducedBuffers : public TeamBuffers {
   Floats weights() const final { return weights_; }
   Floats gradients(Index partial) const final { return gradients_[partial - own_partials.first]; }
 
-  void start_reduction(const Layout::Bucket& bucket) override {
-    spec.transfers.add(reducers.start_reduce_scatter(gradients_.front().window(bucket.place)));
+  void start_reduction(const ParameterLayout::Bucket& bucket) override {
+    spec.transfers.add(reducers.start_reduce_scatter(gradients_.front().subspan(bucket.range)));
   }
 
   Floats sum_gradients(Index /*partials*/) override {
@@ -31,8 +31,8 @@ class ReducedBuffers : public TeamBuffers {
   }
 
   void share_weights() final {
-    for (const Layout::Bucket& bucket : spec.layout.buckets()) {
-      spec.transfers.add(spec.team.during("share weights").start_all_gather(weights_.window(bucket.place)));
+    for (const ParameterLayout::Bucket& bucket : spec.layout.buckets()) {
+      spec.transfers.add(spec.team.during("share weights").start_all_gather(weights_.subspan(bucket.range)));
     }
     spec.transfers.before_next_kernel();
   }
@@ -57,15 +57,15 @@ class PointToPointBuffers final : public ReducedBuffers {
     }
   }
 
-  void start_reduction(const Layout::Bucket& /*bucket*/) override {}
+  void start_reduction(const ParameterLayout::Bucket& /*bucket*/) override {}
 
   Floats sum_gradients(Index partials) override {
     // In the same order on every rank: NCCL deadlocks otherwise.
     for (Index partial = 0; partial < partials; ++partial) {
-      for (const Layout::Bucket& bucket : spec.layout.buckets()) start_transfer(partial, bucket);
+      for (const ParameterLayout::Bucket& bucket : spec.layout.buckets()) start_transfer(partial, bucket);
     }
     spec.transfers.before_next_kernel();
-    for (const Layout::Bucket& bucket : spec.layout.buckets()) {
+    for (const ParameterLayout::Bucket& bucket : spec.layout.buckets()) {
       sum_partials(
           std::span(spec.partition.partials()).first(partials),
           [&](Index partial) { return own_slice(partial, bucket); }, own_slice(own_partials.first, bucket));
@@ -74,20 +74,20 @@ class PointToPointBuffers final : public ReducedBuffers {
   }
 
  private:
-  Floats own_slice(Index partial, const Layout::Bucket& bucket) const {
+  Floats own_slice(Index partial, const ParameterLayout::Bucket& bucket) const {
     const Range slice = bucket.slice(reducers.rank(), reducers.size());
-    if (received_[partial].empty()) return gradients(partial).window(slice);
-    return received_[partial].window({bucket.place.first / reducers.size(), slice.count});
+    if (received_[partial].empty()) return gradients(partial).subspan(slice);
+    return received_[partial].subspan({bucket.range.first / reducers.size(), slice.count});
   }
 
-  void start_transfer(Index partial, const Layout::Bucket& bucket) {
+  void start_transfer(Index partial, const ParameterLayout::Bucket& bucket) {
     const int owner = spec.partition.partials()[partial].rank;
     if (owner != reducers.rank())
       return spec.transfers.add(reducers.start_receive(own_slice(partial, bucket), owner));
     for (int to = 0; to < reducers.size(); ++to) {
       if (to == owner) continue;
       spec.transfers.add(
-          reducers.start_send(gradients(partial).window(bucket.slice(to, reducers.size())), to));
+          reducers.start_send(gradients(partial).subspan(bucket.slice(to, reducers.size())), to));
     }
   }
 

@@ -21,7 +21,7 @@ class TeamBuffers {
   virtual Floats gradients(Index partial) const = 0;
 
   /// The step's last micro-batch has finished this bucket.
-  virtual void start_reduction(const Layout::Bucket& /*bucket*/) {}
+  virtual void start_reduction(const ParameterLayout::Bucket& /*bucket*/) {}
   /// Sums the team's first `partials` partial gradients. This rank's slices of the returned buffer hold the
   /// sum.
   virtual Floats sum_gradients(Index partials) = 0;
@@ -31,7 +31,7 @@ class TeamBuffers {
 
 struct BufferSpec {
   const Group& team;
-  const Layout& layout;
+  const ParameterLayout& layout;
   const BatchPartition& partition;
   StepTransfers& transfers;
 };

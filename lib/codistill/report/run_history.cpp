@@ -75,12 +75,12 @@ RunHistory read_run_history(const std::string& folder) {
 }
 
 std::vector<std::size_t> differing_options(const std::vector<RunHistory>& runs) {
-  std::vector<std::size_t> places;
+  std::vector<std::size_t> indices;
   for (std::size_t i = 0; i < runs.front().options.size(); ++i) {
     const auto differs = [&](const RunHistory& run) { return run.options.at(i) != runs.front().options[i]; };
-    if (std::ranges::any_of(runs, differs)) places.push_back(i);
+    if (std::ranges::any_of(runs, differs)) indices.push_back(i);
   }
-  return places;
+  return indices;
 }
 
 }  // namespace codistill

@@ -27,7 +27,7 @@ struct RunHistory {
 /// All but the name and what the config tells. It takes no lock and changes nothing.
 RunHistory read_run_history(const std::string& folder);
 
-/// Their places in `options`.
+/// Their indices in `options`.
 std::vector<std::size_t> differing_options(const std::vector<RunHistory>& runs);
 
 /// One HTML file that needs no other, and has no script.

@@ -36,7 +36,7 @@ RunFolder::RunFolder(const Job& job, const Group& training, const std::string& p
       group_(training.during("use the run folder")),
       path_(without_trailing_slashes(path)),
       store_(CheckpointStore::of_run(path_)) {
-  if (from_root(group_, path_exists(path_))) claim();
+  if (broadcast_value(group_, path_exists(path_))) claim();
 }
 
 void RunFolder::claim() {
@@ -47,8 +47,8 @@ void RunFolder::claim() {
     make_folders(path_);
     lock_.emplace(path_);
   });
-  require_visible(from_root(group_, token()));
-  if (!from_root(group_, lock_ && lock_->file_system_locks())) {
+  require_visible(broadcast_value(group_, token()));
+  if (!broadcast_value(group_, lock_ && lock_->file_system_locks())) {
     // On NFS, Open MPI locks what it writes, and gives up if it cannot.
     setenv("OMPI_MCA_fs_ufs_lock_algorithm", "1", 0);
   }
@@ -61,7 +61,7 @@ void RunFolder::require_owned() const {
 
 void RunFolder::require_visible(const std::string& token) const {
   const bool visible = wait_until_visible([&] { return FolderLock::shows(path_, token); });
-  const std::vector<int> sees_it = from_all(group_, visible ? 1 : 0);
+  const std::vector<int> sees_it = all_gather_value(group_, visible ? 1 : 0);
   std::vector<int> without;
   for (int rank = 0; rank < group_.size(); ++rank) {
     if (sees_it[rank] == 0) without.push_back(rank);
@@ -159,7 +159,7 @@ std::optional<std::string> RunFolder::results_at(Index step, const std::string& 
     if (json.empty()) return;
     update_events([&] { events_.emplace(file("tensorboard"), read_metrics()); });
   });
-  json = from_root(group_, json);
+  json = broadcast_value(group_, json);
   return json.empty() ? std::nullopt : std::optional(json);
 }
 

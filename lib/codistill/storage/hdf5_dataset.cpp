@@ -175,7 +175,7 @@ std::vector<std::string> Dataset::read_texts(Range elements, Index longest) cons
   const auto size = static_cast<Index>(H5Tget_size(type));
   const auto require_short = [&](Index bytes) {
     if (bytes <= longest) return;
-    throw Error(checker_.code, "{} holds a text of {} bytes, but the limit is {}.", place(), bytes, longest);
+    throw Error(checker_.code, "{} holds a text of {} bytes, but the limit is {}.", source(), bytes, longest);
   };
   if (!varies) require_short(size);
   std::vector<std::string> texts;
@@ -231,7 +231,7 @@ void Dataset::check_read(int status) const {
           "{} is compressed with the filter \"{}\" (number {}), which this HDF5 lacks. Save it again with "
           "compression=\"gzip\" or without compression, or set HDF5_PLUGIN_PATH to a folder that holds "
           "the filter's plugin.",
-          place(), name.data(), filter);
+          source(), name.data(), filter);
     }
     throw;
   }

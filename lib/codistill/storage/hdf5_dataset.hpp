@@ -40,7 +40,7 @@ class Object {
   Object(Handle handle, Checker checker) : handle_(std::move(handle)), checker_(std::move(checker)) {}
 
   /// "file.h5" or "file.h5:/x".
-  const std::string& place() const { return checker_.place; }
+  const std::string& source() const { return checker_.source; }
 
   /// Those that are one integer or one string of fixed length.
   Attributes attributes() const;

@@ -106,7 +106,7 @@ Object File::object(const std::string& name) const {
 }
 
 Checker File::checker_for(const std::string& name) const {
-  return {fmt::format("{}:{}{}", place(), name.starts_with('/') ? "" : "/", name), checker_.code};
+  return {fmt::format("{}:{}{}", source(), name.starts_with('/') ? "" : "/", name), checker_.code};
 }
 
 Dataset File::dataset(const std::string& name) const {

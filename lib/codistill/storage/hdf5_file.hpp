@@ -25,7 +25,7 @@ class File : public Object {
   Object object(const std::string& name) const;
   Dataset dataset(const std::string& name) const;
 
-  /// Contiguous, with its place in the file fixed at once, so that any rank can write any part on its own.
+  /// Contiguous, with its offset in the file fixed at once, so that any rank can write any part on its own.
   Dataset create_dataset(const std::string& name, Type type, const Shape& shape) const;
   /// The same for UTF-8 texts of up to `longest` bytes each.
   Dataset create_texts(const std::string& name, Index count, Index longest) const;

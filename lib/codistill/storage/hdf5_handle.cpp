@@ -77,7 +77,7 @@ void Checker::fail(const char* action) const {
   const int number = errno;
   constexpr std::array kOfTheDisk{ENOSPC, EDQUOT, EFBIG, EIO, EROFS, ESTALE};
   const bool of_the_disk = std::ranges::find(kOfTheDisk, number) != kOfTheDisk.end();
-  throw Error(code, "cannot {} {}: {}.", action, place,
+  throw Error(code, "cannot {} {}: {}.", action, source,
               of_the_disk ? system_message(number) : deepest_cause());
 }
 

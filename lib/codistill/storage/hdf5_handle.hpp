@@ -42,9 +42,9 @@ class Handle {
   std::int64_t id_ = -1;
 };
 
-/// Turns the library's negative results into errors that name the place and the cause.
+/// Turns the library's negative results into errors that name the source and the cause.
 struct Checker {
-  std::string place;
+  std::string source;
   ExitCode code;
 
   template <class Result>

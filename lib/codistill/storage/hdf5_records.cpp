@@ -55,9 +55,9 @@ void Records::choose(const std::vector<Index>& fields, Index longest) {
     Handle type = is_text ? value_type(number) : checker_.own(H5Tcopy(number_type_for(field.stored)), "read");
     const auto bytes = static_cast<Index>(H5Tget_size(type));
     if (bytes > longest)
-      throw Error(checker_.code, "{} holds a text of {} bytes, but the limit is {}.", place(), bytes,
+      throw Error(checker_.code, "{} holds a text of {} bytes, but the limit is {}.", source(), bytes,
                   longest);
-    places_[number] = {record_bytes_, bytes, is_text && H5Tis_variable_str(type) > 0};
+    slots_[number] = {record_bytes_, bytes, is_text && H5Tis_variable_str(type) > 0};
     record_bytes_ += bytes * element_count(field.shape);
     const std::vector<hsize_t> extents(field.shape.begin(), field.shape.end());
     types[number] = extents.empty()
@@ -66,7 +66,7 @@ void Records::choose(const std::vector<Index>& fields, Index longest) {
   }
   memory_type_ = checker_.own(H5Tcreate(H5T_COMPOUND, record_bytes_), "read");
   for (const auto& [number, type] : types)
-    checker_.check(H5Tinsert(memory_type_, fields_[number].name.c_str(), places_[number].offset, type),
+    checker_.check(H5Tinsert(memory_type_, fields_[number].name.c_str(), slots_[number].offset, type),
                    "read");
 }
 
@@ -77,10 +77,10 @@ void Records::load(Range rows) {
   texts_.clear();
   records_.assign(rows.count * record_bytes_, 0);
   read_as(rows, memory_type_, records_.data());
-  for (const auto& [number, place] : places_) {
-    const Index width = place.is_pointer ? element_count(fields_[number].shape) : 0;
+  for (const auto& [number, slot] : slots_) {
+    const Index width = slot.is_pointer ? element_count(fields_[number].shape) : 0;
     for (Index i = 0; i < rows.count * width; ++i) {
-      char* address = &records_[i / width * record_bytes_ + place.offset + i % width * place.value_bytes];
+      char* address = &records_[i / width * record_bytes_ + slot.offset + i % width * slot.value_bytes];
       char* text = value_at<char*>(address);
       const std::size_t own = texts_.size();
       texts_.emplace_back(text != nullptr ? text : "");
@@ -93,13 +93,13 @@ void Records::load(Range rows) {
 
 template <class Visit>
 void Records::for_each_value(Index field, Range rows, Visit visit) {
-  const Place place = places_.at(field);
+  const Slot slot = slots_.at(field);
   const Index width = element_count(fields_[field].shape);
   for (const Range some : rows.blocks(divide_up(kPieceBytes, record_bytes_))) {
     load(some);
     for (Index row = some.first - loaded_.first; row < some.end() - loaded_.first; ++row) {
       for (Index i = 0; i < width; ++i)
-        visit(&records_[row * record_bytes_ + place.offset + i * place.value_bytes]);
+        visit(&records_[row * record_bytes_ + slot.offset + i * slot.value_bytes]);
     }
   }
 }
@@ -123,12 +123,12 @@ template void Records::read_field(Index, Range, float*);
 template void Records::read_field(Index, Range, double*);
 
 std::vector<std::string> Records::read_field_texts(Index field, Range rows) {
-  const Place place = places_.at(field);
+  const Slot slot = slots_.at(field);
   std::vector<std::string> texts;
   for_each_value(field, rows, [&](const char* address) {
     std::string& text =
-        texts.emplace_back(place.is_pointer ? texts_[value_at<std::size_t>(address)]
-                                            : std::string(address, strnlen(address, place.value_bytes)));
+        texts.emplace_back(slot.is_pointer ? texts_[value_at<std::size_t>(address)]
+                                           : std::string(address, strnlen(address, slot.value_bytes)));
     text.erase(text.find_last_not_of(' ') + 1);  // Fortran pads with spaces.
   });
   return texts;

@@ -28,7 +28,7 @@ class Records : public Dataset {
   std::vector<std::string> read_field_texts(Index field, Range rows);
 
  private:
-  struct Place {
+  struct Slot {
     Index offset, value_bytes;
     bool is_pointer;
   };
@@ -40,7 +40,7 @@ class Records : public Dataset {
   void load(Range rows);
 
   std::vector<Field> fields_;
-  std::map<Index, Place> places_;  ///< In a record in memory.
+  std::map<Index, Slot> slots_;  ///< In a record in memory.
   Handle memory_type_;
   Index record_bytes_ = 0;
   Range loaded_;

@@ -26,7 +26,7 @@ void Auc::add(const Predictions& predictions) {
   std::vector<Positive> own;
   for (Index i = 0; const std::int32_t label : predictions.classes)
     own.push_back({label, std::exp(predictions.values[i++ * classes_ + label])});
-  for (const std::vector<Positive>& of_rank : from_all(ranks_, own)) {
+  for (const std::vector<Positive>& of_rank : all_gather_value(ranks_, own)) {
     labels_ += std::ssize(of_rank);
     for (const auto& [label, probability] : of_rank) positives_[label].push_back(probability);
   }

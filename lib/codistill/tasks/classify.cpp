@@ -49,9 +49,9 @@ class Classification final : public Task {
     if (data.class_axis != ClassAxis::first) return;
     // From [rows, positions, classes] to the order of the model's own output.
     const std::vector<float> by_position = log_p.values;
-    const Index classes = outputs(), places = positions(), size = classes * places;
+    const Index classes = outputs(), position_count = positions(), size = classes * position_count;
     for (Index i = 0; i < std::ssize(by_position); ++i)
-      log_p.values[i / size * size + i % classes * places + i % size / classes] = by_position[i];
+      log_p.values[i / size * size + i % classes * position_count + i % size / classes] = by_position[i];
   }
 };
 

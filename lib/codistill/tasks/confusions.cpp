@@ -76,7 +76,7 @@ class Confusions final : public Statistics {
     own.reserve(counts_.size());
     for (const auto& [pair, count] : counts_) own.push_back({pair.first, pair.second, count});
     counts_.clear();
-    for (const auto& of_rank : from_all(ranks_, own)) {
+    for (const auto& of_rank : all_gather_value(ranks_, own)) {
       for (const auto& [actual, predicted, count] : of_rank) counts_[{actual, predicted}] += count;
       heartbeat();
     }

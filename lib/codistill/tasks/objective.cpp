@@ -15,7 +15,7 @@ void Objective::differentiate(Floats outputs, const Batch& batch, TeacherOutputs
                     {.width = width_,
                      .outputs = outputs,
                      .teachers = teachers,
-                     .sums = row_sums_.window({first_sum, row_sums_.size() - first_sum}),
+                     .sums = row_sums_.subspan({first_sum, row_sums_.size() - first_sum}),
                      .grain_capacity = grains_.max_rows},
                     1 / static_cast<float>(team_targets), step,
                     team_weight > 0.0 ? std::optional(1 / *team_weight) : std::nullopt);

@@ -12,7 +12,7 @@ class Regression final : public Task {
 
   Index outputs() const override { return data.schema.label_width; }
   std::string description() const override {
-    return "regress, " + (is_field() ? "targets of the shape " + format_shape(data.schema.label_axes)
+    return "regress, " + (is_field() ? "targets of the shape " + format_shape(data.schema.label_nd_shape)
                                      : counted(outputs(), "target"));
   }
 
@@ -55,7 +55,7 @@ class Regression final : public Task {
   }
 
  private:
-  bool is_field() const { return !data.schema.label_axes.empty(); }
+  bool is_field() const { return !data.schema.label_nd_shape.empty(); }
 };
 
 }  // namespace

@@ -47,7 +47,7 @@ class Residuals final : public Statistics {
       : ranks_(std::move(ranks)),
         spec_(spec),
         totals_(spec.schema.label_width),
-        lists_each_(spec.schema.label_axes.empty()) {}
+        lists_each_(spec.schema.label_nd_shape.empty()) {}
 
   void add(const Predictions& predictions) override {
     const Index width = std::ssize(totals_);
@@ -60,7 +60,7 @@ class Residuals final : public Statistics {
             {1, error * error, std::abs(error), target});
       }
     }
-    for (const auto& of_rank : from_all(ranks_, of_batches)) {
+    for (const auto& of_rank : all_gather_value(ranks_, of_batches)) {
       for (Index i = 0; i < std::ssize(of_rank); ++i) totals_[i % width].merge(of_rank[i]);
     }
   }

@@ -43,7 +43,7 @@ class Task {
 
   /// The last axis of a model's output.
   virtual Index outputs() const = 0;
-  /// At how many places a row has that many outputs, and a class.
+  /// At how many positions a row has that many outputs, and a class.
   Index positions() const { return element_count(data.positions()); }
   virtual Index prediction_size() const { return positions() * outputs(); }
   /// For the banner.

@@ -10,47 +10,47 @@ class LogitPeers final : public Peers {
       : transfers_(setup.transfers),
         partners_(setup.groups.partners.during("exchange logits")),
         burn_in_(options.distill_burn_in),
-        is_taught_(setup.is_taught(partners_.rank())),
+        is_student_(setup.is_student(partners_.rank())),
         students_(setup.students()),
         gathered_(
             "partners' outputs",
             partners_.size() * aligned_size(setup.max_rows * setup.models.front().graph().output_size())) {}
 
-  Floats place_for_outputs(Index size) override {
-    return gathered_.window({partners_.rank() * aligned_size(size), size});
+  Floats buffer_for_outputs(Index size) override {
+    return gathered_.subspan({partners_.rank() * aligned_size(size), size});
   }
 
   TeacherOutputs teacher_outputs(Index step, const Batch& /*batch*/, ConstFloats own_outputs) override {
     if (step < burn_in_) return {};
     const Index size = aligned_size(own_outputs.size());
     const int others = partners_.size() - 1;
-    const Floats own_block = place_for_outputs(own_outputs.size());
+    const Floats own_block = buffer_for_outputs(own_outputs.size());
     if (own_block.data() != own_outputs.data()) copy(own_outputs, own_block);
     const Stopwatch waited;
     start_exchange(size);
     transfers_.before_next_kernel();
     traffic.wait_seconds += waited.seconds();
     traffic.bytes_sent += static_cast<double>(std::ssize(students_) * own_outputs.size()) * sizeof(float);
-    return {is_taught_ ? others : 0, gathered_.data(), size, partners_.rank()};
+    return {is_student_ ? others : 0, gathered_.data(), size, partners_.rank()};
   }
 
  private:
   void start_exchange(Index size) {
     const int own = partners_.rank();
-    if (is_taught_ && std::ssize(students_) == partners_.size() - 1)
+    if (is_student_ && std::ssize(students_) == partners_.size() - 1)
       return transfers_.add(partners_.start_all_gather(gathered_.first(partners_.size() * size)));
     for (int team = 0; team < partners_.size(); ++team) {
-      if (is_taught_ && team != own)
-        transfers_.add(partners_.start_receive(gathered_.window({team * size, size}), team));
+      if (is_student_ && team != own)
+        transfers_.add(partners_.start_receive(gathered_.subspan({team * size, size}), team));
       if (std::ranges::count(students_, team) > 0)
-        transfers_.add(partners_.start_send(gathered_.window({own * size, size}), team));
+        transfers_.add(partners_.start_send(gathered_.subspan({own * size, size}), team));
     }
   }
 
   StepTransfers& transfers_;
   Group partners_;
   Index burn_in_;
-  bool is_taught_;
+  bool is_student_;
   std::vector<int> students_;
   DeviceBuffer<float> gathered_;
 };

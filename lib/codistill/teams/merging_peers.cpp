@@ -26,7 +26,7 @@ class MergingPeers final : public Peers {
         partners_(setup.job.make_group("merging partners", setup.groups.partners.members()).during(kLabel)),
         step_transfers_(setup.transfers),
         rows_(setup.rows_of_teams),
-        slices_(layout_.slices_of(team_.rank(), Layout::with_buffers)),
+        slices_(layout_.slices_of(team_.rank(), ParameterLayout::with_buffers)),
         merged_("merged weights", layout_.size() / team_.size()),
         sent_("weights that were sent", options.sync_delay > 0 ? merged_.size() : 0),
         momentum_("outer momentum", options.sync == Sync::diloco ? layout_.shard_size() : 0),
@@ -35,8 +35,8 @@ class MergingPeers final : public Peers {
         // A multiple of 16 bytes in either type.
         stride_(2 * aligned_size(divide_up(merged_.size(), 2))),
         wire_("outer gradients on the wire", partners_.size() * stride_) {
-    for (const Layout::Part& part : layout_.parts_of(team_.rank(), Layout::with_buffers))
-      own_values_ += part.place.count;
+    for (const ParameterLayout::Slice& part : layout_.parts_of(team_.rank(), ParameterLayout::with_buffers))
+      own_values_ += part.range.count;
   }
 
   void before_step(Index step, ConstFloats weights) override {
@@ -61,14 +61,15 @@ class MergingPeers final : public Peers {
 
   void copy_merged_weights(Floats weights) override {
     put_shard(merged_, weights);
-    for (const Layout::Bucket& bucket : layout_.buckets())
-      step_transfers_.before_next_kernel(team_.start_all_gather(weights.window(bucket.place)));
+    for (const ParameterLayout::Bucket& bucket : layout_.buckets())
+      step_transfers_.before_next_kernel(team_.start_all_gather(weights.subspan(bucket.range)));
     share_running_statistics(weights);
   }
 
   void add_to(State& state) override {
-    add_shard(state, "sync/merged", layout_, team_.rank(), merged_, Layout::with_buffers);
-    if (!sent_.empty()) add_shard(state, "sync/sent", layout_, team_.rank(), sent_, Layout::with_buffers);
+    add_shard(state, "sync/merged", layout_, team_.rank(), merged_, ParameterLayout::with_buffers);
+    if (!sent_.empty())
+      add_shard(state, "sync/sent", layout_, team_.rank(), sent_, ParameterLayout::with_buffers);
     if (!momentum_.empty()) add_shard(state, "sync/momentum_buffer", layout_, team_.rank(), momentum_);
     state.counters.insert(state.counters.end(),
                           {{"sync_sent_step", &sent_step_}, {"sync_merged_step", &merged_step_}});
@@ -85,14 +86,16 @@ class MergingPeers final : public Peers {
 
   Index sent_at() const { return static_cast<Index>(sent_step_); }
   bool is_pending() const { return sent_step_ > merged_step_; }
-  DeviceSpan<Wire> wire_of(int team) const { return wire_.window({team * stride_, merged_.size()}); }
+  DeviceSpan<Wire> wire_of(int team) const { return wire_.subspan({team * stride_, merged_.size()}); }
 
   void take_shard(ConstFloats weights, Floats shard) const {
-    for (const Layout::Part& slice : slices_) copy(weights.window(slice.place), shard.window(slice.in_shard));
+    for (const ParameterLayout::Slice& slice : slices_)
+      copy(weights.subspan(slice.range), shard.subspan(slice.in_shard));
   }
 
   void put_shard(ConstFloats shard, Floats weights) const {
-    for (const Layout::Part& slice : slices_) copy(shard.window(slice.in_shard), weights.window(slice.place));
+    for (const ParameterLayout::Slice& slice : slices_)
+      copy(shard.subspan(slice.in_shard), weights.subspan(slice.range));
   }
 
   void send(Index steps, ConstFloats weights) {
@@ -123,8 +126,8 @@ class MergingPeers final : public Peers {
       // The team keeps what it has learnt since it sent its weights.
       copy(merged_, scratch_);
       add_scaled(scratch_, -1, sent_);
-      for (const Layout::Part& slice : slices_)
-        add_elements(weights.window(slice.place), scratch_.window(slice.in_shard));
+      for (const ParameterLayout::Slice& slice : slices_)
+        add_elements(weights.subspan(slice.range), scratch_.subspan(slice.in_shard));
     }
     share_running_statistics(weights);
     merged_step_ = sent_step_;
@@ -144,34 +147,34 @@ class MergingPeers final : public Peers {
   /// the mean.
   void take_outer_step() {
     const Range trained{0, momentum_.size()}, averaged{trained.end(), merged_.size() - trained.end()};
-    add_scaled(merged_.window(averaged), -1, gradient_.window(averaged));
+    add_scaled(merged_.subspan(averaged), -1, gradient_.subspan(averaged));
     if (momentum_.empty()) return;
     const auto momentum = static_cast<float>(options_.outer_momentum);
-    const Floats gradient = gradient_.window(trained), velocity = scratch_.window(trained);
+    const Floats gradient = gradient_.subspan(trained), velocity = scratch_.subspan(trained);
     copy(gradient, velocity);
     add_scaled(velocity, momentum, momentum_);
     copy(velocity, momentum_);
     add_scaled(gradient, momentum, velocity);
-    add_scaled(merged_.window(trained), -static_cast<float>(options_.outer_lr), gradient);
+    add_scaled(merged_.subspan(trained), -static_cast<float>(options_.outer_lr), gradient);
   }
 
   /// They lie outside the buckets, so the step's all-gather leaves them out.
   void share_running_statistics(Floats weights) {
     if (layout_.buffers().count == 0) return;
-    step_transfers_.before_next_kernel(team_.start_all_gather(weights.window(layout_.buffers())));
+    step_transfers_.before_next_kernel(team_.start_all_gather(weights.subspan(layout_.buffers())));
     // A delayed or rounded difference could push a small variance below 0.
-    for (const Layout::Tensor& tensor : layout_.tensors()) {
-      const Floats values = weights.window(tensor.place);
+    for (const ParameterLayout::Entry& tensor : layout_.tensors()) {
+      const Floats values = weights.subspan(tensor.range);
       if (tensor.name.ends_with(".running_var")) activate(Activation::relu, values, values, {});
     }
   }
 
   ExchangeOptions options_;
-  const Layout& layout_;
+  const ParameterLayout& layout_;
   Group team_, partners_;
   StepTransfers& step_transfers_;
   std::vector<Index> rows_;
-  std::vector<Layout::Part> slices_;
+  std::vector<ParameterLayout::Slice> slices_;
   Index own_values_ = 0;
   DeviceBuffer<float> merged_, sent_, momentum_, gradient_, scratch_;
   Index stride_;

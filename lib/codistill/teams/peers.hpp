@@ -43,7 +43,7 @@ class Peers {
 
   /// Where the team's model should write so many outputs, so that they can be sent from there. Empty for
   /// anywhere.
-  virtual Floats place_for_outputs(Index /*size*/) { return {}; }
+  virtual Floats buffer_for_outputs(Index /*size*/) { return {}; }
 
   virtual TeacherOutputs teacher_outputs(Index /*step*/, const Batch& /*batch*/,
                                          ConstFloats /*own_outputs*/) {
@@ -77,14 +77,14 @@ struct PeerSetup {
   std::span<const Model> models;  ///< Each team's. They must agree in the sizes of input and output only.
   Index max_rows;                 ///< Of a micro-batch.
   StepTransfers& transfers;
-  std::vector<int> untaught = {};         ///< The teams that distil from nobody.
+  std::vector<int> teacher_only = {};     ///< The teams that distil from nobody.
   std::vector<Index> rows_of_teams = {};  ///< Their weights in a merge.
 
-  bool is_taught(int team) const { return std::ranges::count(untaught, team) == 0; }
+  bool is_student(int team) const { return std::ranges::count(teacher_only, team) == 0; }
   /// The other teams that learn from this rank's.
   std::vector<int> students() const {
     std::vector<int> teams = rank_range(0, groups.partners.size());
-    std::erase_if(teams, [this](int team) { return team == groups.index || !is_taught(team); });
+    std::erase_if(teams, [this](int team) { return team == groups.index || !is_student(team); });
     return teams;
   }
 };

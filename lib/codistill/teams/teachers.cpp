@@ -15,7 +15,7 @@ bool ColumnMap::changes(Index width) const {
   return !source.empty() && std::ssize(source) != width;
 }
 
-double TeacherPlan::bytes(Index max_rows) const {
+double TeacherSetup::bytes(Index max_rows) const {
   if (models.empty()) return 0;
   Index weights = 0, row = 0;
   for (const Model& model : models) {
@@ -37,14 +37,14 @@ Teachers::Mapping::Mapping(const ColumnMap& map, Index row_width, Index max_rows
   rows = {"a teacher's rows", max_rows * source.size()};
 }
 
-Teachers::Teachers(const TeacherPlan& plan, Index input_size, Index max_rows)
-    : plan_(plan),
-      output_size_(plan.models.front().graph().output_size()),
-      networks_(Network::sharing_memory(plan.models, max_rows)),
-      outputs_("teachers' outputs", std::ssize(plan.models) * aligned_size(max_rows * output_size_)) {
-  for (const Model& model : plan.models) weights_.emplace_back("a teacher's weights", model.layout().size());
+Teachers::Teachers(const TeacherSetup& setup, Index input_size, Index max_rows)
+    : setup_(setup),
+      output_size_(setup.models.front().graph().output_size()),
+      networks_(Network::sharing_memory(setup.models, max_rows)),
+      outputs_("teachers' outputs", std::ssize(setup.models) * aligned_size(max_rows * output_size_)) {
+  for (const Model& model : setup.models) weights_.emplace_back("a teacher's weights", model.layout().size());
   std::vector<float> sizes;
-  for (const TeacherPlan::Teacher& teacher : plan.teachers) {
+  for (const TeacherSetup::Teacher& teacher : setup.teachers) {
     inputs_.emplace_back(teacher.inputs, input_size, max_rows);
     classes_.emplace_back(teacher.outputs, output_size_, max_rows);
     sizes.resize(teacher.models.end(), static_cast<float>(teacher.models.count));
@@ -64,9 +64,9 @@ void Teachers::add_outputs(const Batch& batch, TeacherOutputs& all) {
       inputs.apply(batch.inputs, inputs.rows);
       own.inputs = inputs.rows.first(batch.rows * inputs.source.size());
     }
-    const Range models = plan_.teachers[teacher].models;
+    const Range models = setup_.teachers[teacher].models;
     for (Index model = models.first; model < models.end(); ++model) {
-      const Floats outputs = outputs_.window({model * all.stride, size});
+      const Floats outputs = outputs_.subspan({model * all.stride, size});
       networks_[model].forward(weights_[model], own,
                                classes.rows.empty() ? outputs : classes.rows.first(size));
       if (!classes.rows.empty()) classes.apply(classes.rows.first(size), outputs);

@@ -15,7 +15,7 @@ struct ColumnMap {
 };
 
 /// The models of --teacher, and how they fit the student's data. It holds no device memory.
-struct TeacherPlan {
+struct TeacherSetup {
   struct Teacher {
     Range models;       ///< Several are an ensemble.
     ColumnMap inputs;   ///< From the student's normalised inputs to the teacher's.
@@ -32,8 +32,8 @@ struct TeacherPlan {
 /// Runs frozen models on the student's batches, as in evaluation.
 class Teachers {
  public:
-  /// The plan must outlive it. The student has `input_size` values in a sample.
-  Teachers(const TeacherPlan& plan, Index input_size, Index max_rows);
+  /// The setup must outlive it. The student has `input_size` values in a sample.
+  Teachers(const TeacherSetup& setup, Index input_size, Index max_rows);
 
   /// For the caller to fill.
   Floats weights_of(Index model) const { return weights_[model]; }
@@ -53,7 +53,7 @@ class Teachers {
     DeviceBuffer<float> scale, shift, rows;
   };
 
-  const TeacherPlan& plan_;
+  const TeacherSetup& setup_;
   Index output_size_;
   std::vector<Network> networks_;
   std::vector<DeviceBuffer<float>> weights_;

@@ -19,18 +19,18 @@ class WeightPeers final : public Peers {
         groups_(setup.groups),
         teams_(groups_.partners.size()),
         layout_(setup.models[groups_.index].layout()),
-        is_taught_(setup.is_taught(groups_.index)),
+        is_student_(setup.is_student(groups_.index)),
         students_(setup.students()),
         step_transfers_(setup.transfers),
         in_flight_("weights in flight", options.distill_overlap ? layout_.size() : 0) {
     if (groups_.team.rank() == 0)
       leaders_ = setup.job.make_group("team leaders", groups_.partners.members()).during(kLabel);
     for (int team = 0; team < teams_; ++team) {
-      const Index size = is_taught_ || team == groups_.index ? setup.models[team].layout().size() : 0;
+      const Index size = is_student_ || team == groups_.index ? setup.models[team].layout().size() : 0;
       wire_.emplace_back("weights on the wire", size);
       copies_.emplace_back("a team's weights", size);
     }
-    if (!is_taught_) return;
+    if (!is_student_) return;
     networks_ = Network::sharing_memory(setup.models, setup.max_rows);
     outputs_ = {"peers' outputs",
                 (teams_ - 1) * aligned_size(setup.max_rows * setup.models.front().graph().output_size())};
@@ -51,11 +51,11 @@ class WeightPeers final : public Peers {
   }
 
   TeacherOutputs teacher_outputs(Index step, const Batch& batch, ConstFloats own_outputs) override {
-    if (!is_taught_ || step < options_.distill_burn_in) return {};
+    if (!is_student_ || step < options_.distill_burn_in) return {};
     Index filled = 0;
     for (int team = 0; team < teams_; ++team) {
       if (team == groups_.index) continue;
-      networks_[team].forward(copies_[team], batch, outputs_.window({filled, own_outputs.size()}));
+      networks_[team].forward(copies_[team], batch, outputs_.subspan({filled, own_outputs.size()}));
       filled += aligned_size(own_outputs.size());
     }
     return {teams_ - 1, outputs_.data(), aligned_size(own_outputs.size())};
@@ -86,7 +86,7 @@ class WeightPeers final : public Peers {
     if (!leaders_) return;
     for (int team = 0; team < teams_; ++team) {
       if (team == groups_.index) continue;
-      if (is_taught_) transfers_.push_back(leaders_->start_receive(wire_[team], team));
+      if (is_student_) transfers_.push_back(leaders_->start_receive(wire_[team], team));
       if (std::ranges::count(students_, team) > 0)
         transfers_.push_back(leaders_->start_send(wire_[groups_.index], team));
     }
@@ -102,7 +102,7 @@ class WeightPeers final : public Peers {
     transfers_.clear();
     step_transfers_.before_next_kernel();
     for (int team = 0; team < teams_; ++team) {
-      if (is_taught_ && team != groups_.index) {
+      if (is_student_ && team != groups_.index) {
         step_transfers_.add(groups_.team.during(kLabel).start_broadcast(wire_[team], 0));
       }
     }
@@ -115,8 +115,8 @@ class WeightPeers final : public Peers {
   ExchangeOptions options_;
   const TeamGroups& groups_;
   int teams_;
-  const Layout& layout_;  ///< Of this team.
-  bool is_taught_;
+  const ParameterLayout& layout_;  ///< Of this team.
+  bool is_student_;
   std::vector<int> students_;
   std::optional<Group> leaders_;  ///< The first rank of each team, and only on those.
   std::vector<Network> networks_;

@@ -1,4 +1,4 @@
-#include "codistill/train/plan.hpp"
+#include "codistill/train/run_setup.hpp"
 
 #include <fmt/format.h>
 
@@ -86,17 +86,18 @@ std::string describe_model(const ModelSpec& spec, const Model& model) {
 
 using BannerRows = std::vector<std::vector<std::string>>;
 
-void add_models(const TrainOptions& options, const Plan& plan, BannerRows& rows) {
+void add_models(const TrainOptions& options, const RunSetup& setup, BannerRows& rows) {
   const std::vector<OptionTexts> differences = differences_of_teams(options);
   if (differences.empty())
-    rows.push_back({"  model", describe_model(plan.specs.front(), plan.models.front())});
+    rows.push_back({"  model", describe_model(setup.specs.front(), setup.models.front())});
   for (std::size_t team = 0; team < differences.size(); ++team) {
     rows.push_back({fmt::format("  team {}", team),
-                    fmt::format("{}; {}", describe_model(plan.specs[team], plan.models[team]),
+                    fmt::format("{}; {}", describe_model(setup.specs[team], setup.models[team]),
                                 format_option_texts(differences[team]))});
   }
-  for (std::size_t number = 0; const SavedModel& teacher : plan.teachers.saved()) {
-    const Model& first = plan.teachers.plan().models[plan.teachers.plan().teachers[number++].models.first];
+  for (std::size_t number = 0; const SavedModel& teacher : setup.teachers.saved()) {
+    const Model& first =
+        setup.teachers.setup().models[setup.teachers.setup().teachers[number++].models.first];
     rows.push_back(
         {"  teacher",
          teacher.description() + (teacher.team ? ": " + describe_model(teacher.specs.front(), first) : "")});
@@ -104,13 +105,13 @@ void add_models(const TrainOptions& options, const Plan& plan, BannerRows& rows)
 }
 
 /// A language model has a vocabulary of logits for each token.
-void warn_of_costly_logits(const TrainOptions& options, const Plan& plan, const Console& console) {
-  const Model& model = plan.models.front();
+void warn_of_costly_logits(const TrainOptions& options, const RunSetup& setup, const Console& console) {
+  const Model& model = setup.models.front();
   const double logits = sizeof(float) *
-                        static_cast<double>(std::min(options.batch_size, plan.data.max_rows())) *
+                        static_cast<double>(std::min(options.batch_size, setup.data.max_rows())) *
                         static_cast<double>(model.graph().output_size());
   const double weights = sizeof(float) * static_cast<double>(model.layout().value_count());
-  if (options.distill != Distill::logit || !plan.data.spec.tokens ||
+  if (options.distill != Distill::logit || !setup.data.spec.tokens ||
       logits * static_cast<double>(options.distill_every) <= weights)
     return;
   console.warn(
@@ -122,20 +123,20 @@ void warn_of_costly_logits(const TrainOptions& options, const Plan& plan, const 
 }  // namespace
 
 void print_banner(const Job& job, const JobDevice& device, const Topology& topology,
-                  const TrainOptions& options, const Plan& plan) {
+                  const TrainOptions& options, const RunSetup& setup) {
   const Console console(job.rank() == 0);
-  const TrainingData& data = plan.data;
+  const TrainingData& data = setup.data;
   BannerRows rows{{"  ranks", describe_ranks(job, topology)},
                   {"  device", fmt::format("{} ({})", Device::kind(), Device::description())},
                   {"  transport", device.transport_description()},
                   {"  matrix library", matrix_library() + std::array{"", ", in tf32", ", in bf16"}.at(
                                                               static_cast<int>(options.precision))},
                   {"  data", describe_rows(options, data)},
-                  {"  task", plan.task->description()}};
-  add_models(options, plan, rows);
-  rows.push_back({"  length", fmt::format("{}, {} in an epoch, batch {}", counted(plan.total_steps, "step"),
-                                          format_count(plan.steps_per_epoch), options.batch_size)});
-  if (std::ranges::any_of(plan.specs, [](const ModelSpec& spec) { return !spec.layout.empty(); })) {
+                  {"  task", setup.task->description()}};
+  add_models(options, setup, rows);
+  rows.push_back({"  length", fmt::format("{}, {} in an epoch, batch {}", counted(setup.total_steps, "step"),
+                                          format_count(setup.steps_per_epoch), options.batch_size)});
+  if (std::ranges::any_of(setup.specs, [](const ModelSpec& spec) { return !spec.layout.empty(); })) {
     const bool is_plain = options.reproducible || convolution_library().empty();
     rows.push_back(
         {"  convolutions", is_plain ? "unfolded into matrix multiplications" : convolution_library()});
@@ -156,12 +157,12 @@ void print_banner(const Job& job, const JobDevice& device, const Topology& topol
 
   for (const std::string& note : data.notes) console.info("{}", note);
   for (const std::string& warning : data.warnings) console.warn("{}", warning);
-  for (const std::string& warning : plan.imported.warnings()) console.warn("{}", warning);
-  for (const std::string& warning : plan.teachers.warnings()) console.warn("{}", warning);
+  for (const std::string& warning : setup.imported.warnings()) console.warn("{}", warning);
+  for (const std::string& warning : setup.teachers.warnings()) console.warn("{}", warning);
   for (const std::string& note : idle_options(options)) console.warn("{}", note);
-  if (!options.teachers.empty() && options.distill_burn_in >= plan.total_steps)
+  if (!options.teachers.empty() && options.distill_burn_in >= setup.total_steps)
     console.warn("--teacher teaches nothing, since the run ends within --distill-burn-in.");
-  warn_of_costly_logits(options, plan, console);
+  warn_of_costly_logits(options, setup, console);
   if (options.reproducible && data.memory.streams_training() && !options.data_memory) {
     console.warn(
         "the order of streamed rows follows this node's memory. For another run to give the same bits, pass "
@@ -169,10 +170,10 @@ void print_banner(const Job& job, const JobDevice& device, const Topology& topol
   }
   if (const auto sharing = device.sharing_warning()) console.warn("{}", *sharing);
   if (Device::gpu()) {
-    const auto cores = from_all<Index>(job.world().during("start up"), std::ssize(allowed_cores()));
+    const auto cores = all_gather_value<Index>(job.world().during("start up"), std::ssize(allowed_cores()));
     if (const auto binding = gpu_binding_warning(cores)) console.warn("{}", *binding);
   }
-  if (data.residence == Residence::host) {
+  if (data.device == DataDevice::host) {
     console.info(
         "The data would take more than half of the GPU's free memory, so batches come from the host.");
   }

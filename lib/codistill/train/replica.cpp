@@ -14,78 +14,80 @@ std::uint64_t seed_for_team(Index seed, int team) {
 }
 
 /// Teams that exchange logits must see the same rows.
-std::uint64_t data_seed_of(const Plan& plan, int team) {
-  return seed_for_team(plan.teams[team].data_seed, plan.teams[team].distill == Distill::logit ? 0 : team);
+std::uint64_t data_seed_of(const RunSetup& setup, int team) {
+  return seed_for_team(setup.teams[team].data_seed, setup.teams[team].distill == Distill::logit ? 0 : team);
 }
 
-Augmentation augmentation_of(const Plan& plan, int team) {
-  return {plan.teams[team].augment, plan.data.spec.layout, data_seed_of(plan, team)};
+Augmentation augmentation_of(const RunSetup& setup, int team) {
+  return {setup.teams[team].augment, setup.data.spec.layout, data_seed_of(setup, team)};
 }
 
-DataLoader make_loader(Job& job, const TeamGroups& groups, const Plan& plan) {
-  const TrainOptions& options = plan.teams[groups.index];
-  const TrainingData& data = plan.data;
+DataLoader make_loader(Job& job, const TeamGroups& groups, const RunSetup& setup) {
+  const TrainOptions& options = setup.teams[groups.index];
+  const TrainingData& data = setup.data;
   const Sampler sampler(data.rows.training, options.batch_size,
-                        options.no_shuffle ? std::nullopt : std::optional(data_seed_of(plan, groups.index)),
+                        options.no_shuffle ? std::nullopt : std::optional(data_seed_of(setup, groups.index)),
                         data.memory.order);
   std::optional<PrefetchOptions> prefetch;
   if (data.memory.streams_training() && !data.spec.tokens)
     prefetch = {neighbours_among(job, "stream", groups.team.members()), data.memory.slot_rows,
                 job.has_threads()};
-  return {data.training.value(), sampler, plan.partition.max_micro_batch_rows(), prefetch,
-          augmentation_of(plan, groups.index)};
+  return {data.training.value(), sampler, setup.partition.max_micro_batch_rows(), prefetch,
+          augmentation_of(setup, groups.index)};
 }
 
-std::unique_ptr<UnlabelledRows> make_unlabelled_rows(const Plan& plan, int team, const Sampler& labelled) {
-  if (!plan.takes_unlabelled_rows(team)) return nullptr;
-  return std::make_unique<UnlabelledRows>(plan.data.unlabelled.value(), labelled, plan.data.spec.schema.width,
-                                          plan.partition.max_micro_batch_rows(), augmentation_of(plan, team));
+std::unique_ptr<UnlabelledRows> make_unlabelled_rows(const RunSetup& setup, int team,
+                                                     const Sampler& labelled) {
+  if (!setup.takes_unlabelled_rows(team)) return nullptr;
+  return std::make_unique<UnlabelledRows>(
+      setup.data.unlabelled.value(), labelled, setup.data.spec.schema.width,
+      setup.partition.max_micro_batch_rows(), augmentation_of(setup, team));
 }
 
-/// A team that is not taught still reads the weights, since all ranks must agree on the fingerprint.
-std::unique_ptr<Teachers> make_teachers(const Plan& plan, int team) {
-  if (plan.teachers.saved().empty()) return nullptr;
-  return std::make_unique<Teachers>(plan.teachers.plan(), plan.data.spec.schema.width,
-                                    plan.is_taught(team) ? plan.max_rows(team) : 0);
+/// A teacher-only team still reads the weights, since all ranks must agree on the fingerprint.
+std::unique_ptr<Teachers> make_teachers(const RunSetup& setup, int team) {
+  if (setup.teachers.saved().empty()) return nullptr;
+  return std::make_unique<Teachers>(setup.teachers.setup(), setup.data.spec.schema.width,
+                                    setup.is_student(team) ? setup.max_rows(team) : 0);
 }
 
 }  // namespace
 
-Replica::Replica(Job& job, const TeamGroups& team_groups, const Plan& run_plan)
+Replica::Replica(Job& job, const TeamGroups& team_groups, const RunSetup& run_setup)
     : groups(team_groups),
-      plan(run_plan),
-      loader(make_loader(job, groups, plan)),
-      unlabelled(make_unlabelled_rows(plan, groups.index, loader.sampler())),
-      teachers(make_teachers(plan, groups.index)),
-      peers(make_peers(plan.teams[groups.index], {job, groups, plan.models, plan.max_rows(groups.index),
-                                                  transfers, plan.untaught, plan.data.rows_of_teams})),
-      step(plan.models[groups.index], groups.team, plan.partition, *peers, transfers, step_options()) {}
+      setup(run_setup),
+      loader(make_loader(job, groups, setup)),
+      unlabelled(make_unlabelled_rows(setup, groups.index, loader.sampler())),
+      teachers(make_teachers(setup, groups.index)),
+      peers(make_peers(setup.teams[groups.index], {job, groups, setup.models, setup.max_rows(groups.index),
+                                                   transfers, setup.teacher_only, setup.data.rows_of_teams})),
+      step(setup.models[groups.index], groups.team, setup.partition, *peers, transfers, step_options()) {}
 
 StepOptions Replica::step_options() const {
   const int team = groups.index;
-  const TrainOptions& options = plan.teams[team];
+  const TrainOptions& options = setup.teams[team];
   const int first_weights = options.sync == Sync::none ? team : 0;
-  return {.loss = plan.losses[team],
+  return {.loss = setup.losses[team],
           .optimizer = options,
-          .schedule = plan.schedules[team],
+          .schedule = setup.schedules[team],
           .seed = seed_for_team(options.seed, team),
-          .seed_of_weights = seed_for_team(plan.teams[first_weights].seed, first_weights),
+          .seed_of_weights = seed_for_team(setup.teams[first_weights].seed, first_weights),
           .may_share_memory = options.transport == TransportChoice::automatic,
-          .teachers = plan.is_taught(team) ? teachers.get() : nullptr,
-          .first_taught_step = options.distill_burn_in,
+          .teachers = setup.is_student(team) ? teachers.get() : nullptr,
+          .first_distill_step = options.distill_burn_in,
           .unlabelled = unlabelled.get()};
 }
 
 std::string Replica::load_teachers() const {
-  return teachers ? plan.teachers.load(groups.training.during("read --teacher"), *teachers) : "";
+  return teachers ? setup.teachers.load(groups.training.during("read --teacher"), *teachers) : "";
 }
 
 std::string Replica::read_initial_weights() const {
   const int team = groups.index;
-  const std::string& url = plan.teams[team].init_from;
+  const std::string& url = setup.teams[team].init_from;
   const bool is_shared =
-      std::ranges::count(plan.teams, url, &TrainOptions::init_from) == std::ssize(plan.teams);
-  const bool has_one_model = plan.teams[team].sync != Sync::none;
+      std::ranges::count(setup.teams, url, &TrainOptions::init_from) == std::ssize(setup.teams);
+  const bool has_one_model = setup.teams[team].sync != Sync::none;
   const WeightReaders readers{is_shared ? groups.training : groups.team, has_one_model ? 0 : team,
                               has_one_model ? 1
                               : is_shared   ? groups.partners.size()
@@ -94,24 +96,24 @@ std::string Replica::read_initial_weights() const {
   const auto read = [&](const std::string& from, const WeightReaders& ranks) {
     std::optional<Error> failure;
     try {
-      const TrainingData& data = plan.data;
+      const TrainingData& data = setup.data;
       if (!from.empty()) {
         const auto metadata =
-            weights_metadata(plan.specs[team], data.spec, to_host(data.normalization.offset),
+            weights_metadata(setup.specs[team], data.spec, to_host(data.normalization.offset),
                              to_host(data.normalization.scale));
-        model_files = codistill::read_initial_weights(from, ranks, plan.specs[team], plan.models[team],
+        model_files = codistill::read_initial_weights(from, ranks, setup.specs[team], setup.models[team],
                                                       metadata, step.weights());
       }
     } catch (const SharedError& error) {
       failure = error;
     }
-    agree_on(groups.training.during("read --init-from"), failure, false);
+    propagate_error(groups.training.during("read --init-from"), failure, false);
   };
   // An ONNX file has its own first weights, which --init-from may replace.
-  read(plan.specs[team].graph.empty() ? "" : plan.teams[team].model, {groups.team, 0, 1});
+  read(setup.specs[team].graph.empty() ? "" : setup.teams[team].model, {groups.team, 0, 1});
   read(url, readers);
   // The teams share a vocabulary, so one team's tokenizer serves all.
-  return std::ranges::max(from_all(groups.partners.during("read --init-from"), model_files));
+  return std::ranges::max(all_gather_value(groups.partners.during("read --init-from"), model_files));
 }
 
 }  // namespace codistill

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "codistill/train/plan.hpp"
+#include "codistill/train/run_setup.hpp"
 #include "codistill/train/train_step.hpp"
 
 namespace codistill {
@@ -8,7 +8,7 @@ namespace codistill {
 /// A rank's training step, with what feeds it: its team's rows, the other teams, and the teachers. All of it
 /// is collective over the training ranks.
 struct Replica {
-  Replica(Job& job, const TeamGroups& team_groups, const Plan& run_plan);
+  Replica(Job& job, const TeamGroups& team_groups, const RunSetup& run_setup);
 
   /// Returns their fingerprint, which is empty without any.
   std::string load_teachers() const;
@@ -16,7 +16,7 @@ struct Replica {
   std::string read_initial_weights() const;
 
   const TeamGroups& groups;
-  const Plan& plan;
+  const RunSetup& setup;
   DataLoader loader;
   std::unique_ptr<UnlabelledRows> unlabelled;
   std::unique_ptr<Teachers> teachers;

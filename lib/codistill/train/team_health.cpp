@@ -41,7 +41,7 @@ std::optional<Error> TeamHealth::compare_replicas(ConstFloats weights, Index ste
   if (team.size() == 1) return std::nullopt;
   const Stopwatch comparing;
   checksum(weights, checksum_);  // On the device, so that a GPU need not wait for a copy of the weights.
-  const std::vector<std::uint64_t> sums = from_all(team, to_host(checksum_).front());
+  const std::vector<std::uint64_t> sums = all_gather_value(team, to_host(checksum_).front());
   std::vector<std::string> odd;  // Those outside the majority, or all where there is none.
   for (int rank = 0; rank < team.size(); ++rank) {
     if (2 * std::ranges::count(sums, sums[rank]) > team.size()) continue;

@@ -6,7 +6,7 @@
 #include "codistill/run/options/resolve.hpp"
 #include "codistill/storage/files.hpp"
 #include "codistill/storage/hdf5_handle.hpp"
-#include "codistill/train/plan.hpp"
+#include "codistill/train/run_setup.hpp"
 #include "codistill/train/trainer.hpp"
 
 namespace codistill {
@@ -20,8 +20,8 @@ void require_same_options(const Group& world, TrainOptions options) {
     const auto values = option.value.show();
     const std::string own =
         is_path ? counted(std::ssize(values), "path") : format_list(values, values.size());
-    const std::string on_rank_0 = from_root(world, own);
-    together(world, [&] {
+    const std::string on_rank_0 = broadcast_value(world, own);
+    run_collectively(world, [&] {
       if (own != on_rank_0)
         throw bad_input("--{} is {} here, but {} on rank 0.", option.name, own, on_rank_0);
     });
@@ -53,10 +53,10 @@ TrainingData load_data(Job& job, const JobDevice& device, const Topology& topolo
 }
 
 /// Returns the outcome on rank 0, and its exit code on every rank.
-Outcome train_or_evaluate(Job& job, const Topology& topology, const TrainOptions& options, const Plan& plan,
-                          Interruptions& interruptions, const Mirror& mirror) {
+Outcome train_or_evaluate(Job& job, const Topology& topology, const TrainOptions& options,
+                          const RunSetup& setup, Interruptions& interruptions, const Mirror& mirror) {
   std::optional<EvaluatorLink> evaluators;
-  if (topology.evaluators() > 0) evaluators.emplace(job, topology, plan.evaluation());
+  if (topology.evaluators() > 0) evaluators.emplace(job, topology, setup.evaluation());
   Outcome outcome;
   std::optional<Error> failure;
   if (job.rank() >= topology.training_ranks()) {
@@ -64,7 +64,7 @@ Outcome train_or_evaluate(Job& job, const Topology& topology, const TrainOptions
   } else {
     try {
       job.begin_warm_up();
-      Trainer trainer(job, topology, options, plan, evaluators, interruptions, mirror);
+      Trainer trainer(job, topology, options, setup, evaluators, interruptions, mirror);
       outcome = ending_the_job_on_lone_failures(job, [&] { return trainer.run(); });
     } catch (const SharedError& error) {
       failure = error;
@@ -72,15 +72,15 @@ Outcome train_or_evaluate(Job& job, const Topology& topology, const TrainOptions
     if (evaluators) evaluators->dismiss();
   }
   const Group world = job.world().during("finish training");
-  agree_on(world, failure, false);
-  outcome.code = from_root(world, outcome.code);
+  propagate_error(world, failure, false);
+  outcome.code = broadcast_value(world, outcome.code);
   return outcome;
 }
 
 Outcome run_job(Job& job, TrainOptions options, Interruptions& interruptions) {
   const Group world = job.world().during("start up");
   require_same_options(world, options);
-  const Topology topology = together(world, [&] {
+  const Topology topology = run_collectively(world, [&] {
     return Topology(job.size(), options.team_count(), static_cast<int>(options.evaluators));
   });
   job.set_roles([topology](int rank) { return topology.describe(rank); });
@@ -88,7 +88,7 @@ Outcome run_job(Job& job, TrainOptions options, Interruptions& interruptions) {
 
   Interruptions::leave_signals_to_other_threads();
   const JobDevice device(job, options.transport);
-  together(world, [&] {
+  run_collectively(world, [&] {
     require_reproducibility(options, topology);
     require_precision(options.precision);
   });
@@ -96,28 +96,29 @@ Outcome run_job(Job& job, TrainOptions options, Interruptions& interruptions) {
 
   const hdf5::Attributes earlier = job.rank() == 0 ? earlier_attributes(options) : hdf5::Attributes();
   const OnnxModels imported(job.world().during("read --model"), options, earlier);
-  const InputNeeds needs = together(world, [&] { return imported.input_needs(); });
-  if (needs.index_limit > 0) together(world, [&] { keep_indices_whole(options); });
+  const InputNeeds needs = run_collectively(world, [&] { return imported.input_needs(); });
+  if (needs.index_limit > 0) run_collectively(world, [&] { keep_indices_whole(options); });
   const TrainingData data = load_data(job, device, topology, options, needs, earlier);
   const SavedTeachers teachers(job.world().during("read --teacher"), options, data);
-  const Plan plan = together(world, [&] { return Plan(options, topology, data, teachers, imported); });
+  const RunSetup setup =
+      run_collectively(world, [&] { return RunSetup(options, topology, data, teachers, imported); });
   // The run's config records what the data has decided.
   options.take_found(data.spec.layout);
   options.task = data.spec.task;
-  options.distill_loss = options.distill_loss.value_or(plan.task->loss({}).distill_loss);
-  together(world, [&] {
+  options.distill_loss = options.distill_loss.value_or(setup.task->loss({}).distill_loss);
+  run_collectively(world, [&] {
     if (options.evaluators > 0 && !data.test && !data.validates()) {
       throw bad_input(
           "--evaluators would have nothing to evaluate. Add --test-data, --validation-data or "
           "--validation-fraction.");
     }
-    require_memory(job, device, topology, options, plan);
+    require_memory(job, device, topology, options, setup);
   });
-  print_banner(job, device, topology, options, plan);
+  print_banner(job, device, topology, options, setup);
   if (const auto limit = interruptions.time_limit()) {
     Console(job.rank() == 0).info("This launch saves and stops within {}.", format_duration(*limit));
   }
-  return train_or_evaluate(job, topology, options, plan, interruptions, mirror);
+  return train_or_evaluate(job, topology, options, setup, interruptions, mirror);
 }
 
 }  // namespace
@@ -131,7 +132,7 @@ ExitCode train(const TrainRequest& request) {
   interruptions.set_time_limit(options.time_limit);
   hdf5::initialize();
   return run_as_job(Seconds(options.timeout), [&](Job& job) {
-    agree_on(job.world().during("start up"), bad_options);
+    propagate_error(job.world().during("start up"), bad_options);
     const Outcome outcome = run_job(job, options, interruptions);
     const std::string& result = request.json ? outcome.json : outcome.table;
     on_first_rank(job.world().during("print the result"), [&] {

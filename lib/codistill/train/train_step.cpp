@@ -28,7 +28,7 @@ TrainStep::TrainStep(const Model& model, const Group& team, const BatchPartition
       network_(model, Mode::training, options.rows_with(partition.max_micro_batch_rows()),
                team.size() > 1 ? sum_over(team.during("add up batch statistics")) : nullptr),
       output_size_(model.graph().output_size()),
-      outputs_("outputs", peers.place_for_outputs(1).empty()
+      outputs_("outputs", peers.buffer_for_outputs(1).empty()
                               ? options.rows_with(partition.max_micro_batch_rows()) * output_size_
                               : 0),
       objective_(make_objective(options, model.graph(), partition)),
@@ -90,16 +90,16 @@ void TrainStep::forward_and_backward(Index step, DataLoader& loader, Index team_
     batch = options_.unlabelled->interleave(batch, step, micro_batch.rows.first);
 
   const Index size = batch.rows * output_size_;
-  const Floats outputs = outputs_.empty() ? peers_.place_for_outputs(size) : outputs_.first(size);
+  const Floats outputs = outputs_.empty() ? peers_.buffer_for_outputs(size) : outputs_.first(size);
   network_.forward(weights(), batch, outputs,
                    {options_.seed, step, options_.rows_with(micro_batch.rows.first)});
   TeacherOutputs teachers = peers_.teacher_outputs(step, batch, outputs);
-  if (options_.teachers != nullptr && step >= options_.first_taught_step)
+  if (options_.teachers != nullptr && step >= options_.first_distill_step)
     options_.teachers->add_outputs(batch, teachers);
   objective_.differentiate(outputs, batch, teachers, loader.count_targets(), step, team_weight_);
   const bool is_last = number == partition_.micro_batches(team_.rank()) - 1;
   network_.backward(weights(), batch, outputs, buffers_->gradients(micro_batch.partial),
-                    micro_batch.accumulate, [this, is_last](const Layout::Bucket& bucket) {
+                    micro_batch.accumulate, [this, is_last](const ParameterLayout::Bucket& bucket) {
                       if (is_last) buffers_->start_reduction(bucket);
                     });
   work_.distilled_targets += teachers.count() > 0 ? static_cast<double>(batch.target_count()) : 0;

@@ -31,7 +31,7 @@ struct StepOptions {
   std::uint64_t seed_of_weights = 0;
   bool may_share_memory = true;
   Teachers* teachers = nullptr;
-  Index first_taught_step = 0;
+  Index first_distill_step = 0;
   UnlabelledRows* unlabelled = nullptr;
 
   /// What goes through the model for so many labelled rows.
@@ -63,7 +63,7 @@ class TrainStep {
   SumOverTeam sum_over(const Group& team);
   void forward_and_backward(Index step, DataLoader& loader, Index team_rows, Index number);
 
-  const Layout& layout_;
+  const ParameterLayout& layout_;
   Group team_;
   const BatchPartition& partition_;
   Peers& peers_;
@@ -73,7 +73,7 @@ class TrainStep {
   Floats gradients_;
   Network network_;
   Index output_size_;
-  /// [rows, outputs], unless the peers have a place for them. The loss turns them into their gradient.
+  /// [rows, outputs], unless the peers have a buffer for them. The loss turns them into their gradient.
   DeviceBuffer<float> outputs_;
   Objective objective_;
   Optimizer optimizer_;

@@ -26,25 +26,25 @@ Error non_finite_loss(Index step, const std::string& where = "") {
 
 }  // namespace
 
-Trainer::Trainer(Job& job, const Topology& topology, const TrainOptions& options, const Plan& plan,
+Trainer::Trainer(Job& job, const Topology& topology, const TrainOptions& options, const RunSetup& setup,
                  const std::optional<EvaluatorLink>& evaluators, Interruptions& interruptions,
                  const Mirror& mirror)
     : job_(job),
       topology_(topology),
       console_(job.rank() == 0),
       options_(options),
-      plan_(plan),
-      data_(plan.data),
+      setup_(setup),
+      data_(setup.data),
       interruptions_(interruptions),
       mirror_(mirror),
       groups_(job, topology,
               {.model_groups = false,
                .partners = options.distill == Distill::logit ? Traffic::bulk : Traffic::light}),
-      model_(plan.models[groups_.index]),
-      replica_(job, groups_, plan),
+      model_(setup.models[groups_.index]),
+      replica_(job, groups_, setup),
       train_step_(replica_.step),
       evaluation_(evaluators ? evaluators->make_service()
-                             : make_inline_evaluation(plan.evaluation(), groups_)),
+                             : make_inline_evaluation(setup.evaluation(), groups_)),
       best_(data_.validates() ? model_.layout().size() : 0),
       health_(groups_),
       folder_(job, groups_.training, options.out) {
@@ -57,8 +57,8 @@ Outcome Trainer::run() {
   teacher_fingerprint_ = replica_.load_teachers();
   const ResumePoint resume_point =
       restore_run(groups_,
-                  {options_, plan_.steps_per_epoch, data_.fingerprints, data_.unlabelled_fingerprint,
-                   teacher_fingerprint_, plan_.specs, data_.validation_fingerprint, &data_.spec},
+                  {options_, setup_.steps_per_epoch, data_.fingerprints, data_.unlabelled_fingerprint,
+                   teacher_fingerprint_, setup_.specs, data_.validation_fingerprint, &data_.spec},
                   {&state_.training, &state_.validation});
   step_ = counted_until_ = resume_point.step;
   if (const auto summary = earlier_results(resume_point)) {
@@ -80,7 +80,7 @@ Outcome Trainer::run() {
   }
 
   end_steps();
-  return is_finished() ? conclude() : stop();
+  return is_finished() ? summarize() : stop();
 }
 
 void Trainer::collect_state() {
@@ -101,7 +101,7 @@ void Trainer::collect_state() {
 std::optional<std::string> Trainer::earlier_results(const ResumePoint& resume_point) const {
   if (!is_finished()) return std::nullopt;
   console_.info("This run has already finished, at step {}. To train on, raise {}.", step_,
-                step_ < plan_.total_steps ? "--patience" : "--epochs or --steps");
+                step_ < setup_.total_steps ? "--patience" : "--epochs or --steps");
   if (!resume_point.in_run_folder) return std::nullopt;
   return folder_.results_at(step_, data_.test_fingerprint, best_.history.best_step().has_value());
 }
@@ -115,11 +115,11 @@ void Trainer::begin(const ResumePoint& resume_point) {
   }
   TrainOptions recorded = options_;
   const auto config = [&] {
-    return together(groups_.training, [&] { return format_config(options_of(recorded)); });
+    return run_collectively(groups_.training, [&] { return format_config(options_of(recorded)); });
   };
   hdf5::Attributes attributes = data_.attributes();
   attributes.insert({{"config", config()},
-                     {"models", specs_to_json(plan_.specs)},
+                     {"models", specs_to_json(setup_.specs)},
                      {"run_id", resume_point.run_id},
                      {"teams", Index{topology_.teams()}}});
   if (!teacher_fingerprint_.empty()) attributes["teacher_fingerprint"] = teacher_fingerprint_;
@@ -130,7 +130,7 @@ void Trainer::begin(const ResumePoint& resume_point) {
   // Without the sync, a power cut could lose lines that a resume from that checkpoint would never write
   // again.
   saver_.emplace(job_, groups_, state_, resume_point,
-                 SaverOptions{folder_.checkpoints(), options_.keep, plan_.steps_per_epoch, attributes,
+                 SaverOptions{folder_.checkpoints(), options_.keep, setup_.steps_per_epoch, attributes,
                               [this] { folder_.sync_metrics(); }, [this] { mirror_.request_upload(); },
                               [this] { folder_.require_owned(); }});
   if (resume_point.in_run_folder) mirror_.request_upload();
@@ -139,61 +139,61 @@ void Trainer::begin(const ResumePoint& resume_point) {
   replica_.peers->resume(step_);
 
   const auto rows = static_cast<double>(std::reduce(data_.rows_of_teams.begin(), data_.rows_of_teams.end()));
-  display_.emplace(console_, step_, plan_.total_steps, rows / static_cast<double>(plan_.steps_per_epoch),
+  display_.emplace(console_, step_, setup_.total_steps, rows / static_cast<double>(setup_.steps_per_epoch),
                    data_.spec.tokens.context);
-  milestones_.emplace(job_, plan_, groups_,
-                      MilestoneQueue::Sinks{*evaluation_, best_, folder_, *saver_, *display_});
+  due_work_.emplace(job_, setup_, groups_,
+                    DueWorkQueue::Sinks{*evaluation_, best_, folder_, *saver_, *display_});
   groups_.training.during("start training").barrier();
   since_begin_ = uncounted_time_ = since_checkpoint_ = since_step_ = {};
 }
 
 bool Trainer::is_finished() const {
-  return step_ >= plan_.total_steps || best_.history.has_stopped(options_.patience);
+  return step_ >= setup_.total_steps || best_.history.has_stopped(options_.patience);
 }
 
 bool Trainer::after_step() {
   const SyncPoints::Reasons reasons = job_.sync_points().reached(step_);
   if ((reasons & failure_found) != 0) return false;
   stopped_by_ = cause_to_stop(reasons);
-  Milestone due = what_is_due(reasons);
+  DueWork due = what_is_due(reasons);
   if (is_finished()) train_step_.end_run(step_);
   handle(std::move(due));
   // This bounds how far a team runs ahead of the others, but gives a slow link a whole exchange period.
-  milestones_->flush(step_ - 2 * std::max(options_.log_every, options_.distill_every));
+  due_work_->flush(step_ - 2 * std::max(options_.log_every, options_.distill_every));
   request_sync_points();
   display_->reached(step_);
   return !is_finished() && !stopped_by_;
 }
 
-Milestone Trainer::what_is_due(SyncPoints::Reasons reasons) {
-  Milestone due{.step = step_, .evaluation_is_scheduled = plan_.evaluation_is_due(step_)};
+DueWork Trainer::what_is_due(SyncPoints::Reasons reasons) {
+  DueWork due{.step = step_, .evaluation_is_scheduled = setup_.evaluation_is_due(step_)};
   if (due.evaluation_is_scheduled && data_.validates()) {
-    milestones_->flush_all();
+    due_work_->flush_all();
     best_.history.decide_to_stop(options_.patience);
   }
   due.evaluated = due.evaluation_is_scheduled || is_finished();
   due.logged = due.evaluated || step_ % options_.log_every == 0;
-  due.saved = is_finished() || reasons != 0 || plan_.is_due(options_.checkpoint_every, step_);
+  due.saved = is_finished() || reasons != 0 || setup_.is_due(options_.checkpoint_every, step_);
   return due;
 }
 
-void Trainer::handle(Milestone milestone) {
-  const bool is_due = milestone.logged || milestone.evaluated || milestone.saved;
-  if (is_due || step_ % plan_.steps_per_epoch == 0) count_work();
+void Trainer::handle(DueWork due) {
+  const bool is_due = due.logged || due.evaluated || due.saved;
+  if (is_due || step_ % setup_.steps_per_epoch == 0) count_work();
   if (!is_due) return;
-  if (milestone.evaluated) evaluate();
+  if (due.evaluated) evaluate();
   const TeamRecord record = totals_.record();
-  if (milestone.logged) totals_.start_line();
-  if (milestone.saved) {
+  if (due.logged) totals_.start_line();
+  if (due.saved) {
     const auto difference = health_.compare_replicas(train_step_.weights(), step_);
     if (!failure_) failure_ = difference;
-    milestones_->flush_checkpoints();
+    due_work_->flush_checkpoints();
     saver_->capture();
     mention_costly_checkpoints();
     since_checkpoint_.lap();
   }
-  milestone.error = failure_;
-  milestones_->add(std::move(milestone), record);
+  due.error = failure_;
+  due_work_->add(std::move(due), record);
 }
 
 void Trainer::mention_costly_checkpoints() {
@@ -208,7 +208,7 @@ void Trainer::mention_costly_checkpoints() {
 
 void Trainer::evaluate() {
   const bool validates = !best_.candidate.empty();
-  if (data_.test || validates) milestones_->flush_all();
+  if (data_.test || validates) due_work_->flush_all();
   if (validates) {
     copy(train_step_.weights(), best_.candidate);
     replica_.peers->copy_merged_weights(best_.candidate);
@@ -219,8 +219,9 @@ void Trainer::evaluate() {
 
 void Trainer::count_work() {
   if (step_ == counted_until_) return;
-  const std::vector<RankWork> ranks = from_all(groups_.team.during("add up losses"), train_step_.take_work());
-  totals_.add(ranks, uncounted_time_.lap(), counted_until_ % plan_.steps_per_epoch == 0);
+  const std::vector<RankWork> ranks =
+      all_gather_value(groups_.team.during("add up losses"), train_step_.take_work());
+  totals_.add(ranks, uncounted_time_.lap(), counted_until_ % setup_.steps_per_epoch == 0);
   counted_until_ = step_;
   job_.end_warm_up();
   if (const auto step = totals_.first_non_finite_step(); step && !failure_) failure_ = non_finite_loss(*step);
@@ -231,7 +232,7 @@ void Trainer::count_work() {
 void Trainer::request_sync_points() {
   const double interval = options_.checkpoint_every.seconds;
   const bool checkpoint_is_due = job_.rank() == 0 && interval > 0 && since_checkpoint_.seconds() >= interval;
-  const bool failed = failure_ || milestones_->failure() || saver_->failure(false);
+  const bool failed = failure_ || due_work_->failure() || saver_->failure(false);
   job_.sync_points().call((failed ? failure_found : 0U) | (checkpoint_is_due ? checkpoint_time : 0U));
   // A stop may have to wait for a step with its evaluation, then for a write that is under way, for its own,
   // and for their uploads.
@@ -242,7 +243,7 @@ void Trainer::request_sync_points() {
 
 void Trainer::end_steps() {
   train_step_.finish();
-  milestones_->flush_all();
+  due_work_->flush_all();
   display_->clear();
   // It explains any write that has failed, and the mirror must not get another job's files.
   saver_->failure(true);
@@ -269,8 +270,8 @@ void Trainer::throw_any_failure() {
                    ? ""
                    : fmt::format(" in team {} ({})", team, format_option_texts(differences[team]))));
   }
-  for (const auto& failure : {failure_, milestones_->failure(), failed_write}) {
-    agree_on(training, failure, false);
+  for (const auto& failure : {failure_, due_work_->failure(), failed_write}) {
+    propagate_error(training, failure, false);
   }
 }
 
@@ -278,24 +279,24 @@ Outcome Trainer::stop() {
   folder_.end_launch(step_, Ending::stopped, stopped_by_.value());
   mirror_.leave(groups_.training);
   console_.info(
-      "Stopped by {} at step {} of {}, and saved {}. {}", stopped_by_.value(), step_, plan_.total_steps,
+      "Stopped by {} at step {} of {}, and saved {}. {}", stopped_by_.value(), step_, setup_.total_steps,
       saver_->newest_path(),
       options_.resume == "never" ? "Drop --resume never to continue." : "Run the same command to continue.");
-  return {ExitCode::stopped, stop_json(step_, plan_.total_steps, *stopped_by_, saver_->newest_path())};
+  return {ExitCode::stopped, stop_json(step_, setup_.total_steps, *stopped_by_, saver_->newest_path())};
 }
 
 std::optional<Evaluation> Trainer::evaluate_best() {
   const std::optional<Index> step = best_.history.best_step();
   if (!step || !data_.test) return std::nullopt;
-  if (step == step_) return milestones_->report().evaluation;
+  if (step == step_) return due_work_->report().evaluation;
   evaluation_->submit(best_.best);
   return evaluation_->result(true);
 }
 
-Outcome Trainer::conclude() {
-  RunSummary summary{.last = milestones_->report(),
-                     .weights_hashes = from_all(groups_.partners.during("finish training"),
-                                                model_.layout().hash(train_step_.weights())),
+Outcome Trainer::summarize() {
+  RunSummary summary{.last = due_work_->report(),
+                     .weights_hashes = all_gather_value(groups_.partners.during("finish training"),
+                                                        model_.layout().hash(train_step_.weights())),
                      .ranks = job_.size(),
                      .evaluators = topology_.evaluators(),
                      .task = name_of(data_.spec.task),
@@ -304,7 +305,7 @@ Outcome Trainer::conclude() {
                      .transport = job_.transport(),
                      .device = Device::kind(),
                      .matrix_library = matrix_library(),
-                     .out_of_patience = step_ < plan_.total_steps,
+                     .out_of_patience = step_ < setup_.total_steps,
                      .best_step = best_.history.best_step(),
                      .best_validation_loss = best_.history.best_loss(),
                      .checkpoints = saver_->costs(),
@@ -312,7 +313,7 @@ Outcome Trainer::conclude() {
                      .has_one_model = options_.sync != Sync::none,
                      .of_best = evaluate_best(),
                      .test_majority_share = data_.test_baseline.majority_share,
-                     .validation_majority_share = plan_.evaluation().validates_across_teams()
+                     .validation_majority_share = setup_.evaluation().validates_across_teams()
                                                       ? std::nullopt
                                                       : data_.validation_baseline.majority_share};
   summary.checkpoints.pause_seconds += health_.comparing_seconds();

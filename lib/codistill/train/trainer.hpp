@@ -6,7 +6,7 @@
 #include "codistill/infer/evaluation.hpp"
 #include "codistill/run/interruptions.hpp"
 #include "codistill/run/mirror/mirror.hpp"
-#include "codistill/train/milestone_queue.hpp"
+#include "codistill/train/due_work_queue.hpp"
 #include "codistill/train/replica.hpp"
 #include "codistill/train/team_health.hpp"
 #include "codistill/train/team_totals.hpp"
@@ -26,7 +26,7 @@ struct Outcome {
 /// after the loop, when all ranks are at the same step.
 class Trainer {
  public:
-  Trainer(Job& job, const Topology& topology, const TrainOptions& options, const Plan& plan,
+  Trainer(Job& job, const Topology& topology, const TrainOptions& options, const RunSetup& setup,
           const std::optional<EvaluatorLink>& evaluators, Interruptions& interruptions, const Mirror& mirror);
 
   Outcome run();
@@ -38,8 +38,8 @@ class Trainer {
   void begin(const ResumePoint& resume_point);
   bool is_finished() const;
   bool after_step();
-  Milestone what_is_due(SyncPoints::Reasons reasons);
-  void handle(Milestone milestone);
+  DueWork what_is_due(SyncPoints::Reasons reasons);
+  void handle(DueWork due);
   void evaluate();
   void count_work();
   void mention_costly_checkpoints();
@@ -49,13 +49,13 @@ class Trainer {
   void throw_any_failure();
   Outcome stop();
   std::optional<Evaluation> evaluate_best();
-  Outcome conclude();
+  Outcome summarize();
 
   Job& job_;
   const Topology& topology_;
   Console console_;
   const TrainOptions& options_;
-  const Plan& plan_;
+  const RunSetup& setup_;
   const TrainingData& data_;
   Interruptions& interruptions_;
   const Mirror& mirror_;
@@ -71,7 +71,7 @@ class Trainer {
   RunFolder folder_;
   std::optional<ProgressDisplay> display_;
   std::optional<Saver> saver_;
-  std::optional<MilestoneQueue> milestones_;
+  std::optional<DueWorkQueue> due_work_;
 
   std::string teacher_fingerprint_;
   Index step_ = 0;  ///< Steps done.

@@ -31,8 +31,8 @@ safetensors::Metadata export_metadata(const SavedModel& model) {
 }
 
 /// A state_dict has one beside each running variance. PyTorch reads it only where batch norm has no momentum.
-std::vector<safetensors::Tensor> batch_counters(const Layout& layout) {
-  std::vector<safetensors::Tensor> counters;
+std::vector<safetensors::Entry> batch_counters(const ParameterLayout& layout) {
+  std::vector<safetensors::Entry> counters;
   for (const TensorSpec& tensor : layout.tensors()) {
     if (tensor.name.ends_with(".running_var"))
       counters.push_back(
@@ -74,7 +74,7 @@ void write_weights(const SavedModel& model, const Model& built, const std::strin
   if (model.data.targets) apply_target_scaling(model, built, stored, metadata);
   TensorNames names = match_tensors(stored, spec, built);
   // The counters come first, where they are aligned.
-  std::vector<safetensors::Tensor> tensors = batch_counters(built.layout());
+  std::vector<safetensors::Entry> tensors = batch_counters(built.layout());
   for (const TensorSpec& tensor : built.layout().tensors()) {
     require_shape(stored, names[tensor.name], tensor.shape);
     tensors.push_back({tensor.name, tensor.shape});

@@ -14,7 +14,7 @@ void warn_of_other_metadata(const StoredWeights& stored, const safetensors::Meta
   const auto have = [&](const std::string& key) { return then.contains(key) && now.contains(key); };
   const auto differs = [&](const std::string& key) { return have(key) && then.at(key) != now.at(key); };
   const auto warn = [&](const char* how) {
-    console.warn("the weights of {} were trained {}.", stored.place, how);
+    console.warn("the weights of {} were trained {}.", stored.source, how);
   };
   const std::string scaling = have("channel_scale") ? "channel" : "normalization";
   if (differs(scaling + "_offset") || differs(scaling + "_scale")) {
@@ -34,7 +34,7 @@ void require_same_heads(const StoredWeights& stored, const safetensors::Metadata
   const auto then = stored.metadata.find("heads");
   if (then == stored.metadata.end() || !now.contains("heads") || then->second == now.at("heads")) return;
   throw bad_input("the weights of {0} are for {1} attention heads, but this model has {2}. Pass --heads {1}.",
-                  stored.place, then->second, now.at("heads"));
+                  stored.source, then->second, now.at("heads"));
 }
 
 /// A Hugging Face folder has its metadata in its config.
@@ -73,7 +73,7 @@ StoredWeights open_hdf5_weights(const WeightReaders& readers, const LocalCopy& c
 LocalCopy hdf5_file(const std::string& url, const Group& group, const Console& console) {
   bool is_run = false;
   on_first_rank(group, [&] { is_run = Location(url).is_folder(); });
-  if (!from_root(group, is_run)) return copy_for_each_node(group, url);
+  if (!broadcast_value(group, is_run)) return copy_for_each_node(group, url);
   const CheckpointReader newest = open_checkpoint(group, url, Pick::newest, console);
   console.info("Starting from the weights of {}.", newest.path());
   return newest.file();
@@ -106,7 +106,7 @@ std::string read_initial_weights(const std::string& url, const WeightReaders& re
     if (architecture_of(spec).write_hub_config != nullptr) model_files = stored.model_files;
   });
   if (failure) failure = Error(ExitCode::bad_input, failure->what());
-  agree_on(group, failure, false);
+  propagate_error(group, failure, false);
   return model_files;
 }
 

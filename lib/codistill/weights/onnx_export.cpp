@@ -21,7 +21,7 @@ std::string normalization_tensor(OnnxBuilder& onnx, const std::vector<float>& va
 
 constexpr Index kFloat = 1, kBool = 9;
 
-/// From [batch, columns] to [batch, features]. A category comes as its place in the column's list, or as
+/// From [batch, columns] to [batch, features]. A category comes as its index in the column's list, or as
 /// itself where all are numbers. A missing value is NaN.
 std::string add_encoding(OnnxBuilder& onnx, const std::string& x, const FeatureEncoding& encoding) {
   using Feature = FeatureEncoding::Feature;

@@ -14,7 +14,7 @@ OnnxModels::OnnxModels(const Group& world, const TrainOptions& options, const hd
     if (!is_onnx_name(teams_[team].model)) continue;
     const auto first = std::ranges::find(teams_, teams_[team].model, &TrainOptions::model) - teams_.begin();
     if (first == team) on_first_rank(world, [&] { graphs_[team] = read_graph(team, earlier); });
-    graphs_[team] = first == team ? from_root(world, graphs_[team]) : graphs_[first];
+    graphs_[team] = first == team ? broadcast_value(world, graphs_[team]) : graphs_[first];
   }
   if (options.distill == Distill::logit && is_onnx_name(options.model) && options.team_settings.empty() &&
       options.init_from.empty()) {
@@ -27,25 +27,25 @@ OnnxModels::OnnxModels(const Group& world, const TrainOptions& options, const hd
 
 std::string OnnxModels::read_graph(int team, const hdf5::Attributes& earlier) {
   const TrainOptions& options = teams_[team];
-  const Location place(options.model);
-  if (!place.exists() && earlier.contains("models")) {
+  const Location location(options.model);
+  if (!location.exists() && earlier.contains("models")) {
     const std::vector<ModelSpec> specs = specs_from_json(hdf5::text_in(earlier, "models"), options.out);
-    if (team < std::ssize(specs) && specs[team].model == place.name()) return specs[team].graph;
+    if (team < std::ssize(specs) && specs[team].model == location.name()) return specs[team].graph;
   }
-  OnnxFile file = read_onnx(place);
-  for (const std::string& warning : file.warnings) warnings_.push_back(place.name() + " " + warning);
+  OnnxFile file = read_onnx(location);
+  for (const std::string& warning : file.warnings) warnings_.push_back(location.name() + " " + warning);
   if (!file.unsure.empty() && options.freeze.empty()) {
     warnings_.push_back(
         fmt::format("{} does not say whether the module has {} as parameters or as buffers, so they are "
                     "trained. Name its buffers in --freeze.",
-                    place.name(), format_list(file.unsure, 5)));
+                    location.name(), format_list(file.unsure, 5)));
   }
   if (file.has_norms_in_evaluation && options.freeze.empty()) {
     warnings_.push_back(
         fmt::format("{} has batch norms that were exported in evaluation mode, which also drops dropout. "
                     "They are trained all the same. Call model.train() before the export, or keep their "
                     "statistics with --freeze '*.running_mean'.",
-                    place.name()));
+                    location.name()));
   }
   return std::move(file.graph);
 }

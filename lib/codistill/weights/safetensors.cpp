@@ -21,7 +21,7 @@ constexpr Index kMostValues = 100'000;         ///< Enough for 10,000 tensors.
 constexpr const char* kMetadataKey = "__metadata__";
 
 /// A state_dict also has batch norms' counters, and in older files the causal masks of attention.
-bool is_no_weight(const Tensor& tensor) {
+bool is_no_weight(const Entry& tensor) {
   return tensor.name.ends_with(kBatchCounter) || tensor.name.ends_with(".attn.masked_bias") ||
          (tensor.name.ends_with(".attn.bias") && tensor.shape.size() == 4);
 }
@@ -49,8 +49,8 @@ Index count_values(std::string_view json) {
   return count;
 }
 
-Error invalid_file(const std::string& place, const std::string& fault) {
-  return bad_input("{} is not a valid safetensors file: {}. Save or copy it again.", place, fault);
+Error invalid_file(const std::string& source, const std::string& fault) {
+  return bad_input("{} is not a valid safetensors file: {}. Save or copy it again.", source, fault);
 }
 
 std::optional<Shape> counts_at(const SortedJson& entry, const char* key) {
@@ -65,43 +65,43 @@ std::optional<Shape> counts_at(const SortedJson& entry, const char* key) {
   return counts;
 }
 
-Tensor parse_tensor(const std::string& name, const SortedJson& entry, Index data_start,
-                    const std::string& place) {
+Entry parse_tensor(const std::string& name, const SortedJson& entry, Index data_start,
+                   const std::string& source) {
   const auto shape = counts_at(entry, "shape");
   const auto offsets = counts_at(entry, "data_offsets");
   constexpr std::size_t kMostDimensions = 32;
   if (!shape || shape->size() > kMostDimensions || !offsets || offsets->size() != 2 ||
       !entry.contains("dtype") || !entry["dtype"].is_string()) {
-    throw invalid_file(place,
+    throw invalid_file(source,
                        fmt::format("the tensor {} has no valid dtype, shape or data_offsets", excerpt(name)));
   }
-  Tensor tensor{
+  Entry tensor{
       name, *shape, entry["dtype"], {data_start + offsets->front(), offsets->back() - offsets->front()}};
   const bool is_float = tensor.type.starts_with("F") || tensor.type == "BF16";
   if (element_bytes(tensor.type) == 0 || (!is_float && !is_no_weight(tensor))) {
     throw bad_input("the tensor {} of {} has the type {}, but weights must be F16, BF16, F32 or F64.",
-                    excerpt(name), place, excerpt(tensor.type));
+                    excerpt(name), source, excerpt(tensor.type));
   }
   // In floating point, which cannot wrap around. An empty tensor's other extents must be harmless too.
   auto bytes = static_cast<double>(element_bytes(tensor.type));
   for (const Index extent : tensor.shape) bytes *= static_cast<double>(std::max<Index>(extent, 1));
   if (bytes >= 0x1p53 || element_count(tensor.shape) * element_bytes(tensor.type) != tensor.bytes.count) {
-    throw invalid_file(place, fmt::format("the tensor {} of shape {} cannot have {} bytes", excerpt(name),
-                                          format_shape(tensor.shape), tensor.bytes.count));
+    throw invalid_file(source, fmt::format("the tensor {} of shape {} cannot have {} bytes", excerpt(name),
+                                           format_shape(tensor.shape), tensor.bytes.count));
   }
   return tensor;
 }
 
-std::string read_header_text(const ReadBytes& read, Index file_size, const std::string& place) {
+std::string read_header_text(const ReadBytes& read, Index file_size, const std::string& source) {
   if (file_size <= kLengthBytes)
-    throw invalid_file(place, fmt::format("it has only {}", counted(file_size, "byte")));
+    throw invalid_file(source, fmt::format("it has only {}", counted(file_size, "byte")));
   const std::string start = read({0, kLengthBytes + 1});
   const auto length = from_little_endian<std::uint64_t>(start.data());
-  if (!looks_like(start)) throw invalid_file(place, "it does not begin with a header");
+  if (!looks_like(start)) throw invalid_file(source, "it does not begin with a header");
   if (length > static_cast<std::uint64_t>(std::min(file_size - kLengthBytes, kLongestHeader))) {
     throw invalid_file(
-        place, fmt::format("its header claims {} bytes, but the file has {}, and the limit is {}", length,
-                           file_size, kLongestHeader));
+        source, fmt::format("its header claims {} bytes, but the file has {}, and the limit is {}", length,
+                            file_size, kLongestHeader));
   }
   return read({kLengthBytes, static_cast<Index>(length)});
 }
@@ -112,45 +112,45 @@ bool looks_like(std::string_view start) {
   return std::ssize(start) > kLengthBytes && start[kLengthBytes] == '{';
 }
 
-Header read_header(const ReadBytes& read, Index file_size, const std::string& place) {
-  const std::string text = read_header_text(read, file_size, place);
+Header read_header(const ReadBytes& read, Index file_size, const std::string& source) {
+  const std::string text = read_header_text(read, file_size, source);
   if (count_values(text) > kMostValues) {
-    throw invalid_file(place, fmt::format("its header has more than {} values", format_count(kMostValues)));
+    throw invalid_file(source, fmt::format("its header has more than {} values", format_count(kMostValues)));
   }
   const SortedJson document = SortedJson::parse(text, nullptr, false);
-  if (!document.is_object()) throw invalid_file(place, "its header is not valid JSON");
+  if (!document.is_object()) throw invalid_file(source, "its header is not valid JSON");
 
   Header header;
   Index end = kLengthBytes + std::ssize(text);
   for (const auto& [name, entry] : document.items()) {
     if (name != kMetadataKey) {
-      header.tensors.push_back(parse_tensor(name, entry, end, place));
+      header.tensors.push_back(parse_tensor(name, entry, end, source));
       continue;
     }
     for (const auto& [key, value] : entry.items()) {
       if (!entry.is_object() || !value.is_string())
-        throw invalid_file(place, "its metadata is not a map of texts");
+        throw invalid_file(source, "its metadata is not a map of texts");
       header.metadata[key] = value.get<std::string>();
     }
   }
-  std::ranges::sort(header.tensors, [](const Tensor& a, const Tensor& b) {
+  std::ranges::sort(header.tensors, [](const Entry& a, const Entry& b) {
     return std::pair(a.bytes.first, a.bytes.count) < std::pair(b.bytes.first, b.bytes.count);
   });
-  for (const Tensor& tensor : header.tensors) {
+  for (const Entry& tensor : header.tensors) {
     if (tensor.bytes.first != end) {
       throw invalid_file(
-          place, fmt::format("the tensor {} does not start where the last one ends", excerpt(tensor.name)));
+          source, fmt::format("the tensor {} does not start where the last one ends", excerpt(tensor.name)));
     }
     end = tensor.bytes.end();
   }
   if (end != file_size) {
-    throw invalid_file(place, fmt::format("its header describes {} bytes, but it has {}", end, file_size));
+    throw invalid_file(source, fmt::format("its header describes {} bytes, but it has {}", end, file_size));
   }
   std::erase_if(header.tensors, is_no_weight);
   return header;
 }
 
-std::vector<float> read_values(const ReadBytes& read, const Tensor& tensor, Range elements) {
+std::vector<float> read_values(const ReadBytes& read, const Entry& tensor, Range elements) {
   const Index size = element_bytes(tensor.type);
   const std::string bytes = read({tensor.bytes.first + elements.first * size, elements.count * size});
   std::vector<float> values(elements.count);
@@ -171,10 +171,10 @@ std::vector<float> read_values(const ReadBytes& read, const Tensor& tensor, Rang
   return values;
 }
 
-std::string format_header(const std::vector<Tensor>& tensors, const Metadata& metadata) {
+std::string format_header(const std::vector<Entry>& tensors, const Metadata& metadata) {
   SortedJson document{{kMetadataKey, metadata}};
   Index end = 0;
-  for (const Tensor& tensor : tensors) {
+  for (const Entry& tensor : tensors) {
     const Index start = std::exchange(end, end + element_count(tensor.shape) * element_bytes(tensor.type));
     document[tensor.name] = {{"dtype", tensor.type}, {"shape", tensor.shape}, {"data_offsets", {start, end}}};
   }

@@ -15,7 +15,7 @@ using Metadata = std::map<std::string, std::string>;
 /// How PyTorch ends the name of a batch norm's count of batches. That is one I64, and no weight.
 constexpr const char* kBatchCounter = ".num_batches_tracked";
 
-struct Tensor {
+struct Entry {
   std::string name;
   Shape shape;
   std::string type = "F32";
@@ -23,7 +23,7 @@ struct Tensor {
 };
 
 struct Header {
-  std::vector<Tensor> tensors;  ///< In the order of their bytes.
+  std::vector<Entry> tensors;  ///< In the order of their bytes.
   Metadata metadata;
 };
 
@@ -36,12 +36,12 @@ bool looks_like(std::string_view start);
 /// Takes only tensors of F16, BF16, F32 and F64, and only a header that describes the file exactly. Anything
 /// else is bad input, refused before it can cost much more memory than the header has bytes. Batch counters
 /// and attention masks are left out.
-Header read_header(const ReadBytes& read, Index file_size, const std::string& place);
+Header read_header(const ReadBytes& read, Index file_size, const std::string& source);
 
 /// Some elements of a tensor, in row-major order. A float64 that is too large becomes infinite.
-std::vector<float> read_values(const ReadBytes& read, const Tensor& tensor, Range elements);
+std::vector<float> read_values(const ReadBytes& read, const Entry& tensor, Range elements);
 
 /// All that comes before the values of these tensors, in this order.
-std::string format_header(const std::vector<Tensor>& tensors, const Metadata& metadata);
+std::string format_header(const std::vector<Entry>& tensors, const Metadata& metadata);
 
 }  // namespace codistill::safetensors

@@ -35,7 +35,7 @@ std::vector<float> normalization_in(const StoredWeights& stored, const std::stri
   const Index features = element_count(layout.shape);
   const std::vector<float> listed = Json::parse(stored.metadata.at(name));
   if (features > limits::kRowValues || std::ssize(listed) != (by_channel ? layout.channels() : features))
-    throw bad_input("the {} of {} does not fit its input_shape. Export it again.", name, stored.place);
+    throw bad_input("the {} of {} does not fit its input_shape. Export it again.", name, stored.source);
   std::vector<float> values(features);
   for (Index i = 0, stride = layout.channel_stride(); i < features; ++i)
     values[i] = listed[i / stride % std::ssize(listed)];
@@ -44,11 +44,11 @@ std::vector<float> normalization_in(const StoredWeights& stored, const std::stri
 
 ModelSpec recognized_spec(const StoredWeights& stored, const std::optional<Location>& hub_folder) {
   if (stored.metadata.contains("models"))
-    return specs_from_json(stored.metadata.at("models"), stored.place).at(0);
-  if (!stored.graph.empty()) return {{.model = file_name(stored.place)}, {}, 0, "", stored.graph};
+    return specs_from_json(stored.metadata.at("models"), stored.source).at(0);
+  if (!stored.graph.empty()) return {{.model = file_name(stored.source)}, {}, 0, "", stored.graph};
   if (hub_folder) {
     ModelSpec spec;
-    read_settings(hub::read_model_settings(*hub_folder).value(), options_of(spec), stored.place);
+    read_settings(hub::read_model_settings(*hub_folder).value(), options_of(spec), stored.source);
     spec.input_shape = {spec.context};
     spec.outputs = spec.vocabulary;
     return spec;
@@ -57,20 +57,20 @@ ModelSpec recognized_spec(const StoredWeights& stored, const std::optional<Locat
   throw bad_input(
       "{} does not say which model its tensors belong to. Name that with `codistill train --model`, and give "
       "the file as --init-from. With --steps 1 --lr 0, that run's folder holds the model unchanged.",
-      stored.place);
+      stored.source);
 }
 
 /// For a state_dict, whose model has channels.
 SampleLayout layout_of_images(const TableInfo& table, const std::string& model) {
-  if (table.axes.empty()) {
+  if (table.nd_shape.empty()) {
     throw bad_input(
         "{} has flat rows, and {} does not say which shape its inputs have. Store the samples with their "
         "axes.",
-        table.features_place, model);
+        table.features_source, model);
   }
   if (table.has_text_labels) {
     throw bad_input("{} holds text, but {} has no names for its classes. Give their numbers, from 0.",
-                    table.labels_place, model);
+                    table.labels_source, model);
   }
   try {
     return find_layout(table, {});
@@ -79,7 +79,7 @@ SampleLayout layout_of_images(const TableInfo& table, const std::string& model) 
     throw bad_input(
         "{} has samples of the shape {}, and {} does not say which axis is the channels. Store images with "
         "up to 4 channels, first or last.",
-        table.features_place, format_shape(table.axes), model);
+        table.features_source, format_shape(table.nd_shape), model);
   }
 }
 
@@ -173,7 +173,7 @@ void SavedModel::take_task(TaskKind task, const Schema& labels) {
   }
   data.task = TaskKind::regress;
   data.schema.label_width = element_count(label_shape);
-  if (label_shape.size() > 1 && data.schema.label_width > 1) data.schema.label_axes = label_shape;
+  if (label_shape.size() > 1 && data.schema.label_width > 1) data.schema.label_nd_shape = label_shape;
   spec.positions = data.positions();
   spec.outputs /= element_count(spec.positions);
   if (task != TaskKind::classify) return;
@@ -185,9 +185,9 @@ void SavedModel::take_task(TaskKind task, const Schema& labels) {
   number_classes();
 }
 
-std::optional<std::string> SavedModel::doubt_about_outputs() const {
-  const auto doubt = data.classes.empty() ? std::nullopt : doubt_about_logits(specs.front().graph);
-  return doubt ? std::optional(file.url() + " " + *doubt) : std::nullopt;
+std::optional<std::string> SavedModel::warning_about_outputs() const {
+  const auto warning = data.classes.empty() ? std::nullopt : warning_about_logits(specs.front().graph);
+  return warning ? std::optional(file.url() + " " + *warning) : std::nullopt;
 }
 
 void SavedModel::take_inputs_from(const TableInfo& table) {

@@ -113,7 +113,7 @@ void mention_best(const ModelChoice& choice, const SavedModel& model, const Cons
 std::optional<LocalCopy> copy_of_weights_file(const Group& group, const std::string& url) {
   std::string found;
   on_first_rank(group, [&] { found = weights_file_named_by(url).value_or(""); });
-  found = from_root(group, found);
+  found = broadcast_value(group, found);
   return found.empty() ? std::nullopt : std::optional(copy_for_each_node(group, found));
 }
 
@@ -124,9 +124,9 @@ SavedModel open_model(const ModelChoice& choice, const Console& console) {
 
 SavedModel open_model(const Group& group, const ModelChoice& choice, const Console& console) {
   if (const auto file = copy_of_weights_file(group, choice.url))
-    return together(group, [&] { return SavedModel(*file, choice); });
+    return run_collectively(group, [&] { return SavedModel(*file, choice); });
   const CheckpointReader checkpoint = open_checkpoint(group, choice.url, choice.pick(), console);
-  return together(group, [&] { return SavedModel(checkpoint, choice); });
+  return run_collectively(group, [&] { return SavedModel(checkpoint, choice); });
 }
 
 }  // namespace codistill

@@ -42,7 +42,7 @@ struct SavedModel {
   bool knows_task() const { return data.task != TaskKind::automatic; }
   void take_task(TaskKind task, const Schema& labels);
   /// Afterwards: a warning if they seem to be no logits.
-  std::optional<std::string> doubt_about_outputs() const;
+  std::optional<std::string> warning_about_outputs() const;
 
   /// Bad input unless it is a language model that has so many positions.
   void set_context(Index context);

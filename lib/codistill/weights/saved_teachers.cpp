@@ -15,26 +15,26 @@ using Names = std::vector<std::string>;
 
 SavedModel open_teacher(const Group& group, const std::string& url) {
   on_first_rank(group, [&] {
-    if (const Location place(url); place.local_path() && !place.exists())
+    if (const Location location(url); location.local_path() && !location.exists())
       throw bad_input(
           "--teacher {} does not exist. Give a run folder, a checkpoint, an export, an ONNX file or a "
           "Hugging Face folder.",
           url);
   });
   if (const auto file = copy_of_weights_file(group, url))
-    return together(group, [&] { return SavedModel(*file, {}); });
+    return run_collectively(group, [&] { return SavedModel(*file, {}); });
   SavedModel teacher = open_model(group, {.url = url, .ensemble = true}, Console(group.rank() == 0));
   if (teacher.teams.size() == 1) teacher.team = 0;
   return teacher;
 }
 
-/// The place of each wanted name. Those that have none are added to `absent`.
-std::vector<Index> places_of(const Names& wanted, const Names& among, Names& absent) {
-  std::map<std::string_view, Index> places;
-  for (Index place = 0; const std::string& name : among) places.emplace(name, place++);
+/// The index of each wanted name. Those that have none are added to `absent`.
+std::vector<Index> indices_of(const Names& wanted, const Names& among, Names& absent) {
+  std::map<std::string_view, Index> indices;
+  for (Index index = 0; const std::string& name : among) indices.emplace(name, index++);
   std::vector<Index> found;
   for (const std::string& name : wanted) {
-    places.contains(name) ? found.push_back(places[name]) : absent.push_back(name);
+    indices.contains(name) ? found.push_back(indices[name]) : absent.push_back(name);
   }
   return found;
 }
@@ -43,7 +43,7 @@ void require_same_task(const SavedModel& teacher, const DataSpec& student) {
   if (teacher.data.task != student.task)
     throw bad_input("its task is {}, but this run's is {}.", name_of(teacher.data.task),
                     name_of(student.task));
-  const Shape& own = teacher.data.schema.label_axes;
+  const Shape& own = teacher.data.schema.label_nd_shape;
   if (without_ones(teacher.data.positions()) != without_ones(student.positions()) ||
       (!own.empty() && !is_split_of(own, student.schema.label_shape()))) {
     throw bad_input("it predicts labels of the shape {}, but the data's are {}.",
@@ -65,11 +65,11 @@ void require_same_task(const SavedModel& teacher, const DataSpec& student) {
 ColumnMap match_classes(const ClassList& teacher, const ClassList& student, Index positions) {
   Names unknown, unused;
   ColumnMap map;
-  const std::vector<Index> places = places_of(student.names, teacher.names, unknown);
+  const std::vector<Index> indices = indices_of(student.names, teacher.names, unknown);
   for (Index position = 0; position < positions; ++position) {
-    for (const Index place : places) map.add(position * teacher.size() + place);
+    for (const Index index : indices) map.add(position * teacher.size() + index);
   }
-  places_of(teacher.names, student.names, unused);
+  indices_of(teacher.names, student.names, unused);
   if (!unknown.empty())
     throw bad_input("it lacks the data's classes {}. Its own are {}.", format_list(unknown),
                     format_list(teacher.names));
@@ -81,11 +81,11 @@ ColumnMap match_classes(const ClassList& teacher, const ClassList& student, Inde
 /// Named targets may come in any order, and each model has its own scaling.
 ColumnMap match_targets(const DataSpec& teacher, const DataSpec& student) {
   Names absent;
-  const std::vector<Index> places =
-      places_of(student.schema.label_columns, teacher.schema.label_columns, absent);
+  const std::vector<Index> indices =
+      indices_of(student.schema.label_columns, teacher.schema.label_columns, absent);
   ColumnMap map;
   for (Index output = 0; output < student.schema.label_width; ++output) {
-    const Index own = std::ssize(places) == student.schema.label_width ? places[output] : output;
+    const Index own = std::ssize(indices) == student.schema.label_width ? indices[output] : output;
     const double scale = student.targets.scale(output);
     map.add(own, teacher.targets.scale(own) / scale,
             (teacher.targets.offset(own) - student.targets.offset(output)) / scale);
@@ -103,11 +103,11 @@ std::vector<Index> match_features(const SavedModel& teacher, const DataSpec& dat
     const std::vector<FeatureEncoding::Feature> features = encoding.features();
     const Schema read = data.schema_of_files();
     Names absent;
-    std::vector<Index> places;
+    std::vector<Index> indices;
     for (std::size_t i = 0; i < columns.size(); ++i) {
       const auto found = std::ranges::find(student.columns, columns[i]);
-      places.push_back(found == student.columns.end() ? -1 : found - student.columns.begin());
-      if (places.back() >= 0) continue;
+      indices.push_back(found == student.columns.end() ? -1 : found - student.columns.begin());
+      if (indices.back() >= 0) continue;
       const bool is_derived = features.size() == columns.size() && !encoding.columns.empty() &&
                               features[i].kind != FeatureEncoding::Feature::number;
       const Index column =
@@ -120,7 +120,7 @@ std::vector<Index> match_features(const SavedModel& teacher, const DataSpec& dat
     }
     if (!absent.empty())
       throw bad_input("it needs the columns {}, which the run does not read.", format_list(absent));
-    return places;
+    return indices;
   }
   if (teacher.data.features.categories != data.features.categories &&
       (columns.empty() || student.columns.empty()))
@@ -153,44 +153,44 @@ ColumnMap match_inputs(const SavedModel& teacher, const TrainingData& data) {
 SavedTeachers::SavedTeachers(const Group& group, const TrainOptions& options, const TrainingData& data) {
   for (const std::string& url : options.teachers) {
     SavedModel& teacher = saved_.emplace_back(open_teacher(group, url));
-    together(group, [&] {
-      if (const auto reason = failure_of([&] { add_to_plan(teacher, options, data); }))
+    run_collectively(group, [&] {
+      if (const auto reason = failure_of([&] { add_to_setup(teacher, options, data); }))
         throw Error(reason->code(), "--teacher {} does not fit this run: {}", without_secrets(url),
                     reason->what());
     });
   }
 }
 
-void SavedTeachers::add_to_plan(SavedModel& teacher, const TrainOptions& options, const TrainingData& data) {
+void SavedTeachers::add_to_setup(SavedModel& teacher, const TrainOptions& options, const TrainingData& data) {
   const DataSpec& student = data.spec;
   if (!teacher.knows_inputs() && !student.tokens) {
     TableInfo table{student.schema};
-    table.features_place = options.data.front();
+    table.features_source = options.data.front();
     teacher.take_inputs_from(table);
   }
   if (!teacher.knows_task()) {
     if (student.tokens) throw bad_input("an ONNX file from elsewhere cannot teach a language model.");
     teacher.take_task(student.task, student.schema);
-    if (const auto doubt = teacher.doubt_about_outputs()) warnings_.push_back("the teacher " + *doubt);
+    if (const auto warning = teacher.warning_about_outputs()) warnings_.push_back("the teacher " + *warning);
     // As with --model, its outputs stand for the data's classes in their order.
     if (teacher.data.classes.size() == student.classes.size()) teacher.data.classes = student.classes;
   }
   require_same_task(teacher, student);
-  TeacherPlan::Teacher& planned = plan_.teachers.emplace_back();
-  planned.models = {std::ssize(plan_.models), std::ssize(teacher.specs)};
+  TeacherSetup::Teacher& added = setup_.teachers.emplace_back();
+  added.models = {std::ssize(setup_.models), std::ssize(teacher.specs)};
   if (student.tokens) {
     teacher.set_context(student.tokens.context);
   } else {
-    planned.inputs = match_inputs(teacher, data);
+    added.inputs = match_inputs(teacher, data);
     if (teacher.data.index_limit > 0 && data.normalization.changes_values)
       throw bad_input("it takes whole numbers, which this run scales. Pass --normalize none.");
-    planned.outputs = student.task == TaskKind::regress ? match_targets(teacher.data, student)
-                                                        : match_classes(teacher.data.classes, student.classes,
-                                                                        element_count(student.positions()));
-    const std::string &taught = teacher.data.schema.label_column, &wanted = student.schema.label_column;
-    if (student.task == TaskKind::regress && !taught.empty() && !wanted.empty() && taught != wanted) {
+    added.outputs = student.task == TaskKind::regress ? match_targets(teacher.data, student)
+                                                      : match_classes(teacher.data.classes, student.classes,
+                                                                      element_count(student.positions()));
+    const std::string &predicted = teacher.data.schema.label_column, &wanted = student.schema.label_column;
+    if (student.task == TaskKind::regress && !predicted.empty() && !wanted.empty() && predicted != wanted) {
       warnings_.push_back(fmt::format("the teacher {} predicts the column {}, but this run's target is {}.",
-                                      teacher.file.url(), excerpt(taught), excerpt(wanted)));
+                                      teacher.file.url(), excerpt(predicted), excerpt(wanted)));
     }
     if (teacher.data.normalize == Normalize::automatic &&
         teacher.data.schema.holds_bytes != student.schema.holds_bytes) {
@@ -203,13 +203,13 @@ void SavedTeachers::add_to_plan(SavedModel& teacher, const TrainOptions& options
     }
   }
   for (const ModelSpec& spec : teacher.specs)
-    plan_.models.emplace_back(spec.build(), 1, Arithmetic{options.precision, options.reproducible});
+    setup_.models.emplace_back(spec.build(), 1, Arithmetic{options.precision, options.reproducible});
 }
 
 std::string SavedTeachers::load(const Group& group, const Teachers& teachers) const {
   const Console console(group.rank() == 0);
   std::string hashes;
-  together(group, [&] {
+  run_collectively(group, [&] {
     Index number = 0;
     for (const SavedModel& teacher : saved_) {
       Hasher hasher;
@@ -220,7 +220,7 @@ std::string SavedTeachers::load(const Group& group, const Teachers& teachers) co
       for (const std::string& name : teacher.data.classes.names) hasher.add(bytes_of(name + '\0'));
       for (const std::string& name : teacher.data.schema.columns) hasher.add(bytes_of(name + '\0'));
       for (std::size_t i = 0; i < teacher.specs.size(); ++i, ++number) {
-        const Model& model = plan_.models[number];
+        const Model& model = setup_.models[number];
         const StoredWeights& stored = teacher.weights[i];
         load_weights(stored, match_tensors(stored, teacher.specs[i], model), model,
                      teachers.weights_of(number), console);
@@ -229,8 +229,8 @@ std::string SavedTeachers::load(const Group& group, const Teachers& teachers) co
       hashes += (hashes.empty() ? "" : " ") + format_hash(hasher.value());
     }
   });
-  const std::string on_rank_0 = from_root(group, hashes);
-  together(group, [&] {
+  const std::string on_rank_0 = broadcast_value(group, hashes);
+  run_collectively(group, [&] {
     if (hashes != on_rank_0) throw bad_input("--teacher has other weights here than on rank 0.");
   });
   return hashes;

@@ -12,7 +12,7 @@ class SavedTeachers {
   /// Collective. A teacher that does not fit the data is a SharedError that says why.
   SavedTeachers(const Group& group, const TrainOptions& options, const TrainingData& data);
 
-  const TeacherPlan& plan() const { return plan_; }
+  const TeacherSetup& setup() const { return setup_; }
   const std::vector<SavedModel>& saved() const { return saved_; }
   const std::vector<std::string>& warnings() const { return warnings_; }
 
@@ -20,10 +20,10 @@ class SavedTeachers {
   std::string load(const Group& group, const Teachers& teachers) const;
 
  private:
-  void add_to_plan(SavedModel& teacher, const TrainOptions& options, const TrainingData& data);
+  void add_to_setup(SavedModel& teacher, const TrainOptions& options, const TrainingData& data);
 
   std::vector<SavedModel> saved_;
-  TeacherPlan plan_;
+  TeacherSetup setup_;
   std::vector<std::string> warnings_;
 };
 

@@ -43,7 +43,8 @@ void require_tied(const StoredWeights& stored, const std::string& first, const s
   if (stored.shape_of(first) == stored.shape_of(second) &&
       stored.read(first, start) == stored.read(second, start))
     return;
-  throw bad_input("{}: the tensors {} and {} differ, but this model ties them.", stored.place, first, second);
+  throw bad_input("{}: the tensors {} and {} differ, but this model ties them.", stored.source, first,
+                  second);
 }
 
 std::string first_bytes(InputFile& file) { return file.text_at({0, std::min<Index>(file.size(), 16)}); }
@@ -52,8 +53,8 @@ void copy_tensor(const StoredWeights& stored, const std::string& name, Floats to
   for (const Range piece : hdf5::pieces_of({0, to.size()}, hdf5::Type::float64)) {
     const std::vector<float> values = stored.read(name, piece);
     if (!std::ranges::all_of(values, [](float value) { return std::isfinite(value); }))
-      throw bad_input("{}: the tensor {} holds NaN, or values too large for float32.", stored.place, name);
-    copy_to_device(values, to.window(piece));
+      throw bad_input("{}: the tensor {} holds NaN, or values too large for float32.", stored.source, name);
+    copy_to_device(values, to.subspan(piece));
     heartbeat();
   }
 }
@@ -62,7 +63,7 @@ void copy_tensor(const StoredWeights& stored, const std::string& name, Floats to
 
 StoredWeights StoredWeights::in_hdf5(const hdf5::File& file, int team) {
   const std::string folder = weights_folder(team);
-  StoredWeights stored{{file.place()}, {}, true, hdf5::text_in(file.attributes(), kModelFiles)};
+  StoredWeights stored{{file.source()}, {}, true, hdf5::text_in(file.attributes(), kModelFiles)};
   // They keep the file open, so it may be pruned from its run in the meantime.
   const auto datasets = std::make_shared<std::map<std::string, hdf5::Dataset>>();
   for (const std::string& path : file.dataset_names()) {
@@ -89,10 +90,10 @@ StoredWeights StoredWeights::in_file(const LocalCopy& file) {
   safetensors::Header header = safetensors::read_header(read, input->size(), file.url());
   StoredWeights stored{{file.url(), {}, std::move(header.metadata)}};
   if (const auto folder = hub_folder_of(file)) stored.model_files = hub::read_companion_files(*folder);
-  for (const safetensors::Tensor& tensor : header.tensors)
+  for (const safetensors::Entry& tensor : header.tensors)
     stored.tensors.push_back({tensor.name, tensor.shape});
   stored.read = [read, tensors = std::move(header.tensors)](const std::string& name, Range elements) {
-    return safetensors::read_values(read, *std::ranges::find(tensors, name, &safetensors::Tensor::name),
+    return safetensors::read_values(read, *std::ranges::find(tensors, name, &safetensors::Entry::name),
                                     elements);
   };
   return without_target_scaling(std::move(stored));
@@ -101,7 +102,7 @@ StoredWeights StoredWeights::in_file(const LocalCopy& file) {
 TensorNames match_tensors(const StoredWeights& stored, const ModelSpec& spec, const Model& model,
                           bool may_lack_last_layer) {
   if (const auto match = architecture_of(spec).match_tensors; match != nullptr && !stored.is_hdf5)
-    return match(stored.tensors, spec, stored.place);
+    return match(stored.tensors, spec, stored.source);
   const std::vector<Parameter>& parameters = model.graph().parameters();
   if (parameters.empty()) return {};
   const std::string prefix = common_prefix(stored, parameters.front().name);
@@ -128,7 +129,7 @@ TensorNames match_tensors(const StoredWeights& stored, const ModelSpec& spec, co
   if ((missing.empty() || is_backbone) && unexpected.empty()) return names;
   for (std::string& name : unexpected) name = excerpt(name);
   throw bad_input("{} holds another model than this one ({}): it {}{}{}. Compare --model and its options.",
-                  stored.place, architecture_of(spec).describe(spec),
+                  stored.source, architecture_of(spec).describe(spec),
                   missing.empty() ? "" : "lacks " + format_list(missing, 3),
                   missing.empty() || unexpected.empty() ? "" : ", and ",
                   unexpected.empty() ? "" : "also has " + format_list(unexpected, 3));
@@ -158,22 +159,22 @@ void require_shape(const StoredWeights& stored, const std::string& name, const S
   } else if (name.ends_with("wpe.weight") && found.size() == 2 && found[1] == shape[1]) {
     advice = fmt::format("Pass --max-context {0}, and a --context of at most {0}.", found[0]);
   }
-  throw bad_input("{}: the tensor {} has the shape {}, but this model needs {}. {}", stored.place, name,
+  throw bad_input("{}: the tensor {} has the shape {}, but this model needs {}. {}", stored.source, name,
                   format_shape(found), format_shape(shape), advice);
 }
 
 void load_weights(const StoredWeights& stored, const TensorNames& names, const Model& model, Floats weights,
                   const Console& console, const std::vector<std::string>& keep) {
-  for (const Layout::Tensor& tensor : model.layout().tensors()) {
+  for (const ParameterLayout::Entry& tensor : model.layout().tensors()) {
     if (std::ranges::count(keep, tensor.name) > 0) continue;
     if (!names.contains(tensor.name)) {
-      zero(weights.window(tensor.place));
-      console.info("{} has nothing for {}, so that starts at 0.", stored.place, tensor.name);
+      zero(weights.subspan(tensor.range));
+      console.info("{} has nothing for {}, so that starts at 0.", stored.source, tensor.name);
       continue;
     }
     const std::string& name = names.at(tensor.name);
     require_shape(stored, name, tensor.shape);
-    copy_tensor(stored, name, weights.window(tensor.place));
+    copy_tensor(stored, name, weights.subspan(tensor.range));
   }
 }
 
@@ -185,23 +186,24 @@ std::optional<Location> hub_folder_of(const LocalCopy& safetensors_file) {
 }
 
 std::optional<std::string> weights_file_named_by(const std::string& url) {
-  const Location place(url);
-  const auto status = place.status();
+  const Location location(url);
+  const auto status = location.status();
   if (status && status->is_folder) {
-    if ((place / kCheckpointsName).exists()) return std::nullopt;
-    if (const Location inside = place / hub::kWeightsName; inside.exists()) return inside.url();
-    if (!(place / hub::kConfigName).exists()) return std::nullopt;
+    if ((location / kCheckpointsName).exists()) return std::nullopt;
+    if (const Location inside = location / hub::kWeightsName; inside.exists()) return inside.url();
+    if (!(location / hub::kConfigName).exists()) return std::nullopt;
     throw bad_input(
         "{} has no {}. Download that file too, or save the model in one piece with save_pretrained.",
-        place.url(), hub::kWeightsName);
+        location.url(), hub::kWeightsName);
   }
-  if (const auto path = place.local_path(); !status || (path && !is_regular_file(*path))) return std::nullopt;
-  const std::string start = first_bytes(*place.open());
+  if (const auto path = location.local_path(); !status || (path && !is_regular_file(*path)))
+    return std::nullopt;
+  const std::string start = first_bytes(*location.open());
   if (start.starts_with("PK\3\4") && !is_onnx_name(url)) {
     throw bad_input(
         "{} is a zip archive, as torch.save writes them, but weights are read from HDF5 and safetensors. "
         "Save it with safetensors.torch.save_file(model.state_dict(), path).",
-        place.url());
+        location.url());
   }
   const bool is_one = safetensors::looks_like(start) ||
                       ((url.ends_with(".safetensors") || is_onnx_name(url)) && !start.starts_with("\x89HDF"));

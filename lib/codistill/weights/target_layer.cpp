@@ -40,7 +40,7 @@ StoredWeights without_target_scaling(StoredWeights weights) {
   const std::string layer = found->second;
   const auto tensor = std::ranges::find(weights.tensors, layer + ".weight", &TensorSpec::name);
   if (tensor == weights.tensors.end() || tensor->shape.size() != 2)
-    throw bad_input("{} lacks its {}. Export it again.", weights.place, kTargetLayer);
+    throw bad_input("{} lacks its {}. Export it again.", weights.source, kTargetLayer);
   const TargetScaling scaling =
       DataSpec::from_attributes({weights.metadata.begin(), weights.metadata.end()}).targets;
   return with_changed_layer(

@@ -32,7 +32,7 @@ Error nccl_error(ncclResult_t result, const char* call) {
   return {is_network ? ExitCode::peer : ExitCode::failed,
           "{} failed on {}: {}{}. NCCL_DEBUG=WARN shows more; --transport mpi does without NCCL.",
           call,
-          cuda::place(),
+          cuda::device_name(),
           ncclGetErrorString(result),
           detail.empty() ? "" : " (" + detail + ")"};
 }

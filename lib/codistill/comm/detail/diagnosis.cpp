@@ -31,22 +31,22 @@ std::string name_with_hosts(const std::vector<int>& ranks, const DescribeRank& d
 
 /// The waiting ranks outside `culprits`, by where they wait; the largest set first.
 std::vector<std::vector<int>> waiting_sets(const Statuses& ranks, const std::vector<int>& culprits) {
-  std::map<std::pair<std::string, Index>, std::vector<int>> by_place;
+  std::map<std::pair<std::string, Index>, std::vector<int>> by_position;
   for (const int rank : ranks_where(ranks, [](const auto& status) { return !status.operation.empty(); })) {
     if (!std::binary_search(culprits.begin(), culprits.end(), rank)) {
-      by_place[{ranks[rank].operation, ranks[rank].step}].push_back(rank);
+      by_position[{ranks[rank].operation, ranks[rank].step}].push_back(rank);
     }
   }
   std::vector<std::vector<int>> sets;
-  sets.reserve(by_place.size());
-  for (const auto& [place, members] : by_place) sets.push_back(members);
+  sets.reserve(by_position.size());
+  for (const auto& [position, members] : by_position) sets.push_back(members);
   std::ranges::sort(sets, [](const auto& a, const auto& b) {
     return a.size() != b.size() ? a.size() > b.size() : a.front() < b.front();
   });
   return sets;
 }
 
-std::string place_of(const RankStatus& status) {
+std::string position_of(const RankStatus& status) {
   return fmt::format("in {}{}", status.operation,
                      status.step >= 0 ? fmt::format(", step {}", status.step) : "");
 }
@@ -57,7 +57,7 @@ std::string who_waits(const Statuses& ranks, const std::vector<int>& culprits) {
   std::string text;
   for (const auto& members : sets) {
     text += fmt::format(" R{} {} {}.", format_ranks(members).substr(1),
-                        members.size() == 1 ? "waits" : "wait", place_of(ranks[members.front()]));
+                        members.size() == 1 ? "waits" : "wait", position_of(ranks[members.front()]));
   }
   const Index step = ranks[culprits.front()].step;
   const bool has_step = !sets.empty() && ranks[sets.front().front()].step >= 0;
@@ -94,9 +94,9 @@ std::optional<std::string> find_fault(const Statuses& ranks, double timeout, con
   const std::vector<int> odd = waiting_sets(ranks, {}).back();
   if (odd.size() == ranks.size()) {
     return fmt::format("all ranks answer, but have waited {} for {}. A link between two of them may be down.",
-                       place_of(ranks.front()), format_duration(timeout));
+                       position_of(ranks.front()), format_duration(timeout));
   }
-  return blame(odd, "waited " + place_of(ranks[odd.front()]));
+  return blame(odd, "waited " + position_of(ranks[odd.front()]));
 }
 
 std::string descriptor_shortage(int rank) {

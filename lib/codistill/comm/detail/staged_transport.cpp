@@ -64,7 +64,7 @@ class StagedTransport final : public Transport {
                                        operation.count * operation.element_bytes);
     const std::shared_ptr<Copy> copy = take_copy(values.size());
     const Parts parts = parts_of(operation, rank_, size_);
-    copy->download(values.window(parts.input), parts.input.first);
+    copy->download(values.subspan(parts.input), parts.input.first);
     Device::wait();
     Operation on_host = operation;
     on_host.data = copy->data();
@@ -77,7 +77,7 @@ class StagedTransport final : public Transport {
     const Progress progress = mpi_->poll(ticket);
     if (progress != Progress::done || !staged_.contains(ticket)) return progress;
     Staged staged = std::move(staged_.extract(ticket).mapped());
-    for (const Range part : staged.results) staged.copy->upload(staged.values.window(part), part.first);
+    for (const Range part : staged.results) staged.copy->upload(staged.values.subspan(part), part.first);
     Device::wait();
     spare_.emplace(staged.copy->size(), staged.copy);
     return progress;

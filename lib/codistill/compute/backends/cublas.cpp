@@ -11,7 +11,7 @@ namespace {
 void check_cublas(cublasStatus_t status, const char* call) {
   if (status == CUBLAS_STATUS_SUCCESS) return;
   throw Error(status == CUBLAS_STATUS_ALLOC_FAILED ? ExitCode::bad_input : ExitCode::failed,
-              "{} failed on {}: {}.", call, cuda::place(), cublasGetStatusString(status));
+              "{} failed on {}: {}.", call, cuda::device_name(), cublasGetStatusString(status));
 }
 
 /// Kept for life, and bound to Kokkos's stream once: each change of stream would reset its workspace.
@@ -63,7 +63,7 @@ void require_precision(Precision precision) {
               "cudaDeviceGetAttribute");
   if (generation >= kAmpere) return;
   throw bad_input("--precision {} needs compute capability 8.0, but {} has {}.x. Use fp32.",
-                  precision == Precision::tf32 ? "tf32" : "bf16", cuda::place(), generation);
+                  precision == Precision::tf32 ? "tf32" : "bf16", cuda::device_name(), generation);
 }
 
 std::string matrix_library() {

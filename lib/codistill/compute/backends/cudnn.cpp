@@ -16,7 +16,8 @@ namespace {
 
 void check_cudnn(cudnnStatus_t status, const char* call) {
   if (status == CUDNN_STATUS_SUCCESS) return;
-  throw Error(ExitCode::failed, "{} failed on {}: {}.", call, cuda::place(), cudnnGetErrorString(status));
+  throw Error(ExitCode::failed, "{} failed on {}: {}.", call, cuda::device_name(),
+              cudnnGetErrorString(status));
 }
 
 /// Kept for life, on Kokkos's stream.

@@ -182,13 +182,13 @@ Index least_percent_of_zeros() {
 #endif
 }
 
-/// Estimated from a sample at fixed places, so that a resumed run makes the same choice.
+/// Estimated from a sample at fixed positions, so that a resumed run makes the same choice.
 bool has_enough_zeros(const Gemm& p) {
   constexpr Index kSamples = 256;
   Index zeros = 0;
   for (Index i = 1; i <= kSamples; ++i) {
-    const double place = static_cast<double>(i * 40503 % 65536) / 65536;  // The golden ratio's multiples.
-    zeros += p.a.data[static_cast<Index>(place * static_cast<double>(p.m * p.k))] == 0 ? 1 : 0;
+    const double fraction = static_cast<double>(i * 40503 % 65536) / 65536;  // The golden ratio's multiples.
+    zeros += p.a.data[static_cast<Index>(fraction * static_cast<double>(p.m * p.k))] == 0 ? 1 : 0;
   }
   return 100 * zeros >= least_percent_of_zeros() * kSamples;
 }

@@ -58,15 +58,15 @@ struct Maps {
   /// The square's positions, row by row. Those beyond the map are `outside`.
   template <std::size_t Side>
   std::array<Float*, Side * Side> square_of(const Site& patch, Index channel, Float* outside) const {
-    std::array<Float*, Side * Side> places{};
-    for (Index i = 0; i < std::ssize(places); ++i) {
+    std::array<Float*, Side * Side> addresses{};
+    for (Index i = 0; i < std::ssize(addresses); ++i) {
       const Index h = 2 * patch.h - above + i / Index{Side}, w = 2 * patch.w - before + i % Index{Side};
       const bool is_inside = h >= 0 && h < grid.height && w >= 0 && w < grid.width;
-      places[i] = is_inside
-                      ? values + ((patch.sample * grid.height + h) * grid.width + w) * channels + channel
-                      : outside;
+      addresses[i] = is_inside
+                         ? values + ((patch.sample * grid.height + h) * grid.width + w) * channels + channel
+                         : outside;
     }
-    return places;
+    return addresses;
   }
 
   Float* values;
@@ -114,7 +114,7 @@ template <std::size_t Side, Line<4> (*Along)(const Line<Side>&)>
   for (Site patch = Site::at(grid, patches.first); patch.position < patches.end(); patch.advance(grid)) {
     const auto square = to.square_of<2>(patch, columns.first, unused.data());
     for (Index c = 0; c < columns.count; c += Site::kChannels) {
-      for (const float* place : square) Site::prefetch_after(place + c);
+      for (const float* address : square) Site::prefetch_after(address + c);
     }
     for (Index c = 0; c < columns.count; c += kLanes) {
       transform_square(

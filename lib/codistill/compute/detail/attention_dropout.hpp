@@ -6,7 +6,7 @@
 
 namespace codistill::detail {
 
-/// Draws which attention weights are dropped, by the sample's place in the team's batch.
+/// Draws which attention weights are dropped, by the sample's index in the team's batch.
 class AttentionDropout {
  public:
   explicit AttentionDropout(const Attention& p)

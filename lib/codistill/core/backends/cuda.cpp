@@ -18,7 +18,7 @@ namespace {
 struct Gpu {
   int number = 0;
   cudaStream_t kernel_stream = nullptr;
-  std::string place = "the GPU";
+  std::string device_name = "the GPU";
   std::string last_words;
 };
 Gpu gpu;
@@ -80,12 +80,12 @@ namespace cuda {
 
 std::atomic<void (*)(const Event&)> while_waiting = nullptr;
 
-const std::string& place() { return gpu.place; }
+const std::string& device_name() { return gpu.device_name; }
 
 void check(cudaError_t status, const char* call) {
   if (status == cudaSuccess) return;
   throw Error(status == cudaErrorMemoryAllocation ? ExitCode::bad_input : ExitCode::failed,
-              "{} failed on {}: {}.", call, place(), cudaGetErrorString(status));
+              "{} failed on {}: {}.", call, device_name(), cudaGetErrorString(status));
 }
 
 cudaStream_t kernel_stream() {
@@ -153,9 +153,9 @@ std::optional<GpuIdentity> choose_gpu(Placement placement) {
   }
   // Under --gpus-per-task each rank sees only its own, as number 0.
   gpu.number = placement.rank_on_node % visible;
-  gpu.place = fmt::format("GPU {} of node {} (rank {})", gpu.number, host_name(), placement.rank);
-  gpu.last_words =
-      fmt::format("error: the process with {} aborted; the lines above say in which call.\n", gpu.place);
+  gpu.device_name = fmt::format("GPU {} of node {} (rank {})", gpu.number, host_name(), placement.rank);
+  gpu.last_words = fmt::format("error: the process with {} aborted; the lines above say in which call.\n",
+                               gpu.device_name);
   std::signal(SIGABRT, say_where_it_aborted);
   cuda::use_gpu_on_this_thread();
 

@@ -11,7 +11,7 @@
 namespace codistill::cuda {
 
 /// "GPU 1 of node gpu-017 (rank 5)".
-const std::string& place();
+const std::string& device_name();
 void check(cudaError_t status, const char* call);
 
 using backend::use_gpu_on_this_thread;

@@ -21,7 +21,7 @@ class ArrayTable final : public Table {
         kept_(std::move(arrays.kept)),
         encoding_(source.encoding) {
     const Array& first = features_ ? *features_ : *labels_;
-    features_place = first.place;
+    features_source = first.source_name;
     first.width();
     rows = first.shape[0];
     imputes = source.imputes();
@@ -35,7 +35,7 @@ class ArrayTable final : public Table {
     if (labels_) describe_labels();
     if (weights_) require_one_for_each_row(*weights_);
     if (weights_ && weights_->holds_text)
-      throw bad_input("{} holds text, but weights are numbers.", weights_->place);
+      throw bad_input("{} holds text, but weights are numbers.", weights_->source_name);
     for (const auto& [name, array] : kept_) {
       require_one_for_each_row(*array);
       kept_columns.push_back(name);
@@ -48,7 +48,7 @@ class ArrayTable final : public Table {
     if (!labels_->holds_text) return labels_->read(wanted, to);
     for_each_text(wanted, [&](Index row, const std::string& text) {
       const auto found = numbers_.find(text);
-      if (found == numbers_.end()) throw bad_input("{} has changed while it was in use.", labels_place);
+      if (found == numbers_.end()) throw bad_input("{} has changed while it was in use.", labels_source);
       to[row - wanted.first] = found->second;
     });
   }
@@ -58,15 +58,15 @@ class ArrayTable final : public Table {
   std::vector<std::string> read_kept(Range wanted) override {
     std::vector<std::string> all(wanted.count * kept_.size());
     for (std::size_t column = 0; column < kept_.size(); ++column) {
-      TextDecoder decoder(kept_[column].array->place, encoding_);
+      TextDecoder decoder(kept_[column].array->source_name, encoding_);
       for (std::size_t row = 0; const std::string& text : texts_of(*kept_[column].array, wanted))
         all[row++ * kept_.size() + column] = decoder.decode_unless_utf8(text);
     }
     return all;
   }
 
-  void rest() override {
-    for (Array* array : all_arrays()) array->rest();
+  void close() override {
+    for (Array* array : all_arrays()) array->close();
   }
 
  private:
@@ -79,9 +79,9 @@ class ArrayTable final : public Table {
 
   void describe_features() {
     if (features_->holds_text)
-      throw bad_input("{} holds text, but must hold integers or floats.", features_place);
+      throw bad_input("{} holds text, but must hold integers or floats.", features_source);
     width = features_->width();
-    if (features_->shape.size() > 2) axes.assign(features_->shape.begin() + 1, features_->shape.end());
+    if (features_->shape.size() > 2) nd_shape.assign(features_->shape.begin() + 1, features_->shape.end());
     holds_bytes = features_->holds_bytes && !(imputes && features_->has_fill_values);
     is_compressed = features_->is_compressed;
     columns = features_->columns;
@@ -111,31 +111,31 @@ class ArrayTable final : public Table {
     if (zeros < 2 || (zeros < rows && std::pow(share, zeros) > 1e-4)) return;
     warnings.push_back(fmt::format(
         "{} holds only zeros from row {}{} to its end. If those rows were never written, remove them.",
-        features_place, rows - zeros, zeros * width < kMostValuesRead ? "" : " or earlier"));
+        features_source, rows - zeros, zeros * width < kMostValuesRead ? "" : " or earlier"));
   }
 
   void describe_labels() {
-    labels_place = labels_->place;
+    labels_source = labels_->source_name;
     label_width = labels_->width();
     if (labels_->shape.size() > 2 && label_width > 1)
-      label_axes.assign(labels_->shape.begin() + 1, labels_->shape.end());
+      label_nd_shape.assign(labels_->shape.begin() + 1, labels_->shape.end());
     if (labels_->shape[0] != rows) {
       throw bad_input(
-          "{} has {} rows, but {} has {}. Each sample needs one label{}.", features_place, rows, labels_place,
-          labels_->shape[0],
+          "{} has {} rows, but {} has {}. Each sample needs one label{}.", features_source, rows,
+          labels_source, labels_->shape[0],
           features_->shape.back() == labels_->shape[0] || labels_->shape.back() == rows
               ? ", and samples must be the first dimension: transpose the array that has them last"
               : "");
     }
     label_columns = labels_->columns;
     if (label_width == 1) label_names = labels_->names;
-    if (labels_->holds_text) collect_texts(TextDecoder(labels_place, encoding_));
+    if (labels_->holds_text) collect_texts(TextDecoder(labels_source, encoding_));
   }
 
   void require_one_for_each_row(const Array& array) const {
     if (array.width() == 1 && array.shape[0] == rows) return;
-    throw bad_input("{} has the shape {}, but must have one value for each of the {} of {}.", array.place,
-                    format_shape(array.shape), counted(rows, "row"), features_place);
+    throw bad_input("{} has the shape {}, but must have one value for each of the {} of {}.",
+                    array.source_name, format_shape(array.shape), counted(rows, "row"), features_source);
   }
   template <class Visit>
   void for_each_text(Range wanted, Visit visit) {
@@ -148,7 +148,7 @@ class ArrayTable final : public Table {
 
   void collect_texts(TextDecoder decoder) {
     if (label_width > 1) {
-      throw bad_input("{} has {} texts in each row, but a sample has one label.", labels_place, label_width);
+      throw bad_input("{} has {} texts in each row, but a sample has one label.", labels_source, label_width);
     }
     LabelNames as_found;
     std::vector<std::string> texts;
@@ -156,9 +156,9 @@ class ArrayTable final : public Table {
       if (row % 4096 == 0) heartbeat();
       if (!numbers_.try_emplace(text, texts.size()).second) return;
       if (text.empty())
-        throw bad_input("{} is empty. Remove the row or fill in its label.", place_of(row, true));
+        throw bad_input("{} is empty. Remove the row or fill in its label.", source_of(row, true));
       if (std::ssize(texts) == limits::kClasses) {
-        throw bad_input("{} has more than {} different texts, which is the limit for classes.", labels_place,
+        throw bad_input("{} has more than {} different texts, which is the limit for classes.", labels_source,
                         format_count(limits::kClasses));
       }
       texts.push_back(decoder.decode_unless_utf8(text));
@@ -179,11 +179,11 @@ class ArrayTable final : public Table {
   std::unordered_map<std::string, double> numbers_;
 };
 
-/// Where the value at some place of a column-major row goes in a row-major one.
-Index row_major_place(const Shape& shape, Index place) {
+/// Where the value at some index of a column-major row goes in a row-major one.
+Index row_major_index(const Shape& shape, Index index) {
   Index result = 0;
-  for (std::size_t d = 1; d < shape.size(); place /= shape[d++])
-    result = result * shape[d] + place % shape[d];
+  for (std::size_t d = 1; d < shape.size(); index /= shape[d++])
+    result = result * shape[d] + index % shape[d];
   return result;
 }
 
@@ -201,7 +201,7 @@ std::vector<std::string> texts_of(Array& array, Range rows) {
     std::vector<std::int64_t> numbers(rows.count);  // A double would round an id.
     array.read(rows, numbers.data());
     if (std::ranges::count(numbers, INT64_MAX) > 0)
-      throw bad_input("{} holds a number above 2^63. Store it as text.", array.place);
+      throw bad_input("{} holds a number above 2^63. Store it as text.", array.source_name);
     for (const std::int64_t number : numbers) texts.push_back(std::to_string(number));
     return texts;
   }
@@ -227,7 +227,7 @@ void read_column_major(const Shape& shape, Range rows, Destination to,
     for (const Range some : rows.blocks(tile_rows)) {
       read_tile(some, tile.data());
       for (Index column = 0; column < width; ++column) {
-        T* first = out + (some.first - rows.first) * width + row_major_place(shape, column);
+        T* first = out + (some.first - rows.first) * width + row_major_index(shape, column);
         for (Index r = 0; r < some.count; ++r) first[r * width] = tile[column * some.count + r];
       }
     }

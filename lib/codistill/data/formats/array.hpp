@@ -14,14 +14,14 @@ class Array {
   /// Each row flattened, the last index running fastest.
   virtual void read(Range rows, Destination to) = 0;
   virtual std::vector<std::string> read_texts(Range rows) = 0;
-  /// As Table::rest().
-  virtual void rest() = 0;
+  /// As Table::close().
+  virtual void close() = 0;
   /// Only for one that is_from_matlab.
   virtual void reverse_dimensions() {}
 
-  Index width() const { return row_width(shape, place); }
+  Index width() const { return row_width(shape, source_name); }
 
-  std::string place;
+  std::string source_name;
   Shape shape;
   bool holds_bytes = false;
   bool holds_text = false;
@@ -55,13 +55,13 @@ std::unique_ptr<Table> table_of_arrays(TableArrays arrays, const TableSource& so
 std::vector<std::string> texts_of(Array& array, Range rows);
 
 /// The arrays side by side. Those of one shape become the channels of a sample, and any others named columns.
-std::unique_ptr<Array> joined_labels(NamedArrays arrays, const std::string& place);
+std::unique_ptr<Array> joined_labels(NamedArrays arrays, const std::string& source_name);
 /// The same, with texts and enumerations as categories.
-std::unique_ptr<Array> joined_features(NamedArrays arrays, const std::string& place,
+std::unique_ptr<Array> joined_features(NamedArrays arrays, const std::string& source_name,
                                        const TableSource& source);
 
 /// Gives any column of a two-dimensional array as an array of its own. Together they read it once.
-using ColumnOpener = std::function<std::unique_ptr<Array>(Index column, const std::string& place)>;
+using ColumnOpener = std::function<std::unique_ptr<Array>(Index column, const std::string& source_name)>;
 ColumnOpener columns_of(std::unique_ptr<Array> block);
 
 /// For an array whose first index runs fastest. read_tile(rows, to) gives some rows in that order.

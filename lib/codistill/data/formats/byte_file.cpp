@@ -14,11 +14,12 @@
 namespace codistill {
 
 ByteFile::ByteFile(std::string path, std::string shown_as, Reading reading)
-    : path_(std::move(path)), place_(std::move(shown_as)), stamp_{FileStamp(path_, place_)} {
+    : path_(std::move(path)), source_(std::move(shown_as)), stamp_{FileStamp(path_, source_)} {
   struct stat facts {};
-  if (stat(path_.c_str(), &facts) != 0) throw bad_input("cannot read {}: {}.", place_, system_message(errno));
+  if (stat(path_.c_str(), &facts) != 0)
+    throw bad_input("cannot read {}: {}.", source_, system_message(errno));
   if (!S_ISREG(facts.st_mode)) {
-    throw bad_input("{} is not a regular file, and data is read more than once. Save it as one.", place_);
+    throw bad_input("{} is not a regular file, and data is read more than once. Save it as one.", source_);
   }
   size_ = facts.st_size;
   const std::string start = text_at(0, 3);
@@ -28,7 +29,7 @@ ByteFile::ByteFile(std::string path, std::string shown_as, Reading reading)
 
 void ByteFile::open() {
   descriptor_ = ::open(path_.c_str(), O_RDONLY | O_CLOEXEC);
-  if (descriptor_ < 0) throw bad_input("cannot read {}: {}.", place_, system_message(errno));
+  if (descriptor_ < 0) throw bad_input("cannot read {}: {}.", source_, system_message(errno));
   if (!is_gzipped_) return;
   unpacker_ = gzdopen(descriptor_, "rb");
   if (unpacker_ == nullptr) throw std::bad_alloc();
@@ -56,7 +57,7 @@ Index ByteFile::read_plain(Index offset, void* to, Index bytes) {
   while (done < bytes) {
     const Index count = pread(descriptor_, static_cast<char*>(to) + done, bytes - done, offset + done);
     if (count == 0) break;
-    if (count < 0 && errno != EINTR) throw bad_input("cannot read {}: {}.", place_, system_message(errno));
+    if (count < 0 && errno != EINTR) throw bad_input("cannot read {}: {}.", source_, system_message(errno));
     done += std::max<Index>(count, 0);
   }
   return done;
@@ -68,13 +69,13 @@ Index ByteFile::inflate(Index offset, void* to, Index bytes) {
   int status = Z_OK;
   const std::string_view message = gzerror(unpacker_, &status);
   if (status == Z_OK) return count;
-  throw bad_input("cannot read {}: {}. The file is damaged or truncated.", place_,
+  throw bad_input("cannot read {}: {}. The file is damaged or truncated.", source_,
                   message.substr(message.find(' ') + 1));
 }
 
 void ByteFile::read(Index offset, void* to, Index bytes) {
   if (read_some(offset, to, bytes) < bytes)
-    throw bad_input("{} ends too early: the file is truncated.", place_);
+    throw bad_input("{} ends too early: the file is truncated.", source_);
 }
 
 std::string ByteFile::text_at(Index offset, Index most) {

@@ -19,7 +19,7 @@ class ByteFile {
   ByteFile(const ByteFile&) = delete;
   ByteFile& operator=(const ByteFile&) = delete;
 
-  const std::string& place() const { return place_; }
+  const std::string& source() const { return source_; }
   bool is_gzipped() const { return is_gzipped_; }
   Index size_on_disk() const { return size_; }
 
@@ -36,7 +36,7 @@ class ByteFile {
   Index inflate(Index offset, void* to, Index bytes);
 
   std::string path_;
-  std::string place_;
+  std::string source_;
   std::array<FileStamp, 1> stamp_;
   Index size_ = 0;
   bool is_gzipped_ = false;

@@ -43,7 +43,7 @@ std::unique_ptr<Array> open_variable(const ArrayCatalog& catalog, const std::str
   return array;
 }
 
-/// They keep the names of the option's list, also where another part stands for it.
+/// They keep the names of the option's list, also where another split stands for it.
 NamedArrays open_all(const ArrayCatalog& catalog, const Names& chosen, const std::string& list) {
   const Names given = names_in(list, catalog.has);
   NamedArrays arrays;
@@ -64,41 +64,42 @@ void name_unread_arrays(const ArrayCatalog& catalog, const ArrayChoice& choice, 
              0;
     };
     return std::ranges::any_of(std::array{&choice.features, &choice.labels, &choice.weights, &choice.kept,
-                                          &choice.of_other_parts},
+                                          &choice.of_other_splits},
                                lists) ||
-           (choice.has_test_part && NameSense(name).split == NameSense::test &&
+           (choice.has_test_split && NameSense(name).split == NameSense::test &&
             NameSense(name).role != NameSense::other);
   });
   if (!unread.empty())
-    table.passed_over.push_back(fmt::format("{}: not reading {}.", catalog.place, format_list(unread, 6)));
+    table.skipped.push_back(fmt::format("{}: not reading {}.", catalog.source_name, format_list(unread, 6)));
   const auto better =
       std::ranges::find_if(unread, [](const std::string& name) { return is_usual_label_name(name); });
   if (choice.labels == Names{"y"} && source.labels.empty() && better != unread.end()) {
     table.warnings.push_back(
         fmt::format("{}: y is read as the labels, although there is {} too. Choose with --labels.",
-                    catalog.place, excerpt(*better)));
+                    catalog.source_name, excerpt(*better)));
   }
   const auto weights = std::ranges::find_if(unread, is_named_as_weights);
   if (weights == unread.end() || !source.sample_weights.empty() || source.expected) return;
   table.warnings.push_back(
       fmt::format("{} has {}, but the rows are not weighted. To use it, pass --sample-weights {}.",
-                  catalog.place, *weights, *weights));
+                  catalog.source_name, *weights, *weights));
 }
 
-void tell_choice(const ArrayCatalog& catalog, const ArrayChoice& choice, const TableSource& source,
-                 Table& table) {
-  table.has_test_part = choice.has_test_part;
-  table.validation_part = choice.validation_part;
+void report_choice(const ArrayCatalog& catalog, const ArrayChoice& choice, const TableSource& source,
+                   Table& table) {
+  table.has_test_split = choice.has_test_split;
+  table.validation_split = choice.validation_split;
   Names read = choice.features;
   if (table.label_width > 0) std::ranges::copy(choice.labels, std::back_inserter(read));
   if (read != Names{"x"} && read != Names{"x", "y"})
-    table.notes.push_back(fmt::format("{}: reading {}.", catalog.place, format_list(read)));
-  if (source.part == Part::training && source.with_labels) name_unread_arrays(catalog, choice, source, table);
-  if (choice.passed_over.empty()) return;
+    table.notes.push_back(fmt::format("{}: reading {}.", catalog.source_name, format_list(read)));
+  if (source.split == Split::training && source.with_labels)
+    name_unread_arrays(catalog, choice, source, table);
+  if (choice.skipped.empty()) return;
   table.warnings.push_back(
       fmt::format("{} has the test part {}, but {} is evaluated, which may be the training rows. Save the "
                   "test part in a file of its own.",
-                  catalog.place, choice.passed_over, choice.features.front()));
+                  catalog.source_name, choice.skipped, choice.features.front()));
 }
 
 std::unique_ptr<Table> table_of_choice(const ArrayCatalog& catalog, const TableSource& source) {
@@ -108,14 +109,14 @@ std::unique_ptr<Table> table_of_choice(const ArrayCatalog& catalog, const TableS
     throw bad_input("--features names {}, which holds the labels. Take it out of the list.", excerpt(*both));
   TableArrays arrays;
   const bool is_one = choice.features.size() == 1;
-  arrays.features =
-      is_one ? catalog.open(choice.features.front())
-             : joined_features(open_all(catalog, choice.features, source.features), catalog.place, source);
+  arrays.features = is_one ? catalog.open(choice.features.front())
+                           : joined_features(open_all(catalog, choice.features, source.features),
+                                             catalog.source_name, source);
   const bool is_from_matlab = arrays.features->is_from_matlab;
   if (is_one && choice.labels.size() == 1 && (source.with_labels || is_from_matlab)) {
     arrays.labels = catalog.open(choice.labels.front());
   } else if (source.with_labels) {
-    arrays.labels = joined_labels(open_all(catalog, choice.labels, source.labels), catalog.place);
+    arrays.labels = joined_labels(open_all(catalog, choice.labels, source.labels), catalog.source_name);
   }
   const Shape stored = arrays.features->shape;
   const Orientation orientation =
@@ -128,12 +129,12 @@ std::unique_ptr<Table> table_of_choice(const ArrayCatalog& catalog, const TableS
   std::unique_ptr<Table> table = table_of_arrays(std::move(arrays), source);
   table->orientation = orientation;
   if (!table->label_columns.empty()) table->label_column = source.labels;
-  tell_choice(catalog, choice, source, *table);
+  report_choice(catalog, choice, source, *table);
   if (is_one && stored.size() > 1 && stored.front() == stored.back() && stored.front() > 1 &&
       (is_from_matlab || stored.size() == 2)) {
     table->notes.push_back(fmt::format(
         "{} is as long in its first dimension as in its last. The samples are taken to lie along the {}.",
-        table->features_place, orientation == Orientation::samples_last ? "last" : "first"));
+        table->features_source, orientation == Orientation::samples_last ? "last" : "first"));
   }
   return table;
 }
@@ -148,8 +149,9 @@ std::vector<Frame> groups_of_variables(const ArrayCatalog& catalog, const TableS
   for (const auto& [group, members] : groups) {
     Names names;
     for (const std::string& member : members) names.push_back(file_name(member));
-    std::vector<Index> known = trained.empty() ? listed_columns(names, source.labels, catalog.place)
-                                               : existing_columns(names, trained.front(), catalog.place);
+    std::vector<Index> known = trained.empty()
+                                   ? listed_columns(names, source.labels, catalog.source_name)
+                                   : existing_columns(names, trained.front(), catalog.source_name);
     if (const auto usual = usual_label_column(names, all_rows(std::ssize(names)), {});
         usual && known.empty() && trained.empty())
       known = {*usual};
@@ -186,7 +188,7 @@ bool has_feature_arrays(const ArrayCatalog& catalog, const TableSource& source) 
   return !failure_of([&] { choose_arrays(catalog, features_alone); });
 }
 
-std::unique_ptr<Table> table_of_frames(std::vector<Frame> frames, const std::string& place,
+std::unique_ptr<Table> table_of_frames(std::vector<Frame> frames, const std::string& source_name,
                                        TableSource source) {
   const auto names_of = [](const std::vector<Frame>& some) {
     Names names;
@@ -197,28 +199,29 @@ std::unique_ptr<Table> table_of_frames(std::vector<Frame> frames, const std::str
     return !frame.name.empty() && (frame.name == source.features || "/" + frame.name == source.features);
   };
   const bool has_named = std::ranges::any_of(frames, is_named);
-  std::map<NameSense::Split, std::vector<Frame>> splits;
+  std::map<NameSense::NamedSplit, std::vector<Frame>> splits;
   for (const Frame& frame : frames) splits[NameSense(frame.name).split].push_back(frame);
-  const std::vector<NameSense::Split> order = splits_for(source.part);
-  const NameSense::Split split = *std::ranges::find_if(order, [&](auto one) { return splits.contains(one); });
+  const std::vector<NameSense::NamedSplit> order = splits_for(source.split);
+  const NameSense::NamedSplit split =
+      *std::ranges::find_if(order, [&](auto one) { return splits.contains(one); });
   std::vector<Frame> chosen = splits[split];
   if (has_named &&
-      (source.part == Part::training || source.features_are_given || split <= NameSense::training))
+      (source.split == Split::training || source.features_are_given || split <= NameSense::training))
     chosen = {*std::ranges::find_if(frames, is_named)};
   if (chosen.size() > 1)
-    throw bad_input("{} holds the tables {}. Name the right one with --features.", place,
+    throw bad_input("{} holds the tables {}. Name the right one with --features.", source_name,
                     format_list(names_of(chosen)));
   if (has_named) source.features.clear();
   const std::string name = chosen.front().name;
-  std::unique_ptr<Table> table =
-      table_of_variables(chosen.front().variables(), name.empty() ? place : place + ":/" + name, source);
-  const bool has_training_part = splits.contains(NameSense::training) || splits.contains(NameSense::unsaid);
-  table->has_test_part = has_training_part && splits.contains(NameSense::test);
-  if (has_training_part && splits.contains(NameSense::validation))
-    table->validation_part = splits[NameSense::validation].front().name;
+  std::unique_ptr<Table> table = table_of_variables(
+      chosen.front().variables(), name.empty() ? source_name : source_name + ":/" + name, source);
+  const bool has_training_split = splits.contains(NameSense::training) || splits.contains(NameSense::unsaid);
+  table->has_test_split = has_training_split && splits.contains(NameSense::test);
+  if (has_training_split && splits.contains(NameSense::validation))
+    table->validation_split = splits[NameSense::validation].front().name;
   std::erase_if(frames, [&](const Frame& frame) { return frame.name == name; });
   if (!frames.empty())
-    table->notes.push_back(fmt::format("{}: reading {}, and not {}.", place, names_of(chosen).front(),
+    table->notes.push_back(fmt::format("{}: reading {}, and not {}.", source_name, names_of(chosen).front(),
                                        format_list(names_of(frames), 4)));
   return table;
 }
@@ -231,11 +234,11 @@ std::unique_ptr<Table> table_of_catalog(const ArrayCatalog& catalog, const Table
   if (frames.empty() && (source.features.empty() || source.names_are_hints))
     frames = groups_of_variables(catalog, source);
   if (frames.empty() && !source.with_features)
-    throw bad_input("{} holds {}. Name the right one after a colon, as in FILE:NAME.", catalog.place,
+    throw bad_input("{} holds {}. Name the right one after a colon, as in FILE:NAME.", catalog.source_name,
                     format_list(catalog.names()));
   // Without either, choosing arrays says what is missing.
   return frames.empty() ? table_of_choice(catalog, source)
-                        : table_of_frames(std::move(frames), catalog.place, source);
+                        : table_of_frames(std::move(frames), catalog.source_name, source);
 }
 
 }  // namespace codistill

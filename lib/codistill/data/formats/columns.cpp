@@ -16,15 +16,15 @@ namespace {
 class ChosenColumns final : public TableView {
  public:
   ChosenColumns(std::unique_ptr<Table> all, const std::vector<std::string>& wanted)
-      : TableView(std::move(all)), places_(match_columns(columns, wanted, features_place)) {
+      : TableView(std::move(all)), indices_(match_columns(columns, wanted, features_source)) {
     categories.clear();
-    for (Index i = 0; i < std::ssize(places_); ++i) {
-      if (inner_->categories.contains(places_[i])) categories[i] = inner_->categories.at(places_[i]);
+    for (Index i = 0; i < std::ssize(indices_); ++i) {
+      if (inner_->categories.contains(indices_[i])) categories[i] = inner_->categories.at(indices_[i]);
     }
     columns = wanted;
     width = std::ssize(wanted);
-    label_place = -1;
-    axes.clear();
+    label_position = -1;
+    nd_shape.clear();
   }
 
   void read_features(Range wanted, Destination to) override {
@@ -34,7 +34,7 @@ class ChosenColumns final : public TableView {
       for (const Range some : wanted.blocks(most)) {
         inner_->read_features(some, values.data());
         for (Index r = 0; r < some.count; ++r) {
-          for (const Index place : places_) *out++ = values[r * inner_->width + place];
+          for (const Index index : indices_) *out++ = values[r * inner_->width + index];
         }
       }
     };
@@ -42,7 +42,7 @@ class ChosenColumns final : public TableView {
   }
 
  private:
-  std::vector<Index> places_;
+  std::vector<Index> indices_;
 };
 
 /// Headers get wrapped, capitalised and spaced in other ways from one export to the next.
@@ -56,7 +56,7 @@ std::string plain_name(const std::string& name) {
 }  // namespace
 
 std::optional<Index> find_column(const std::vector<std::string>& names, const std::string& wanted,
-                                 const std::string& place) {
+                                 const std::string& source_name) {
   const std::string plain = plain_name(wanted);
   for (const bool exactly : {true, false}) {
     const auto fits = [&](const std::string& name) {
@@ -65,7 +65,7 @@ std::optional<Index> find_column(const std::vector<std::string>& names, const st
     const auto first = std::ranges::find_if(names, fits);
     if (first == names.end()) continue;
     if (std::none_of(first + 1, names.end(), fits)) return first - names.begin();
-    throw bad_input("{} has several columns named {}. Rename one, or give its number.", place,
+    throw bad_input("{} has several columns named {}. Rename one, or give its number.", source_name,
                     excerpt(wanted));
   }
   const Index number = parse_number<Index>(wanted).value_or(0);
@@ -96,15 +96,15 @@ std::vector<std::string> names_in(const std::string& list, const std::vector<std
 }
 
 std::vector<Index> listed_columns(const std::vector<std::string>& names, const std::string& list,
-                                  const std::string& place, const char* option) {
+                                  const std::string& source_name, const char* option) {
   std::vector<Index> found;
   for (const std::string& name : names_in(list, names)) {
-    const std::optional<Index> column = name.empty() ? std::nullopt : find_column(names, name, place);
+    const std::optional<Index> column = name.empty() ? std::nullopt : find_column(names, name, source_name);
     if (column && std::ranges::count(found, *column) == 0) found.push_back(*column);
     if (column) continue;
     if (option == nullptr) return {};
     const bool has_names = std::ranges::count(names, "") < std::ssize(names);
-    throw bad_input("{} names {}, but {} has {}.", option, excerpt(name), place,
+    throw bad_input("{} names {}, but {} has {}.", option, excerpt(name), source_name,
                     has_names ? "the columns " + format_list(names, 20)
                               : fmt::format("only the column numbers 1 to {}", names.size()));
   }
@@ -112,10 +112,10 @@ std::vector<Index> listed_columns(const std::vector<std::string>& names, const s
 }
 
 std::vector<Index> existing_columns(const std::vector<std::string>& names, const std::string& list,
-                                    const std::string& place) {
+                                    const std::string& source_name) {
   std::vector<Index> found;
   for (const std::string& name : names_in(list, names)) {
-    if (const auto column = parse_number<Index>(name) ? std::nullopt : find_column(names, name, place))
+    if (const auto column = parse_number<Index>(name) ? std::nullopt : find_column(names, name, source_name))
       found.push_back(*column);
   }
   return found;
@@ -150,10 +150,10 @@ std::optional<Index> usual_label_column(const std::vector<std::string>& names,
 
 std::vector<Index> named_label_columns(const std::vector<std::string>& names,
                                        const std::vector<Index>& candidates, const TableSource& source,
-                                       const std::string& place) {
-  if (source.is_labelled_elsewhere) return existing_columns(names, source.label_names(), place);
+                                       const std::string& source_name) {
+  if (source.is_labelled_elsewhere) return existing_columns(names, source.label_names(), source_name);
   const std::string list = source.label_names();
-  if (std::vector<Index> listed = listed_columns(names, list, place); !listed.empty()) return listed;
+  if (std::vector<Index> listed = listed_columns(names, list, source_name); !listed.empty()) return listed;
   const std::vector<std::string> features =
       source.expected ? source.expected->columns : std::vector<std::string>();
   const bool may_guess =
@@ -161,32 +161,33 @@ std::vector<Index> named_label_columns(const std::vector<std::string>& names,
       (source.labels_are_a_hint() && (!source.with_features || (source.expected && features.empty())));
   if (const auto usual = usual_label_column(names, candidates, features); usual && may_guess) return {*usual};
   if (!source.with_features && candidates.size() == 1 && may_guess) return candidates;
-  if (!source.with_labels) return existing_columns(names, list, place);
+  if (!source.with_labels) return existing_columns(names, list, source_name);
   std::vector<std::string> absent = names_in(list, names);
-  std::erase_if(absent,
-                [&](const std::string& name) { return !name.empty() && find_column(names, name, place); });
+  std::erase_if(absent, [&](const std::string& name) {
+    return !name.empty() && find_column(names, name, source_name);
+  });
   throw NoLabels(bad_input(
-      "{} has {}. Its columns are {}. Name the right one {}.", place,
+      "{} has {}. Its columns are {}. Name the right one {}.", source_name,
       absent.empty() ? "no column that is plainly the label" : "no column " + excerpt(absent.front()),
       format_list(names, 20), source.with_features ? "with --labels" : "after a colon, as in FILE:NAME"));
 }
 
 std::vector<Index> ignored_columns(const std::vector<std::string>& names, const TableSource& source,
-                                   const std::string& place) {
+                                   const std::string& source_name) {
   if (source.ignore.empty()) return {};
-  // A place in the training file says nothing about a file whose columns are found by name.
+  // A position in the training file says nothing about a file whose columns are found by name.
   const bool skips_numbers =
       !source.ignore_is_given && source.expected && !source.expected->columns.empty() &&
       std::ranges::any_of(names, [](const std::string& name) { return !name.empty(); });
   const auto find = [&](const std::string& name) {
-    return skips_numbers && parse_number<Index>(name) ? std::nullopt : find_column(names, name, place);
+    return skips_numbers && parse_number<Index>(name) ? std::nullopt : find_column(names, name, source_name);
   };
   std::vector<Index> found;
   for (const std::string& name : names_in(source.ignore, names)) {
     if (const auto column = find(name)) {
       found.push_back(*column);
     } else if (source.ignore_is_given || (!source.names_are_hints && !source.expected)) {
-      throw bad_input("--ignore names {}, but {} has {}.", excerpt(name), place,
+      throw bad_input("--ignore names {}, but {} has {}.", excerpt(name), source_name,
                       names.empty() ? "no named columns" : "the columns " + format_list(names));
     }
   }
@@ -194,8 +195,8 @@ std::vector<Index> ignored_columns(const std::vector<std::string>& names, const 
 }
 
 std::vector<Index> match_columns(const std::vector<std::string>& names,
-                                 const std::vector<std::string>& wanted, const std::string& place) {
-  std::vector<Index> places(wanted.size(), -1);
+                                 const std::vector<std::string>& wanted, const std::string& source_name) {
+  std::vector<Index> indices(wanted.size(), -1);
   std::vector<bool> taken(names.size());
   for (const bool exactly : {true, false}) {
     std::unordered_map<std::string, std::vector<Index>> free;  // Columns of one name keep their order.
@@ -204,9 +205,9 @@ std::vector<Index> match_columns(const std::vector<std::string>& names,
     }
     for (std::size_t i = 0; i < wanted.size(); ++i) {
       std::vector<Index>& candidates = free[exactly ? wanted[i] : plain_name(wanted[i])];
-      if (places[i] >= 0 || candidates.empty()) continue;
-      places[i] = candidates.back();
-      taken[places[i]] = true;
+      if (indices[i] >= 0 || candidates.empty()) continue;
+      indices[i] = candidates.back();
+      taken[indices[i]] = true;
       candidates.pop_back();
     }
   }
@@ -216,12 +217,12 @@ std::vector<Index> match_columns(const std::vector<std::string>& names,
     throw bad_input(
         "{} has more columns named {} than the training data. Rename the wrong one, or drop it with --ignore "
         "and its number.",
-        place, excerpt(names[i]));
+        source_name, excerpt(names[i]));
   }
-  const auto missing = std::ranges::find(places, -1);
-  if (missing == places.end()) return places;
-  throw bad_input("{} has no column {}, which the training data has. Its columns are {}.", place,
-                  excerpt(wanted[missing - places.begin()]), format_list(names));
+  const auto missing = std::ranges::find(indices, -1);
+  if (missing == indices.end()) return indices;
+  throw bad_input("{} has no column {}, which the training data has. Its columns are {}.", source_name,
+                  excerpt(wanted[missing - indices.begin()]), format_list(names));
 }
 
 std::unique_ptr<Table> with_columns(std::unique_ptr<Table> table, const std::vector<std::string>& wanted) {

@@ -11,15 +11,18 @@
 namespace codistill {
 namespace {
 
-/// Texts, or an enumeration, as places among their sorted names.
+/// Texts, or an enumeration, as indices among their sorted names.
 class CategoryArray final : public Array {
  public:
   CategoryArray(std::unique_ptr<Array> texts, const std::string& encoding, bool is_named)
-      : texts_(std::move(texts)), decoder_(texts_->place, encoding), collector_(texts_->place, is_named) {
-    place = texts_->place;
+      : texts_(std::move(texts)),
+        decoder_(texts_->source_name, encoding),
+        collector_(texts_->source_name, is_named) {
+    source_name = texts_->source_name;
     shape = texts_->shape;
     warnings = texts_->warnings;
-    if (width() > 1) throw bad_input("{} has {} texts in each row, but a feature has one.", place, width());
+    if (width() > 1)
+      throw bad_input("{} has {} texts in each row, but a feature has one.", source_name, width());
     for (const Range rows : Range{0, shape[0]}.blocks(4096)) {
       for (const std::string& text : texts_of(*texts_, rows)) number_of(text);
       heartbeat();
@@ -37,7 +40,7 @@ class CategoryArray final : public Array {
     recoder_.apply(to, rows.count, 1);
   }
   std::vector<std::string> read_texts(Range rows) override { return texts_of(*texts_, rows); }
-  void rest() override { texts_->rest(); }
+  void close() override { texts_->close(); }
 
  private:
   float number_of(const std::string& text) {
@@ -55,7 +58,7 @@ class CategoryArray final : public Array {
 class JoinedArrays final : public Array {
  public:
   JoinedArrays(NamedArrays parts, const std::string& where) : parts_(std::move(parts)) {
-    place = where;
+    source_name = where;
     const Array& first = *parts_.front().array;
     bool are_channels = first.width() > 1;
     bool are_bytes = true;
@@ -63,10 +66,10 @@ class JoinedArrays final : public Array {
       for (const auto& [column, texts] : part->categories) categories[width_ + column] = texts;
       width_ += part->width();
       if (part->shape[0] != first.shape[0])
-        throw bad_input("{} has {} rows, but {} has {}. Each sample needs a row in both.", first.place,
-                        first.shape[0], part->place, part->shape[0]);
+        throw bad_input("{} has {} rows, but {} has {}. Each sample needs a row in both.", first.source_name,
+                        first.shape[0], part->source_name, part->shape[0]);
       if (part->holds_text)
-        throw bad_input("{} holds text, but several labels must all be numbers.", part->place);
+        throw bad_input("{} holds text, but several labels must all be numbers.", part->source_name);
       are_channels = are_channels && part->shape == first.shape;
       are_bytes = are_bytes && part->holds_bytes;
       has_fill_values = has_fill_values || part->has_fill_values;
@@ -100,8 +103,8 @@ class JoinedArrays final : public Array {
   std::vector<std::string> read_texts(Range /*rows*/) override {
     throw std::logic_error("joined arrays hold numbers");
   }
-  void rest() override {
-    for (const NamedArray& part : parts_) part.array->rest();
+  void close() override {
+    for (const NamedArray& part : parts_) part.array->close();
   }
 
  private:
@@ -155,13 +158,14 @@ class BlockColumn final : public Array {
   BlockColumn(std::shared_ptr<Block> block, Index column, const std::string& where)
       : block_(std::move(block)), column_(column) {
     const Array& all = *block_->array;
-    place = where;
+    source_name = where;
     shape = {all.shape[0]};
     holds_text = all.holds_text;
     holds_integers = all.holds_integers;
     is_compressed = all.is_compressed;
     if (column >= all.width())
-      throw bad_input("{} has only {}, so it lacks {}.", all.place, counted(all.width(), "column"), where);
+      throw bad_input("{} has only {}, so it lacks {}.", all.source_name, counted(all.width(), "column"),
+                      where);
   }
 
   void read(Range rows, Destination to) override {
@@ -180,8 +184,8 @@ class BlockColumn final : public Array {
     block_->for_each(block_->texts, rows, column_, [&](const std::string& text) { texts.push_back(text); });
     return texts;
   }
-  void rest() override {
-    block_->array->rest();
+  void close() override {
+    block_->array->close();
     *block_ = {std::move(block_->array)};
   }
 
@@ -192,28 +196,29 @@ class BlockColumn final : public Array {
 
 }  // namespace
 
-std::unique_ptr<Array> joined_labels(NamedArrays arrays, const std::string& place) {
-  if (arrays.size() > 1) return std::make_unique<JoinedArrays>(std::move(arrays), place);
+std::unique_ptr<Array> joined_labels(NamedArrays arrays, const std::string& source_name) {
+  if (arrays.size() > 1) return std::make_unique<JoinedArrays>(std::move(arrays), source_name);
   return arrays.empty() ? nullptr : std::move(arrays.front().array);
 }
 
-std::unique_ptr<Array> joined_features(NamedArrays arrays, const std::string& place,
+std::unique_ptr<Array> joined_features(NamedArrays arrays, const std::string& source_name,
                                        const TableSource& source) {
   std::vector<std::string> names;
   for (const NamedArray& part : arrays) names.push_back(part.name);
-  const std::vector<Index> named = existing_columns(names, source.categorical, place);
+  const std::vector<Index> named = existing_columns(names, source.categorical, source_name);
   for (Index i = 0; i < std::ssize(arrays); ++i) {
     std::unique_ptr<Array>& array = arrays[i].array;
     if (!array->holds_text && array->names.empty()) continue;
     const bool is_named = source.expected || !array->holds_text || std::ranges::count(named, i) > 0;
     array = std::make_unique<CategoryArray>(std::move(array), source.encoding, is_named);
   }
-  return std::make_unique<JoinedArrays>(std::move(arrays), place);
+  return std::make_unique<JoinedArrays>(std::move(arrays), source_name);
 }
 
 ColumnOpener columns_of(std::unique_ptr<Array> block) {
-  return [shared = std::make_shared<Block>(Block{std::move(block)})](Index column, const std::string& place) {
-    return std::make_unique<BlockColumn>(shared, column, place);
+  return [shared = std::make_shared<Block>(Block{std::move(block)})](Index column,
+                                                                     const std::string& source_name) {
+    return std::make_unique<BlockColumn>(shared, column, source_name);
   };
 }
 

@@ -85,14 +85,14 @@ void add_matches(const DataFile& at, std::span<const std::string> parts, DataFil
 }
 
 /// A gzipped file counts only if it has not been unpacked beside it.
-DataFiles idx_files(const DataFiles& files, Part part, const char* kind) {
+DataFiles idx_files(const DataFiles& files, Split split, const char* kind) {
   DataFiles found;
   for (const DataFile& file : files) {
     const std::string& name = file.name;
-    const bool in_part =
-        part == Part::training ? says(name, "train") : says(name, "t10k") || says(name, "test");
+    const bool in_split =
+        split == Split::training ? says(name, "train") : says(name, "t10k") || says(name, "test");
     const bool is_unpacked = !found.empty() && found.back().name + ".gz" == name;
-    if (in_part && says(name, kind) && !is_unpacked) found.push_back(file);
+    if (in_split && says(name, kind) && !is_unpacked) found.push_back(file);
   }
   return found;
 }
@@ -132,13 +132,13 @@ FileKind kind_by_content(const std::string& path, const std::string& shown_as) {
 bool has_wildcards(const std::string& path) { return path.find_first_of("*?[") != std::string::npos; }
 
 std::optional<FileInfo> status_of_data(const std::string& path) {
-  const Location place(path);
-  const auto local = place.local_path();
+  const Location location(path);
+  const auto local = location.local_path();
   const bool is_readable = !local || access(local->c_str(), R_OK) == 0;
   const int cause = is_readable ? ENOENT : errno;
-  auto found = is_readable ? place.status() : std::nullopt;
+  auto found = is_readable ? location.status() : std::nullopt;
   if (!found && !has_wildcards(path))
-    throw bad_input("cannot read {}: {}.", place.url(), system_message(cause));
+    throw bad_input("cannot read {}: {}.", location.url(), system_message(cause));
   return found;
 }
 
@@ -182,38 +182,38 @@ DataFiles data_files_in(const Location& folder) {
       folder.url(), format_list(names_of(all), 8));
 }
 
-KeptPart keep_part(DataFiles& files, Part part) {
-  std::map<NameSense::Split, DataFiles> splits;
+KeptSplit keep_split(DataFiles& files, Split wanted) {
+  std::map<NameSense::NamedSplit, DataFiles> splits;
   for (DataFile& file : files) splits[NameSense(file.name).split].push_back(std::move(file));
-  const std::vector<NameSense::Split> order = splits_for(part);
+  const std::vector<NameSense::NamedSplit> order = splits_for(wanted);
   const auto chosen = *std::ranges::find_if(order, [&](auto split) { return splits.contains(split); });
-  KeptPart kept{splits.contains(NameSense::test) &&
-                    (splits.contains(NameSense::training) || splits.contains(NameSense::unsaid)),
-                {},
-                {}};
+  KeptSplit kept{splits.contains(NameSense::test) &&
+                     (splits.contains(NameSense::training) || splits.contains(NameSense::unsaid)),
+                 {},
+                 {}};
   for (const auto& [split, others] : splits) {
     for (std::size_t i = 0; split != chosen && i < others.size(); ++i)
       kept.left_out.push_back(others[i].name);
   }
-  if (part == Part::training && splits.contains(NameSense::unsaid) && splits.size() > 1) {
-    kept.doubt = fmt::format(
+  if (wanted == Split::training && splits.contains(NameSense::unsaid) && splits.size() > 1) {
+    kept.warning = fmt::format(
         "only some of the names say what a file is for, and training leaves out {}. If that "
         "is wrong, rename the files.",
         format_list(kept.left_out, 4));
   }
   if (chosen <= NameSense::training && splits.contains(NameSense::validation))
-    kept.validation_part = splits[NameSense::validation].front().name;
+    kept.validation_split = splits[NameSense::validation].front().name;
   files = std::move(splits[chosen]);
   return kept;
 }
 
-void KeptPart::tell(TableInfo& table, const DataFiles& kept, const std::string& place) const {
-  table.has_test_part = table.has_test_part || has_test_part;
-  if (!validation_part.empty()) table.validation_part = validation_part;
-  if (!doubt.empty()) table.warnings.push_back(place + ": " + doubt);
+void KeptSplit::report(TableInfo& table, const DataFiles& kept, const std::string& source) const {
+  table.has_test_split = table.has_test_split || has_test_split;
+  if (!validation_split.empty()) table.validation_split = validation_split;
+  if (!warning.empty()) table.warnings.push_back(source + ": " + warning);
   if (kept.size() + left_out.size() == 1) return;
   table.notes.insert(table.notes.begin(),
-                     fmt::format("{}: reading {}{}.", place, describe_files(kept),
+                     fmt::format("{}: reading {}{}.", source, describe_files(kept),
                                  left_out.empty() ? "" : ", and not " + format_list(left_out, 4)));
 }
 
@@ -223,21 +223,21 @@ std::string describe_files(const DataFiles& files) {
                      files.back().name);
 }
 
-std::optional<IdxFiles> choose_idx_files(const DataFiles& files, Part part, const std::string& place) {
+std::optional<IdxFiles> choose_idx_files(const DataFiles& files, Split split, const std::string& source) {
   if (!is_idx_name(files.front().name)) return std::nullopt;
-  const bool has_test_part =
-      !idx_files(files, Part::test, "images").empty() || !idx_files(files, Part::test, "labels").empty();
-  if (!has_test_part) part = Part::training;
+  const bool has_test_split =
+      !idx_files(files, Split::test, "images").empty() || !idx_files(files, Split::test, "labels").empty();
+  if (!has_test_split) split = Split::training;
   const auto only = [&](const char* kind, int dimensions) {
-    const DataFiles found = idx_files(files, part, kind);
+    const DataFiles found = idx_files(files, split, kind);
     if (found.size() == 1) return found.front().location;
     if (found.size() > 1)
-      throw bad_input("{} holds {}. Keep one data set in a folder.", place, format_list(names_of(found)));
-    throw bad_input("{} has no file like {}-{}-idx{}-ubyte(.gz). It holds {}.", place,
-                    part == Part::training ? "train" : "t10k", kind, dimensions,
+      throw bad_input("{} holds {}. Keep one data set in a folder.", source, format_list(names_of(found)));
+    throw bad_input("{} has no file like {}-{}-idx{}-ubyte(.gz). It holds {}.", source,
+                    split == Split::training ? "train" : "t10k", kind, dimensions,
                     format_list(names_of(files), 8));
   };
-  return IdxFiles{only("images", 3), only("labels", 1), has_test_part};
+  return IdxFiles{only("images", 3), only("labels", 1), has_test_split};
 }
 
 std::optional<Location> labels_beside(const Location& features) {

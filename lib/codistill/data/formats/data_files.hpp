@@ -28,28 +28,28 @@ DataFiles files_matching(const std::string& pattern);
 /// At least one, and all of one kind. Those of inner folders count only if it has none of its own.
 DataFiles data_files_in(const Location& folder);
 
-struct KeptPart {
-  bool has_test_part = false;
+struct KeptSplit {
+  bool has_test_split = false;
   std::vector<std::string> left_out;
-  std::string doubt;  ///< Where only some of the names say what they are for.
+  std::string warning;  ///< Where only some of the names say what they are for.
 
-  std::string validation_part = {};
+  std::string validation_split = {};
 
-  /// Gives the table of the `kept` files its test part, and what the user should know.
-  void tell(TableInfo& table, const DataFiles& kept, const std::string& place) const;
+  /// Gives the table of the `kept` files its test split, and what the user should know.
+  void report(TableInfo& table, const DataFiles& kept, const std::string& source) const;
 };
-/// Where names such as train-0.h5 and test.h5 tell parts apart, keeps one.
-KeptPart keep_part(DataFiles& files, Part part);
+/// Where names such as train-0.h5 and test.h5 tell splits apart, keeps one.
+KeptSplit keep_split(DataFiles& files, Split wanted);
 /// "a.h5", or "12 files, from a.h5 to l.h5".
 std::string describe_files(const DataFiles& files);
 
 struct IdxFiles {
   Location images;
   Location labels;
-  bool has_test_part;
+  bool has_test_split;
 };
 /// Nothing if these are no IDX files.
-std::optional<IdxFiles> choose_idx_files(const DataFiles& files, Part part, const std::string& place);
+std::optional<IdxFiles> choose_idx_files(const DataFiles& files, Split split, const std::string& source);
 
 /// y_train.npy for x_train.npy, and the like.
 std::optional<Location> labels_beside(const Location& features);

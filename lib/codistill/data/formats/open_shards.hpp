@@ -18,7 +18,7 @@ class OpenShards {
   /// Call it before each read. `cached_bytes` is what the shard may hold unpacked while it is open.
   void use(Shard& shard, Index cached_bytes) {
     if (&shard == passing_ || staying_.contains(&shard)) return;
-    if (passing_ != nullptr) passing_->rest();
+    if (passing_ != nullptr) passing_->close();
     const Index bytes = kBytesOfOpenFile + cached_bytes;
     const bool stays = bytes_ + bytes <= kMostBytes && !has_nearly_open(open_file_limit() / 2);
     passing_ = stays ? nullptr : &shard;
@@ -27,9 +27,9 @@ class OpenShards {
     bytes_ += bytes;
   }
 
-  void rest() {
-    if (passing_ != nullptr) passing_->rest();
-    for (Shard* shard : staying_) shard->rest();
+  void close() {
+    if (passing_ != nullptr) passing_->close();
+    for (Shard* shard : staying_) shard->close();
     *this = {};
   }
 

@@ -12,7 +12,7 @@ namespace {
 void require_same_rows(Table& first, Table& second) {
   if (first.rows != second.rows) {
     throw bad_input("{} has {} rows, but {} has {}. Each sample needs one, in the same order.",
-                    first.features_place, first.rows, second.labels_place, second.rows);
+                    first.features_source, first.rows, second.labels_source, second.rows);
   }
   const std::vector<std::string>&own = first.kept_columns, &others = second.kept_columns;
   for (std::size_t column = 0; column < own.size(); ++column) {
@@ -25,8 +25,8 @@ void require_same_rows(Table& first, Table& second) {
         throw bad_input(
             "{} has the {} {}, but {} has {}. Rows are matched by their order, so sort both files alike, or "
             "drop that column from one.",
-            first.place_of(rows.first + r, false), excerpt(own[column]), excerpt(a),
-            second.place_of(rows.first + r, true), excerpt(b));
+            first.source_of(rows.first + r, false), excerpt(own[column]), excerpt(a),
+            second.source_of(rows.first + r, true), excerpt(b));
       }
       heartbeat();
     }
@@ -41,19 +41,19 @@ class JoinedFiles final : public TableView {
     files.insert(files.end(), second_->files.begin(), second_->files.end());
     warnings.insert(warnings.end(), second_->warnings.begin(), second_->warnings.end());
     for (const std::string& note : second_->all_notes()) notes.push_back(note);
-    notes.push_back(fmt::format("{}: the {} are {}.", features_place, has_the_labels ? "labels" : "weights",
-                                second_->labels_place));
+    notes.push_back(fmt::format("{}: the {} are {}.", features_source, has_the_labels ? "labels" : "weights",
+                                second_->labels_source));
     has_weights = has_weights || !has_the_labels;
     if (!has_the_labels) return;
     label_width = second_->label_width;
-    label_axes = second_->label_axes;
+    label_nd_shape = second_->label_nd_shape;
     label_column = second_->label_column;
     label_columns = second_->label_columns;
     has_text_labels = second_->has_text_labels;
     label_names = second_->label_names;
-    labels_place = second_->labels_place;
-    has_test_part = has_test_part && second_->has_test_part;
-    if (second_->validation_part.empty()) validation_part.clear();
+    labels_source = second_->labels_source;
+    has_test_split = has_test_split && second_->has_test_split;
+    if (second_->validation_split.empty()) validation_split.clear();
   }
 
   void read_labels(Range wanted, double* to) override {
@@ -62,12 +62,12 @@ class JoinedFiles final : public TableView {
   void read_weights(Range wanted, double* to) override {
     has_the_labels_ ? inner_->read_weights(wanted, to) : second_->read_labels(wanted, to);
   }
-  std::string place_of(Index row, bool of_label) override {
-    return (of_label && has_the_labels_ ? *second_ : *inner_).place_of(row, of_label);
+  std::string source_of(Index row, bool of_label) override {
+    return (of_label && has_the_labels_ ? *second_ : *inner_).source_of(row, of_label);
   }
-  void rest() override {
-    inner_->rest();
-    second_->rest();
+  void close() override {
+    inner_->close();
+    second_->close();
   }
 
  private:
@@ -83,7 +83,7 @@ std::unique_ptr<Table> with_labels_of(std::unique_ptr<Table> table, std::unique_
 
 std::unique_ptr<Table> with_weights_of(std::unique_ptr<Table> table, std::unique_ptr<Table> weights) {
   if (weights->label_width != 1 || weights->has_text_labels)
-    throw bad_input("{} must hold one number for each row, as its weight.", weights->labels_place);
+    throw bad_input("{} must hold one number for each row, as its weight.", weights->labels_source);
   return std::make_unique<JoinedFiles>(std::move(table), std::move(weights), false);
 }
 

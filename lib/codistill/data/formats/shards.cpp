@@ -14,8 +14,8 @@ void require_like_the_first(const Table& first, const Table& other) {
                              bool of_labels) {
     if (!differs) return;
     throw bad_input("{} has {}, but {} has {}. All files of a data set must be alike.",
-                    of_labels ? other.labels_place : other.features_place, own,
-                    of_labels ? first.labels_place : first.features_place, firsts);
+                    of_labels ? other.labels_source : other.features_source, own,
+                    of_labels ? first.labels_source : first.features_source, firsts);
   };
   const auto type = [](const Table& table) {
     return table.holds_bytes ? "uint8 values" : "values of another type than uint8";
@@ -47,9 +47,9 @@ void require_like_the_first(const Table& first, const Table& other) {
 
 class Shards final : public Table {
  public:
-  Shards(std::vector<std::unique_ptr<Table>> tables, const std::string& place) {
+  Shards(std::vector<std::unique_ptr<Table>> tables, const std::string& source_name) {
     static_cast<TableInfo&>(*this) = *tables.front();
-    features_place = labels_place = place;
+    features_source = labels_source = source_name;
     rows = 0;
     files.clear();
     decoded.clear();
@@ -57,14 +57,13 @@ class Shards final : public Table {
     for (auto& table : tables) {
       if (table->is_packed != is_packed) {
         throw bad_input("{} mixes packed files with others, whose rows they may repeat. Move {} or {} away.",
-                        place, shards_.front().table->features_place, table->features_place);
+                        source_name, shards_.front().table->features_source, table->features_source);
       }
       if (!columns.empty() && table->columns.size() > columns.size())
         require_like_the_first(*shards_.front().table, *table);
       if (!shards_.empty() && warnings.size() < 4)
         warnings.insert(warnings.end(), table->warnings.begin(), table->warnings.end());
-      if (!shards_.empty())
-        passed_over.insert(passed_over.end(), table->passed_over.begin(), table->passed_over.end());
+      if (!shards_.empty()) skipped.insert(skipped.end(), table->skipped.begin(), table->skipped.end());
       shards_.push_back({with_columns(std::move(table), columns), rows, {}, {}});
       const Table& shard = *shards_.back().table;
       require_like_the_first(*shards_.front().table, shard);
@@ -72,12 +71,12 @@ class Shards final : public Table {
       join_shape(shard);
       merge_categories(categories, shard.categories);
       imputes = imputes || shard.imputes;
-      if (shard.validation_part.empty()) validation_part.clear();
-      has_test_part = has_test_part && shard.has_test_part;
+      if (shard.validation_split.empty()) validation_split.clear();
+      has_test_split = has_test_split && shard.has_test_split;
       is_compressed = is_compressed || shard.is_compressed;
       files.insert(files.end(), shard.files.begin(), shard.files.end());
-      for (const auto& [how, places] : shard.decoded)
-        decoded[how].insert(decoded[how].end(), places.begin(), places.end());
+      for (const auto& [how, sources] : shard.decoded)
+        decoded[how].insert(decoded[how].end(), sources.begin(), sources.end());
       for (const auto& [number, text] : shard.label_names) texts.push_back(text);
     }
     for (Shard& shard : shards_) shard.recoder = {shard.table->categories, categories};
@@ -111,19 +110,19 @@ class Shards final : public Table {
     std::vector<std::string> texts;
     for_each_shard(wanted, [&](Shard& shard, Range own, Index /*done*/) {
       if (shard.table->kept_columns.size() != kept_columns.size())
-        throw bad_input("{} lacks one of the columns {}.", shard.table->features_place,
+        throw bad_input("{} lacks one of the columns {}.", shard.table->features_source,
                         format_list(kept_columns));
       std::ranges::move(shard.table->read_kept(own), std::back_inserter(texts));
     });
     return texts;
   }
 
-  std::string place_of(Index row, bool of_label) override {
+  std::string source_of(Index row, bool of_label) override {
     const Shard& shard = shard_of(row);
-    return shard.table->place_of(row - shard.first, of_label);
+    return shard.table->source_of(row - shard.first, of_label);
   }
 
-  void rest() override { open_.rest(); }
+  void close() override { open_.close(); }
 
  private:
   struct Shard {
@@ -137,13 +136,13 @@ class Shards final : public Table {
   void join_shape(const Table& shard) {
     if (!shape_conflict.empty()) return;
     if (!is_split_of(sample_shape(), shard.sample_shape())) {
-      shape_conflict =
-          fmt::format("{} has samples of the shape {}, but an earlier file of {} has {}",
-                      shard.features_place, format_shape(shard.axes), features_place, format_shape(axes));
+      shape_conflict = fmt::format("{} has samples of the shape {}, but an earlier file of {} has {}",
+                                   shard.features_source, format_shape(shard.nd_shape), features_source,
+                                   format_shape(nd_shape));
       warnings.push_back(shape_conflict + ". Both are flattened as they are.");
-      axes.clear();
-    } else if (shard.axes.size() > axes.size()) {
-      axes = shard.axes;
+      nd_shape.clear();
+    } else if (shard.nd_shape.size() > nd_shape.size()) {
+      nd_shape = shard.nd_shape;
     }
   }
 
@@ -172,9 +171,10 @@ class Shards final : public Table {
 
 }  // namespace
 
-std::unique_ptr<Table> joined_shards(std::vector<std::unique_ptr<Table>> shards, const std::string& place) {
+std::unique_ptr<Table> joined_shards(std::vector<std::unique_ptr<Table>> shards,
+                                     const std::string& source_name) {
   if (shards.size() == 1) return std::move(shards.front());
-  return std::make_unique<Shards>(std::move(shards), place);
+  return std::make_unique<Shards>(std::move(shards), source_name);
 }
 
 }  // namespace codistill

@@ -50,12 +50,12 @@ bool is_utf8(std::string_view text) {
 
 }  // namespace
 
-TextDecoder::TextDecoder(std::string place, std::string encoding)
-    : place_(std::move(place)),
+TextDecoder::TextDecoder(std::string source, std::string encoding)
+    : source_(std::move(source)),
       encoding_(std::move(encoding)),
       converter_(encoding_.empty() ? nullptr : open_converter(encoding_)) {}
 
-TextDecoder TextDecoder::for_file(const std::string& place, const std::string& encoding,
+TextDecoder TextDecoder::for_file(const std::string& source, const std::string& encoding,
                                   std::string_view start) {
   using namespace std::string_view_literals;
   constexpr std::array<std::pair<std::string_view, const char*>, 5> kMarks{{{"\xFF\xFE\0\0"sv, "UTF-32LE"},
@@ -65,13 +65,13 @@ TextDecoder TextDecoder::for_file(const std::string& place, const std::string& e
                                                                             {"\xEF\xBB\xBF"sv, ""}}};
   for (const auto& [mark, name] : kMarks) {
     if (!start.starts_with(mark)) continue;
-    TextDecoder decoder(place, name);
+    TextDecoder decoder(source, name);
     decoder.mark_bytes_ = mark.size();
     return decoder;
   }
   // Some Windows programs write UTF-16 without a mark.
   const bool is_wide = start.size() == 4 && start[0] != 0 && start[1] == 0 && start[2] != 0 && start[3] == 0;
-  return {place, encoding.empty() && is_wide ? "UTF-16LE" : encoding};
+  return {source, encoding.empty() && is_wide ? "UTF-16LE" : encoding};
 }
 
 void TextDecoder::append(std::string& out, std::string_view bytes, bool is_last, std::string_view cell_ends) {
@@ -85,7 +85,7 @@ void TextDecoder::append(std::string& out, std::string_view bytes, bool is_last,
   if (!converter_) return;
   has_converted_ = true;
   if (pending_.size() >= (is_last ? 1 : kLongestLetter))
-    throw bad_input("{} is not valid {} at byte {}.", place_, encoding_, offset_);
+    throw bad_input("{} is not valid {} at byte {}.", source_, encoding_, offset_);
 }
 
 // Cell by cell, because files that were joined may mix encodings.
@@ -126,7 +126,7 @@ std::string TextDecoder::decode_unless_utf8(std::string_view whole) {
 
 void TextDecoder::report_to(TableInfo& table) const {
   const std::string guess = "Windows-1252, since it is not UTF-8. If names look wrong, pass --encoding";
-  if (has_converted_) table.decoded[converter_ ? encoding_ : guess].push_back(place_);
+  if (has_converted_) table.decoded[converter_ ? encoding_ : guess].push_back(source_);
 }
 
 }  // namespace codistill

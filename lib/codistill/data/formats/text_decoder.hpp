@@ -12,11 +12,11 @@ namespace codistill {
 class TextDecoder {
  public:
   /// `encoding` is a name that iconv knows. Without one the text is UTF-8, except that cells which are not
-  /// are read as Windows-1252, as spreadsheets save it. `place` names the file in messages.
-  TextDecoder(std::string place, std::string encoding);
+  /// are read as Windows-1252, as spreadsheets save it. `source` names the file in messages.
+  TextDecoder(std::string source, std::string encoding);
 
   /// For a file that starts with these four bytes. A byte-order mark wins over `encoding`.
-  static TextDecoder for_file(const std::string& place, const std::string& encoding, std::string_view start);
+  static TextDecoder for_file(const std::string& source, const std::string& encoding, std::string_view start);
 
   /// Takes the file piece by piece. What is cut off at the end of a piece waits for the next.
   void append(std::string& out, std::string_view bytes, bool is_last, std::string_view cell_ends);
@@ -30,7 +30,7 @@ class TextDecoder {
  private:
   std::size_t append_cells(std::string& out, bool is_last, std::string_view cell_ends);
 
-  std::string place_;
+  std::string source_;
   std::string encoding_;
   std::shared_ptr<void> converter_;
   std::string pending_;

@@ -18,7 +18,7 @@ bool is_among(const std::string& word, std::initializer_list<std::string_view> w
   return std::ranges::find(words, word) != words.end();
 }
 
-NameSense::Split split_named(const std::string& word) {
+NameSense::NamedSplit split_named(const std::string& word) {
   if (is_among(word, {"train", "training", "trainset"})) return NameSense::training;
   if (is_among(word, {"val", "valid", "validation", "dev", "eval", "holdout"})) return NameSense::validation;
   return is_among(word, {"test", "testing", "testset", "t10k"}) ? NameSense::test : NameSense::unsaid;
@@ -68,7 +68,7 @@ class Chooser {
     if (labels.empty() && (features == Names{"x"} || (is_named && split_ == NameSense::unsaid)) &&
         has_data("y") && std::ranges::count(features, "y") == 0)
       labels = {"y"};
-    if (!is_named && features.empty()) choice.has_test_part = choose_split();
+    if (!is_named && features.empty()) choice.has_test_split = choose_split();
     if (features.empty()) features = {only(NameSense::features, "x", "--features")};
     if (labels.empty() && (source_.with_labels || usual(NameSense::labels, split_).size() == 1))
       labels = {only(NameSense::labels, "y", "--labels")};
@@ -77,7 +77,7 @@ class Chooser {
       if (!source_.keeps_what_it_has || catalog_.has(name))
         choice.kept.push_back(named(name, "--keep-columns", true));
     }
-    find_other_parts(choice);
+    find_other_splits(choice);
     return choice;
   }
 
@@ -87,7 +87,7 @@ class Chooser {
   Names items_of(const std::string& list) const { return names_in(list, catalog_.has); }
 
   /// x_test for x_train or for x. None unless each has one.
-  Names siblings(const Names& chosen, NameSense::Split split) {
+  Names siblings(const Names& chosen, NameSense::NamedSplit split) {
     Names found;
     for (const std::string& name : chosen) {
       const NameSense own(name);
@@ -101,42 +101,42 @@ class Chooser {
     return found;
   }
 
-  void find_other_parts(ArrayChoice& choice) {
+  void find_other_splits(ArrayChoice& choice) {
     if (NameSense(choice.features.front()).split <= NameSense::training) {
-      for (const NameSense::Split split : {NameSense::test, NameSense::validation}) {
+      for (const NameSense::NamedSplit split : {NameSense::test, NameSense::validation}) {
         const Names features = siblings(choice.features, split), labels = siblings(choice.labels, split);
         if (features.empty() || (labels.empty() && source_.with_labels)) continue;
-        if (split == NameSense::validation) choice.validation_part = features.front();
-        if (split == NameSense::test && !choice.has_test_part && catalog_.keeps_names) continue;
+        if (split == NameSense::validation) choice.validation_split = features.front();
+        if (split == NameSense::test && !choice.has_test_split && catalog_.keeps_names) continue;
         for (const Names* some : {&features, &labels})
-          std::ranges::copy(*some, std::back_inserter(choice.of_other_parts));
+          std::ranges::copy(*some, std::back_inserter(choice.of_other_splits));
       }
-      const bool only_trains = catalog_.keeps_names && source_.part == Part::training;
-      if (source_.part == Part::validation && !choice.validation_part.empty()) {
+      const bool only_trains = catalog_.keeps_names && source_.split == Split::training;
+      if (source_.split == Split::validation && !choice.validation_split.empty()) {
         turn_to(NameSense::validation, choice);
-      } else if (!choice.has_test_part && !only_trains) {
-        turn_to_test_part(choice);
+      } else if (!choice.has_test_split && !only_trains) {
+        turn_to_test_split(choice);
       }
     }
     if (const Names kept = siblings(choice.kept, NameSense(choice.features.front()).split); !kept.empty())
       choice.kept = kept;
   }
 
-  void turn_to(NameSense::Split split, ArrayChoice& choice) {
+  void turn_to(NameSense::NamedSplit split, ArrayChoice& choice) {
     choice.features = siblings(choice.features, split);
     choice.labels = siblings(choice.labels, split);
   }
 
-  void turn_to_test_part(ArrayChoice& choice) {
+  void turn_to_test_split(ArrayChoice& choice) {
     const Names features = siblings(choice.features, NameSense::test);
     if (features.empty() || source_.features_are_given) return;
-    choice.has_test_part = (!siblings(choice.labels, NameSense::test).empty() || !source_.with_labels) &&
-                           !source_.labels_are_given && (!catalog_.keeps_names || source_.names_are_hints);
-    if (source_.part == Part::training) return;
-    if (choice.has_test_part) {
+    choice.has_test_split = (!siblings(choice.labels, NameSense::test).empty() || !source_.with_labels) &&
+                            !source_.labels_are_given && (!catalog_.keeps_names || source_.names_are_hints);
+    if (source_.split == Split::training) return;
+    if (choice.has_test_split) {
       turn_to(NameSense::test, choice);
     } else {
-      choice.passed_over = features.front();
+      choice.skipped = features.front();
     }
   }
 
@@ -151,7 +151,7 @@ class Chooser {
     return *names_;
   }
 
-  Names usual(NameSense::Role role, NameSense::Split split) {
+  Names usual(NameSense::Role role, NameSense::NamedSplit split) {
     Names found;
     std::ranges::copy_if(names(), std::back_inserter(found), [&](const std::string& name) {
       const NameSense sense(name);
@@ -160,17 +160,17 @@ class Chooser {
     return found;
   }
 
-  /// Says whether there is a test part beside the training part.
+  /// Says whether there is a test split beside the training split.
   bool choose_split() {
-    const auto has = [&](NameSense::Split split) { return !usual(NameSense::features, split).empty(); };
+    const auto has = [&](NameSense::NamedSplit split) { return !usual(NameSense::features, split).empty(); };
     const std::array order{NameSense::training, NameSense::unsaid, NameSense::test, NameSense::validation};
     const auto* first = std::ranges::find_if(order, has);
     if (first != order.end()) split_ = *first;
     const bool has_both = split_ != NameSense::test && has(NameSense::test) &&
                           (!source_.with_labels || !usual(NameSense::labels, NameSense::test).empty());
-    if (source_.part == Part::training) return has_both;
+    if (source_.split == Split::training) return has_both;
     if (has_both) split_ = NameSense::test;
-    if ((source_.part == Part::validation || split_ != NameSense::test) && has(NameSense::validation))
+    if ((source_.split == Split::validation || split_ != NameSense::test) && has(NameSense::validation))
       split_ = NameSense::validation;
     return has_both;
   }
@@ -198,8 +198,8 @@ class Chooser {
              catalog_.has(first_name) ? " but for a coordinate, and none of the other usual names"
                                       : ", and none of the other usual names",
              option);
-    throw bad_input("{} holds {}, and each could be the {}. Name the right one with {}.", catalog_.place,
-                    format_list(found), option + 2, option);
+    throw bad_input("{} holds {}, and each could be the {}. Name the right one with {}.",
+                    catalog_.source_name, format_list(found), option + 2, option);
   }
 
   [[noreturn]] void refuse(const std::string& name, const char* remark, const char* option) {
@@ -210,7 +210,7 @@ class Chooser {
     }
     const std::string advice = contents.empty() ? "Perhaps the program that writes it has not closed it"
                                                 : fmt::format("Name the right one with {}", option);
-    const Error error = bad_input("{} has no dataset \"{}\"{}. It holds {}. {}.", catalog_.place, name,
+    const Error error = bad_input("{} has no dataset \"{}\"{}. It holds {}. {}.", catalog_.source_name, name,
                                   remark, format_list(contents, kMostListed), advice);
     if (std::string_view(option) == "--labels") throw NoLabels(error);
     throw Error(error);
@@ -219,7 +219,7 @@ class Chooser {
   const ArrayCatalog& catalog_;
   const TableSource& source_;
   std::optional<Names> names_;
-  NameSense::Split split_ = NameSense::unsaid;
+  NameSense::NamedSplit split_ = NameSense::unsaid;
 };
 
 }  // namespace
@@ -245,10 +245,10 @@ bool is_named_as_weights(const std::string& name) {
          is_among(words.front(), {"weight", "weights", "wgt", "fnlwgt", "sampleweight", "sampleweights"});
 }
 
-std::vector<NameSense::Split> splits_for(Part part) {
-  if (part == Part::training)
+std::vector<NameSense::NamedSplit> splits_for(Split split) {
+  if (split == Split::training)
     return {NameSense::training, NameSense::unsaid, NameSense::validation, NameSense::test};
-  if (part == Part::test)
+  if (split == Split::test)
     return {NameSense::test, NameSense::validation, NameSense::training, NameSense::unsaid};
   return {NameSense::validation, NameSense::test, NameSense::training, NameSense::unsaid};
 }

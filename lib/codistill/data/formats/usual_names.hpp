@@ -10,12 +10,12 @@ namespace codistill {
 
 /// What the name of a dataset or a file says, as "X_train", "test/images" and "part-03.h5" do.
 struct NameSense {
-  enum Split { unsaid, training, validation, test };
+  enum NamedSplit { unsaid, training, validation, test };
   enum Role { other, features, labels };
 
   explicit NameSense(const std::string& path);
 
-  Split split = unsaid;
+  NamedSplit split = unsaid;
   Role role = other;
   std::string stem;  ///< Its words, without the one that names the split.
 };
@@ -35,7 +35,7 @@ struct Frame {
 
 /// The arrays of an HDF5 file, of an .npz file or of a folder of .npy files.
 struct ArrayCatalog {
-  std::string place;
+  std::string source_name;
   std::function<bool(const std::string&)> has;
   std::function<std::vector<std::string>()> names;
   std::function<std::string(const std::string&)> describe;
@@ -53,10 +53,10 @@ struct ArrayChoice {
   std::vector<std::string> features;
   std::vector<std::string> labels;  ///< Empty if there are none, and none are needed.
   std::vector<std::string> weights = {}, kept = {};
-  bool has_test_part = false;
-  std::string validation_part = {};
-  std::string passed_over = {};  ///< The test part's features, where those were wanted and not chosen.
-  std::vector<std::string> of_other_parts = {};
+  bool has_test_split = false;
+  std::string validation_split = {};
+  std::string skipped = {};  ///< The test split's features, where those were wanted and not chosen.
+  std::vector<std::string> of_other_splits = {};
 };
 
 /// By the source's names, or else by the usual ones.
@@ -66,13 +66,13 @@ ArrayChoice choose_arrays(const ArrayCatalog& catalog, const TableSource& source
 std::unique_ptr<Table> table_of_catalog(const ArrayCatalog& catalog, const TableSource& source);
 
 /// Chooses among them as among the columns of a CSV file.
-std::unique_ptr<Table> table_of_variables(const std::vector<Variable>& variables, const std::string& place,
-                                          const TableSource& source);
+std::unique_ptr<Table> table_of_variables(const std::vector<Variable>& variables,
+                                          const std::string& source_name, const TableSource& source);
 
 /// Such as sample_weight or fnlwgt.
 bool is_named_as_weights(const std::string& name);
 
-/// The parts that can stand for the wanted one, the best first.
-std::vector<NameSense::Split> splits_for(Part part);
+/// The splits that can stand for the wanted one, the best first.
+std::vector<NameSense::NamedSplit> splits_for(Split split);
 
 }  // namespace codistill

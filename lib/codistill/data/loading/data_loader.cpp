@@ -17,14 +17,14 @@ BlockOrder windows_for(const LoadedSet& set, Index batch_size) {
 }  // namespace
 
 LoadedSet load_set(const HostRows& rows, const std::shared_ptr<Table>& streamed, const TableInfo& info,
-                   const DataSpec& spec, const Normalization& normalization, Residence residence) {
+                   const DataSpec& spec, const Normalization& normalization, DataDevice device) {
   LoadedSet set{.rows = rows.rows,
                 .normalization = normalization,
                 .positions = element_count(spec.positions()),
                 .class_weights = spec.class_weights};
   if (streamed) set.streamed = std::make_shared<RowReader>(streamed, spec);
   if (spec.tokens) set.text = {spec.tokens, info.tokens, rows};
-  if (!streamed && !spec.tokens) set.in_memory.emplace(rows, normalization, residence, spec.class_weights);
+  if (!streamed && !spec.tokens) set.in_memory.emplace(rows, normalization, device, spec.class_weights);
   return set;
 }
 
@@ -58,19 +58,19 @@ Index DataLoader::count_targets() const {
   return text_ ? text_->count_targets(rows_) : rows_.size() * set_.positions;
 }
 
-Batch DataLoader::batch(Range rows) { return gather(rows_.window(rows), rows.first); }
+Batch DataLoader::batch(Range rows) { return gather(rows_.subspan(rows), rows.first); }
 
-Batch DataLoader::gather(Rows rows, Index place) {
+Batch DataLoader::gather(Rows rows, Index index) {
   if (text_) return text_->gather(rows);
-  augmentation_.first_row = place;
+  augmentation_.first_row = index;
   return dataset_->gather(rows, buffers_, augmentation_.is_on() ? &augmentation_ : nullptr);
 }
 
-Batch DataLoader::consecutive(Range steps, Index step, Index place) {
+Batch DataLoader::consecutive(Range steps, Index step, Index index) {
   seek(steps.first);
-  rows_ = order_.all().window({steps.first - steps_.first, steps.overlap(steps_).count});
+  rows_ = order_.all().subspan({steps.first - steps_.first, steps.overlap(steps_).count});
   augmentation_.step = step;
-  return gather(rows_, place);
+  return gather(rows_, index);
 }
 
 Index DataLoader::seek(Index step) {
@@ -93,7 +93,7 @@ Index DataLoader::seek(Index step) {
     steps_ = window.steps;
     order_.assign(read_dataset_ ? std::move(window.order) : std::move(window).rows_in_order());
   }
-  rows_ = order_.all().window(sampler_.batch_in(steps_, order_.size(), step));
+  rows_ = order_.all().subspan(sampler_.batch_in(steps_, order_.size(), step));
   return rows_.size();
 }
 

@@ -38,7 +38,7 @@ struct LoadedSet {
 
 /// From the `rows` that have been read, or else from the table that is `streamed`.
 LoadedSet load_set(const HostRows& rows, const std::shared_ptr<Table>& streamed, const TableInfo& info,
-                   const DataSpec& spec, const Normalization& normalization, Residence residence);
+                   const DataSpec& spec, const Normalization& normalization, DataDevice device);
 
 /// How the ranks of one node read a streamed set ahead of training.
 struct PrefetchOptions {
@@ -69,15 +69,15 @@ class DataLoader {
   Index count_all_targets() const {
     return text_ ? set_.targets_in(sampler_.span()).count : sampler_.rows() * set_.positions;
   }
-  /// Some rows of that batch, by their place in it. Valid until the next call.
+  /// Some rows of that batch, by their index in it. Valid until the next call.
   Batch batch(Range rows);
 
   /// Where each of the sampler's steps is one row: the rows of some of these steps, from the first on. They
-  /// are augmented as if they stood at `place` in the batch of `step`.
-  Batch consecutive(Range steps, Index step, Index place);
+  /// are augmented as if they stood at `index` in the batch of `step`.
+  Batch consecutive(Range steps, Index step, Index index);
 
  private:
-  Batch gather(Rows rows, Index place);
+  Batch gather(Rows rows, Index index);
 
   const LoadedSet& set_;
   Sampler sampler_;

@@ -3,7 +3,7 @@
 #include "codistill/comm/sharing.hpp"
 #include "codistill/config/values.hpp"
 #include "codistill/data/labels.hpp"
-#include "codistill/data/value_doubts.hpp"
+#include "codistill/data/value_warnings.hpp"
 
 namespace codistill {
 namespace {
@@ -18,13 +18,13 @@ void add_new(const std::vector<std::string>& messages, std::vector<std::string>&
 void warn_about_inferred_task(const NodeTable& training, const std::string& path,
                               std::string_view language_model, TrainingData& data) {
   if (data.spec.task == TaskKind::regress) {
-    const std::string doubt = training.on_reader([&](const auto& table) {
-      const std::string of_tokens = doubt_about_tokens(*table, language_model);
+    const std::string warning = training.on_reader([&](const auto& table) {
+      const std::string of_tokens = warning_about_tokens(*table, language_model);
       const std::vector<std::string> others =
-          of_tokens.empty() ? doubts_about_regression(*table) : std::vector{of_tokens};
+          of_tokens.empty() ? warnings_about_regression(*table) : std::vector{of_tokens};
       return others.empty() ? "" : others.front();
     });
-    if (!doubt.empty()) data.warnings.push_back(doubt);
+    if (!warning.empty()) data.warnings.push_back(warning);
   }
   const TaskKind packed = training.info().packed_task;
   if (packed != TaskKind::automatic && packed != data.spec.task) {
@@ -40,14 +40,14 @@ void collect_messages(const Group& world, const NodeTable& training, bool repres
   TableInfo own = represents ? training.info() : TableInfo();
   training.on_reader([&](const auto& table) {
     if (represents && !data.spec.tokens)
-      add_new(doubts_about_features(*table, options, data.spec), own.warnings);
+      add_new(warnings_about_features(*table, options, data.spec), own.warnings);
     return "";
   });
   const auto add_those_of = [&data](const TableInfo& table) {
     add_new(table.all_notes(), data.notes);
     add_new(table.warnings, data.warnings);
   };
-  for (const std::string& bytes : from_all(world, represents ? own.serialized() : "")) {
+  for (const std::string& bytes : all_gather_value(world, represents ? own.serialized() : "")) {
     if (!bytes.empty()) add_those_of(TableInfo::from_serialized(bytes));
   }
   for (const TableInfo* table : evaluated) add_those_of(*table);

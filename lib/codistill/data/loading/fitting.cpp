@@ -9,7 +9,7 @@
 #include "codistill/config/values.hpp"
 #include "codistill/core/text.hpp"
 #include "codistill/data/labels.hpp"
-#include "codistill/data/value_doubts.hpp"
+#include "codistill/data/value_warnings.hpp"
 
 namespace codistill {
 namespace {
@@ -47,9 +47,9 @@ TargetScaling standard_scaling(const std::vector<Numbers>& moments, const Shape&
   TargetScaling scaling{.stride = is_first ? width / channels : 1};
   const Numbers pooled = pooled_moments(moments, channels, scaling.stride);
   for (Index c = 0; c < channels; ++c) {
-    const double mean = pooled[1 + c], deviation = std::sqrt(pooled[1 + channels + c] / pooled[0]);
+    const double mean = pooled[1 + c], std_dev = std::sqrt(pooled[1 + channels + c] / pooled[0]);
     scaling.offsets.push_back(mean);
-    scaling.scales.push_back(deviation > 1e-14 * std::abs(mean) ? deviation : 1);
+    scaling.scales.push_back(std_dev > 1e-14 * std::abs(mean) ? std_dev : 1);
   }
   return scaling;
 }
@@ -75,7 +75,7 @@ void describe_encoding(const FeatureEncoding& encoding, const Schema& table, con
     data.notes.push_back(fmt::format("Encoded one-hot: {}.", format_list(categorical, 8)));
   if (!imputed.empty())
     data.notes.push_back(fmt::format("Filled in with the training mean: {}.", format_list(imputed, 8)));
-  if (!empty.empty() && table.axes.empty())
+  if (!empty.empty() && table.nd_shape.empty())
     data.warnings.push_back(fmt::format("no training row has a value in {}.", format_list(empty, 5)));
 }
 
@@ -87,7 +87,7 @@ void append(std::vector<std::string>& all, const std::vector<std::string>& more)
 
 std::vector<std::string> Fitting::from_each_set(const std::function<std::string(Table&)>& work) const {
   const std::string own = training_.on_reader([&](const auto& table) { return work(*table); });
-  std::vector<std::string> all = from_all(world_, represents_ ? own : "");
+  std::vector<std::string> all = all_gather_value(world_, represents_ ? own : "");
   std::erase(all, "");
   return all;
 }
@@ -97,7 +97,7 @@ void Fitting::fit_features(const TableInfo& first, bool keeps_shape, TrainingDat
   std::vector<Index> categorical;
   for (const auto& [column, names] : own.categories) categorical.push_back(column);
   std::set<Index> of_any_team;
-  for (const std::vector<Index>& columns : from_all(world_, categorical))
+  for (const std::vector<Index>& columns : all_gather_value(world_, categorical))
     of_any_team.insert(columns.begin(), columns.end());
   categorical.assign(of_any_team.begin(), of_any_team.end());
   // Bytes cannot be missing.
@@ -109,7 +109,7 @@ void Fitting::fit_features(const TableInfo& first, bool keeps_shape, TrainingDat
     throw SharedError(
         bad_input("{} of {} is categorical, but its one-hot encoding has no place in the samples of this "
                   "model. Use the default --model, which takes plain rows.",
-                  first.describe_feature(categorical.front()), first.features_place));
+                  first.describe_feature(categorical.front()), first.features_source));
   }
   ColumnStatistics found;
   for (const std::string& bytes :
@@ -158,17 +158,17 @@ void Fitting::fit_labels(bool task_is_asked_for, TrainingData& data) const {
   };
   for (const std::string& bytes : from_each_set(measure)) sets.push_back(unpack<Numbers>(bytes));
   if (!classifies && options_.normalize_targets == NormalizeTargets::standard) {
-    spec.targets = standard_scaling(sets, spec.schema.label_axes);
+    spec.targets = standard_scaling(sets, spec.schema.label_nd_shape);
   } else if (!classifies) {
     append(data.warnings,
-           doubts_about_target_units(pooled_moments(sets, spec.schema.label_width, 1), spec.schema));
+           warnings_about_target_units(pooled_moments(sets, spec.schema.label_width, 1), spec.schema));
   } else {
     Numbers counts(spec.classes.size());
     for (const Numbers& set : sets) std::ranges::transform(counts, set, counts.begin(), std::plus());
     const bool is_said =
-        !spec.classes.doubts(static_cast<Index>(std::reduce(counts.begin(), counts.end()))).empty();
+        !spec.classes.warnings(static_cast<Index>(std::reduce(counts.begin(), counts.end()))).empty();
     if (!task_is_asked_for && !is_said && spec.schema.label_width == 1)
-      append(data.warnings, doubts_about_classes(spec.classes, counts));
+      append(data.warnings, warnings_about_classes(spec.classes, counts));
     if (options_.class_weights.empty()) return;
     weigh_classes(counts, spec);
     std::vector<std::string> items;

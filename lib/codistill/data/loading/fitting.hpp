@@ -19,7 +19,7 @@ class Fitting {
 
   /// `first` is team 0's table. A model that `keeps_shape` gets no further features.
   void fit_features(const TableInfo& first, bool keeps_shape, TrainingData& data) const;
-  /// The scaling of targets and the weights of classes. `task_is_asked_for` silences doubts about it.
+  /// The scaling of targets and the weights of classes. `task_is_asked_for` silences warnings about it.
   void fit_labels(bool task_is_asked_for, TrainingData& data) const;
 
  private:

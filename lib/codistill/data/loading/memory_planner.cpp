@@ -50,7 +50,7 @@ void MemoryPlanner::plan(const Group& world, const TableSummaries& summaries, co
       kept(own.test, data.memory.streams_test) + kept(own.validation, data.memory.streams_validation);
   if (gpu_memory_ && !data.spec.tokens &&
       kept(own.training, data.memory.streams_training()) + test_bytes > *gpu_memory_ / 2) {
-    data.residence = Residence::host;
+    data.device = DataDevice::host;
   }
   std::map<std::string, double> sets_here;
   std::set<int> teams_here;
@@ -64,7 +64,7 @@ void MemoryPlanner::plan(const Group& world, const TableSummaries& summaries, co
   double needed = test_bytes + 2 * static_cast<double>(std::ssize(teams_here) * data.memory.slot_rows *
                                                        largest.row_bytes());
   for (const auto& [path, bytes] : sets_here) needed += bytes;
-  together(world, [&] {
+  run_collectively(world, [&] {
     if (needed <= free_memory_) return;
     throw bad_input(
         "the data needs {} of memory, but node {} has {} free. To stream it, pass a --data-memory below "

@@ -14,7 +14,7 @@ class MemoryPlanner {
   /// Measures the free memory, so it must come before anyone allocates.
   MemoryPlanner(const Topology& topology, const DataOptions& options, std::optional<double> free_gpu_memory);
 
-  /// Collective. Sets the memory and the residence of `data`. A resumed run keeps its `order`.
+  /// Collective. Sets the memory and the device of `data`. A resumed run keeps its `order`.
   void plan(const Group& world, const TableSummaries& summaries, const RankSummary& own,
             const std::optional<BlockOrder>& order, TrainingData& data) const;
 

@@ -21,14 +21,14 @@ NodeTable::NodeTable(Job& job, std::optional<TableSource> source, const NodeTabl
       world_(job.world().during("load the data")),
       source_(std::move(source)),
       scratch_(earlier != nullptr ? earlier->scratch_ : std::make_shared<Scratch>()) {
-  const auto paths = from_all(world_, source_ ? absolute_url(source_->path) : "");
+  const auto paths = all_gather_value(world_, source_ ? absolute_url(source_->path) : "");
   std::vector<int> alike = rank_range(0, job.size());
   std::erase_if(alike, [&](int rank) { return paths[rank] != paths[job.rank()]; });
   if (source_) node_ = neighbours_among(job, "data", alike).during("load the data");
   std::optional<Error> failure;
   if (node_) failure = failure_of([&] { on_first_rank(*node_, [&] { open(); }); });
-  agree_on(world_, failure);
-  if (node_) info_ = TableInfo::from_serialized(from_root(*node_, table_ ? table_->serialized() : ""));
+  propagate_error(world_, failure);
+  if (node_) info_ = TableInfo::from_serialized(broadcast_value(*node_, table_ ? table_->serialized() : ""));
 }
 
 void NodeTable::open() {
@@ -64,8 +64,8 @@ std::string NodeTable::on_reader(
   std::optional<Error> failure;
   // By way of the node, so that a fault of the data is not put down to one rank.
   if (node_) failure = failure_of([&] { on_first_rank(*node_, [&] { result = work(table_); }); });
-  agree_on(world_, failure);
-  return node_ ? from_root(*node_, result) : "";
+  propagate_error(world_, failure);
+  return node_ ? broadcast_value(*node_, result) : "";
 }
 
 std::shared_ptr<Table> NodeTable::open_everywhere(bool in_any_order) {
@@ -74,7 +74,7 @@ std::shared_ptr<Table> NodeTable::open_everywhere(bool in_any_order) {
     if (in_any_order && info_.is_sequential) open();
     return scratch_->folder();
   });
-  together(world_, [&] {
+  run_collectively(world_, [&] {
     if (!source_ || table_) return;
     scratch_->borrow(folder);
     open();
@@ -85,7 +85,7 @@ std::shared_ptr<Table> NodeTable::open_everywhere(bool in_any_order) {
 void NodeTable::allocate(HostRows& rows) {
   if (node_ && node_->size() > 1) rows.memory = share_memory(*node_, rows.bytes());
   shares_memory_ = rows.memory != nullptr;
-  together(world_, [&] {
+  run_collectively(world_, [&] {
     if (node_ && !shares_memory_) rows.allocate();
   });
 }

@@ -34,7 +34,7 @@ Rows Prefetcher::seek(Index step) {
     order_.assign(std::move(ahead_.order));
     read_ahead(steps_.end());
   }
-  return order_.all().window(sampler_.batch_in(steps_, order_.size(), step));
+  return order_.all().subspan(sampler_.batch_in(steps_, order_.size(), step));
 }
 
 void Prefetcher::read_ahead(Index step) {

@@ -19,7 +19,7 @@ RowSplit hold_out_validation_rows(const TableInfo& table, const std::string& pat
   if (table.tokens <= tokens.context) {
     throw bad_input(
         "{} has {}, but one sample with its targets takes {}. Give more text, or a smaller --context.",
-        table.features_place, counted(table.tokens, "token"), tokens.context + 1);
+        table.features_source, counted(table.tokens, "token"), tokens.context + 1);
   }
   return hold_out_end(table.rows, count);
 }

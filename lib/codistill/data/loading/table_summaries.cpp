@@ -5,7 +5,9 @@
 
 namespace codistill {
 
-void TableSummaries::share(const Group& world, const RankSummary& own) { all_ = from_all(world, own); }
+void TableSummaries::share(const Group& world, const RankSummary& own) {
+  all_ = all_gather_value(world, own);
+}
 
 void TableSummaries::require_alike_shapes() const {
   for (int team = 0; team < topology_.teams(); ++team) {

@@ -15,16 +15,16 @@ struct TableSummary {
         label_width(table.label_width),
         holds_bytes(table.holds_bytes),
         has_weights(table.has_weights),
-        has_test_part(table.has_test_part),
-        has_validation_part(!table.validation_part.empty()) {}
+        has_test_split(table.has_test_split),
+        has_validation_split(!table.validation_split.empty()) {}
 
   Index rows = 0;
   Index width = 0;
   Index label_width = 0;
   bool holds_bytes = false;
   bool has_weights = false;
-  bool has_test_part = false;
-  bool has_validation_part = false;
+  bool has_test_split = false;
+  bool has_validation_split = false;
   std::uint64_t fingerprint = 0;
 };
 

@@ -31,7 +31,7 @@ TextBatches::TextBatches(const LoadedSet& set, const Sampler& sampler, Index max
       two_rows_(set.streamed ? allocated(set.streamed->buffer_for(2)) : HostRows()),
       texts_(allocated({{.width = context_ + 1}, TaskKind::language_model, max_rows})),
       store_(texts_.memory, std::get<float*>(texts_.features_at(0)), max_rows, context_ + 1,
-             Device::gpu() ? Residence::host : Residence::device),
+             Device::gpu() ? DataDevice::host : DataDevice::device),
       in_order_(all_rows(max_rows)),
       inputs_("batch inputs", max_rows * context_),
       targets_("batch targets", max_rows * context_) {}
@@ -58,10 +58,10 @@ void TextBatches::read_text(Range tokens, float* to) {
   if (set_.streamed) set_.streamed->read(Range{first_row, last_row + 1 - first_row}, two_rows_, 0);
   const std::uint8_t* rows = std::get<std::uint8_t*>(set_.streamed ? two_rows_.features_at(0)
                                                                    : set_.text.rows.features_at(first_row));
-  for (Index i = 0, place = tokens.first % context_; i < tokens.count; ++i, ++place) {
+  for (Index i = 0, position = tokens.first % context_; i < tokens.count; ++i, ++position) {
     // The second row begins with the last token of the first.
-    to[i] =
-        static_cast<float>(format.load(rows + (place + (place > context_ ? 1 : 0)) * format.token_bytes()));
+    to[i] = static_cast<float>(
+        format.load(rows + (position + (position > context_ ? 1 : 0)) * format.token_bytes()));
   }
   std::fill(to + tokens.count, to + context_ + 1, kNoTarget);
 }
@@ -71,7 +71,7 @@ Batch TextBatches::gather(Rows samples) {
     const Range inputs = inputs_of(samples.on_host[r]);
     read_text({inputs.first, inputs.count + 1}, std::get<float*>(texts_.features_at(r)));
   }
-  store_.gather(in_order_.all().window({0, samples.size()}),
+  store_.gather(in_order_.all().subspan({0, samples.size()}),
                 [&](ConstFloats texts, DeviceSpan<const Index> rows) {
                   split_texts(texts, rows, context_, inputs_, targets_);
                 });

@@ -51,7 +51,7 @@ class TrainingDataLoader {
         world_(job.world().during("load the data")),
         is_evaluator_(job.rank() >= topology.training_ranks()),
         team_(is_evaluator_ ? 0 : topology.team_of(job.rank())),
-        resumed_(from_root(world_, together(world_, [&] { return resumed_from(earlier); }))),
+        resumed_(broadcast_value(world_, run_collectively(world_, [&] { return resumed_from(earlier); }))),
         task_(options_.task == TaskKind::automatic ? resumed_.task : options_.task),
         memory_(topology, options, device.free_gpu_memory()),
         summaries_(job, topology, options) {}
@@ -64,7 +64,7 @@ class TrainingDataLoader {
                            data_);
     encode_training_set();
     open_evaluated_sets();
-    together(world_, [&] {
+    run_collectively(world_, [&] {
       if (needs_.has_channels || options_.augment.is_on()) {
         choose_layout(first_, options_, needs_, data_);
         for (const TableInfo* info : infos()) require_layout(*info, data_.spec.layout);
@@ -119,10 +119,10 @@ class TrainingDataLoader {
     data_.spec.index_limit = needs_.index_limit;
     const bool needs_it = !is_evaluator_ || options_.validation_fraction > 0;
     training_.emplace(job_, needs_it ? std::optional(training_source()) : std::nullopt);
-    first_ = TableInfo::from_serialized(from_root(world_, training_->info().serialized()));
+    first_ = TableInfo::from_serialized(broadcast_value(world_, training_->info().serialized()));
     if (options_.has_data_for_each_team()) training_->match_columns(first_.columns);
     own_.training = TableSummary(training_->info());
-    together(world_, [&] {
+    run_collectively(world_, [&] {
       if (!*training_) return;
       data_.rows =
           hold_out_validation_rows(training_->info(), summaries_.path_of(team_), needs_.tokens, options_);
@@ -133,7 +133,7 @@ class TrainingDataLoader {
       own_.training_rows = data_.rows.training.size();
     });
     summaries_.share(world_, own_);
-    together(world_, [&] { summaries_.require_alike_shapes(); });
+    run_collectively(world_, [&] { summaries_.require_alike_shapes(); });
   }
 
   void encode_training_set() {
@@ -141,54 +141,55 @@ class TrainingDataLoader {
     own_.training = TableSummary(training_->info());
     Schema& schema = data_.spec.schema = static_cast<Schema&>(first_) = data_.spec.features.encoded(first_);
     schema.imputes = false;
-    if (needs_.has_flat_targets) schema.label_axes.clear();
+    if (needs_.has_flat_targets) schema.label_nd_shape.clear();
     if (needs_.tokens) schema = {.width = needs_.tokens.context};
   }
 
-  /// One that is only a part of the training data may turn out to have no labels.
-  void open_evaluated(std::optional<NodeTable>& table, Part part, const std::string& given, bool is_wanted) {
+  /// One that is only a split of the training data may turn out to have no labels.
+  void open_evaluated(std::optional<NodeTable>& table, Split split, const std::string& given,
+                      bool is_wanted) {
     TableSource source = training_source();
     const Schema& schema = data_.spec.schema;
     if (!given.empty()) source.path = given;
-    source.part = part;
+    source.split = split;
     source.expected = data_.spec.schema_of_files();
-    source.may_lack_labels = given.empty() && part == Part::test;
+    source.may_lack_labels = given.empty() && split == Split::test;
     // A column's name or number means nothing in a file of arrays, and a file of labels serves one set.
     source.names_are_hints = file_named_by(source.labels)
                                  ? source.path != summaries_.path_of(team_)
-                                 : schema.label_place >= 0 || !schema.label_column.empty();
+                                 : schema.label_position >= 0 || !schema.label_column.empty();
     table.emplace(job_, is_wanted ? std::optional(source) : std::nullopt, &*training_);
     const bool lacks_labels = is_wanted && !needs_.tokens && table->info().label_width == 0;
     if (lacks_labels)
       data_.notes.push_back(
           fmt::format("{} has no labels, so there is no test set. `codistill predict` takes it.",
-                      table->info().features_place));
+                      table->info().features_source));
     if (reduced(world_, Index{lacks_labels ? 1 : 0}, Reduction::max) > 0) table.emplace(job_, std::nullopt);
     table->encode(data_.spec.features);
   }
 
   void open_evaluated_sets() {
     const TableSummary& training = summaries_.of_team(team_).training;
-    open_evaluated(test_, Part::test, options_.test_data,
-                   !options_.test_data.empty() || training.has_test_part);
-    const bool needs_part = options_.validation_fraction == 0 && options_.validation_data.empty() &&
-                            (options_.patience > 0 || resumed_.has_validation_set);
-    together(world_, [&] {
-      if (needs_part && !training.has_validation_part && options_.patience > 0)
+    open_evaluated(test_, Split::test, options_.test_data,
+                   !options_.test_data.empty() || training.has_test_split);
+    const bool needs_split = options_.validation_fraction == 0 && options_.validation_data.empty() &&
+                             (options_.patience > 0 || resumed_.has_validation_set);
+    run_collectively(world_, [&] {
+      if (needs_split && !training.has_validation_split && options_.patience > 0)
         throw bad_input(
             "--patience goes by the validation loss, never by the test set. Add --validation-fraction or "
             "--validation-data.");
     });
-    open_evaluated(validation_, Part::validation, options_.validation_data,
-                   !options_.validation_data.empty() || (needs_part && training.has_validation_part));
+    open_evaluated(validation_, Split::validation, options_.validation_data,
+                   !options_.validation_data.empty() || (needs_split && training.has_validation_split));
     own_.test = TableSummary(test_->info());
     own_.validation = TableSummary(validation_->info());
     if (*validation_) data_.rows.validation = RowSelection(own_.validation.rows);
-    if (!*validation_ && !first_.validation_part.empty()) {
+    if (!*validation_ && !first_.validation_split.empty()) {
       data_.notes.push_back(
           fmt::format("{} has the validation part {}, which is not used. To use it, pass --validation-data "
                       "{} or, with no --validation-fraction, --patience.",
-                      summaries_.path_of(0), first_.validation_part, summaries_.path_of(0)));
+                      summaries_.path_of(0), first_.validation_split, summaries_.path_of(0)));
     }
   }
 
@@ -197,7 +198,7 @@ class TrainingDataLoader {
         [&](const auto& table) { return pack(task_ == TaskKind::automatic ? infer_task(*table) : task_); });
     if (*training_) own_.task = unpack<TaskKind>(task);
     summaries_.share(world_, own_);
-    together(world_, [&] { summaries_.require_alike_shapes(); });
+    run_collectively(world_, [&] { summaries_.require_alike_shapes(); });
     data_.spec.task = summaries_.of_team(0).task;
     data_.spec.normalize = options_.normalize;
     if (data_.spec.task == TaskKind::classify) agree_on_classes();
@@ -211,10 +212,11 @@ class TrainingDataLoader {
           .serialized();
     });
     std::vector<ClassList> sets;
-    for (const std::string& text : from_all(world_, represents_its_data() ? own : "")) {
+    for (const std::string& text : all_gather_value(world_, represents_its_data() ? own : "")) {
       if (!text.empty()) sets.push_back(ClassList::from_serialized(text));
     }
-    const ClassList& classes = data_.spec.classes = together(world_, [&] { return ClassList::of_all(sets); });
+    const ClassList& classes = data_.spec.classes =
+        run_collectively(world_, [&] { return ClassList::of_all(sets); });
     if (classes.size() == 1) {
       throw SharedError(bad_input("every label of {} is {}, so there is nothing to classify.",
                                   summaries_.path_of(0), classes.names.front()));
@@ -222,7 +224,7 @@ class TrainingDataLoader {
     Index rows = 0;
     for (int set = 0; set < std::ssize(sets); ++set) rows += summaries_.of_team(set).training.rows;
     if (task_ == TaskKind::automatic)
-      std::ranges::move(classes.doubts(rows), std::back_inserter(data_.warnings));
+      std::ranges::move(classes.warnings(rows), std::back_inserter(data_.warnings));
     if (needs_.output_shape)
       data_.spec.classes.fit_to_outputs(
           element_count(needs_.output_shape(data_.spec)) / element_count(data_.spec.positions()),
@@ -257,19 +259,18 @@ class TrainingDataLoader {
     const HostRows test = scan(*test_, own_.test, memory.streams_test, false);
     const HostRows validation = scan(*validation_, own_.validation, memory.streams_validation, false);
     summaries_.share(world_, own_);
-    together(world_, [&] { summaries_.require_same_contents(); });
+    run_collectively(world_, [&] { summaries_.require_same_contents(); });
     data_.normalization = agree_on_normalization();
 
-    together(world_, [&] {
+    run_collectively(world_, [&] {
       if (*training_)
         data_.training = load_set(training, training_table, training_->info(), data_.spec,
-                                  data_.normalization, data_.residence);
+                                  data_.normalization, data_.device);
       if (*test_)
-        data_.test =
-            load_set(test, test_table, test_->info(), data_.spec, data_.normalization, data_.residence);
+        data_.test = load_set(test, test_table, test_->info(), data_.spec, data_.normalization, data_.device);
       if (*validation_)
         data_.validation = load_set(validation, validation_table, validation_->info(), data_.spec,
-                                    data_.normalization, data_.residence);
+                                    data_.normalization, data_.device);
     });
     if (training_table && training_table->is_compressed) {
       data_.notes.emplace_back(
@@ -284,7 +285,7 @@ class TrainingDataLoader {
       return Normalization::dividing(
           schema.width, options_.normalize == Normalize::automatic && schema.holds_bytes ? 255 : 1);
     }
-    auto moments = from_all(world_, moments_);
+    auto moments = all_gather_value(world_, moments_);
     std::erase_if(moments, [](const auto& part) { return part.empty(); });
     return Normalization::standard(moments, needs_.has_channels ? &data_.spec.layout : nullptr);
   }

@@ -37,7 +37,7 @@ struct TrainingData {
   Baseline test_baseline, validation_baseline;
   std::optional<LoadedSet> unlabelled;  ///< Only on training ranks.
   DataMemory memory;
-  Residence residence = Residence::device;
+  DataDevice device = DataDevice::device;
   RowSplit rows;  ///< Of this rank's team. The validation rows may be all of `validation`.
   std::vector<std::string> notes;
   std::vector<std::string> warnings;

@@ -26,31 +26,31 @@ void load_unlabelled_data(Job& job, const Topology& topology, const DataOptions&
   const TableInfo& info = table.info();
 
   HostRows rows(info, spec.task, info.rows);
-  const bool is_streamed = from_root(world, bytes_in_memory(rows) > data.memory.left);
+  const bool is_streamed = broadcast_value(world, bytes_in_memory(rows) > data.memory.left);
   const auto streamed = is_streamed ? table.open_everywhere(true) : nullptr;
   if (!is_streamed) table.allocate(rows);
   const std::string fingerprint = table.on_reader([&](const auto& opened) {
     // A model of flat rows would take any shape, but its teacher may not.
     if (!spec.tokens && !is_split_of(opened->sample_shape(), spec.schema.sample_shape())) {
       throw bad_input("{} has samples of the shape {}, but the training set's are {}. Store both alike.",
-                      opened->features_place, format_shape(opened->sample_shape()),
+                      opened->features_source, format_shape(opened->sample_shape()),
                       format_shape(spec.schema.sample_shape()));
     }
     if (spec.tokens && opened->tokens <= spec.tokens.context) {
       throw bad_input("{} has {}, but one sample takes {}. Give more text, or a smaller --context.",
-                      opened->features_place, counted(opened->tokens, "token"), spec.tokens.context + 1);
+                      opened->features_source, counted(opened->tokens, "token"), spec.tokens.context + 1);
     }
     return format_hash(
         scan_table(opened, *RowReader::checking(opened, spec), rows, RowSelection()).fingerprint);
   });
   if (!is_streamed) table.spread(rows);
-  data.unlabelled_fingerprint = from_root(world, fingerprint);
-  together(world, [&] {
+  data.unlabelled_fingerprint = broadcast_value(world, fingerprint);
+  run_collectively(world, [&] {
     if (!table) return;
     if (fingerprint != data.unlabelled_fingerprint)
       throw bad_input("{} has other contents here than on rank 0.", options.unlabelled_data);
     data.unlabelled = load_set(rows, streamed, info, spec, data.normalization,
-                               Device::gpu() ? Residence::host : Residence::device);
+                               Device::gpu() ? DataDevice::host : DataDevice::device);
   });
   for (const std::string& note : info.all_notes()) data.notes.push_back(note);
   data.warnings.insert(data.warnings.end(), info.warnings.begin(), info.warnings.end());

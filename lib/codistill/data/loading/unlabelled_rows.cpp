@@ -32,7 +32,7 @@ Batch UnlabelledRows::interleave(Batch batch, Index step, Index first) {
     const Batch more = loader_.consecutive({used + first + row, batch.rows - row}, step,
                                            labelled_.batch_size() + first + row);
     spread_rows(more.inputs, input_size_,
-                inputs_.window({(2 * row + 1) * input_size_, (2 * more.rows - 1) * input_size_}));
+                inputs_.subspan({(2 * row + 1) * input_size_, (2 * more.rows - 1) * input_size_}));
     row += more.rows;
   }
   batch.rows *= 2;

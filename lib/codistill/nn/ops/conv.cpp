@@ -90,7 +90,7 @@ class Conv final : public Operator {
     p.y = is_transposed_ ? ConstFloats(call.inputs[0]) : grad_y;
     p.result = result.values;
     p.accumulate = result.accumulate;
-    p.workspace = call.workspace.window({workspace_in_use, call.workspace.size() - workspace_in_use});
+    p.workspace = call.workspace.subspan({workspace_in_use, call.workspace.size() - workspace_in_use});
     convolve(p);
   }
 

@@ -62,11 +62,10 @@ class PositionEmbedding final : public Operator {
 
 }  // namespace
 
-Value embedding(const std::string& name, const Value& tokens, Index vocabulary, Index width,
-                double deviation) {
-  return embedding(
-      tokens, {{name + ".weight", {vocabulary, width}}, Parameter::weight, normal_initializer(deviation)},
-      width);
+Value embedding(const std::string& name, const Value& tokens, Index vocabulary, Index width, double std_dev) {
+  return embedding(tokens,
+                   {{name + ".weight", {vocabulary, width}}, Parameter::weight, normal_initializer(std_dev)},
+                   width);
 }
 
 Value embedding(const Value& tokens, const Parameter& table, Index width) {
@@ -76,12 +75,12 @@ Value embedding(const Value& tokens, const Parameter& table, Index width) {
                            shape, {table});
 }
 
-Value add_position_embedding(const std::string& name, const Value& x, Index positions, double deviation) {
+Value add_position_embedding(const std::string& name, const Value& x, Index positions, double std_dev) {
   if (x.shape.size() != 2 || x.shape[0] > positions)
     throw std::logic_error("a position embedding needs a row for each position of a sequence");
   return x.graph->add(
       std::make_unique<PositionEmbedding>(positions), {x}, x.shape,
-      {{{name + ".weight", {positions, x.shape[1]}}, Parameter::weight, normal_initializer(deviation)}});
+      {{{name + ".weight", {positions, x.shape[1]}}, Parameter::weight, normal_initializer(std_dev)}});
 }
 
 }  // namespace codistill

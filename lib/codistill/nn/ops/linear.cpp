@@ -75,13 +75,13 @@ class Linear final : public Operator {
 
 Value linear(const std::string& name, const Value& x, Index out_features, const LinearOptions& options) {
   const Index in_features = x.shape.back();
-  const bool is_normal = options.deviation > 0;
+  const bool is_normal = options.std_dev > 0;
   const auto uniform = uniform_initializer(static_cast<double>(in_features));
   const Shape weight_shape =
       options.transposed ? Shape{in_features, out_features} : Shape{out_features, in_features};
   std::vector<Parameter> parameters{{{name + ".weight", weight_shape},
                                      Parameter::weight,
-                                     is_normal ? normal_initializer(options.deviation) : uniform}};
+                                     is_normal ? normal_initializer(options.std_dev) : uniform}};
   if (options.bias)
     parameters.push_back(
         {{name + ".bias", {out_features}}, Parameter::bias, is_normal ? constant_initializer(0) : uniform});

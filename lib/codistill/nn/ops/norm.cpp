@@ -62,11 +62,11 @@ class Norm final : public Operator {
     standardize_sums(coefficients, sums.of_samples());
     const Doubles totals = sums.sum_over_batch(positions_);
     store_sums(totals.first(channels_), gradients.parameters[1].values, gradients.parameters[1].accumulate);
-    store_sums(totals.window({channels_, channels_}), gradients.parameters[0].values,
+    store_sums(totals.subspan({channels_, channels_}), gradients.parameters[0].values,
                gradients.parameters[0].accumulate);
 
     const Index size = call.batch * channels_;
-    const NormBackwardFactors factors{call.workspace.first(size), call.workspace.window({size, size})};
+    const NormBackwardFactors factors{call.workspace.first(size), call.workspace.subspan({size, size})};
     if (groups_ > 0) {
       group_norm_backward_factors(sums.of_samples(), groups_, call.parameters[0], coefficients, factors);
     } else {
@@ -131,14 +131,14 @@ class Norm final : public Operator {
   ChannelSums sums_of(const OperatorCall& call, Index positions) const {
     const Index taken = coefficients_size(call.batch);
     return {{call.batch, positions, channels_},
-            call.workspace.window({taken, call.workspace.size() - taken})};
+            call.workspace.subspan({taken, call.workspace.size() - taken})};
   }
 
   std::optional<FusedPool> pool_of(const OperatorCall& call) const {
     if (!pool_) return std::nullopt;
     if (!call.is_training) return FusedPool{*pool_};
     const Range taps{coefficients_size(call.batch), call.batch * call.output.sample_size()};
-    return FusedPool{*pool_, call.saved.window(taps), call.saved.window({taps.end(), taps.count})};
+    return FusedPool{*pool_, call.saved.subspan(taps), call.saved.subspan({taps.end(), taps.count})};
   }
 
   static Doubles over_team(const OperatorCall& call, Doubles sums) {

@@ -45,10 +45,10 @@ class View final : public Operator {
     std::iota(by_stride.begin(), by_stride.end(), 0);
     const auto extent_of = [&](Index axis) { return view_.strides[axis] == 0 ? 1 : view_.extents[axis]; };
     std::ranges::stable_sort(by_stride, std::greater(), [&](Index axis) { return view_.strides[axis]; });
-    for (Index place = 0; place < rank; ++place) {
-      order[by_stride[place]] = place;
-      nested.push_back(extent_of(by_stride[place]));
-      unbroadcast.push_back(extent_of(place));
+    for (Index index = 0; index < rank; ++index) {
+      order[by_stride[index]] = index;
+      nested.push_back(extent_of(by_stride[index]));
+      unbroadcast.push_back(extent_of(index));
     }
     Shape shape = of_parameter_ ? Shape{source_size_} : onnx.input_shape();
     std::string x = of_parameter_ ? for_each_sample(onnx) : onnx.input();

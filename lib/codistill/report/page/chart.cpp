@@ -22,7 +22,7 @@ struct Axis {
   double from, to;  ///< In the picture.
   bool logarithmic = false;
 
-  double place(double value) const {
+  double position(double value) const {
     const double share =
         logarithmic ? std::log(value / low) / std::log(high / low) : (value - low) / (high - low);
     return from + share * (to - from);
@@ -75,16 +75,16 @@ std::string draw_frame(const Chart& chart, const Axis& x, const Axis& y) {
     svg += fmt::format(
         "<path class='grid' d='M{0} {1:.1f}H{2}'/><text x='{3}' y='{1:.1f}' dy='4' "
         "text-anchor='end'>{4}</text>",
-        x.from, y.place(tick), kRight, x.from - 5, value_label(tick, chart.quantity));
+        x.from, y.position(tick), kRight, x.from - 5, value_label(tick, chart.quantity));
   }
   for (const double tick : x.ticks) {
     svg += fmt::format(
         "<path class='grid' d='M{0:.1f} {1}v4'/><text x='{0:.1f}' y='{2}' text-anchor='middle'>{3}</text>",
-        x.place(tick), kBottom, kBottom + 16, step_label(tick, x.high));
+        x.position(tick), kBottom, kBottom + 16, step_label(tick, x.high));
   }
   svg += fmt::format("<text x='2' y='{}'>step</text>", kBottom + 16);
   std::set<long> columns;
-  for (const Index step : chart.restarts) columns.insert(std::lround(x.place(static_cast<double>(step))));
+  for (const Index step : chart.restarts) columns.insert(std::lround(x.position(static_cast<double>(step))));
   for (const long column : columns)
     svg += fmt::format("<path class='restart' d='M{} {}V{}'/>", column, kTop, kBottom);
   return svg + '\n';
@@ -94,10 +94,10 @@ std::string draw_curve(const Curve& curve, const Axis& x, const Axis& y, Quantit
   std::string line;
   std::string dots;
   for (const auto& [step, value] : curve.points) {
-    line += fmt::format("{}{:.1f} {:.1f}", line.empty() ? 'M' : ' ', x.place(step), y.place(value));
+    line += fmt::format("{}{:.1f} {:.1f}", line.empty() ? 'M' : ' ', x.position(step), y.position(value));
     if (curve.points.size() > kMostDots) continue;
     dots += fmt::format("<circle cx='{:.1f}' cy='{:.1f}' r='2.3'><title>{} at step {:.0f}</title></circle>",
-                        x.place(step), y.place(value), value_label(value, quantity), step);
+                        x.position(step), y.position(value), value_label(value, quantity), step);
   }
   return fmt::format("<g class='curve {}'><title>{}</title><path d='{}'/>{}</g>\n", curve.style,
                      escaped(curve.label), line, dots);

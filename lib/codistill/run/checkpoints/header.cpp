@@ -11,10 +11,10 @@ namespace {
 
 constexpr Index kStartBytes = 256 << 10;
 
-CheckpointHeader header_in(const hdf5::Attributes& attributes, const std::string& place) {
-  const auto number = [&](const char* name) { return require_attribute<Index>(attributes, name, place); };
+CheckpointHeader header_in(const hdf5::Attributes& attributes, const std::string& source) {
+  const auto number = [&](const char* name) { return require_attribute<Index>(attributes, name, source); };
   return {attributes.contains("number") ? std::optional(number("number")) : std::nullopt, number("step"),
-          number("epoch"), require_attribute<std::string>(attributes, "run_id", place),
+          number("epoch"), require_attribute<std::string>(attributes, "run_id", source),
           number(kMetadataChecksum)};
 }
 

@@ -25,10 +25,10 @@ struct Target {
 };
 
 /// best.h5 first, so that the newest comes last.
-std::vector<Target> targets_at(const Location& place) {
-  const FileInfo found = require_checkpoints(place);
-  if (!found.is_folder) return {{place, CheckpointStore::number_of(place.name()), found}};
-  const Location folder = checkpoints_folder(place);
+std::vector<Target> targets_at(const Location& location) {
+  const FileInfo found = require_checkpoints(location);
+  if (!found.is_folder) return {{location, CheckpointStore::number_of(location.name()), found}};
+  const Location folder = checkpoints_folder(location);
   std::vector<Target> targets;
   if (const auto best = (folder / kBestName).status()) targets.push_back({folder / kBestName, {}, *best});
   for (const StoredCheckpoint& stored : numbered_in(folder)) {
@@ -153,9 +153,9 @@ CommandResult verify_checkpoints(const std::string& path) {
 }
 
 CommandResult prune_checkpoints(const std::string& path, Index keep, bool dry_run) {
-  const Location place(path);
-  if (!place.is_folder()) throw bad_input("{} is not a folder. Give the run folder to prune.", path);
-  const Location folder = checkpoints_folder(place);
+  const Location location(path);
+  if (!location.is_folder()) throw bad_input("{} is not a folder. Give the run folder to prune.", path);
+  const Location folder = checkpoints_folder(location);
   std::optional<FolderLock> lock;
   if (const auto local = folder.local_path(); local && !dry_run) {
     const std::string run_folder = parent_of(absolute_path(*local));

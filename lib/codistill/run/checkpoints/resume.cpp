@@ -30,7 +30,8 @@ class Restorer {
       for (const StoredCheckpoint& stored : store_.list()) paths += stored.path + '\0';
     });
     std::vector<StoredCheckpoint> stored;
-    for (const std::string& path : split(from_root(group_, paths), '\0')) stored.push_back({.path = path});
+    for (const std::string& path : split(broadcast_value(group_, paths), '\0'))
+      stored.push_back({.path = path});
     stored.pop_back();
     return stored;
   }
@@ -38,7 +39,7 @@ class Restorer {
   /// Every rank runs `use`, and all fail together.
   void with_reader(const std::string& path, const std::function<void(const CheckpointReader&)>& use) const {
     const LocalCopy file = named_ && named_->url() == path ? *named_ : LocalCopy::borrowed(path, path);
-    agree_on(group_, failure_of([&] { use(CheckpointReader(file)); }), false);
+    propagate_error(group_, failure_of([&] { use(CheckpointReader(file)); }), false);
   }
 
   /// The ranks share the work.
@@ -83,7 +84,7 @@ class Restorer {
   void choose_named_file(const std::vector<StoredCheckpoint>& stored, ResumePoint& resume_point) {
     std::optional<Branch> branch;
     on_first_rank(group_, [&] { branch = branch_to_start(options_.resume, resume_point.checkpoint); });
-    if (!from_root(group_, branch.has_value())) return;
+    if (!broadcast_value(group_, branch.has_value())) return;
     named_ = copy_for_each_node(group_, options_.resume);
     verify(named_->url());
     on_first_rank(group_, [&] { require_parent_in_folder(*branch, named_->url(), stored); });
@@ -92,7 +93,7 @@ class Restorer {
                     named_->url(), *resume_point.checkpoint);
     }
     resume_point = {.checkpoint = named_->url(),
-                    .run_id = from_root(group_, branch ? branch->id + "-" + unique_token() : ""),
+                    .run_id = broadcast_value(group_, branch ? branch->id + "-" + unique_token() : ""),
                     .damaged = resume_point.damaged};
   }
 

@@ -56,7 +56,7 @@ void Saver::write_checkpoint(Index step, std::optional<Error> error) {
       options_.before_write();
       next = options_.store.next();
     });
-    next.path = from_root(group_, next.path);
+    next.path = broadcast_value(group_, next.path);
     hdf5::Attributes attributes = attributes_at(step);
     attributes["number"] = next.number;
     publish(next.path, attributes, {&training_, &validation_});
@@ -95,7 +95,7 @@ std::future<void> Saver::submit(std::optional<Error> error, std::function<void()
   return io_.submit([this, error = std::move(error), write = std::move(write)] {
     if (std::exchange(broken_, true)) return;
     ending_the_job_on_lone_failures(job_, [&] {
-      agree_on(group_, error, false);
+      propagate_error(group_, error, false);
       write();
     });
     broken_ = false;

@@ -61,10 +61,10 @@ Error keeps_changing(const std::string& url) {
 }  // namespace
 
 CheckpointReader open_checkpoint(const std::string& url, Pick pick, const Console& console) {
-  const Location place(url);
-  if (!require_checkpoints(place).is_folder) return named_file(place, pick);
+  const Location location(url);
+  if (!require_checkpoints(location).is_folder) return named_file(location, pick);
   if (pick == Pick::best) {
-    const Location best = checkpoints_folder(place) / kBestName;
+    const Location best = checkpoints_folder(location) / kBestName;
     if (best.exists()) return verified(LocalCopy(best));
     throw bad_input(
         "{} does not exist. Only a run with --validation-fraction or --validation-data keeps its best "
@@ -72,9 +72,9 @@ CheckpointReader open_checkpoint(const std::string& url, Pick pick, const Consol
         best.url());
   }
   for (int attempt = 0; attempt < kOpeningAttempts; ++attempt) {
-    if (auto reader = newest_valid_in(place, console)) return std::move(*reader);
+    if (auto reader = newest_valid_in(location, console)) return std::move(*reader);
   }
-  throw keeps_changing(place.url());
+  throw keeps_changing(location.url());
 }
 
 CheckpointReader open_checkpoint(const Group& group, const std::string& url, Pick pick,
@@ -82,12 +82,12 @@ CheckpointReader open_checkpoint(const Group& group, const std::string& url, Pic
   for (int attempt = 1;; ++attempt) {
     std::optional<CheckpointReader> reader;
     on_first_rank(group, [&] { reader.emplace(open_checkpoint(url, pick, console)); });
-    const std::string chosen = from_root(group, reader ? reader->path() : "");
-    const Index checksum = from_root(group, reader ? reader->number(kMetadataChecksum) : 0);
+    const std::string chosen = broadcast_value(group, reader ? reader->path() : "");
+    const Index checksum = broadcast_value(group, reader ? reader->number(kMetadataChecksum) : 0);
     try {
       const LocalCopy copy =
           copy_for_each_node(group, chosen, reader ? std::optional(reader->file()) : std::nullopt);
-      together(group, [&] {
+      run_collectively(group, [&] {
         if (reader) return;
         reader.emplace(copy.is_copy() ? verified(copy) : CheckpointReader(copy));
         if (reader->number(kMetadataChecksum) != checksum) throw keeps_changing(chosen);
@@ -104,11 +104,11 @@ LocalCopy copy_for_each_node(const Group& group, const std::string& url, std::op
   while (group.host(first_here) != group.host(group.rank())) ++first_here;
   const auto fetch_if = [&](bool wanted) {
     const auto fetch = [&] { own.emplace(Location(url)); };
-    agree_on(group, wanted && !own ? failure_of(fetch) : std::nullopt, false);
+    propagate_error(group, wanted && !own ? failure_of(fetch) : std::nullopt, false);
   };
   fetch_if(first_here == group.rank());
-  const std::string path = from_all(group, own && own->is_copy() ? own->path() : "")[first_here];
-  const std::string shown = from_root(group, own ? own->url() : "");
+  const std::string path = all_gather_value(group, own && own->is_copy() ? own->path() : "")[first_here];
+  const std::string shown = broadcast_value(group, own ? own->url() : "");
   // Ranks in containers of their own may not see each other's temporary files.
   if (!own && path_exists(path)) own = LocalCopy::borrowed(path, shown);
   fetch_if(true);

@@ -30,9 +30,9 @@ StoredCheckpoint CheckpointStore::next() const {
   return {number, joined(folder_, name_of(number))};
 }
 
-FileInfo require_checkpoints(const Location& place) {
-  if (const auto found = place.status()) return *found;
-  throw bad_input("{} does not exist. Give a checkpoint file or a run folder.", place.url());
+FileInfo require_checkpoints(const Location& location) {
+  if (const auto found = location.status()) return *found;
+  throw bad_input("{} does not exist. Give a checkpoint file or a run folder.", location.url());
 }
 
 Location checkpoints_folder(const Location& folder) {

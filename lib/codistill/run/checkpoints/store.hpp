@@ -47,7 +47,7 @@ struct StoredCheckpoint {
 };
 
 /// The status of what a user has named as a checkpoint or a run folder. Throws if it does not exist.
-FileInfo require_checkpoints(const Location& place);
+FileInfo require_checkpoints(const Location& location);
 
 /// A run folder's folder of checkpoints; any other folder itself.
 Location checkpoints_folder(const Location& folder);

@@ -43,7 +43,7 @@ void Mirror::fetch_if_newer(const Group& world) const {
   MirrorFolder* const folder = worker_ ? &worker_->folder() : nullptr;
   const bool is_new = options_.resume == "never";
   const auto look_here = [=] { found->can_do_without = is_new || folder->has_valid_checkpoint(); };
-  agree_on(world, run(world, look_here, kForever), false);
+  propagate_error(world, run(world, look_here, kForever), false);
 
   const auto failure = run(
       world, [=] { found->holds = folder->survey(); }, found->can_do_without ? kSurveyTimeout : kForever);
@@ -63,9 +63,9 @@ void Mirror::fetch_if_newer(const Group& world) const {
           folder->url());
     }
   });
-  if (!from_root(world, !failure && found->holds == Holds::something_newer)) return;
+  if (!broadcast_value(world, !failure && found->holds == Holds::something_newer)) return;
   const auto fetch = [=] { folder->fetch(Console(true)); };
-  agree_on(world, run(world, fetch, kForever), false);
+  propagate_error(world, run(world, fetch, kForever), false);
 }
 
 void Mirror::set_owner(const std::string& token) const {
@@ -145,7 +145,7 @@ std::optional<Error> Mirror::run(const Group& group, const std::function<void()>
     if (!worker_) std::this_thread::sleep_for(kPoll);
     heartbeat();
     is_stopped = reduced(group, interruptions_.pending(), Reduction::max) != 0;
-  } while (!from_root(group, worker_ && is_over(is_stopped)));
+  } while (!broadcast_value(group, worker_ && is_over(is_stopped)));
 
   if (!worker_) return std::nullopt;
   if (is_ready(done)) return failure_of([&] { done.get(); });

@@ -92,13 +92,13 @@ void require_own_mirror(const TrainOptions& o, const std::string& configured_out
 
 }  // namespace
 
-void apply_settings(const Settings& settings, const std::string& place, TrainOptions& options) {
+void apply_settings(const Settings& settings, const std::string& source, TrainOptions& options) {
   refuse_if(settings.contains("epochs") && settings.contains("steps"),
             fmt::format("{}epochs and {}steps both give the run's length. Keep one.",
-                        place.empty() ? "--" : place + ": ", place.empty() ? "--" : ""));
+                        source.empty() ? "--" : source + ": ", source.empty() ? "--" : ""));
   if (settings.contains("steps")) options.epochs.reset();
   if (settings.contains("epochs")) options.steps.reset();
-  read_settings(settings, options_of(options), place);
+  read_settings(settings, options_of(options), source);
 }
 
 TrainOptions resolve_options(Settings command_line, const std::string& config_path) {
@@ -135,10 +135,10 @@ TrainOptions resolve_options(Settings command_line, const std::string& config_pa
   return options;
 }
 
-TrainOptions options_in(const hdf5::Attributes& attributes, const std::string& place) {
+TrainOptions options_in(const hdf5::Attributes& attributes, const std::string& source) {
   TrainOptions options;
-  const std::string config = require_attribute<std::string>(attributes, "config", place);
-  apply_settings(parse_config(config, options_of(options), place), place, options);
+  const std::string config = require_attribute<std::string>(attributes, "config", source);
+  apply_settings(parse_config(config, options_of(options), source), source, options);
   return options;
 }
 

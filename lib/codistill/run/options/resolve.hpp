@@ -5,14 +5,14 @@
 
 namespace codistill {
 
-/// Reads settings over `options`. Messages name them as keys of `place`, or as flags where that is empty.
-void apply_settings(const Settings& settings, const std::string& place, TrainOptions& options);
+/// Reads settings over `options`. Messages name them as keys of `source`, or as flags where that is empty.
+void apply_settings(const Settings& settings, const std::string& source, TrainOptions& options);
 
 /// The defaults, then the config file, then the command line. Refuses options that conflict.
 TrainOptions resolve_options(Settings command_line, const std::string& config_path);
 
 /// The options that a checkpoint was written with.
-TrainOptions options_in(const hdf5::Attributes& attributes, const std::string& place);
+TrainOptions options_in(const hdf5::Attributes& attributes, const std::string& source);
 
 /// The options that a resume must keep and that differ, each with both values.
 std::vector<std::string> changed_options(const TrainOptions& before, const TrainOptions& now);

@@ -11,9 +11,9 @@ namespace {
 class ConvertedCsv final : public Table {
  public:
   ConvertedCsv(const TableInfo& info, const std::string& copy)
-      : features_(copy, "the copy of " + info.features_place, ByteFile::as_it_is),
-        tags_(csv_copy::tags_of(copy), features_.place(), ByteFile::as_it_is),
-        kept_(csv_copy::kept_of(copy), features_.place(), ByteFile::as_it_is) {
+      : features_(copy, "the copy of " + info.features_source, ByteFile::as_it_is),
+        tags_(csv_copy::tags_of(copy), features_.source(), ByteFile::as_it_is),
+        kept_(csv_copy::kept_of(copy), features_.source(), ByteFile::as_it_is) {
     static_cast<TableInfo&>(*this) = info;
     std::vector<std::string> texts;
     for (const auto& [number, text] : info.label_names) texts.push_back(text);
@@ -51,28 +51,28 @@ class ConvertedCsv final : public Table {
     return cells;
   }
 
-  std::string place_of(Index row, bool /*of_label*/) override {
-    return fmt::format("{} line {}", features_place, number_in_tag(row, csv_copy::line));
+  std::string source_of(Index row, bool /*of_label*/) override {
+    return fmt::format("{} line {}", features_source, number_in_tag(row, csv_copy::line));
   }
 
-  void rest() override {
+  void close() override {
     for (ByteFile* file : {&features_, &tags_, &kept_}) file->close();
   }
 
  private:
-  /// [rows, places]
-  std::vector<double> read_tags(Range wanted, Range places) {
+  /// [rows, indices]
+  std::vector<double> read_tags(Range wanted, Range indices) {
     const Index size = csv_copy::tag_size(*this), bytes = size * Index{sizeof(double)};
     std::vector<double> tags(wanted.count * size);
     tags_.read(wanted.first * bytes, tags.data(), wanted.count * bytes);
-    for (Index i = 0; i < wanted.count * places.count; ++i)
-      tags[i] = tags[i / places.count * size + places.first + i % places.count];
-    tags.resize(wanted.count * places.count);
+    for (Index i = 0; i < wanted.count * indices.count; ++i)
+      tags[i] = tags[i / indices.count * size + indices.first + i % indices.count];
+    tags.resize(wanted.count * indices.count);
     return tags;
   }
 
-  Index number_in_tag(Index row, csv_copy::Tag place) {
-    return static_cast<Index>(read_tags({row, 1}, {place, 1}).front());
+  Index number_in_tag(Index row, csv_copy::Tag index) {
+    return static_cast<Index>(read_tags({row, 1}, {index, 1}).front());
   }
 
   ByteFile features_, tags_, kept_;

@@ -6,7 +6,7 @@
 // a tag for each row, and the kept cells, each with a zero byte after it.
 namespace codistill::csv_copy {
 
-/// The places in a tag, which is doubles.
+/// The indices in a tag, which is doubles.
 enum Tag { line, kept_end, weight, first_label };
 
 inline std::string tags_of(const std::string& copy) { return copy + ".tags"; }

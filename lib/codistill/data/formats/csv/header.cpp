@@ -1,4 +1,4 @@
-#include "codistill/data/formats/csv/layout.hpp"
+#include "codistill/data/formats/csv/format.hpp"
 
 #include <array>
 #include <set>
@@ -39,8 +39,8 @@ bool has_fraction(const std::string& cell) {
 
 class HeaderSearch {
  public:
-  HeaderSearch(const CsvSample& sample, const std::string& label, const std::string& place)
-      : sample_(sample), records_(sample.records), labels_(split(lower_case(label), ',')), place_(place) {
+  HeaderSearch(const CsvSample& sample, const std::string& label, const std::string& source)
+      : sample_(sample), records_(sample.records), labels_(split(lower_case(label), ',')), source_(source) {
     labels_.push_back(lower_case(label));
     const auto rows = records_.subspan(records_.size() / 2);
     for (std::size_t column = 0; column < sample.cells; ++column) {
@@ -145,8 +145,8 @@ class HeaderSearch {
  private:
   Error row_or_header(const Record& record) const {
     return bad_input(
-        "{} line {} could be a row or the columns' names. Put a line of names in letters at the top.", place_,
-        record.line);
+        "{} line {} could be a row or the columns' names. Put a line of names in letters at the top.",
+        source_, record.line);
   }
 
   static bool has_all(const Record& record, const std::vector<std::string>& names) {
@@ -186,14 +186,14 @@ class HeaderSearch {
   }
 
   /// "target" may be a class too, but then it comes again.
-  bool names_the_label(std::size_t place) const {
-    const std::vector<std::string>& cells = records_[place].cells;
+  bool names_the_label(std::size_t index) const {
+    const std::vector<std::string>& cells = records_[index].cells;
     for (std::size_t column = 0; column < cells.size(); ++column) {
       const std::string& cell = cells[column];
       if (is_number(cell) || cell.empty() ||
           (std::ranges::count(labels_, lower_case(cell)) == 0 && !is_usual_label_name(cell)))
         continue;
-      const auto below = records_.subspan(place + 1);
+      const auto below = records_.subspan(index + 1);
       const auto repeats = [&](const Record& row) {
         return row.cell(column) == cell && (!has_values() || is_row(row));
       };
@@ -205,7 +205,7 @@ class HeaderSearch {
   const CsvSample& sample_;
   std::span<const Record> records_;
   std::vector<std::string> labels_;
-  const std::string& place_;
+  const std::string& source_;
   std::vector<std::size_t> value_columns_;
   std::size_t first_row_ = 0;
 };
@@ -242,10 +242,10 @@ void drop_comment_signs(CsvSample& sample) {
 }  // namespace
 
 CsvHeader::CsvHeader(CsvSample& sample, const std::string& label, const std::optional<Schema>& expected,
-                     const std::string& place) {
+                     const std::string& source) {
   drop_comment_signs(sample);
   std::vector<Record>& records = sample.records;
-  HeaderSearch search(sample, label, place);
+  HeaderSearch search(sample, label, source);
   std::optional<std::size_t> header = search.header_of_categories(expected);
   if (!header && search.has_values()) header = search.header_of_text();
   if (!header && search.first_row_is_a_header(expected)) {
@@ -260,7 +260,7 @@ CsvHeader::CsvHeader(CsvSample& sample, const std::string& label, const std::opt
   }
   if (!header && search.has_unfit_header()) {
     const Record& above = records[search.first_row() - 1];
-    throw bad_input("{} line {} has {}, but the rows below it have {} cells.{}", place, above.line,
+    throw bad_input("{} line {} has {}, but the rows below it have {} cells.{}", source, above.line,
                     counted(static_cast<Index>(above.used()), "name"), sample.used_cells,
                     reason_for_more_cells(records[search.first_row()], above, sample.separator));
   }
@@ -286,7 +286,7 @@ CsvHeader::CsvHeader(CsvSample& sample, const std::string& label, const std::opt
   records.erase(records.begin(), records.begin() + static_cast<Index>(first_row));
   if (!records.empty()) return;
   const Error error = bad_input(
-      "{} has no rows of numbers. A data set is HDF5, NumPy, CSV, or a folder of IDX files.", place);
+      "{} has no rows of numbers. A data set is HDF5, NumPy, CSV, or a folder of IDX files.", source);
   if (is_one_line) throw NoRows(error);
   throw Error(error);
 }

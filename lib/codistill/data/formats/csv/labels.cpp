@@ -13,13 +13,13 @@ double TextLabels::add(std::string_view cell, Index line) {
   const auto [entry, is_new] = numbers_.try_emplace(std::string(cell), labels_.size());
   if (is_new) {
     if (std::ssize(cell) > limits::kLabelBytes) {
-      throw bad_input("{} holds a label of {} bytes, but the limit is {}.", place_of_(line), cell.size(),
+      throw bad_input("{} holds a label of {} bytes, but the limit is {}.", source_of_(line), cell.size(),
                       limits::kLabelBytes);
     }
     if (std::ssize(labels_) == limits::kClasses) {
       require_meant(TaskKind::automatic);
       throw bad_input("{} brings the different labels to more than {}, which is the limit for classes.",
-                      place_of_(line), format_count(limits::kClasses));
+                      source_of_(line), format_count(limits::kClasses));
     }
     labels_.push_back({std::string(cell), line});
   }
@@ -41,16 +41,16 @@ void TextLabels::require_meant(TaskKind task) const {
   Index number_rows = 0;
   bool has_fractions = false;
   std::map<double, const Label*> spellings;
-  const auto doubt = [&](const Label& label, const std::string& reason) {
+  const auto error_about = [&](const Label& label, const std::string& reason) {
     return bad_input("{} holds {}, {}. Correct it; or, if each spelling is a class, pass --task classify.",
-                     place_of_(label.first_line), excerpt(label.text), reason);
+                     source_of_(label.first_line), excerpt(label.text), reason);
   };
   for (const Label& label : labels_) {
-    if (means_missing(label.text)) throw doubt(label, "which looks like a missing label");
+    if (means_missing(label.text)) throw error_about(label, "which looks like a missing label");
     const std::string word = lower_case(label.text);
     if (&label == &labels_.back() && label.rows == 1 &&
         (word == "total" || word == "sum" || word == "average")) {
-      throw doubt(label, "which looks like a line of sums");
+      throw error_about(label, "which looks like a line of sums");
     }
     rows += label.rows;
     if (!is_number(label.text)) {
@@ -61,12 +61,12 @@ void TextLabels::require_meant(TaskKind task) const {
     number_rows += label.rows;
     has_fractions = has_fractions || value != std::trunc(value);
     if (const auto [other, is_new] = spellings.emplace(value, &label); !is_new && !has_fractions) {
-      throw doubt(label, fmt::format("but line {} holds {}", other->second->first_line,
-                                     excerpt(other->second->text)));
+      throw error_about(label, fmt::format("but line {} holds {}", other->second->first_line,
+                                           excerpt(other->second->text)));
     }
   }
   if (first_text != nullptr && (has_fractions || 10 * number_rows >= 9 * rows)) {
-    throw doubt(*first_text, fmt::format("but {} of the {} labels are numbers", number_rows, rows));
+    throw error_about(*first_text, fmt::format("but {} of the {} labels are numbers", number_rows, rows));
   }
 }
 

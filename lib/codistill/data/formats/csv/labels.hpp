@@ -10,8 +10,8 @@ namespace codistill {
 /// A column of labels that are not all plain numbers.
 class TextLabels {
  public:
-  /// place_of(line) names a cell of the column.
-  explicit TextLabels(std::function<std::string(Index)> place_of) : place_of_(std::move(place_of)) {}
+  /// source_of(line) names a cell of the column.
+  explicit TextLabels(std::function<std::string(Index)> source_of) : source_of_(std::move(source_of)) {}
 
   /// The label's number, in the order of their first appearance.
   double add(std::string_view cell, Index line);
@@ -28,7 +28,7 @@ class TextLabels {
 
   void require_meant(TaskKind task) const;
 
-  std::function<std::string(Index)> place_of_;
+  std::function<std::string(Index)> source_of_;
   std::unordered_map<std::string, std::size_t> numbers_;
   std::vector<Label> labels_;
 };

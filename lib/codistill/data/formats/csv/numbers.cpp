@@ -71,7 +71,7 @@ std::optional<double> NumberReader::read_any(std::string_view cell) {
   if (!has_point && !has_comma) return with_mark(cell, '.');
   if (mark_ == 0 || (mark_ == '.' ? has_comma : has_point)) {
     learn_from(cell);
-    if (mark_ == 0 && !has_comma && !doubts_points_ && with_mark(cell, '.')) mark_ = '.';
+    if (mark_ == 0 && !has_comma && !points_are_ambiguous_ && with_mark(cell, '.')) mark_ = '.';
     if (mark_ == 0 || (!groups_digits_ && (mark_ == '.' ? has_comma : has_point))) return std::nullopt;
   }
   return with_mark(cell, mark_);

@@ -14,8 +14,8 @@ class NumberReader {
  public:
   /// Looks at a cell ahead of reading, so that "0,5" can tell what an earlier "1,234" means.
   void learn_from(std::string_view cell);
-  /// For a file in which "1.234" is as doubtful as "1,234", unless other cells tell.
-  void doubt_points() { doubts_points_ = true; }
+  /// For a file in which "1.234" is as ambiguous as "1,234", unless other cells tell.
+  void treat_points_as_ambiguous() { points_are_ambiguous_ = true; }
 
   /// Nothing for text, and for a number that could be read in two ways.
   std::optional<double> read(std::string_view cell) {
@@ -56,7 +56,7 @@ class NumberReader {
 
   char mark_ = 0;  ///< Until a cell shows it.
   bool groups_digits_ = false;
-  bool doubts_points_ = false;
+  bool points_are_ambiguous_ = false;
 };
 
 /// With either decimal mark.

@@ -57,7 +57,7 @@ void CsvRecords::read_more() {
   text_.erase(0, std::exchange(position_, 0));
   if (std::ssize(text_) > limits::kLineBytes) {
     throw bad_input("{} line {} is longer than {}, which is the limit. Look for a quote that is not closed.",
-                    file_.place(), next_line_, format_bytes(limits::kLineBytes));
+                    file_.source(), next_line_, format_bytes(limits::kLineBytes));
   }
   // Growing by what is there keeps the attempts at a long line linear.
   const Index wanted = std::clamp<Index>(std::ssize(text_), 1 << 17, 1 << 23);
@@ -91,14 +91,14 @@ bool CsvRecords::cut_record() {
     }
     if (*at == '\n' || *at == '\r' || *at == '\0') break;
     if (std::ssize(cells_) > limits::kCsvColumns) {
-      throw bad_input("{} line {} has more than {} cells, which is the limit.", file_.place(), next_line_,
+      throw bad_input("{} line {} has more than {} cells, which is the limit.", file_.source(), next_line_,
                       format_count(limits::kCsvColumns));
     }
   }
   if (!is_exhausted_ && at + 1 >= end) return false;
   if (*at == '\0' && at < end) {
     throw bad_input("{} line {} holds a zero byte, so it is no text. A data set is HDF5, NumPy, CSV or IDX.",
-                    file_.place(), next_line_);
+                    file_.source(), next_line_);
   }
   if (at < end) at += at[0] == '\r' && at[1] == '\n' ? 2 : 1;
   position_ = at - text_.data();
@@ -114,7 +114,7 @@ const char* CsvRecords::cut_quoted_cell(const char* at, Index& breaks) {
   for (; close < end && close[1] == '"'; close = std::find(close + 2, end, '"')) has_doubled_quotes = true;
   if (close == end) {
     if (!is_exhausted_) return nullptr;
-    throw bad_input("{} line {} opens a quote that is never closed.", file_.place(), next_line_);
+    throw bad_input("{} line {} opens a quote that is never closed.", file_.source(), next_line_);
   }
   const char* after = close + 1;
   while (is_padding(*after) && !ends_a_cell_[static_cast<unsigned char>(*after)]) ++after;
@@ -126,12 +126,12 @@ const char* CsvRecords::cut_quoted_cell(const char* at, Index& breaks) {
 }
 
 void CsvRecords::undouble_quotes() {
-  for (const std::size_t place : with_doubled_quotes_) {
-    const std::string_view cell = cells_[place];
+  for (const std::size_t index : with_doubled_quotes_) {
+    const std::string_view cell = cells_[index];
     char* const start = &text_[cell.data() - text_.data()];
     char* out = start;
     for (std::size_t i = 0; i < cell.size(); i += out[-1] == '"' ? 2 : 1) *out++ = cell[i];
-    cells_[place] = {start, out};
+    cells_[index] = {start, out};
   }
 }
 

@@ -1,4 +1,4 @@
-#include "codistill/data/formats/csv/layout.hpp"
+#include "codistill/data/formats/csv/format.hpp"
 
 #include <map>
 #include <optional>

@@ -10,8 +10,8 @@
 #include "codistill/core/text.hpp"
 #include "codistill/data/categories.hpp"
 #include "codistill/data/formats/csv/copy.hpp"
+#include "codistill/data/formats/csv/format.hpp"
 #include "codistill/data/formats/csv/labels.hpp"
-#include "codistill/data/formats/csv/layout.hpp"
 #include "codistill/data/formats/csv/records.hpp"
 #include "codistill/data/value_range.hpp"
 #include "codistill/storage/files.hpp"
@@ -27,22 +27,22 @@ void move_to_file(std::vector<T>& values, const OpenFile& file) {
 
 class CsvParser {
  public:
-  CsvParser(const std::string& path, const std::string& place, const CsvLayout& layout,
+  CsvParser(const std::string& path, const std::string& source_name, const CsvFormat& format,
             const TableSource& source)
-      : place_(place),
-        layout_(layout),
-        numbers_(layout.numbers),
+      : source_name_(source_name),
+        format_(format),
+        numbers_(format.numbers),
         task_(source.task),
-        records_(path, place, layout.separator, source.encoding),
-        collectors_(layout.features.size()),
-        ranges_(layout.features.size()) {
-    for (const auto& [feature, is_named] : layout.categorical)
+        records_(path, source_name, format.separator, source.encoding),
+        collectors_(format.features.size()),
+        ranges_(format.features.size()) {
+    for (const auto& [feature, is_named] : format.categorical)
       collectors_[feature] = std::make_unique<CategoryCollector>(
-          place + " " + layout.describe(layout.features[feature]), is_named);
+          source_name + " " + format.describe(format.features[feature]), is_named);
   }
 
   void take_labels_as_text() {
-    texts_.emplace([this](Index line) { return place_of(line, layout_.labels.front()); });
+    texts_.emplace([this](Index line) { return source_of(line, format_.labels.front()); });
   }
 
   /// Nothing if the labels turn out to be text, and were not taken as that.
@@ -56,48 +56,48 @@ class CsvParser {
       move_to_file(kept_, kept_file);
       heartbeat();
     };
-    TableInfo info = layout_.info;
+    TableInfo info = format_.info;
     while (records_.next()) {
-      if (records_.line() < layout_.first_line || !is_row()) continue;
-      if (layout_.labels.empty()) require_no_empty_row();
+      if (records_.line() < format_.first_line || !is_row()) continue;
+      if (format_.labels.empty()) require_no_empty_row();
       if (records_.spans_lines()) require_no_swallowed_row();
       add_features(info.rows++);
       if (!add_tag()) return std::nullopt;
       if (features_.size() + tags_.size() + kept_.size() >= 1 << 16) flush();
     }
     flush();
-    if (info.rows == 0) throw bad_input("{} has no rows of numbers.", place_);
+    if (info.rows == 0) throw bad_input("{} has no rows of numbers.", source_name_);
     describe(info);
     return info;
   }
 
  private:
   void add_features(Index row) {
-    const std::size_t width = layout_.features.size();
+    const std::size_t width = format_.features.size();
     features_.resize(features_.size() + width);
     float* out = features_.data() + features_.size() - width;
     const bool is_measured = row < 256 || row % 64 == 0;
-    if (layout_.categorical.empty() && !is_measured) {
-      for (const Index column : layout_.features) *out++ = static_cast<float>(number(column));
+    if (format_.categorical.empty() && !is_measured) {
+      for (const Index column : format_.features) *out++ = static_cast<float>(number(column));
       return;
     }
     for (std::size_t i = 0; i < width; ++i) {
       const double value =
-          collectors_[i] ? category(*collectors_[i], layout_.features[i]) : number(layout_.features[i]);
+          collectors_[i] ? category(*collectors_[i], format_.features[i]) : number(format_.features[i]);
       ranges_[i].add(value);
       out[i] = static_cast<float>(value);
     }
   }
 
   bool add_tag() {
-    for (const Index column : layout_.kept) {
+    for (const Index column : format_.kept) {
       kept_.insert(kept_.end(), cell(column).begin(), cell(column).end());
       kept_.push_back('\0');
       kept_bytes_ += std::ssize(cell(column)) + 1;
     }
     tags_.insert(tags_.end(), {static_cast<double>(records_.line()), static_cast<double>(kept_bytes_),
-                               layout_.weight ? number(*layout_.weight) : 1});
-    return std::ranges::all_of(layout_.labels, [&](Index column) {
+                               format_.weight ? number(*format_.weight) : 1});
+    return std::ranges::all_of(format_.labels, [&](Index column) {
       const std::optional<double> value = label(column);
       tags_.push_back(value.value_or(0));
       return value.has_value();
@@ -114,21 +114,21 @@ class CsvParser {
       if (is_rounded || !ranges_[i].is_too_narrow_for_float32()) continue;
       is_rounded = true;
       info.warnings.push_back(
-          ranges_[i].warning_of_rounding(place_ + " " + layout_.describe(layout_.features[i])));
+          ranges_[i].warning_of_rounding(source_name_ + " " + format_.describe(format_.features[i])));
     }
     if (comments_ > 0)
-      info.passed_over.push_back(fmt::format("{}: passing over {} among the rows, from line {} on.", place_,
-                                             counted(comments_, "comment"), first_comment_));
+      info.skipped.push_back(fmt::format("{}: passing over {} among the rows, from line {} on.", source_name_,
+                                         counted(comments_, "comment"), first_comment_));
   }
 
   void require_no_empty_row() const {
     const Index line =
-        std::max(records_.emptied_line(), layout_.names.size() == 1 ? records_.blank_line() : 0);
-    if (line <= layout_.header_line) return;
+        std::max(records_.emptied_line(), format_.names.size() == 1 ? records_.blank_line() : 0);
+    if (line <= format_.header_line) return;
     throw bad_input(
         "{} line {} has only empty cells. Fill it in or remove it, or the predictions would not match the "
         "rows.",
-        place_, line);
+        source_name_, line);
   }
 
   /// Two lone quotes, such as inches or ditto marks, make one cell of all that lies between them.
@@ -143,27 +143,27 @@ class CsvParser {
       return line.find_first_not_of(" \r") == std::string::npos;
     };
     lines.erase(std::remove_if(lines.begin() + 1, lines.end() - 1, is_blank), lines.end() - 1);
-    const Index of_rows = (std::ssize(lines) - 1) * (std::ssize(layout_.names) - 1);
+    const Index of_rows = (std::ssize(lines) - 1) * (std::ssize(format_.names) - 1);
     const auto has_number = [&](const std::string& line) {
-      return std::ranges::any_of(split(line.substr(0, line.find('\r')), layout_.separator), is_number);
+      return std::ranges::any_of(split(line.substr(0, line.find('\r')), format_.separator), is_number);
     };
-    const Index separators = std::ranges::count(*quoted, layout_.separator);
+    const Index separators = std::ranges::count(*quoted, format_.separator);
     // Spaces come in runs, and those and tabs have been dropped at the ends of the cell.
-    const bool fits = layout_.separator == ' ' || layout_.separator == '\t' ? 2 * separators + 1 >= of_rows
+    const bool fits = format_.separator == ' ' || format_.separator == '\t' ? 2 * separators + 1 >= of_rows
                                                                             : separators == of_rows;
     if (!fits || std::ranges::none_of(lines, has_number)) return;
     throw bad_input(
         "{} opens a quote, and that cell spans {} that look like rows. Put a cell that holds a quote into "
         "quotes, and double that quote; or remove it.",
-        place_of(records_.line(), quoted - cells.begin()), counted(std::ssize(lines), "line"));
+        source_of(records_.line(), quoted - cells.begin()), counted(std::ssize(lines), "line"));
   }
 
   std::string_view cell(Index column) const {
     return column < std::ssize(records_.cells()) ? records_.cells()[column] : std::string_view();
   }
 
-  std::string place_of(Index line, Index column) const {
-    return fmt::format("{} line {}, {}", place_, line, layout_.describe(column));
+  std::string source_of(Index line, Index column) const {
+    return fmt::format("{} line {}, {}", source_name_, line, format_.describe(column));
   }
 
   bool note_comment() {
@@ -174,26 +174,26 @@ class CsvParser {
   /// False for a comment. Only empty cells may be too many, and only blank columns too few.
   bool is_row() {
     const Index count = std::ssize(records_.cells());
-    const Index columns = std::ssize(layout_.names);
+    const Index columns = std::ssize(format_.names);
     const bool is_remark = cell(0) == "#" || cell(0).starts_with("# ");
-    if (is_remark && !collectors_.empty() && layout_.features.front() == 0 && !collectors_.front())
+    if (is_remark && !collectors_.empty() && format_.features.front() == 0 && !collectors_.front())
       return note_comment();
     bool fits = true;
     for (Index column = std::min(count, columns); fits && column < std::max(count, columns); ++column) {
       fits = column < count ? cell(column).empty()
-                            : std::binary_search(layout_.blank.begin(), layout_.blank.end(), column);
+                            : std::binary_search(format_.blank.begin(), format_.blank.end(), column);
     }
     if (!fits) {
       if (cell(0).starts_with('#')) return note_comment();
-      throw bad_input("{} line {} has {}, but the table has {}.{}", place_, records_.line(),
+      throw bad_input("{} line {} has {}, but the table has {}.{}", source_name_, records_.line(),
                       counted(count, "cell"), counted(columns, "column"),
                       remark_on_quotes({records_.cells().begin(), records_.cells().end()}));
     }
-    for (const Index column : layout_.blank) {
+    for (const Index column : format_.blank) {
       if (cell(column).empty()) continue;
       throw bad_input(
           "{} holds {}, but the column has no name and was empty so far. Correct it, or pass --ignore {}.",
-          place_of(records_.line(), column), excerpt(cell(column)), column + 1);
+          source_of(records_.line(), column), excerpt(cell(column)), column + 1);
     }
     return true;
   }
@@ -206,7 +206,7 @@ class CsvParser {
   double unusual_number(Index column) {
     std::optional<double> value = numbers_.read(cell(column));
     if (!value) value = truth_value(cell(column));
-    if (!value && layout_.info.imputes && column != layout_.weight && is_missing(cell(column))) return NAN;
+    if (!value && format_.info.imputes && column != format_.weight && is_missing(cell(column))) return NAN;
     if (!value || std::abs(*value) > FLT_MAX) throw refusal(column, value.has_value());
     return *value;
   }
@@ -217,14 +217,14 @@ class CsvParser {
 
   float category(CategoryCollector& collector, Index column) {
     return collector.add(cell(column), [&](std::string_view text) {
-      if (is_missing(text) && !layout_.info.imputes) throw refusal(column, false);
+      if (is_missing(text) && !format_.info.imputes) throw refusal(column, false);
       if (is_missing(text)) return std::string();
       if (!is_number(text)) return std::string(text);
       if (!collector.is_named()) {
         throw bad_input(
             "{} holds the number {}, but the cells above it hold text. If all are categories, name the "
             "column in --categorical.",
-            place_of(records_.line(), column), excerpt(text));
+            source_of(records_.line(), column), excerpt(text));
       }
       // 1 and 1.0 are one category, but 007 and a long id stay as they are.
       const double value = NumberReader(numbers_).read(text).value_or(INFINITY);
@@ -236,7 +236,7 @@ class CsvParser {
     const std::string_view text = cell(column);
     if (text.empty()) throw refusal(column, false);
     if (texts_) return texts_->add(text, records_.line());
-    const bool may_be_text = task_ != TaskKind::regress && layout_.labels.size() == 1;
+    const bool may_be_text = task_ != TaskKind::regress && format_.labels.size() == 1;
     if (may_be_text && is_zero_padded(text)) return std::nullopt;
     const std::optional<double> value = numbers_.read(text);
     if (value && std::abs(*value) <= FLT_MAX) return value;
@@ -245,23 +245,24 @@ class CsvParser {
   }
 
   Error refusal(Index column, bool is_too_large) const {
-    const std::string place = place_of(records_.line(), column);
+    const std::string source_name = source_of(records_.line(), column);
     const std::string_view text = cell(column);
-    const bool is_feature = std::ranges::count(layout_.features, column) > 0;
-    if (is_too_large) return bad_input("{} holds {}, which is too large for float32.", place, excerpt(text));
+    const bool is_feature = std::ranges::count(format_.features, column) > 0;
+    if (is_too_large)
+      return bad_input("{} holds {}, which is too large for float32.", source_name, excerpt(text));
     if (is_number(text))
-      return bad_input("{} holds {}, {}.", place, excerpt(text), numbers_.objection_to(text));
+      return bad_input("{} holds {}, {}.", source_name, excerpt(text), numbers_.objection_to(text));
     const char* way_out = !is_feature ? ""
                           : is_missing(text)
                               ? "; or train with --missing impute, or drop the column with --ignore"
                               : "; or train with the column in --categorical, or drop it with --ignore";
-    if (text.empty()) return bad_input("{} is empty. Fill it in or remove the line{}.", place, way_out);
-    return bad_input("{} holds {}, which {}. Correct it or remove the line{}.", place, excerpt(text),
+    if (text.empty()) return bad_input("{} is empty. Fill it in or remove the line{}.", source_name, way_out);
+    return bad_input("{} holds {}, which {}. Correct it or remove the line{}.", source_name, excerpt(text),
                      is_missing(text) ? "means that it is missing" : "is not a number", way_out);
   }
 
-  const std::string& place_;
-  const CsvLayout& layout_;
+  const std::string& source_name_;
+  const CsvFormat& format_;
   NumberReader numbers_;
   TaskKind task_;
   CsvRecords records_;
@@ -279,9 +280,9 @@ class CsvParser {
 
 TableInfo convert_csv(const std::string& path, const std::string& shown_as, const TableSource& source,
                       const std::string& copy) {
-  const CsvLayout layout = CsvLayout::of(path, shown_as, source);
-  if (auto info = CsvParser(path, shown_as, layout, source).convert(copy)) return *info;
-  CsvParser parser(path, shown_as, layout, source);
+  const CsvFormat format = CsvFormat::of(path, shown_as, source);
+  if (auto info = CsvParser(path, shown_as, format, source).convert(copy)) return *info;
+  CsvParser parser(path, shown_as, format, source);
   parser.take_labels_as_text();
   return parser.convert(copy).value();
 }

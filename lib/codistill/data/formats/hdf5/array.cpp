@@ -23,7 +23,7 @@ hdf5::Type type_of(Destination values) {
 void describe_values(Array& array, hdf5::Stored stored, LabelNames enum_names) {
   using hdf5::Stored;
   if (stored == Stored::other || stored == Stored::record)
-    throw bad_input("{} holds records or arrays, but must hold integers or floats.", array.place);
+    throw bad_input("{} holds records or arrays, but must hold integers or floats.", array.source_name);
   array.holds_bytes = stored == Stored::uint8;
   array.holds_integers = array.holds_bytes || stored == Stored::integer || stored == Stored::bits;
   array.holds_text = stored == Stored::text;
@@ -39,16 +39,16 @@ std::vector<std::string> warnings_of_unwritten_rows(const hdf5::Dataset& dataset
   if (ranges.empty()) return {};
   return {fmt::format(
       "rows {} of {} were never written, so they hold only the fill value {}. Write or remove them.",
-      format_list(ranges, 4), dataset.place(), dataset.fill_value().value_or(0))};
+      format_list(ranges, 4), dataset.source(), dataset.fill_value().value_or(0))};
 }
 
 Hdf5Array::Hdf5Array(const hdf5::File& file, std::string path, std::string name)
     : path_(std::move(path)),
-      shown_as_(file.place()),
+      shown_as_(file.source()),
       name_(std::move(name)),
       dataset_(file.dataset(name_)),
       stamps_(stamps_of(*dataset_, path_, shown_as_)) {
-  place = dataset_->place();
+  source_name = dataset_->source();
   shape = dataset_->shape();
   describe_values(*this, dataset_->stored(), dataset_->enum_names());
   holds_bits_ = dataset_->stored() == hdf5::Stored::bits;
@@ -61,7 +61,7 @@ Hdf5Array::Hdf5Array(const hdf5::File& file, std::string path, std::string name)
   for (const char* coded : {"char", "string", "categorical", "table"}) {
     if (matlab_class != coded) continue;
     throw bad_input("{} is a MATLAB {} array. Save numbers instead, as grp2idx or table2array gives them.",
-                    place, coded);
+                    source_name, coded);
   }
 }
 
@@ -73,7 +73,7 @@ void Hdf5Array::require_content() const {
   if (stored && bytes > limits::kExpansion * static_cast<double>(*stored)) {
     throw bad_input(
         "{} of shape {} would take {} of memory, but the file holds only {} of it. Was it ever written?",
-        place, format_shape(shape), format_bytes(bytes), format_bytes(static_cast<double>(*stored)));
+        source_name, format_shape(shape), format_bytes(bytes), format_bytes(static_cast<double>(*stored)));
   }
 }
 
@@ -82,7 +82,7 @@ void Hdf5Array::read_conventions() {
     const std::vector<double> values = dataset_->numbers(name);
     if (values.size() == 1 || !dataset_->has_attribute(name)) return values.empty() ? otherwise : values[0];
     throw bad_input("the {} of {} is not a single number, so it cannot be applied. Save the decoded values.",
-                    name, place);
+                    name, source_name);
   };
   scale_ = single("scale_factor", 1);
   offset_ = single("add_offset", 0);
@@ -104,7 +104,7 @@ void Hdf5Array::read_conventions() {
   holds_bytes = holds_integers = false;
   if (scale_ != 1 || offset_ != 0)
     notes.push_back(
-        fmt::format("{}: applying its scale_factor {} and add_offset {}.", place, scale_, offset_));
+        fmt::format("{}: applying its scale_factor {} and add_offset {}.", source_name, scale_, offset_));
 }
 
 void Hdf5Array::reverse_dimensions() {
@@ -129,8 +129,8 @@ void Hdf5Array::read(Range rows, Destination to) {
         const bool is_missing = std::ranges::find(fill_values_, value) != fill_values_.end();
         if (is_missing && std::is_integral_v<T>)
           throw bad_input(
-              "{} row {} holds the fill value {}. Remove the row, or train with --missing impute.", place,
-              some.first + (&value - stored.data()) / width(), value);
+              "{} row {} holds the fill value {}. Remove the row, or train with --missing impute.",
+              source_name, some.first + (&value - stored.data()) / width(), value);
         *out++ = static_cast<T>(
             is_missing ? NAN : (value < 0 ? value + unsigned_range_ : value) * scale_ + offset_);
       }

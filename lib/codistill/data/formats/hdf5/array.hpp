@@ -15,7 +15,7 @@ class Hdf5Array final : public Array {
 
   void read(Range rows, Destination to) override;
   std::vector<std::string> read_texts(Range rows) override;
-  void rest() override { dataset_.reset(); }
+  void close() override { dataset_.reset(); }
 
  private:
   const hdf5::Dataset& dataset();

@@ -37,7 +37,7 @@ class FieldArray final : public Array {
   FieldArray(std::shared_ptr<SharedRecords> source, const hdf5::Records& records, Index number)
       : source_(std::move(source)), number_(number) {
     const hdf5::Records::Field& field = records.fields()[number];
-    place = fmt::format("{} field {}", records.place(), excerpt(field.name));
+    source_name = fmt::format("{} field {}", records.source(), excerpt(field.name));
     shape = field.shape;
     shape.insert(shape.begin(), records.shape()[0]);
     describe_values(*this, field.stored, field.enum_names);
@@ -58,7 +58,7 @@ class FieldArray final : public Array {
   std::vector<std::string> read_texts(Range rows) override {
     return read_unchanged(source_->stamps, [&] { return source_->get().read_field_texts(number_, rows); });
   }
-  void rest() override { source_->records.reset(); }
+  void close() override { source_->records.reset(); }
 
  private:
   std::shared_ptr<SharedRecords> source_;
@@ -68,10 +68,10 @@ class FieldArray final : public Array {
 std::vector<Variable> fields_of(const hdf5::File& file, const std::string& path, const std::string& name) {
   const auto records = std::make_shared<hdf5::Records>(file.dataset(name));
   if (records->shape().size() != 1)
-    throw bad_input("{} has the shape {}, but a table of records has one dimension.", records->place(),
+    throw bad_input("{} has the shape {}, but a table of records has one dimension.", records->source(),
                     format_shape(records->shape()));
   const auto new_source = [&] {
-    return std::make_shared<SharedRecords>(SharedRecords{path, file.place(), name});
+    return std::make_shared<SharedRecords>(SharedRecords{path, file.source(), name});
   };
   const std::shared_ptr<SharedRecords> of_columns = new_source();
   std::vector<Variable> variables;
@@ -79,7 +79,7 @@ std::vector<Variable> fields_of(const hdf5::File& file, const std::string& path,
     // Or reading the labels would read the images too.
     const auto source = element_count(field.shape) > 16 ? new_source() : of_columns;
     variables.push_back(
-        {TextDecoder(records->place(), "").decode(field.name),
+        {TextDecoder(records->source(), "").decode(field.name),
          [source, records, own = number++] { return std::make_unique<FieldArray>(source, *records, own); }});
   }
   return variables;
@@ -102,7 +102,7 @@ class TimeArray final : public Array {
     std::visit(mark_missing, to);
   }
   std::vector<std::string> read_texts(Range rows) override { return counts_->read_texts(rows); }
-  void rest() override { counts_->rest(); }
+  void close() override { counts_->close(); }
 
  private:
   std::unique_ptr<Array> counts_;
@@ -143,10 +143,10 @@ Names pickled_names(const std::string& pickle) {
 
 /// The columns of one block, whose array is opened with the first of them.
 void add_columns(const Names& names, const std::function<std::unique_ptr<Array>()>& open_block,
-                 const std::string& place, std::vector<Variable>& variables) {
+                 const std::string& source_name, std::vector<Variable>& variables) {
   const auto columns = std::make_shared<ColumnOpener>();
   for (Index column = 0; column < std::ssize(names); ++column) {
-    const std::string where = fmt::format("{} column {}", place, excerpt(names[column]));
+    const std::string where = fmt::format("{} column {}", source_name, excerpt(names[column]));
     variables.push_back({names[column], [columns, open_block, column, where] {
                            if (!*columns) *columns = columns_of(open_block());
                            return (*columns)(column, where);
@@ -156,25 +156,25 @@ void add_columns(const Names& names, const std::function<std::unique_ptr<Array>(
 
 /// Blocks group the columns by their types.
 void sort_like(std::vector<Variable>& variables, const Names& order) {
-  std::map<std::string, Index> places;
-  for (const std::string& name : order) places.emplace(name, places.size());
+  std::map<std::string, Index> indices;
+  for (const std::string& name : order) indices.emplace(name, indices.size());
   std::ranges::stable_sort(variables, {}, [&](const Variable& variable) {
-    return variable.is_index || !places.contains(variable.name) ? std::ssize(order) : places[variable.name];
+    return variable.is_index || !indices.contains(variable.name) ? std::ssize(order) : indices[variable.name];
   });
 }
 
 Names all_texts(Array& array) {
   if (array.width() != 1 || array.shape[0] > limits::kCsvColumns)
-    throw bad_input("{} must be a list of names.", array.place);
+    throw bad_input("{} must be a list of names.", array.source_name);
   Names texts = texts_of(array, {0, array.shape[0]});
-  for (std::string& text : texts) text = TextDecoder(array.place, "").decode(text);
+  for (std::string& text : texts) text = TextDecoder(array.source_name, "").decode(text);
   return texts;
 }
 
 /// The default of to_hdf.
 std::vector<Variable> columns_of_fixed_frame(const hdf5::File& file, const std::string& path,
                                              const std::string& group) {
-  const std::string place = file.object(group).place();
+  const std::string source_name = file.object(group).source();
   const auto names_in = [&](const std::string& name) {
     Hdf5Array array(file, path, group + "/" + name);
     return all_texts(array);
@@ -182,18 +182,19 @@ std::vector<Variable> columns_of_fixed_frame(const hdf5::File& file, const std::
   std::vector<Variable> variables;
   for (int block = 0; file.has(fmt::format("{}/block{}_items", group, block)); ++block) {
     const Names names = names_in(fmt::format("block{}_items", block));
-    const auto open = [&file, path, place, names, values = fmt::format("{}/block{}_values", group, block)] {
+    const auto open = [&file, path, source_name, names,
+                       values = fmt::format("{}/block{}_values", group, block)] {
       if (file.dataset(values).stored() == hdf5::Stored::other ||
           file.dataset(values).has_attribute("PSEUDOATOM")) {
         throw bad_input(
             "{} keeps {} as a Python pickle. Save it with to_hdf(..., format=\"table\"), or drop that with "
             "--ignore.",
-            place, format_list(names, 5));
+            source_name, format_list(names, 5));
       }
       return of_numpy_type(std::make_unique<Hdf5Array>(file, path, values),
                            file.dataset(values).text("value_type"));
     };
-    add_columns(names, open, place, variables);
+    add_columns(names, open, source_name, variables);
   }
   if (file.has(group + "/axis1"))
     variables.push_back(
@@ -203,7 +204,7 @@ std::vector<Variable> columns_of_fixed_frame(const hdf5::File& file, const std::
   return variables;
 }
 
-/// That of format="table". A categorical column holds places in a table of its own, and -1 for a missing
+/// That of format="table". A categorical column holds indices in a table of its own, and -1 for a missing
 /// value.
 std::vector<Variable> columns_of_table_frame(const hdf5::File& file, const std::string& path,
                                              const std::string& group) {
@@ -218,7 +219,7 @@ std::vector<Variable> columns_of_table_frame(const hdf5::File& file, const std::
     const auto open_block = [open = field.open, type = table.text(field.name + "_dtype")] {
       return of_numpy_type(open(), type);
     };
-    add_columns(names, open_block, file.object(group).place(), variables);
+    add_columns(names, open_block, file.object(group).source(), variables);
     if (names.size() != 1 || table.text(field.name + "_meta") != "category") continue;
     variables.back().open = [&file, path, open = variables.back().open,
                              list = fmt::format("{}/meta/{}/meta/table", group, field.name)] {

@@ -18,10 +18,10 @@ std::vector<std::string> names_at(const hdf5::File& file, const std::string& nam
   const hdf5::Dataset dataset = file.dataset(name);
   if (dataset.stored() != hdf5::Stored::text || dataset.shape().size() != 1 ||
       dataset.shape()[0] > limits::kClasses) {
-    throw bad_input("{} must be a list of names. Pack the data again.", dataset.place());
+    throw bad_input("{} must be a list of names. Pack the data again.", dataset.source());
   }
   std::vector<std::string> texts = dataset.read_texts({0, dataset.shape()[0]}, limits::kLabelBytes);
-  for (std::string& text : texts) text = TextDecoder(dataset.place(), "").decode(text);
+  for (std::string& text : texts) text = TextDecoder(dataset.source(), "").decode(text);
   return texts;
 }
 
@@ -40,7 +40,7 @@ void read_packed_classes(const hdf5::File& file, const std::string& group, Table
 
 /// Takes "[28, 28]". Files that were packed before shapes were recorded have no such text.
 Shape read_shape(const hdf5::Attributes& attributes, const char* name, Index width,
-                 const std::string& place) {
+                 const std::string& source_name) {
   const std::string text = hdf5::text_in(attributes, name);
   Shape shape;
   double size = 1;
@@ -48,7 +48,7 @@ Shape read_shape(const hdf5::Attributes& attributes, const char* name, Index wid
     size *= static_cast<double>(shape.emplace_back(extent.is_number_unsigned() ? extent.get<Index>() : 0));
   }
   if (text.empty() || size == static_cast<double>(width)) return shape.size() > 1 ? shape : Shape();
-  throw bad_input("{} has {} in each row, but its {} is {}. Pack the data again.", place,
+  throw bad_input("{} has {} in each row, but its {} is {}. Pack the data again.", source_name,
                   counted(width, name == packed::kSampleShape ? "feature" : "label"), name, excerpt(text));
 }
 
@@ -60,7 +60,7 @@ Categories read_categories(const hdf5::Dataset& x, Index width) {
     return entry.first >= 0 && entry.first < width && std::ranges::is_sorted(entry.second);
   };
   if (is_read && std::ranges::all_of(categories, is_valid)) return categories;
-  throw bad_input("the {} of {} do not fit it. Pack the data again.", packed::kCategories, x.place());
+  throw bad_input("the {} of {} do not fit it. Pack the data again.", packed::kCategories, x.source());
 }
 
 /// The training rows have no group.
@@ -70,8 +70,8 @@ std::string group_for(const hdf5::File& file, const TableSource& source) {
     if (file.has(name)) return name.substr(0, name.size() - 1);
   }
   const std::array groups{packed::kTestGroup, packed::kValidationGroup};
-  for (std::size_t i = 0; i < groups.size() && source.part != Part::training; ++i) {
-    std::string group = groups.at(source.part == Part::test ? i : 1 - i);
+  for (std::size_t i = 0; i < groups.size() && source.split != Split::training; ++i) {
+    std::string group = groups.at(source.split == Split::test ? i : 1 - i);
     if (file.has(group + "x")) return group;
   }
   return "";
@@ -83,12 +83,12 @@ TableArrays arrays_of(const hdf5::File& file, const std::string& path, const std
     return std::make_unique<Hdf5Array>(file, path, group + name);
   };
   TableArrays arrays{open("x"), source.with_labels ? open("y") : nullptr};
-  if (source.part == Part::training && source.with_labels && file.has(packed::kWeights))
+  if (source.split == Split::training && source.with_labels && file.has(packed::kWeights))
     arrays.weights = open(packed::kWeights);
   if (source.reads_weights() && !arrays.weights)
     throw bad_input(
         "--sample-weights is {}, but {} was packed without weights. Pack it again with that option.",
-        excerpt(source.sample_weights), file.place());
+        excerpt(source.sample_weights), file.source());
   const auto is_kept = [&](const std::string& name) {
     return file.has(group + packed::kKeptGroup + percent_encoded(name));
   };
@@ -96,28 +96,29 @@ TableArrays arrays_of(const hdf5::File& file, const std::string& path, const std
     if (is_kept(name)) arrays.kept.push_back({name, open(packed::kKeptGroup + percent_encoded(name))});
     if (is_kept(name) || source.keeps_what_it_has) continue;
     throw bad_input("--keep-columns names {}, but {} was packed without it. Pack it again with that option.",
-                    excerpt(name), file.place());
+                    excerpt(name), file.source());
   }
   return arrays;
 }
 
 /// What --ignore names may have been left out by pack already.
-std::vector<std::string> chosen_columns(Table& table, const std::string& place, const TableSource& source) {
+std::vector<std::string> chosen_columns(Table& table, const std::string& source_name,
+                                        const TableSource& source) {
   std::vector<std::string> kept = table.columns;
-  if (const auto listed = existing_columns(kept, source.features, place);
+  if (const auto listed = existing_columns(kept, source.features, source_name);
       !listed.empty() && !source.expected && source.features != "x") {
     kept.clear();
-    for (const Index column : listed_columns(table.columns, source.features, place, "--features"))
+    for (const Index column : listed_columns(table.columns, source.features, source_name, "--features"))
       kept.push_back(table.columns[column]);
   }
   for (const std::string& name : names_in(source.ignore, table.columns)) {
-    const auto column = parse_number<Index>(name) ? std::nullopt : find_column(kept, name, place);
+    const auto column = parse_number<Index>(name) ? std::nullopt : find_column(kept, name, source_name);
     if (column) kept.erase(kept.begin() + *column);
     if (!column && !source.expected)
       table.warnings.push_back(
-          fmt::format("--ignore names {}, which {} does not have.", excerpt(name), place));
+          fmt::format("--ignore names {}, which {} does not have.", excerpt(name), source_name));
   }
-  if (kept.empty() && !table.columns.empty()) throw bad_input("--ignore leaves {} no column.", place);
+  if (kept.empty() && !table.columns.empty()) throw bad_input("--ignore leaves {} no column.", source_name);
   return kept;
 }
 
@@ -127,17 +128,17 @@ std::unique_ptr<Table> open_packed(const hdf5::File& file, const hdf5::Attribute
                                    const std::string& path, const TableSource& source) {
   const auto* version = std::get_if<Index>(&attributes.at(packed::kVersionAttribute));
   if (version == nullptr || *version > packed::kNewestVersion) {
-    throw bad_input("{} has a {} above {}. Use a newer codistill.", file.place(), packed::kVersionAttribute,
+    throw bad_input("{} has a {} above {}. Use a newer codistill.", file.source(), packed::kVersionAttribute,
                     packed::kNewestVersion);
   }
   const std::string group = group_for(file, source);
   auto table = table_of_arrays(arrays_of(file, path, group, source), source);
-  table->has_test_part = file.has(packed::kTestGroup + std::string("x"));
+  table->has_test_split = file.has(packed::kTestGroup + std::string("x"));
   if (file.has(packed::kValidationGroup + std::string("x")))
-    table->validation_part = packed::kValidationGroup;
+    table->validation_split = packed::kValidationGroup;
   if (!group.empty() && !source.features_are_given)
     table->notes.push_back(
-        fmt::format("{}: reading its part {}x. The training rows are x.", file.place(), group));
+        fmt::format("{}: reading its part {}x. The training rows are x.", file.source(), group));
   table->categories = read_categories(file.dataset(group + "x"), table->width);
   table->imputes =
       table->imputes || (!source.expected && hdf5::text_in(attributes, packed::kMissing) == "impute");
@@ -145,23 +146,25 @@ std::unique_ptr<Table> open_packed(const hdf5::File& file, const hdf5::Attribute
   if (source.with_labels) read_packed_classes(file, group, *table);
   table->columns = names_at(file, packed::kColumns);
   if (!table->columns.empty() && std::ssize(table->columns) != table->width) {
-    throw bad_input("{} names {}, but has {}. Pack the data again.", file.place(),
+    throw bad_input("{} names {}, but has {}. Pack the data again.", file.source(),
                     counted(std::ssize(table->columns), "column"), table->width);
   }
-  table->label_column = TextDecoder(file.place(), "").decode(hdf5::text_in(attributes, packed::kLabelColumn));
+  table->label_column =
+      TextDecoder(file.source(), "").decode(hdf5::text_in(attributes, packed::kLabelColumn));
   table->label_columns = names_at(file, packed::kLabelColumns);
   if (std::ssize(table->label_columns) != table->label_width) table->label_columns.clear();
   table->packed_task = task_named(hdf5::text_in(attributes, packed::kTask));
-  table->axes = read_shape(attributes, packed::kSampleShape, table->width, table->features_place);
-  table->label_axes = read_shape(attributes, packed::kLabelShape, table->label_width, table->labels_place);
+  table->nd_shape = read_shape(attributes, packed::kSampleShape, table->width, table->features_source);
+  table->label_nd_shape =
+      read_shape(attributes, packed::kLabelShape, table->label_width, table->labels_source);
   const std::string label = lower_case(source.labels);
   if (!label.empty() && label != "y" && label != lower_case(table->label_column) &&
       !source.labels_are_a_hint()) {
     throw bad_input(
         "--labels is {}, but {} was packed with its labels in y. Drop --labels, or pack it again.",
-        excerpt(source.labels), file.place());
+        excerpt(source.labels), file.source());
   }
-  const std::vector<std::string> kept = chosen_columns(*table, file.place(), source);
+  const std::vector<std::string> kept = chosen_columns(*table, file.source(), source);
   return with_columns(std::move(table), kept);
 }
 

@@ -5,7 +5,7 @@
 
 namespace codistill {
 
-/// The names in a file of `codistill pack`. A test or validation part has the datasets of its rows in a
+/// The names in a file of `codistill pack`. A test or validation split has the datasets of its rows in a
 /// group.
 namespace packed {
 /// Version 2 has categories, missing values or weights, which a reader of version 1 would misread.

@@ -53,7 +53,7 @@ class Stamps {
     for (const auto& [file, name] : dataset.sources()) {
       const std::optional<std::string> path = find_source(file, holder);
       if (!path)
-        throw bad_input("{} is virtual, and takes its values from {}, which is missing.", dataset.place(),
+        throw bad_input("{} is virtual, and takes its values from {}, which is missing.", dataset.source(),
                         file);
       add_file(*path, *path);
       if (datasets_.emplace(absolute_path(*path), name).second && name.find('%') == std::string::npos)

@@ -82,7 +82,7 @@ std::unique_ptr<Table> open_hdf5_table(const std::string& path, const std::strin
     return name + " " + shape;
   };
   return table_of_catalog(
-      {.place = shown_as,
+      {.source_name = shown_as,
        .has = [&](const std::string& name) { return contents.has_array(name); },
        .names = [&] { return contents.arrays(); },
        .describe = describe,

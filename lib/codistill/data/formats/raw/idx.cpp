@@ -17,15 +17,15 @@ std::unique_ptr<Array> open_idx(const std::string& path, const std::string& show
     throw bad_input("{} is not an IDX file: it starts with the bytes {:02x} {:02x} {:02x}.", shown_as,
                     bytes[0], bytes[1], bytes[2]);
   }
-  RawLayout layout{
+  RawHeader header{
       .kind = type->second.first, .bytes = type->second.second, .is_big_endian = true, .offset = 4};
-  layout.shape.resize(bytes[3]);
-  for (Index& extent : layout.shape) {
-    file->read(layout.offset, bytes.data(), 4);
-    layout.offset += 4;
+  header.shape.resize(bytes[3]);
+  for (Index& extent : header.shape) {
+    file->read(header.offset, bytes.data(), 4);
+    header.offset += 4;
     for (const std::uint8_t byte : bytes) extent = extent << 8 | byte;
   }
-  return raw_array(std::move(file), layout);
+  return raw_array(std::move(file), header);
 }
 
 }  // namespace codistill

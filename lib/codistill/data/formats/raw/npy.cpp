@@ -11,50 +11,50 @@ namespace {
 /// A Python dictionary, such as {'descr': '<f4', 'fortran_order': False, 'shape': (200, 12), }.
 class NpyHeader {
  public:
-  NpyHeader(std::string text, std::string place) : text_(std::move(text)), place_(std::move(place)) {
+  NpyHeader(std::string text, std::string source) : text_(std::move(text)), source_(std::move(source)) {
     std::erase(text_, ' ');
     std::ranges::replace(text_, '"', '\'');
   }
 
-  RawLayout layout() const {
-    RawLayout layout = element_type();
+  RawHeader parse() const {
+    RawHeader header = element_type();
     const std::string_view order = after("'fortran_order':");
-    layout.is_column_major = order.starts_with("True");
-    if (!layout.is_column_major && !order.starts_with("False")) throw damaged();
+    header.is_column_major = order.starts_with("True");
+    if (!header.is_column_major && !order.starts_with("False")) throw damaged();
     std::vector<std::string> extents = split(until(')', after("'shape':(")), ',');
     if (extents.back().empty()) extents.pop_back();
     for (std::string& extent : extents) {
       if (extent.ends_with('L')) extent.pop_back();  // From Python 2.
-      layout.shape.push_back(parse_number<Index>(extent).value_or(-1));
-      if (layout.shape.back() < 0) throw damaged();
+      header.shape.push_back(parse_number<Index>(extent).value_or(-1));
+      if (header.shape.back() < 0) throw damaged();
     }
-    return layout;
+    return header;
   }
 
  private:
-  RawLayout element_type() const {
+  RawHeader element_type() const {
     if (after("'descr':").starts_with('[')) {
       throw bad_input("{} holds records with named fields. Save the features and the labels as plain arrays.",
-                      place_);
+                      source_);
     }
     const std::string_view type = until('\'', after("'descr':'"));
     if (type.size() < 2 || std::string_view("<>|=").find(type[0]) == std::string_view::npos) throw damaged();
     const char kind = type[1];
     if (kind == 'O') {
       throw bad_input("{} holds pickled Python objects. Save it with .astype(str) or .astype(\"float32\").",
-                      place_);
+                      source_);
     }
     const Index size = parse_number<int>(type.substr(2)).value_or(0);
     const bool is_text = (kind == 'S' || kind == 'U') && size > 0;
     if (is_text && size > limits::kLabelBytes) {
-      throw bad_input("{} holds texts of {} letters, but the limit is {}.", place_, size,
+      throw bad_input("{} holds texts of {} letters, but the limit is {}.", source_, size,
                       limits::kLabelBytes);
     }
     const bool is_wide = size == 2 || size == 4 || size == 8;
     const bool is_integer = (kind == 'i' || kind == 'u') && (is_wide || size == 1);
     if (!is_text && !is_integer && !(kind == 'f' && is_wide) && !(kind == 'b' && size == 1)) {
       throw bad_input(
-          "{} has the type {}, but must hold integers, floats of up to 64 bits, booleans or text.", place_,
+          "{} has the type {}, but must hold integers, floats of up to 64 bits, booleans or text.", source_,
           excerpt(type));
     }
     return {.kind = kind, .bytes = kind == 'U' ? 4 * size : size, .is_big_endian = type[0] == '>'};
@@ -71,10 +71,10 @@ class NpyHeader {
     return text.substr(0, text.find(end));
   }
 
-  Error damaged() const { return bad_input("{} has a damaged NumPy header: {}.", place_, excerpt(text_)); }
+  Error damaged() const { return bad_input("{} has a damaged NumPy header: {}.", source_, excerpt(text_)); }
 
   std::string text_;
-  std::string place_;
+  std::string source_;
 };
 
 }  // namespace
@@ -95,11 +95,11 @@ std::unique_ptr<Array> open_npy(const std::string& path, const std::string& show
     throw bad_input("{} has a header of {} bytes, but the limit is {}.", shown_as, format_count(length),
                     format_count(limits::kNpyHeaderBytes));
   }
-  std::string header(length, '\0');
-  file->read(8 + length_bytes, header.data(), length);
-  RawLayout layout = NpyHeader(std::move(header), shown_as).layout();
-  layout.offset = 8 + length_bytes + length;
-  return raw_array(std::move(file), layout);
+  std::string text(length, '\0');
+  file->read(8 + length_bytes, text.data(), length);
+  RawHeader header = NpyHeader(std::move(text), shown_as).parse();
+  header.offset = 8 + length_bytes + length;
+  return raw_array(std::move(file), header);
 }
 
 }  // namespace codistill

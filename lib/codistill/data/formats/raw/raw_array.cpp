@@ -20,27 +20,28 @@ struct Half {
 
 class RawArray final : public Array {
  public:
-  RawArray(std::unique_ptr<ByteFile> file, const RawLayout& layout)
-      : file_(std::move(file)), layout_(layout) {
-    place = file_->place();
-    shape = layout.shape;
-    holds_bytes = layout.kind == 'u' && layout.bytes == 1;
-    holds_text = layout.kind == 'S' || layout.kind == 'U';
-    holds_integers = layout.kind == 'i' || layout.kind == 'u';
+  RawArray(std::unique_ptr<ByteFile> file, const RawHeader& header)
+      : file_(std::move(file)), header_(header) {
+    source_name = file_->source();
+    shape = header.shape;
+    holds_bytes = header.kind == 'u' && header.bytes == 1;
+    holds_text = header.kind == 'S' || header.kind == 'U';
+    holds_integers = header.kind == 'i' || header.kind == 'u';
     is_sequential = file_->is_gzipped();
-    width_ = row_width(shape, place);
+    width_ = row_width(shape, source_name);
     constexpr double kMostDeflation = 1032;
     const double available =
         static_cast<double>(file_->size_on_disk()) * (is_sequential ? kMostDeflation : 1);
-    if (static_cast<double>(shape[0] * width_) * static_cast<double>(layout.bytes) >
-        available - static_cast<double>(layout.offset)) {
-      throw bad_input("{} is too short for its shape {}: the file is truncated.", place, format_shape(shape));
+    if (static_cast<double>(shape[0] * width_) * static_cast<double>(header.bytes) >
+        available - static_cast<double>(header.offset)) {
+      throw bad_input("{} is too short for its shape {}: the file is truncated.", source_name,
+                      format_shape(shape));
     }
     if (!is_sequential) require_end();
   }
 
   void read(Range rows, Destination to) override {
-    if (!layout_.is_column_major || width_ == 1) {
+    if (!header_.is_column_major || width_ == 1) {
       read_values({rows.first * width_, rows.count * width_}, to);
     } else {
       read_column_major(shape, rows, to, [&](Range some, Destination tile) {
@@ -53,15 +54,15 @@ class RawArray final : public Array {
   }
 
   std::vector<std::string> read_texts(Range rows) override {
-    std::string padded(rows.count * layout_.bytes, '\0');
-    file_->read(layout_.offset + rows.first * layout_.bytes, padded.data(), std::ssize(padded));
-    const bool is_wide = layout_.kind == 'U';
+    std::string padded(rows.count * header_.bytes, '\0');
+    file_->read(header_.offset + rows.first * header_.bytes, padded.data(), std::ssize(padded));
+    const bool is_wide = header_.kind == 'U';
     const std::string all =
-        is_wide ? TextDecoder(place, layout_.is_big_endian ? "UTF-32BE" : "UTF-32LE").decode(padded)
+        is_wide ? TextDecoder(source_name, header_.is_big_endian ? "UTF-32BE" : "UTF-32LE").decode(padded)
                 : std::move(padded);
     std::vector<std::string> texts;
     for (std::size_t start = 0, end = 0; start < all.size(); start = end) {
-      for (Index letter = 0; letter < layout_.bytes / (is_wide ? 4 : 1); ++letter) {
+      for (Index letter = 0; letter < header_.bytes / (is_wide ? 4 : 1); ++letter) {
         ++end;
         while (is_wide && (all[end] & 0xC0) == 0x80) ++end;
       }
@@ -70,18 +71,18 @@ class RawArray final : public Array {
     return texts;
   }
 
-  void rest() override { file_->close(); }
+  void close() override { file_->close(); }
 
  private:
   /// Reading on to the end also makes zlib compare the gzip checksum.
   void require_end() {
-    if (file_->text_at(layout_.offset + shape[0] * width_ * layout_.bytes, 1).empty()) return;
-    throw bad_input("{} holds more than the shape {} in its header.", place, format_shape(shape));
+    if (file_->text_at(header_.offset + shape[0] * width_ * header_.bytes, 1).empty()) return;
+    throw bad_input("{} holds more than the shape {} in its header.", source_name, format_shape(shape));
   }
 
   void read_values(Range values, Destination to) {
-    if (layout_.kind == 'f') return read_as<Half, float, double>(values, to);
-    if (layout_.kind == 'i')
+    if (header_.kind == 'f') return read_as<Half, float, double>(values, to);
+    if (header_.kind == 'i')
       return read_as<std::int8_t, std::int16_t, std::int32_t, std::int64_t>(values, to);
     read_as<std::uint8_t, std::uint16_t, std::uint32_t, std::uint64_t>(values, to);
   }
@@ -90,7 +91,7 @@ class RawArray final : public Array {
   template <class Stored, class... Wider>
   void read_as(Range values, Destination to) {
     if constexpr (sizeof...(Wider) > 0) {
-      if (layout_.bytes != sizeof(Stored)) return read_as<Wider...>(values, to);
+      if (header_.bytes != sizeof(Stored)) return read_as<Wider...>(values, to);
     }
     if constexpr (std::is_constructible_v<Destination, Stored*>) {
       if (Stored** same = std::get_if<Stored*>(&to)) return read_stored(values, *same);
@@ -112,22 +113,22 @@ class RawArray final : public Array {
 
   template <class Stored>
   void read_stored(Range values, Stored* to) {
-    file_->read(layout_.offset + values.first * layout_.bytes, to, values.count * layout_.bytes);
-    if (sizeof(Stored) == 1 || layout_.is_big_endian == (std::endian::native == std::endian::big)) return;
+    file_->read(header_.offset + values.first * header_.bytes, to, values.count * header_.bytes);
+    if (sizeof(Stored) == 1 || header_.is_big_endian == (std::endian::native == std::endian::big)) return;
     for (Index i = 0; i < values.count; ++i) {
       std::reverse(reinterpret_cast<char*>(to + i), reinterpret_cast<char*>(to + i + 1));
     }
   }
 
   std::unique_ptr<ByteFile> file_;
-  RawLayout layout_;
+  RawHeader header_;
   Index width_ = 0;
 };
 
 }  // namespace
 
-std::unique_ptr<Array> raw_array(std::unique_ptr<ByteFile> file, const RawLayout& layout) {
-  return std::make_unique<RawArray>(std::move(file), layout);
+std::unique_ptr<Array> raw_array(std::unique_ptr<ByteFile> file, const RawHeader& header) {
+  return std::make_unique<RawArray>(std::move(file), header);
 }
 
 }  // namespace codistill

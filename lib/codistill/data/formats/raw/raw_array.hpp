@@ -5,8 +5,8 @@
 
 namespace codistill {
 
-/// Values that lie side by side from some place of a file to its end.
-struct RawLayout {
+/// Describes values that lie side by side from some offset in a file to its end.
+struct RawHeader {
   char kind;  ///< As NumPy has them: b, i, u, f, S or U.
   Index bytes;
   bool is_big_endian = false;
@@ -15,7 +15,7 @@ struct RawLayout {
   Shape shape;
 };
 
-std::unique_ptr<Array> raw_array(std::unique_ptr<ByteFile> file, const RawLayout& layout);
+std::unique_ptr<Array> raw_array(std::unique_ptr<ByteFile> file, const RawHeader& header);
 
 /// MNIST's format.
 std::unique_ptr<Array> open_idx(const std::string& path, const std::string& shown_as);

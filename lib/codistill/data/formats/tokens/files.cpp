@@ -50,10 +50,10 @@ class TokenOpener {
       add_files(files_matching(source_.path), top.url());
     }
     auto table = table_of_tokens(std::move(arrays_), source_.tokens, top.url());
-    table->has_test_part = told_.has_test_part;
-    table->files = told_.files;
-    table->notes = told_.notes;
-    table->warnings = told_.warnings;
+    table->has_test_split = report_.has_test_split;
+    table->files = report_.files;
+    table->notes = report_.notes;
+    table->warnings = report_.warnings;
     if (has_text_ && source_.tokens.vocabulary > 256) {
       table->warnings.push_back(
           fmt::format("{} is text, so each byte is a token, but the model has a vocabulary of {}. If it has "
@@ -64,7 +64,7 @@ class TokenOpener {
   }
 
  private:
-  void add_folder(const Location& folder, const std::string& place) {
+  void add_folder(const Location& folder, const std::string& source_name) {
     const DataFiles files = token_files_in(folder);
     std::set<std::string> taken;
     for (const DataFile& file : files) taken.insert(file.name.substr(0, file.name.find('/')));
@@ -74,18 +74,19 @@ class TokenOpener {
         others.push_back(entry.name + (entry.is_folder ? "/" : ""));
     }
     std::ranges::sort(others);
-    add_files(files, place, others);
+    add_files(files, source_name, others);
   }
 
-  void add_files(DataFiles files, const std::string& place, const std::vector<std::string>& left_out = {}) {
-    KeptPart kept = keep_part(files, source_.part);
+  void add_files(DataFiles files, const std::string& source_name,
+                 const std::vector<std::string>& left_out = {}) {
+    KeptSplit kept = keep_split(files, source_.split);
     kept.left_out.insert(kept.left_out.end(), left_out.begin(), left_out.end());
     for (const DataFile& file : files) add_file(file.location, false);
-    kept.tell(told_, files, place);
+    kept.report(report_, files, source_name);
   }
 
   void add_file(const Location& file, bool may_be_archive) {
-    if (const auto own = file.local_path()) told_.files.push_back(*own);
+    if (const auto own = file.local_path()) report_.files.push_back(*own);
     const std::string path = scratch_.local_path(file), url = file.url();
     const bool is_uint16 = has_ending(file.name(), ".bin");
     const FileKind kind = is_uint16 ? FileKind::text : kind_by_content(path, url);
@@ -98,7 +99,7 @@ class TokenOpener {
                                          : open_plain(path, url, is_uint16 ? 2 : 1);
     heartbeat();
     if (!array) return;
-    array->rest();
+    array->close();
     arrays_.push_back(std::move(array));
   }
 
@@ -126,7 +127,7 @@ class TokenOpener {
       throw bad_input("{} has {} bytes, but a .bin file holds uint16 tokens of two bytes each.", url, size);
     if (const std::string mark = file->text_at(0, 2);
         token_bytes == 1 && (mark == "\xFF\xFE" || mark == "\xFE\xFF"))
-      told_.warnings.push_back(url + " is UTF-16, and each of its bytes is a token. Save it as UTF-8.");
+      report_.warnings.push_back(url + " is UTF-16, and each of its bytes is a token. Save it as UTF-8.");
     has_text_ = has_text_ || token_bytes == 1;
     return size == 0 ? nullptr
                      : raw_array(std::move(file),
@@ -136,7 +137,7 @@ class TokenOpener {
   const TableSource& source_;
   Scratch& scratch_;
   std::vector<std::unique_ptr<Array>> arrays_;
-  TableInfo told_;  ///< What the user should know about the files.
+  TableInfo report_;  ///< What the user should know about the files.
   bool has_text_ = false;
 };
 

@@ -12,24 +12,24 @@ namespace {
 
 class TokenTable final : public Table {
  public:
-  TokenTable(std::vector<std::unique_ptr<Array>> arrays, TokenFormat format, const std::string& place)
+  TokenTable(std::vector<std::unique_ptr<Array>> arrays, TokenFormat format, const std::string& source_name)
       : arrays_(std::move(arrays)), format_(format) {
     for (const auto& array : arrays_) {
       if (array->holds_text || array->shape.size() != 1) {
         throw bad_input(
             "{} holds {} of the shape {}, but tokens must be whole numbers along one axis. Save the text's "
             "tokens as one flat array.",
-            array->place, array->holds_text ? "strings" : "numbers", format_shape(array->shape));
+            array->source_name, array->holds_text ? "strings" : "numbers", format_shape(array->shape));
       }
       ends_.push_back(tokens += array->shape[0]);
     }
     if (tokens < 2)
-      throw bad_input("{} has {}, but it takes two to predict one.", place, counted(tokens, "token"));
-    features_place = labels_place = place;
+      throw bad_input("{} has {}, but it takes two to predict one.", source_name, counted(tokens, "token"));
+    features_source = labels_source = source_name;
     holds_bytes = true;
     width = (format.context + 1) * format.token_bytes();
     rows = divide_up(tokens - 1, format.context);
-    row_width({rows, width}, place);
+    row_width({rows, width}, source_name);
   }
 
   void read_features(Range wanted, Destination to) override {
@@ -45,11 +45,11 @@ class TokenTable final : public Table {
 
   void read_labels(Range /*wanted*/, double* /*to*/) override {}
 
-  std::string place_of(Index row, bool /*of_label*/) override {
-    return fmt::format("{} from token {}", features_place, row * format_.context);
+  std::string source_of(Index row, bool /*of_label*/) override {
+    return fmt::format("{} from token {}", features_source, row * format_.context);
   }
 
-  void rest() override { open_.rest(); }
+  void close() override { open_.close(); }
 
  private:
   /// Into values_, as doubles, which show a fraction or a sign that an integer type would hide.
@@ -69,7 +69,7 @@ class TokenTable final : public Table {
         throw bad_input(
             "{} holds the token {} at position {}, but the model's vocabulary is 0 to {}. Use the model's "
             "own tokenizer, or give a new model a larger --vocabulary.",
-            array.place, *odd, own.first + (odd - values.begin()), format_.vocabulary - 1);
+            array.source_name, *odd, own.first + (odd - values.begin()), format_.vocabulary - 1);
       }
       at += own.count;
     }
@@ -85,8 +85,8 @@ class TokenTable final : public Table {
 }  // namespace
 
 std::unique_ptr<Table> table_of_tokens(std::vector<std::unique_ptr<Array>> arrays, TokenFormat format,
-                                       const std::string& place) {
-  return std::make_unique<TokenTable>(std::move(arrays), format, place);
+                                       const std::string& source_name) {
+  return std::make_unique<TokenTable>(std::move(arrays), format, source_name);
 }
 
 }  // namespace codistill

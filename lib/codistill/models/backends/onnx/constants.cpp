@@ -31,11 +31,11 @@ OnnxTensor import_constant_of_shape(const Node& node) {
 OnnxTensor import_shape(const Node& node) {
   const Shape shape = node.input(0).shape();
   const Index rank = std::ssize(shape);
-  const auto place = [&](Index given) {
+  const auto clamped = [&](Index given) {
     return std::clamp<Index>(given < 0 ? given + rank : given, 0, rank);
   };
-  const Index start = place(node.integer("start", 0)),
-              end = std::max(start, place(node.integer("end", rank)));
+  const Index start = clamped(node.integer("start", 0)),
+              end = std::max(start, clamped(node.integer("end", rank)));
   return OnnxTensor::constant({shape.begin() + start, shape.begin() + end}, {end - start},
                               OnnxTensor::integer);
 }

@@ -101,7 +101,7 @@ Index axis_in(Index axis, Index rank);
 /// Sorted. A repeated one is bad input.
 Shape axes_in(Shape axes, Index rank);
 Shape broadcast_shape(const Shape& a, const Shape& b);
-/// Gives the operands one rank and one place of the batch, which it returns.
+/// Gives the operands one rank and one position of the batch, which it returns.
 std::optional<OnnxTensor::Batch> align(std::vector<OnnxTensor>& operands);
 
 // What several operators are made of. Constants are folded.

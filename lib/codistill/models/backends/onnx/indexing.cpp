@@ -20,10 +20,10 @@ OnnxTensor import_slice(const Node& node) {
   for (std::size_t i = 0; i < starts.size(); ++i) {
     const Index axis = axis_in(axes[i], x.rank()), extent = x.shape()[axis], step = steps[i];
     const Index last = step > 0 ? extent : extent - 1;
-    const auto place = [&](Index given, Index least) {
+    const auto clamped = [&](Index given, Index least) {
       return std::min(std::max(given < 0 ? given + extent : given, least), last);
     };
-    const Index first = place(starts[i], 0), end = place(ends[i], step > 0 ? 0 : -1);
+    const Index first = clamped(starts[i], 0), end = clamped(ends[i], step > 0 ? 0 : -1);
     const Index count = divide_up(std::max<Index>(step > 0 ? end - first : first - end, 0), std::abs(step));
     if (step > 0) {
       if (count < extent) x = x.sliced(axis, first, count, count > 1 ? step : 1);
@@ -71,9 +71,9 @@ OnnxTensor import_split_to_sequence(const Node& node) {
 
 OnnxTensor import_sequence_at(const Node& node) {
   const auto split = node.writer_of(0, "SplitToSequence", true);
-  const Shape place = node.input(1).integers();
-  if (!split || place.size() != 1) throw bad_input("it takes only one part of a SplitToSequence");
-  return part_of(*split, place[0]);
+  const Shape position = node.input(1).integers();
+  if (!split || position.size() != 1) throw bad_input("it takes only one part of a SplitToSequence");
+  return part_of(*split, position[0]);
 }
 
 OnnxTensor import_concat(const Node& node) {
@@ -82,7 +82,7 @@ OnnxTensor import_concat(const Node& node) {
   return concatenate(node.graph, parts, axis_in(node.integer("axis", 1), parts[0].rank()));
 }
 
-Index place_in(Index index, Index extent) {
+Index index_in(Index index, Index extent) {
   if (index < -extent || index >= extent) throw bad_input("it asks for index {} of {}", index, extent);
   return index < 0 ? index + extent : index;
 }
@@ -112,17 +112,18 @@ OnnxTensor gather(Graph& graph, const OnnxTensor& x, Index axis, const OnnxTenso
           "indices that depend on the input can only choose rows of a weight, as in nn.Embedding");
     return look_up(graph, x, indices);
   }
-  Shape places = indices.integers(), shape = x.shape();
+  Shape positions = indices.integers(), shape = x.shape();
   const bool is_plain =
-      std::ranges::all_of(places, [&](Index place) { return place >= 0 && place < shape[axis]; });
-  if (axis == 0 && is_plain && places.size() > 1 && !x.is_constant() && x.as_parameter())
+      std::ranges::all_of(positions, [&](Index position) { return position >= 0 && position < shape[axis]; });
+  if (axis == 0 && is_plain && positions.size() > 1 && !x.is_constant() && x.as_parameter())
     return look_up(graph, x, indices);
-  for (Index& place : places) place = place_in(place, shape[axis]);
+  for (Index& position : positions) position = index_in(position, shape[axis]);
   const Shape inserted = indices.shape();
   shape.insert(shape.erase(shape.begin() + axis), inserted.begin(), inserted.end());
   // PyTorch writes a change of strides alone as a Gather of all elements, across the batch.
-  const bool takes_all = std::ssize(places) == x.shape()[axis] && places == all_axes(std::ssize(places));
-  return (takes_all ? x : take(graph, x, axis, places)).reshaped(shape);
+  const bool takes_all =
+      std::ssize(positions) == x.shape()[axis] && positions == all_axes(std::ssize(positions));
+  return (takes_all ? x : take(graph, x, axis, positions)).reshaped(shape);
 }
 
 OnnxTensor import_gather(const Node& node) {
@@ -137,17 +138,17 @@ OnnxTensor import_gather_nd(const Node& node) {
   const Index depth = outer.empty() ? 0 : outer.back();
   if (node.integer("batch_dims", 0) != 0 || depth < 1 || depth > std::ssize(shape))
     throw bad_input("it must index the first axes, without batch_dims");
-  std::vector<double> places(indices.size() / depth);
+  std::vector<double> positions(indices.size() / depth);
   for (Index i = 0; i < std::ssize(indices); ++i) {
     const Index extent = shape[i % depth];
-    places[i / depth] =
-        places[i / depth] * static_cast<double>(extent) + static_cast<double>(place_in(indices[i], extent));
+    positions[i / depth] = positions[i / depth] * static_cast<double>(extent) +
+                           static_cast<double>(index_in(indices[i], extent));
   }
   outer.pop_back();
   shape[depth - 1] = element_count({shape.begin(), shape.begin() + depth});
   shape.erase(shape.begin(), shape.begin() + depth - 1);
   return gather(node.graph, node.input(0).reshaped(shape), 0,
-                OnnxTensor::constant(places, outer, OnnxTensor::integer));
+                OnnxTensor::constant(positions, outer, OnnxTensor::integer));
 }
 
 /// What an assignment to a slice is exported as.
@@ -163,11 +164,12 @@ OnnxTensor import_scatter_nd(const Node& node) {
   if (reduction != "none" && reduction != "add" && reduction != "mul")
     throw bad_input("its reduction {} is not supported", excerpt(reduction));
   for (Index i = 0, run = strides[depth - 1]; i < std::ssize(updates); ++i) {
-    Index place = i % run;
-    for (Index d = 0; d < depth; ++d) place += strides[d] * place_in(indices[i / run * depth + d], shape[d]);
-    values[place] = reduction == "none"  ? updates[i]
-                    : reduction == "add" ? values[place] + updates[i]
-                                         : values[place] * updates[i];
+    Index position = i % run;
+    for (Index d = 0; d < depth; ++d)
+      position += strides[d] * index_in(indices[i / run * depth + d], shape[d]);
+    values[position] = reduction == "none"  ? updates[i]
+                       : reduction == "add" ? values[position] + updates[i]
+                                            : values[position] * updates[i];
   }
   return OnnxTensor::constant(std::move(values), shape, node.input(0).type);
 }
@@ -183,13 +185,13 @@ OnnxTensor import_gather_elements(const Node& node) {
     throw mixes_samples();
   const OnnxTensor indices = batch ? node.input(1).for_one_sample(*batch) : node.input(1);
   const Shape from = x.shape(), to = indices.shape(), strides = strides_of(from);
-  Shape places = indices.integers();
-  for (Index i = 0; i < std::ssize(places); ++i) {
-    const Index chosen = std::exchange(places[i], 0);
+  Shape positions = indices.integers();
+  for (Index i = 0; i < std::ssize(positions); ++i) {
+    const Index chosen = std::exchange(positions[i], 0);
     for (Index d = x.rank() - 1, rest = i; d >= 0; rest /= to[d--])
-      places[i] += strides[d] * place_in(d == axis ? chosen : rest % to[d], from[d]);
+      positions[i] += strides[d] * index_in(d == axis ? chosen : rest % to[d], from[d]);
   }
-  OnnxTensor result = take(node.graph, x.reshaped({element_count(from)}), 0, places).reshaped(to);
+  OnnxTensor result = take(node.graph, x.reshaped({element_count(from)}), 0, positions).reshaped(to);
   if (!result.is_constant()) result.batch = batch;
   return result;
 }

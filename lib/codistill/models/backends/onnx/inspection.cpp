@@ -60,7 +60,7 @@ OnnxInput input_of_onnx(const std::string& graph) {
   return input;
 }
 
-std::optional<std::string> doubt_about_logits(const std::string& graph) {
+std::optional<std::string> warning_about_logits(const std::string& graph) {
   const proto::ModelProto model = parse_graph(graph);
   if (model.graph().node_size() == 0 || model.graph().node().rbegin()->op_type() != "Softmax")
     return std::nullopt;

@@ -146,9 +146,9 @@ OnnxTensor OnnxTensor::reshaped(const Shape& shape) const {
     of_sample[axis] /= batch->size;
   }
   if (!regrouped(of_sample)) {
-    const std::optional<Batch> place = result.batch;
+    const std::optional<Batch> batch_axis = result.batch;
     result = dense();
-    result.batch = place;
+    result.batch = batch_axis;
   }
   result.axes_ = result.regrouped(of_sample).value();
   return result;
@@ -226,19 +226,19 @@ OnnxTensor OnnxTensor::expanded(const Shape& to) const {
   return checked_size(to) == 0 ? constant({}, to, type) : result;
 }
 
-OnnxTensor OnnxTensor::for_one_sample(Batch place) const {
+OnnxTensor OnnxTensor::for_one_sample(Batch batch_axis) const {
   Shape extents = shape();
-  if (batch && batch != place) throw mixes_samples();
-  if (batch || extents[place.axis] == 1) return *this;
-  if (extents[place.axis] % (place.size * place.inner) != 0) throw mixes_samples();
-  const Index outer = element_count({extents.begin(), extents.begin() + place.axis}) * extents[place.axis] /
-                      place.size / place.inner;
-  const OnnxTensor split =
-      reshaped({outer, place.size, element_count(extents) / std::max<Index>(outer, 1) / place.size});
+  if (batch && batch != batch_axis) throw mixes_samples();
+  if (batch || extents[batch_axis.axis] == 1) return *this;
+  if (extents[batch_axis.axis] % (batch_axis.size * batch_axis.inner) != 0) throw mixes_samples();
+  const Index outer = element_count({extents.begin(), extents.begin() + batch_axis.axis}) *
+                      extents[batch_axis.axis] / batch_axis.size / batch_axis.inner;
+  const OnnxTensor split = reshaped(
+      {outer, batch_axis.size, element_count(extents) / std::max<Index>(outer, 1) / batch_axis.size});
   const OnnxTensor first = split.sliced(1, 0, 1);
-  if (!split.repeats_along(1) && (!is_constant() || first.tiled(1, place.size).values() != values()))
+  if (!split.repeats_along(1) && (!is_constant() || first.tiled(1, batch_axis.size).values() != values()))
     throw mixes_samples();
-  extents[place.axis] /= place.size;
+  extents[batch_axis.axis] /= batch_axis.size;
   return first.reshaped(extents);
 }
 

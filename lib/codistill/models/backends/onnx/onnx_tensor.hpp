@@ -16,7 +16,7 @@ namespace codistill::importing {
 ///
 /// A Value is one sample's tensor, but the file's tensors hold a whole batch, and not always as their first
 /// axis. So the view describes one sample, and `batch` says where the samples are interleaved. A model with a
-/// batch of 1 needs no such place.
+/// batch of 1 needs no such position.
 class OnnxTensor {
  public:
   enum Type { real, integer, boolean };
@@ -40,7 +40,7 @@ class OnnxTensor {
   Shape shape() const;
   bool is_constant() const { return std::holds_alternative<Constant>(source_); }
   bool is_value() const { return std::holds_alternative<Value>(source_); }
-  /// Whether all places along the axis are the same element.
+  /// Whether all positions along the axis are the same element.
   bool repeats_along(Index axis) const;
   /// Bad input if an operator would combine several samples along it.
   void require_within_sample(Index axis) const;
@@ -57,8 +57,8 @@ class OnnxTensor {
   OnnxTensor tiled(Index axis, Index times) const;
   /// Broadcasts it to a shape of one sample, which has its rank.
   OnnxTensor expanded(const Shape& sample_shape) const;
-  /// For a tensor that is the same for all samples, but has been repeated for a batch in that place.
-  OnnxTensor for_one_sample(Batch place) const;
+  /// For a tensor that is the same for all samples, but has been repeated for a batch in that position.
+  OnnxTensor for_one_sample(Batch batch_axis) const;
 
   /// Of a constant, in row-major order. Any other tensor is bad input.
   std::vector<double> values() const;

@@ -203,13 +203,13 @@ OnnxTensor import_attention(const Node& node) {
         mask.type == OnnxTensor::boolean ? where(graph, mask, OnnxTensor::scalar(0), hidden) : mask);
   }
   if (node.integer("is_causal", 0) != 0) {
-    const auto places = [&](Index count, const Shape& shape) {
+    const auto positions = [&](Index count, const Shape& shape) {
       const Shape all = all_axes(std::min<Index>(count, 1 << 20));
       return OnnxTensor::constant({all.begin(), all.end()}, shape);
     };
     const Index queries = q.shape()[2], keys = k.shape()[2];
     const OnnxTensor is_later =
-        elementwise(graph, Binary::less, places(queries, {queries, 1}), places(keys, {keys}));
+        elementwise(graph, Binary::less, positions(queries, {queries, 1}), positions(keys, {keys}));
     scores = elementwise(graph, Binary::add, scores, elementwise(graph, Binary::mask, hidden, is_later));
   }
   OnnxTensor y = product(

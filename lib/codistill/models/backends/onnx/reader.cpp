@@ -178,14 +178,14 @@ class TensorBytes {
                         counted(std::ssize(all), "byte"), size);
       return std::string(all.substr(bytes.first, bytes.count));
     }
-    std::map<std::string, std::string> place{{"offset", "0"}, {"length", std::to_string(size)}};
-    for (const auto& entry : tensor.external_data()) place[entry.key()] = entry.value();
-    InputFile& file = open(place["location"]);
-    const Index offset = parse_number<Index>(place["offset"]).value_or(-1);
-    if (offset < 0 || offset > file.size() - size || parse_number<Index>(place["length"]) != size) {
+    std::map<std::string, std::string> external{{"offset", "0"}, {"length", std::to_string(size)}};
+    for (const auto& entry : tensor.external_data()) external[entry.key()] = entry.value();
+    InputFile& file = open(external["location"]);
+    const Index offset = parse_number<Index>(external["offset"]).value_or(-1);
+    if (offset < 0 || offset > file.size() - size || parse_number<Index>(external["length"]) != size) {
       throw bad_input(
           "its data file {} does not hold the tensor {}. It is cut short, or belongs to another model",
-          excerpt(place["location"]), excerpt(tensor.name()));
+          excerpt(external["location"]), excerpt(tensor.name()));
     }
     return bytes.count == 0 ? "" : file.text_at({offset + bytes.first, bytes.count});
   }
@@ -306,7 +306,7 @@ OnnxFile read_model(const Location& file) {
                   roles.warnings,
                   roles.unsure,
                   roles.has_norms_in_evaluation};
-  if (const auto doubt = doubt_about_logits(result.graph)) result.warnings.push_back(*doubt);
+  if (const auto warning = warning_about_logits(result.graph)) result.warnings.push_back(*warning);
   for (const auto& entry : model->metadata_props()) result.weights.metadata[entry.key()] = entry.value();
   std::map<std::string, const proto::TensorProto*> weights;
   for (const proto::TensorProto& tensor : graph.initializer()) {

@@ -7,7 +7,7 @@
 namespace codistill::importing {
 namespace {
 
-/// The kernel's table holds places as floats, and a row may have four entries.
+/// The kernel's table holds positions as floats, and a row may have four entries.
 constexpr Index kLongestAxis = 1 << 22;
 
 void require_length(double length) {
@@ -82,8 +82,8 @@ class Interpolation {
   }
 
   std::vector<SparseEntry> row_at(double source, const Resizing& axis) const {
-    const auto inside = [&](double place) {
-      return static_cast<Index>(std::clamp(place, 0.0, axis.inputs - 1));
+    const auto inside = [&](double position) {
+      return static_cast<Index>(std::clamp(position, 0.0, axis.inputs - 1));
     };
     if (mode_ == "nearest") return {{inside(rounded(source)), 1}};
     const double squeeze = is_antialiased_ ? std::min(axis.scale, 1.0) : 1;
@@ -92,10 +92,10 @@ class Interpolation {
     double total = 0;
     for (auto i = static_cast<Index>(std::ceil(source - reach)); static_cast<double>(i) <= source + reach;
          ++i) {
-      const auto place = static_cast<double>(i);
-      const double weight = weight_at(std::fabs(place - source) * squeeze);
-      if (weight == 0 || (excludes_outside_ && inside(place) != i)) continue;
-      row.push_back({inside(place), static_cast<float>(weight)});
+      const auto position = static_cast<double>(i);
+      const double weight = weight_at(std::fabs(position - source) * squeeze);
+      if (weight == 0 || (excludes_outside_ && inside(position) != i)) continue;
+      row.push_back({inside(position), static_cast<float>(weight)});
       total += weight;
     }
     for (SparseEntry& entry : row) entry.weight = static_cast<float>(entry.weight / total);
@@ -103,13 +103,13 @@ class Interpolation {
   }
 
  private:
-  /// A place that is whole but for a rounding error must not fall to the one before it.
-  double rounded(double place) const {
+  /// A position that is whole but for a rounding error must not fall to the one before it.
+  double rounded(double position) const {
     constexpr double kSlack = 1e-9;
-    if (rounding_ == "floor") return std::floor(place + kSlack);
-    if (rounding_ == "ceil") return std::ceil(place - kSlack);
-    return rounding_ == "round_prefer_ceil" ? std::floor(place + 0.5 + kSlack)
-                                            : std::ceil(place - 0.5 - kSlack);
+    if (rounding_ == "floor") return std::floor(position + kSlack);
+    if (rounding_ == "ceil") return std::ceil(position - kSlack);
+    return rounding_ == "round_prefer_ceil" ? std::floor(position + 0.5 + kSlack)
+                                            : std::ceil(position - 0.5 - kSlack);
   }
 
   double weight_at(double d) const {

@@ -154,7 +154,7 @@ OnnxTensor import_pool(const Node& node) {
   const bool is_max = node.type() == "MaxPool", rounds_up = node.integer("ceil_mode", 0) != 0;
   const bool counts_padding = !is_max && node.integer("count_include_pad", 0) != 0;
   std::vector<WindowAxis> axes;
-  // The kernel divides by the whole window. These make up for the places that do not count.
+  // The kernel divides by the whole window. These make up for the positions that do not count.
   OnnxTensor correction = OnnxTensor::scalar(1);
   for (const Sliding& s : sliding_of(node, node.integers("kernel_shape"))) {
     const Index input = x.shape()[2 + axes.size()], room = input + s.before + s.after - s.span();

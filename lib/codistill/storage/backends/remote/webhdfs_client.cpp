@@ -95,8 +95,8 @@ HttpResponse WebHdfsClient::follow(HttpRequest request, const WebHdfsCall& call)
 
 RequestFailure WebHdfsClient::failure_in(const HttpResponse& response, const nlohmann::json& body) const {
   const auto field = [&](const char* name) {
-    const nlohmann::json::json_pointer place(std::string("/RemoteException/") + name);
-    return body.contains(place) && body[place].is_string() ? body[place].get<std::string>() : "";
+    const nlohmann::json::json_pointer pointer(std::string("/RemoteException/") + name);
+    return body.contains(pointer) && body[pointer].is_string() ? body[pointer].get<std::string>() : "";
   };
   const std::string exception = field("exception");
   // A data node passes the name node's exceptions on under other names, so that only their words tell.

@@ -172,8 +172,8 @@ class ZipFileSystem final : public FileSystem {
           {part, is_folder, is_folder ? 0 : static_cast<Index>(facts.size), static_cast<double>(facts.mtime)},
           facts.index,
           facts.comp_method == ZIP_CM_STORE};
-      const auto [place, is_new] = members_.emplace(path, member);
-      if (!is_new && !(is_folder && place->second.info.is_folder)) {
+      const auto [inserted, is_new] = members_.emplace(path, member);
+      if (!is_new && !(is_folder && inserted->second.info.is_folder)) {
         throw bad_input("{} holds {} twice. Make the archive again.", url_, path);
       }
     }

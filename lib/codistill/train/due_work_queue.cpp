@@ -1,4 +1,4 @@
-#include "codistill/train/milestone_queue.hpp"
+#include "codistill/train/due_work_queue.hpp"
 
 #include <utility>
 
@@ -6,16 +6,16 @@
 
 namespace codistill {
 
-MilestoneQueue::MilestoneQueue(Job& job, const Plan& plan, const TeamGroups& groups, Sinks sinks)
-    : plan_(plan),
+DueWorkQueue::DueWorkQueue(Job& job, const RunSetup& setup, const TeamGroups& groups, Sinks sinks)
+    : setup_(setup),
       groups_(groups),
       leaders_(
           job.make_group("records", groups.partners.members(), Traffic::light).during("collect metrics")),
       sinks_(sinks),
       writes_in_foreground_(!job.has_threads()) {}
 
-void MilestoneQueue::add(Milestone milestone, const TeamRecord& own_team) {
-  Entry& entry = entries_.emplace_back(Entry{std::move(milestone), std::vector<TeamRecord>(leaders_.size())});
+void DueWorkQueue::add(DueWork due, const TeamRecord& own_team) {
+  Entry& entry = entries_.emplace_back(Entry{std::move(due), std::vector<TeamRecord>(leaders_.size())});
   entry.teams[groups_.index] = own_team;
   constexpr std::size_t kFields = sizeof(TeamRecord) / sizeof(double);
   const std::span fields(reinterpret_cast<double*>(entry.teams.data()), entry.teams.size() * kFields);
@@ -26,7 +26,7 @@ void MilestoneQueue::add(Milestone milestone, const TeamRecord& own_team) {
   if (writes_in_foreground_ && may_write) flush_all();
 }
 
-void MilestoneQueue::flush(Index step) {
+void DueWorkQueue::flush(Index step) {
   for (; !entries_.empty(); entries_.pop_front()) {
     Entry& entry = entries_.front();
     const bool wait = entry.step <= step;
@@ -34,20 +34,20 @@ void MilestoneQueue::flush(Index step) {
     if (!entry.gathering.test()) return;
     std::optional<Evaluation> evaluation = entry.evaluated ? sinks_.evaluation.result(wait) : std::nullopt;
     if (entry.evaluated && !evaluation) return;
-    conclude(entry, std::move(evaluation));
+    publish(entry, std::move(evaluation));
   }
 }
 
-void MilestoneQueue::flush_checkpoints() {
+void DueWorkQueue::flush_checkpoints() {
   Index last = -1;
   for (const Entry& entry : entries_) last = entry.saved ? entry.step : last;
   flush(last);
 }
 
-void MilestoneQueue::conclude(Entry& entry, std::optional<Evaluation> evaluation) {
+void DueWorkQueue::publish(Entry& entry, std::optional<Evaluation> evaluation) {
   report_ = {
-      entry.step, entry.step / plan_.steps_per_epoch, {}, std::move(entry.teams), std::move(evaluation)};
-  for (const Schedule& schedule : plan_.schedules) report_.lrs.push_back(schedule.lr(entry.step - 1));
+      entry.step, entry.step / setup_.steps_per_epoch, {}, std::move(entry.teams), std::move(evaluation)};
+  for (const Schedule& schedule : setup_.schedules) report_.lrs.push_back(schedule.lr(entry.step - 1));
   if (entry.logged) {
     if (!failure_) failure_ = failure_of([&] { sinks_.folder.append_metrics(report_); });
     if (!entry.error) sinks_.display.show(report_);

@@ -6,14 +6,14 @@
 #include "codistill/infer/evaluation.hpp"
 #include "codistill/run/checkpoints/saver.hpp"
 #include "codistill/run/run_folder.hpp"
-#include "codistill/train/plan.hpp"
 #include "codistill/train/progress.hpp"
+#include "codistill/train/run_setup.hpp"
 #include "codistill/train/validation_history.hpp"
 
 namespace codistill {
 
-/// A step after which something is due.
-struct Milestone {
+/// The log, evaluation or save that is due after a step.
+struct DueWork {
   Index step = 0;  ///< Steps done.
   bool logged = false;
   bool evaluated = false;
@@ -31,10 +31,11 @@ struct BestWeights {
   ValidationHistory history;
 };
 
-/// Milestones that wait for the other teams' records or for the evaluators, while training goes on. They are
-/// flushed in order: first a step's lines are written, then best.h5, then its checkpoint. So a checkpoint
-/// never gets ahead of metrics.jsonl, and no result depends on when a message arrived.
-class MilestoneQueue {
+/// Due logs, evaluations and saves that wait for the other teams' records or for the evaluators, while
+/// training goes on. They are flushed in order: first a step's lines are written, then best.h5, then its
+/// checkpoint. So a checkpoint never gets ahead of metrics.jsonl, and no result depends on when a message
+/// arrived.
+class DueWorkQueue {
  public:
   struct Sinks {
     EvaluationService& evaluation;
@@ -44,9 +45,9 @@ class MilestoneQueue {
     ProgressDisplay& display;
   };
 
-  MilestoneQueue(Job& job, const Plan& plan, const TeamGroups& groups, Sinks sinks);
+  DueWorkQueue(Job& job, const RunSetup& setup, const TeamGroups& groups, Sinks sinks);
 
-  void add(Milestone milestone, const TeamRecord& own_team);
+  void add(DueWork due, const TeamRecord& own_team);
 
   /// Flushes those that are complete, and waits for all up to `step`.
   void flush(Index step);
@@ -60,14 +61,14 @@ class MilestoneQueue {
   const std::optional<Error>& failure() const { return failure_; }
 
  private:
-  struct Entry : Milestone {
+  struct Entry : DueWork {
     std::vector<TeamRecord> teams;
     Request gathering;
   };
 
-  void conclude(Entry& entry, std::optional<Evaluation> evaluation);
+  void publish(Entry& entry, std::optional<Evaluation> evaluation);
 
-  const Plan& plan_;
+  const RunSetup& setup_;
   const TeamGroups& groups_;
   Group leaders_;
   Sinks sinks_;

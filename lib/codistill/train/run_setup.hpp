@@ -9,16 +9,17 @@
 namespace codistill {
 
 /// What follows from the options and the data. It is the same on every rank, and allocates no tensor.
-struct Plan {
-  Plan(const TrainOptions& options, const Topology& topology, const TrainingData& training_data,
-       const SavedTeachers& saved_teachers, const OnnxModels& onnx_models);
+struct RunSetup {
+  RunSetup(const TrainOptions& options, const Topology& topology, const TrainingData& training_data,
+           const SavedTeachers& saved_teachers, const OnnxModels& onnx_models);
 
   EvaluationSetup evaluation() const { return {*task, models, data}; }
 
-  bool is_taught(int team) const { return std::ranges::count(untaught, team) == 0; }
-  /// A team that is not taught needs them only if its partners use its logits.
+  bool is_student(int team) const { return std::ranges::count(teacher_only, team) == 0; }
+  /// A teacher-only team needs them only if its partners use its logits.
   bool takes_unlabelled_rows(int team) const {
-    return !teams[team].unlabelled_data.empty() && (is_taught(team) || teams[team].distill == Distill::logit);
+    return !teams[team].unlabelled_data.empty() &&
+           (is_student(team) || teams[team].distill == Distill::logit);
   }
   /// The most rows that go through a team's model at once.
   Index max_rows(int team) const {
@@ -46,7 +47,7 @@ struct Plan {
   BatchPartition partition;
   std::vector<LossSpec> losses;     ///< Each team's.
   std::vector<Schedule> schedules;  ///< Each team's.
-  std::vector<int> untaught;        ///< The teams that teach, but distil from nobody.
+  std::vector<int> teacher_only;    ///< The teams that teach, but distil from nobody.
 };
 
 /// Throws where --reproducible cannot keep its promise.
@@ -54,11 +55,11 @@ void require_reproducibility(const TrainOptions& options, const Topology& topolo
 
 /// Throws unless the model and all that goes with it fit into the memory that this rank has left.
 void require_memory(const Job& job, const JobDevice& device, const Topology& topology,
-                    const TrainOptions& options, const Plan& plan);
+                    const TrainOptions& options, const RunSetup& setup);
 
 /// Says what is about to run: ranks, teams, device, transport, matrix library, data, model and length.
 /// All ranks call it.
 void print_banner(const Job& job, const JobDevice& device, const Topology& topology,
-                  const TrainOptions& options, const Plan& plan);
+                  const TrainOptions& options, const RunSetup& setup);
 
 }  // namespace codistill

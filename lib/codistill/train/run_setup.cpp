@@ -1,4 +1,4 @@
-#include "codistill/train/plan.hpp"
+#include "codistill/train/run_setup.hpp"
 
 #include "codistill/core/system.hpp"
 #include "codistill/core/text.hpp"
@@ -35,33 +35,33 @@ double copies_of_own_weights(const TrainOptions& o, const BatchPartition& partit
 }
 
 /// Activations come from the graphs' memory plans, and all else has the size of a layout or of the outputs.
-double bytes_needed(int rank, const Topology& topology, const TrainOptions& o, const Plan& plan) {
+double bytes_needed(int rank, const Topology& topology, const TrainOptions& o, const RunSetup& setup) {
   double all_weights = 0;
-  for (const Model& model : plan.models) all_weights += bytes_of_floats(1, model.layout().size());
-  const Index sample = plan.data.spec.schema.width + plan.data.spec.schema.label_width;
-  const Index sets = (plan.data.test ? 1 : 0) + (plan.data.validates() ? 1 : 0);
-  const double evaluation = Predictor::bytes(*plan.task, plan.models) +
-                            bytes_of_floats(inference_batch_size(plan.models), sets * sample);
+  for (const Model& model : setup.models) all_weights += bytes_of_floats(1, model.layout().size());
+  const Index sample = setup.data.spec.schema.width + setup.data.spec.schema.label_width;
+  const Index sets = (setup.data.test ? 1 : 0) + (setup.data.validates() ? 1 : 0);
+  const double evaluation = Predictor::bytes(*setup.task, setup.models) +
+                            bytes_of_floats(inference_batch_size(setup.models), sets * sample);
   if (rank >= topology.training_ranks()) return all_weights + evaluation;
 
   const int team = topology.team_of(rank);
-  const Model& model = plan.models[team];
+  const Model& model = setup.models[team];
   const double own_weights = bytes_of_floats(1, model.layout().size());
   const Index outputs = model.graph().output_size();
-  const Index rows = plan.max_rows(team);
+  const Index rows = setup.max_rows(team);
   double bytes =
-      own_weights * copies_of_own_weights(plan.teams[team], plan.partition, rank % topology.team_size(),
-                                          topology.team_size(), plan.data.validates()) +
-      bytes_of_floats(rows, sample * (plan.takes_unlabelled_rows(team) ? 2 : 1) + outputs) +
+      own_weights * copies_of_own_weights(setup.teams[team], setup.partition, rank % topology.team_size(),
+                                          topology.team_size(), setup.data.validates()) +
+      bytes_of_floats(rows, sample * (setup.takes_unlabelled_rows(team) ? 2 : 1) + outputs) +
       Network::bytes({&model, 1}, Mode::training, rows) +
-      plan.teachers.plan().bytes(plan.is_taught(team) ? rows : 0);
-  const bool runs_peers = o.distill == Distill::weights && plan.is_taught(team);
+      setup.teachers.setup().bytes(setup.is_student(team) ? rows : 0);
+  const bool runs_peers = o.distill == Distill::weights && setup.is_student(team);
   if (runs_peers || o.distill == Distill::logit)
     bytes += bytes_of_floats(rows, (topology.teams() - 1) * outputs);
   if (o.distill == Distill::weights) bytes += (runs_peers ? all_weights : own_weights) * (1 + wire_share(o));
-  if (runs_peers) bytes += Network::bytes(plan.models, Mode::inference, rows);
+  if (runs_peers) bytes += Network::bytes(setup.models, Mode::inference, rows);
   if (o.evaluators > 0 || sets == 0) return bytes;
-  return bytes + evaluation + (evaluation_sends_weights(plan.evaluation()) ? all_weights - own_weights : 0);
+  return bytes + evaluation + (evaluation_sends_weights(setup.evaluation()) ? all_weights - own_weights : 0);
 }
 
 std::vector<ModelSpec> specs_of(const OnnxModels& imported, int teams, const Task& task) {
@@ -96,13 +96,13 @@ BatchNeeds needs_of_all(const std::vector<Model>& models) {
   return all;
 }
 
-void require_batch_statistics(const TrainOptions& options, const Plan& plan) {
-  const BatchNeeds needs = needs_of_all(plan.models);
+void require_batch_statistics(const TrainOptions& options, const RunSetup& setup) {
+  const BatchNeeds needs = needs_of_all(setup.models);
   const auto with_norm = std::ranges::find_if(
-      plan.models, [](const Model& model) { return model.graph().batch_needs().has_batch_statistics; });
-  if (with_norm == plan.models.end()) return;
+      setup.models, [](const Model& model) { return model.graph().batch_needs().has_batch_statistics; });
+  if (with_norm == setup.models.end()) return;
   const std::string& other_norm =
-      architecture_of(plan.specs[with_norm - plan.models.begin()]).without_batch_norm;
+      architecture_of(setup.specs[with_norm - setup.models.begin()]).without_batch_norm;
   const std::string or_other_norm = other_norm.empty() ? "" : ", or pass " + other_norm;
   if (options.reproducible) {
     throw bad_input(
@@ -110,7 +110,7 @@ void require_batch_statistics(const TrainOptions& options, const Plan& plan) {
         "whole batch. Drop --reproducible{}.",
         or_other_norm);
   }
-  const Index rows = std::min(options.batch_size, plan.data.max_rows()) / plan.partition.micro_batches(0);
+  const Index rows = std::min(options.batch_size, setup.data.max_rows()) / setup.partition.micro_batches(0);
   if (rows < needs.least_rows) {
     throw bad_input(
         "a batch norm of this model would see a single value of each channel, which has no variance. Use at "
@@ -121,8 +121,8 @@ void require_batch_statistics(const TrainOptions& options, const Plan& plan) {
 
 }  // namespace
 
-Plan::Plan(const TrainOptions& options, const Topology& topology, const TrainingData& training_data,
-           const SavedTeachers& saved_teachers, const OnnxModels& onnx_models)
+RunSetup::RunSetup(const TrainOptions& options, const Topology& topology, const TrainingData& training_data,
+                   const SavedTeachers& saved_teachers, const OnnxModels& onnx_models)
     : data(training_data),
       teachers(saved_teachers),
       imported(onnx_models),
@@ -135,16 +135,16 @@ Plan::Plan(const TrainOptions& options, const Topology& topology, const Training
       partition(options, topology.team_size(), std::min(options.batch_size, data.max_rows()),
                 needs_of_all(models)) {
   for (const TrainOptions& team : teams) {
-    if (team.distill_weight == 0) untaught.push_back(static_cast<int>(losses.size()));
+    if (team.distill_weight == 0) teacher_only.push_back(static_cast<int>(losses.size()));
     losses.push_back(task->loss(team));
     schedules.push_back({team.lr, team.schedule, team.warmup_steps, total_steps});
   }
   // A weight of 0 for the whole run is a way to watch the distillation loss without training on it.
-  if (untaught.size() == teams.size()) untaught.clear();
+  if (teacher_only.size() == teams.size()) teacher_only.clear();
   require_batch_statistics(options, *this);
 }
 
-bool Plan::evaluation_is_due(Index steps_done) const {
+bool RunSetup::evaluation_is_due(Index steps_done) const {
   const TrainOptions& o = teams.front();
   if (o.sync == Sync::none || !data.validates()) return is_due(o.eval_every, steps_done);
   const Index sent = steps_done - o.sync_delay, period = period_of(o.eval_every);
@@ -167,8 +167,8 @@ void require_reproducibility(const TrainOptions& options, const Topology& topolo
 }
 
 void require_memory(const Job& job, const JobDevice& device, const Topology& topology,
-                    const TrainOptions& options, const Plan& plan) {
-  const double needed = bytes_needed(job.rank(), topology, options, plan);
+                    const TrainOptions& options, const RunSetup& setup) {
+  const double needed = bytes_needed(job.rank(), topology, options, setup);
   const int neighbours = job.ranks_on_this_host();
   const auto on_gpu = device.free_gpu_memory();
   const double available =
@@ -182,8 +182,8 @@ void require_memory(const Job& job, const JobDevice& device, const Topology& top
   throw bad_input(
       "a model of {:.3g} parameters ({}) needs about {} of memory on each rank, but {}. Use a smaller model "
       "or --batch-size, or fewer ranks on each node.",
-      static_cast<double>(plan.models[team].layout().parameter_count()),
-      architecture_of(plan.specs[team]).describe(plan.specs[team]), format_bytes(needed), supply);
+      static_cast<double>(setup.models[team].layout().parameter_count()),
+      architecture_of(setup.specs[team]).describe(setup.specs[team]), format_bytes(needed), supply);
 }
 
 }  // namespace codistill

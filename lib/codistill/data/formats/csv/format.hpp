@@ -38,7 +38,7 @@ bool is_value(const std::string& cell);
 struct CsvHeader {
   /// Also takes everything above the rows out of the sample. `label` is the name that the user gave, if any.
   CsvHeader(CsvSample& sample, const std::string& label, const std::optional<Schema>& expected,
-            const std::string& place);
+            const std::string& source_name);
 
   bool exists = false;
   bool is_of_numbers = false;
@@ -51,8 +51,8 @@ struct CsvHeader {
 std::string remark_on_quotes(const std::vector<std::string>& cells);
 
 /// What each column of a text file is for.
-struct CsvLayout {
-  static CsvLayout of(const std::string& path, const std::string& shown_as, const TableSource& source);
+struct CsvFormat {
+  static CsvFormat of(const std::string& path, const std::string& shown_as, const TableSource& source);
 
   /// `column 3 ("age")`.
   std::string describe(Index column) const;
@@ -64,7 +64,7 @@ struct CsvLayout {
   std::vector<Index> features;     ///< In the model's order.
   std::vector<Index> labels, kept;
   std::optional<Index> weight;
-  /// The features that are read as categories, by their place among those. Each says whether it was asked
+  /// The features that are read as categories, by their index among those. Each says whether it was asked
   /// for.
   std::map<Index, bool> categorical;
   std::vector<Index> blank;  ///< Those with neither a name nor a value so far.

@@ -1,4 +1,4 @@
-#include "codistill/data/value_doubts.hpp"
+#include "codistill/data/value_warnings.hpp"
 
 #include <set>
 
@@ -14,15 +14,15 @@ using Warnings = std::vector<std::string>;
 
 // Default initialisations and learning rates suit values of about 1.
 constexpr double kLargeSize = 20;
-constexpr double kSmallDeviation = 0.01;
+constexpr double kSmallStd = 0.01;
 
 struct ColumnScale {
   Index column;
-  double mean, deviation;
+  double mean, std_dev;
 
-  double size() const { return std::hypot(mean, deviation); }
+  double size() const { return std::hypot(mean, std_dev); }
   std::string text() const {
-    return fmt::format("a mean of {:.3g} and a standard deviation of {:.3g}", mean, deviation);
+    return fmt::format("a mean of {:.3g} and a standard deviation of {:.3g}", mean, std_dev);
   }
 };
 
@@ -36,11 +36,11 @@ std::optional<ColumnScale> badly_scaled(const std::vector<double>& moments, bool
       largest.size() > kLargeSize)
     return largest;
   std::erase_if(columns,
-                [](const ColumnScale& column) { return column.deviation <= 1e-9 * std::abs(column.mean); });
+                [](const ColumnScale& column) { return column.std_dev <= 1e-9 * std::abs(column.mean); });
   if (columns.empty()) return std::nullopt;
-  const auto [least, most] = std::ranges::minmax(columns, {}, &ColumnScale::deviation);
-  if (are_named && least.deviation < kSmallDeviation / 10) return least;
-  return most.deviation < kSmallDeviation ? std::optional(most) : std::nullopt;
+  const auto [least, most] = std::ranges::minmax(columns, {}, &ColumnScale::std_dev);
+  if (are_named && least.std_dev < kSmallStd / 10) return least;
+  return most.std_dev < kSmallStd ? std::optional(most) : std::nullopt;
 }
 
 struct FeatureSample {
@@ -67,22 +67,22 @@ struct FeatureSample {
 
 }  // namespace
 
-Warnings doubts_about_features(Table& table, const DataOptions& options, const DataSpec& spec) {
+Warnings warnings_about_features(Table& table, const DataOptions& options, const DataSpec& spec) {
   constexpr Index kMostFeatures = 1 << 20;
   if (table.width > kMostFeatures || spec.index_limit > 0) return {};
   Warnings warnings;
   const FeatureSample sample(table);
-  const auto place_of = [&](Index column) {
-    return fmt::format("{} of {}", table.describe_feature(column), table.features_place);
+  const auto source_of = [&](Index column) {
+    return fmt::format("{} of {}", table.describe_feature(column), table.features_source);
   };
   const auto narrow = std::ranges::find_if(sample.ranges, &ValueRange::is_too_narrow_for_float32);
   if (sample.is_rounded && narrow != sample.ranges.end())
-    warnings.push_back(narrow->warning_of_rounding(place_of(narrow - sample.ranges.begin())));
+    warnings.push_back(narrow->warning_of_rounding(source_of(narrow - sample.ranges.begin())));
   const auto weights = std::ranges::find_if(table.columns, is_named_as_weights);
   if (weights != table.columns.end() && options.features.empty() && !table.has_weights) {
     warnings.push_back(
         fmt::format("{} is read as a feature. If it holds the rows' weights, pass --sample-weights {}.",
-                    place_of(weights - table.columns.begin()), excerpt(*weights)));
+                    source_of(weights - table.columns.begin()), excerpt(*weights)));
   }
   if (options.normalize != Normalize::automatic) return warnings;
   constexpr double kLargestCount = 16;
@@ -91,19 +91,19 @@ Warnings doubts_about_features(Table& table, const DataOptions& options, const D
     warnings.push_back(
         fmt::format("{} is uint8, so it is divided by 255, but its values seem to reach only {}. For flags "
                     "or counts, pass --normalize none.",
-                    table.features_place, largest));
+                    table.features_source, largest));
   }
   if (const auto bad =
           table.holds_bytes ? std::nullopt : badly_scaled(sample.moments.values, !table.columns.empty())) {
     warnings.push_back(
         fmt::format("the features are not scaled, and {} has about {}. Pass --normalize standard, or none to "
                     "keep them as they are.",
-                    place_of(bad->column), bad->text()));
+                    source_of(bad->column), bad->text()));
   }
   return warnings;
 }
 
-Warnings doubts_about_regression(Table& table) {
+Warnings warnings_about_regression(Table& table) {
   constexpr std::size_t kMostClasses = 10;
   std::set<double> values;
   Index one_hot = 0, first_other = -1;
@@ -121,17 +121,17 @@ Warnings doubts_about_regression(Table& table) {
     return {fmt::format(
         "the labels are all 0 or 1, but only {} of the {} are one-hot, and {} is not. So this is a "
         "regression, with no cross-entropy. {}",
-        format_count(one_hot), counted(table.rows, "row"), table.place_of(first_other, true), kAdvice)};
+        format_count(one_hot), counted(table.rows, "row"), table.source_of(first_other, true), kAdvice)};
   }
   if (values.size() < 2 || values.size() > kMostClasses || table.rows < 10 * std::ssize(values)) return {};
   return {
       fmt::format("{} holds only {} different values, but this is a regression, since classes are one column "
                   "of whole numbers or texts, or exactly one-hot. {}",
-                  table.labels_place, values.size(), kAdvice)};
+                  table.labels_source, values.size(), kAdvice)};
 }
 
-Warnings doubts_about_target_units(const std::vector<double>& moments, const Schema& schema) {
-  const auto bad = badly_scaled(moments, schema.label_axes.empty());
+Warnings warnings_about_target_units(const std::vector<double>& moments, const Schema& schema) {
+  const auto bad = badly_scaled(moments, schema.label_nd_shape.empty());
   if (!bad) return {};
   const std::string target =
       schema.label_width == 1
@@ -142,7 +142,7 @@ Warnings doubts_about_target_units(const std::vector<double>& moments, const Sch
       target, bad->text())};
 }
 
-Warnings doubts_about_classes(const ClassList& classes, const std::vector<double>& counts) {
+Warnings warnings_about_classes(const ClassList& classes, const std::vector<double>& counts) {
   const auto numbers = classes.numbers();
   if (!numbers || classes.size() < 8) return {};
   const bool counts_from_0 =
