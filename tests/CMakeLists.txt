@@ -22,7 +22,8 @@ target_link_libraries(test_support PUBLIC GTest::gmock codistill_comm codistill_
 function(codistill_add_runs name target)
   foreach(ranks ${ARGN})
     add_test(NAME ${name}.${ranks}-ranks
-             COMMAND ${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG} ${ranks} $<TARGET_FILE:${target}> --gtest_color=no)
+             COMMAND ${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG} ${ranks} $<TARGET_FILE:${target}> --gtest_color=no
+             WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
     set_tests_properties(${name}.${ranks}-ranks PROPERTIES ENVIRONMENT "${test_environment}" TIMEOUT 300)
   endforeach()
 endfunction()
@@ -47,10 +48,11 @@ endforeach()
 if(CODISTILL_ONNX)
   add_library(onnx_for_tests INTERFACE)
   target_link_libraries(onnx_for_tests INTERFACE ONNX::onnx_proto)
-  target_compile_definitions(onnx_for_tests INTERFACE ONNX_SAMPLES="${CMAKE_CURRENT_SOURCE_DIR}/samples/onnx")
+  # These paths are relative to the clone, where the suites run, so that ccache serves a clone in another folder.
+  target_compile_definitions(onnx_for_tests INTERFACE ONNX_SAMPLES="tests/samples/onnx" DOCS="docs")
   target_link_libraries(test_models PRIVATE onnx_for_tests)
   find_path(ONNX_TEST_DATA pytorch-converted PATHS ${tools}/debian/usr /usr PATH_SUFFIXES share/libonnx-testdata/data)
-  target_compile_definitions(test_models PRIVATE ONNX_TEST_DATA="${ONNX_TEST_DATA}" DOCS="${PROJECT_SOURCE_DIR}/docs")
+  target_compile_definitions(test_models PRIVATE ONNX_TEST_DATA="${ONNX_TEST_DATA}")
 endif()
 target_link_libraries(test_comm PRIVATE codistill::kokkos)
 target_link_libraries(test_nn PRIVATE codistill_models codistill_tasks)

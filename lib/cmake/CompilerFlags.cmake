@@ -4,7 +4,9 @@ include(CheckCXXCompilerFlag)
 if(CODISTILL_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER AND NOT CODISTILL_CUDA)
   find_program(CCACHE_PROGRAM ccache)
   if(CCACHE_PROGRAM)
-    set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE_PROGRAM})
+    # Clones in different folders share their objects only if neither the commands nor __FILE__ name the folder.
+    set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} ${CCACHE_PROGRAM})
+    add_compile_options(-fmacro-prefix-map=${PROJECT_SOURCE_DIR}/=)
   endif()
 endif()
 
