@@ -25,6 +25,7 @@ test_hadoop=pyspark==2.4.8
 test_java=17
 test_python=$root/build/tools/python/bin/python
 unpacked=$root/build/tools/debian
+cache=${XDG_CACHE_HOME:-${HOME:-$root/build}/.cache}/codistill
 apt_options=()
 venv_options=(--system-site-packages)
 
@@ -102,55 +103,79 @@ TEXT
   "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
 }
 
+base_python() {
+  if [[ -d $unpacked ]] || ! has_apt; then python3 "$@"; else /usr/bin/python3 "$@"; fi
+}
+
+# install_tool NAME INSTALLER ARGUMENTS... calls INSTALLER FOLDER ARGUMENTS..., and makes build/tools/NAME that folder.
+# It lies in the user's cache, so that a new clone installs nothing. Another recipe or Python gets another folder.
+install_tool() {
+  local link=$root/build/tools/$1 installer=$2 recipe folder
+  shift 2
+  recipe=$(declare -f "$installer" && echo "$*" && base_python -c 'import sys; print(sys.executable, sys.version)')
+  folder=$cache/tools/${link##*/}-$(sha256sum <<<"$recipe" | cut -c-12)
+  mkdir -p "${link%/*}"
+  if [[ -L $link || ! -e $link ]] && mkdir -p "$cache/tools" 2>/dev/null && [[ -w $cache/tools ]]; then
+    ln -sfn "$folder" "$link"
+  else
+    [[ ! -L $link ]] || rm "$link"
+    folder=$link
+  fi
+  # Another clone may be installing the same. Some network file systems have no locks.
+  {
+    flock 9 || true
+    "$installer" "$folder" "$@"
+  } 9>"$folder.lock"
+}
+
 # Makes a virtual environment, and installs the rest of the arguments in it.
 install_python_packages() {
-  local folder=$1 python=python3
+  local folder=$1
   shift
   [[ -r $folder/installed && $(<"$folder/installed") == "$*" ]] && return
-  [[ -d $unpacked ]] || ! has_apt || python=/usr/bin/python3
-  "$python" -m venv "${venv_options[@]}" --without-pip "$folder" &&
+  base_python -m venv "${venv_options[@]}" --without-pip "$folder" &&
     "$folder/bin/python" -m ensurepip >/dev/null &&
-    "$folder/bin/python" -m pip install --quiet --no-compile --disable-pip-version-check "$@" &&
+    "$folder/bin/python" -m pip install --quiet --disable-pip-version-check "$@" &&
     echo "$*" >"$folder/installed"
 }
 
 install_s3_server() {
-  local folder=$root/build/tools/seaweedfs
+  local folder=$1 package=$2
   command -v weed >/dev/null || [[ -x $folder/bin/weed ]] && return
   command -v micromamba >/dev/null &&
-    micromamba create --quiet --yes --prefix "$folder" --channel conda-forge "$test_server" >/dev/null
+    micromamba create --quiet --yes --prefix "$folder" --channel conda-forge "$package" >/dev/null
 }
 
 # Hadoop 2 does not start on the newest Javas, so another version than the tested one is passed over.
 install_java() {
-  local link=$1 folder=$root/build/tools/java
+  local link=$1/java folder=$1/jdk version=$2
   [[ -x $link ]] && return
-  if [[ $(java -version 2>&1) == *"version \"$test_java."* ]]; then
+  if [[ $(java -version 2>&1) == *"version \"$version."* ]]; then
     ln -sf "$(readlink -f "$(command -v java)")" "$link"
   else
     command -v micromamba >/dev/null &&
-      micromamba create --quiet --yes --prefix "$folder" --channel conda-forge "openjdk=$test_java" >/dev/null &&
+      micromamba create --quiet --yes --prefix "$folder" --channel conda-forge "openjdk=$version" >/dev/null &&
       ln -sf "$folder/bin/java" "$link"
   fi
 }
 
 install_hdfs_server() {
-  local folder=$root/build/tools/hadoop debian=/usr/share/java
+  local folder=$1 package=$2 java=$3 debian=/usr/share/java
   local download=$folder/download jars=(
     hadoop-{annotations,auth,common,hdfs}-2 jetty-{6,util-6} guava-14 htrace-core jackson-{core,mapper}-asl
     commons-{cli,codec,collections,configuration,io,lang-2,logging,httpclient,math3} javax.{servlet,annotation}-api
     jsp-api log4j-1 slf4j-{api,log4j12} netty-{3,all} protobuf-java xmlenc http{client,core} avro-1 gson jaxb-api activation
   )
-  mkdir -p "$folder" && install_java "$folder/java" || return
+  mkdir -p "$folder" && install_java "$folder" "$java" || return
   [[ -d $folder/jars ]] && return
   [[ -e $debian/jsr311-api.jar ]] || debian=$unpacked$debian
   jars=("${jars[@]/#/*/deps/jars/}")
   # Spark lacks the Jersey that WebHDFS needs. An isolated build would fetch a pypandoc on which Spark's setup.py fails.
   mkdir -p "$download/jars" &&
     cp -L "$debian"/{jersey1-{core,server,servlet},jsr311-api}.jar "$download/jars" &&
-    install_python_packages "$download/python" setuptools==75.8.0 &&
+    install_python_packages "$download/python" --no-compile setuptools==75.8.0 &&
     "$download/python/bin/python" -m pip download --quiet --disable-pip-version-check --no-cache-dir --no-deps \
-      --use-pep517 --no-build-isolation --dest "$download" "$test_hadoop" &&
+      --use-pep517 --no-build-isolation --dest "$download" "$package" &&
     tar -xzf "$download"/pyspark-*.tar.gz -C "$download/jars" --strip-components=3 --wildcards "${jars[@]/%/*}" &&
     mv "$download/jars" "$folder/jars" && rm -r "$download"
 }
@@ -158,15 +183,15 @@ install_hdfs_server() {
 # Without one of these, the tests that need it are skipped. Where CI is set, that is a failure.
 install_test_tools() {
   local status=0
-  if ! install_python_packages "$root/build/tools/python" "${test_python_packages[@]}"; then
+  if ! install_tool python install_python_packages "${test_python_packages[@]}"; then
     echo "warning: pip could not install ${test_python_packages[*]}, which some tests need." >&2
     status=1
   fi
-  if ! install_s3_server; then
+  if ! install_tool seaweedfs install_s3_server "$test_server"; then
     echo "warning: the tests of S3 need SeaweedFS. Put its \`weed\` on PATH, or micromamba, which installs it." >&2
     status=1
   fi
-  if ! install_hdfs_server; then
+  if ! install_tool hadoop install_hdfs_server "$test_hadoop" "$test_java"; then
     echo "warning: the tests of HDFS need Debian's Jersey 1, $test_hadoop, and Java $test_java or micromamba." >&2
     status=1
   fi
