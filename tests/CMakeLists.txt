@@ -22,7 +22,8 @@ target_link_libraries(test_support PUBLIC GTest::gmock codistill_comm codistill_
 function(codistill_add_runs name target)
   foreach(ranks ${ARGN})
     add_test(NAME ${name}.${ranks}-ranks
-             COMMAND ${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG} ${ranks} $<TARGET_FILE:${target}> --gtest_color=no
+             COMMAND ${PROJECT_SOURCE_DIR}/tests/in_own_tmpdir.sh
+                     ${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG} ${ranks} $<TARGET_FILE:${target}> --gtest_color=no
              WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
     set_tests_properties(${name}.${ranks}-ranks PROPERTIES ENVIRONMENT "${test_environment}" TIMEOUT 300)
   endforeach()

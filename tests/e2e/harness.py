@@ -26,7 +26,10 @@ ON_GPUS = os.environ.get("CODISTILL_CUDA") == "ON"
 DEVICE, TRANSPORT, UNIT = ("gpu", "nccl", "GPU") if ON_GPUS else ("cpu", "mpi", "CPU rank")
 SAMPLES = ROOT / "tests" / "samples"
 FASHION_MNIST = Path(os.environ.get("FASHION_MNIST", "/usr/share/datasets/fashion-mnist"))
+# Jobs that share Open MPI's session folder, which is in TMPDIR, race to create and remove it.
+OWN_TMPDIR = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
 MPI_ENVIRONMENT = {
+    "TMPDIR": OWN_TMPDIR.name,
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
     "OMPI_MCA_rmaps_base_oversubscribe": "1",
@@ -100,7 +103,7 @@ class Launch:
             program = ["env", f"LD_PRELOAD={BUILD}/tests/faults/{fault}.so", *program]
         launcher = [MPIRUN, "-n", str(ranks)] if ranks else []
         self.stack = contextlib.ExitStack()
-        # Jobs that share Open MPI's session folder race to create and remove it.
+        # A test may run several jobs at once.
         session = self.stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
         self.stdout_file, self.stderr_file = Path(session, "stdout"), Path(session, "stderr")
         with self.stdout_file.open("w") as stdout, self.stderr_file.open("w") as stderr:
