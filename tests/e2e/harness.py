@@ -42,6 +42,8 @@ MPI_ENVIRONMENT = {
     # Tests compare bits, and the default depends on how many ranks share the machine.
     "OMP_NUM_THREADS": "1",
 }
+# A short job otherwise spends much of its time on a survey of PCI devices and on clearing PMIx's shared memory.
+QUICK_START = {"HWLOC_PLUGINS_PATH": "/nonexistent", "HWLOC_COMPONENTS": "-linux:pci,-linux:io", "PMIX_MCA_gds": "hash"}
 # After a rank has failed, mpirun otherwise spends two seconds asking the dead to leave.
 QUICK_EXIT = {"OMPI_MCA_odls_base_sigkill_timeout": "0"}
 
@@ -109,7 +111,7 @@ class Launch:
         with self.stdout_file.open("w") as stdout, self.stderr_file.open("w") as stderr:
             self.process = subprocess.Popen(
                 [*prefix, *launcher, *program],
-                env={**os.environ, **MPI_ENVIRONMENT, **QUICK_EXIT, "TMPDIR": session, **(env or {})},
+                env={**os.environ, **MPI_ENVIRONMENT, **QUICK_START, **QUICK_EXIT, "TMPDIR": session, **(env or {})},
                 cwd=cwd,
                 stdin=subprocess.DEVNULL,
                 stdout=stdout,
