@@ -31,12 +31,24 @@ function(codistill_add_runs name target)
   endforeach()
 endfunction()
 
-# Builds the suite in a folder, and runs it at 1, 2, 3 and 4 ranks.
+# A suite runs at 1, 2, 3 and 4 ranks, unless it is named here because none of its tests communicates.
+foreach(folder check core data report storage weights)
+  set(ranks_of_${folder} 1)
+endforeach()
+# In these, each rank draws random cases of its own. The largest cases of nn and models run only in a job of one rank.
+set(ranks_of_compute 4)
+set(ranks_of_nn 1 4)
+set(ranks_of_models 1 2)
+
+# Builds the suite in a folder, and runs it.
 function(codistill_suite folder)
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
   add_executable(test_${folder} ${sources})
   target_link_libraries(test_${folder} PRIVATE test_support codistill_${folder})
-  codistill_add_runs(${folder} test_${folder} 1 2 3 4)
+  if(NOT DEFINED ranks_of_${folder})
+    set(ranks_of_${folder} 1 2 3 4)
+  endif()
+  codistill_add_runs(${folder} test_${folder} ${ranks_of_${folder}})
 endfunction()
 
 file(GLOB folders CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *)
