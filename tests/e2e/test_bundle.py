@@ -49,17 +49,28 @@ def test_the_main_job_runs_in_a_root_with_nothing_but_a_shell_and_the_c_library(
     assert len(accuracies) == 2 and min(accuracies) > 0.75
 
 
-def gpu_test(bundle, parts, cwd, python, expect=0):
-    env = {"TORCH_PYTHON": str(python)}
+# The reference cases have tests of their own. One of each kind of model shows that a bundle has what they need.
+ONE_OF_EACH_KIND = """
+import pytest
+
+def pytest_runtest_setup(item):
+    if item.callspec.params["name"] not in ("adam", "weights", "2d-batch", "gpt2-adamw"):
+        pytest.skip("another case stands for it")
+"""
+
+
+def gpu_test(bundle, parts, cwd, python, expect=0, **settings):
+    env = {"TORCH_PYTHON": str(python), **settings}
     return run(parts, expect=expect, executable=bundle / "jobs/gpu_test.sh", cwd=cwd, env=env)
 
 
 def test_gpu_test_runs_its_parts_from_a_bundle_and_adds_each_to_the_report(bundle, tmp_path):
     gpu_test(bundle, "check", tmp_path, "no-python-is-needed")
-    gpu_test(bundle, "reference", tmp_path, sys.executable)
+    (tmp_path / "one_of_each_kind.py").write_text(ONE_OF_EACH_KIND)
+    gpu_test(bundle, "reference", tmp_path, sys.executable, PYTEST_PLUGINS="one_of_each_kind")
     report = (tmp_path / "gpu-report.md").read_text()
     assert ("nothing below has run on a GPU" in report) != ON_GPUS
-    assert "codistill works on 1" in report and "26 passed" in report and "[  PASSED  ]" in report
+    assert "codistill works on 1" in report and "4 passed, 22 skipped" in report and "[  PASSED  ]" in report
     assert report.count("Everything passed.") == 2
 
 
