@@ -9,7 +9,8 @@ install_test_tools &
 tools=$!
 build -DBUILD_TESTING=ON -DCODISTILL_WERROR="${CI:-OFF}" -DCODISTILL_PYTHON="$test_python"
 wait "$tools"
-ctest --test-dir "$root/build" --parallel "$(nproc)" --output-on-failure --no-tests=error "$@"
+# The extra slot is for the tests that mostly sleep. tests/CMakeLists.txt keeps the others out of their way.
+ctest --test-dir "$root/build" --parallel "$(($(nproc) + 1))" --output-on-failure --no-tests=error "$@"
 
 # ctest shows only the output of what fails, but a skipped test should not pass unseen.
 grep -hE '^SKIPPED|^\[  SKIPPED \] .* ms\)' "$root/build/Testing/Temporary/LastTest.log" || true

@@ -20,14 +20,42 @@ add_library(test_support STATIC support/main.cpp support/ranks.cpp)
 target_include_directories(test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(test_support PUBLIC GTest::gmock codistill_comm codistill_storage)
 
+# These tests have time limits of a few seconds, and most of them mostly sleep. So that they hold up nothing,
+# jobs/test.sh runs one test more than there are cores. So that they keep their limits, only one of them runs for each
+# two cores, and all other tests have a lower priority.
+set(timed_tests comm nccl-mock e2e.check e2e.check_job e2e.fast_paths e2e.gpu_logic e2e.interruptions e2e.mirror
+                e2e.reproducible e2e.run_folder e2e.slurm e2e.starting e2e.stopping e2e.two_hosts e2e.watchdog
+                e2e.webhdfs)
+# ctest starts the costliest first, so that no core is left alone with a long one at the end.
+set(long_tests models e2e.bundle e2e.distillation e2e.docs e2e.hdfs e2e.inference e2e.install e2e.kills e2e.memory
+               e2e.merging e2e.onnx_reference e2e.reference)
+cmake_host_system_information(RESULT cores QUERY NUMBER_OF_LOGICAL_CORES)
+math(EXPR timed_lanes "(${cores} + 1) / 2")
+
+# The arguments after the test's name are its command.
+function(codistill_add_test name)
+  string(REGEX REPLACE "\\.[0-9]+-ranks$" "" suite ${name})
+  set(priority nice -n 5)
+  set(properties COST 1)
+  if(suite IN_LIST timed_tests)
+    list(FIND timed_tests ${suite} place)
+    math(EXPR lane "${place} % ${timed_lanes}")
+    set(priority "")
+    set(properties COST 3 RESOURCE_LOCK timed-lane-${lane})
+  elseif(suite IN_LIST long_tests)
+    set(properties COST 2)
+  endif()
+  add_test(NAME ${name} COMMAND ${priority} ${ARGN})
+  set_tests_properties(${name} PROPERTIES ${properties})
+endfunction()
+
 # Runs a GoogleTest executable at each of the rank counts that follow it.
 function(codistill_add_runs name target)
   foreach(ranks ${ARGN})
-    add_test(NAME ${name}.${ranks}-ranks
-             COMMAND ${PROJECT_SOURCE_DIR}/tests/in_own_tmpdir.sh
-                     ${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG} ${ranks} $<TARGET_FILE:${target}> --gtest_color=no
-             WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
-    set_tests_properties(${name}.${ranks}-ranks PROPERTIES ENVIRONMENT "${test_environment}" TIMEOUT 300)
+    codistill_add_test(${name}.${ranks}-ranks ${PROJECT_SOURCE_DIR}/tests/in_own_tmpdir.sh
+                       ${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG} ${ranks} $<TARGET_FILE:${target}> --gtest_color=no)
+    set_tests_properties(${name}.${ranks}-ranks PROPERTIES ENVIRONMENT "${test_environment}" TIMEOUT 300
+                         WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
   endforeach()
 endfunction()
 
@@ -96,14 +124,8 @@ file(GLOB scripts CONFIGURE_DEPENDS e2e/test_*.py)
 foreach(script ${scripts})
   cmake_path(GET script STEM name)
   string(REPLACE test_ e2e. name ${name})
-  add_test(NAME ${name} COMMAND ${CODISTILL_PYTHON} -B -m pytest -q -rs -p no:cacheprovider ${script})
+  codistill_add_test(${name} ${CODISTILL_PYTHON} -B -m pytest -q -rs -p no:cacheprovider ${script})
   set_tests_properties(${name} PROPERTIES TIMEOUT 600 ENVIRONMENT
                        "CODISTILL_BUILD=${PROJECT_BINARY_DIR};CODISTILL_MPIRUN=${MPIEXEC_EXECUTABLE};CODISTILL_CUDA=${CODISTILL_CUDA}"
                        ENVIRONMENT_MODIFICATION PATH=path_list_append:${tools}/seaweedfs/bin)
 endforeach()
-
-# ctest starts the costliest first, so that no core is left alone with a long one at the end.
-list(TRANSFORM scripts REPLACE "^.*/test_(.*)\\.py$" "e2e.\\1" OUTPUT_VARIABLE names)
-set_tests_properties(${names} PROPERTIES COST 1)
-set_tests_properties(e2e.watchdog e2e.kills e2e.slurm e2e.check e2e.reference e2e.gpu_logic e2e.install e2e.bundle
-                     PROPERTIES COST 2)
