@@ -127,7 +127,7 @@ def test_an_installed_ccache_is_used_except_by_spack(recipe, tmp_path, by_spack)
     script = f'include("{ROOT}/lib/cmake/CompilerFlags.cmake")\n' + 'message("[${CMAKE_CXX_COMPILER_LAUNCHER}]")'
     arguments = recipe.package.cmake_args() if by_spack else ["-DCODISTILL_NATIVE=OFF"]
     printed = configure(tmp_path, script, [f"-DCMAKE_PROGRAM_PATH={tmp_path}", *arguments])
-    assert ("[]" if by_spack else f"[{tmp_path}/ccache]") in printed
+    assert ("[]" if by_spack else f"[env;CCACHE_BASEDIR={tmp_path};{tmp_path}/ccache]") in printed
 
 
 def test_onnx_gets_its_headers_and_protobuf_though_spacks_onnx_1_20_names_neither(tmp_path):
