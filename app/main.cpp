@@ -22,6 +22,7 @@ int main(int argc, char** argv) {
   if (started_ignoring_hangups) std::signal(SIGHUP, SIG_IGN);
   protect_standard_streams();
   raise_open_file_limit();
+  share_heap_if_address_space_is_limited();
   try {
     return static_cast<int>(app::run_command_line(
         argc, argv,

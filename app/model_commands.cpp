@@ -26,7 +26,8 @@ Options eval_options(InferenceRequest& request) {
       {"context", Option::free, integer(request.context, "N", 1),
        "For a language model: the tokens in a sample", "the model's"},
       {"task", Option::free, choice(request.task, task_names()),
-       "For an ONNX file from elsewhere: whether its outputs are logits or quantities"}};
+       "For an ONNX file from elsewhere: whether its outputs are logits or quantities"},
+      precision_option(request.precision)};
   const Options job{{"data-memory", Option::free, bytes(request.data_memory),
                      "Memory for data on each node, such as 50MB", "8MB for each rank"},
                     timeout_option(request.timeout),

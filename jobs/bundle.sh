@@ -93,7 +93,7 @@ add_tests() {
   fi
   for suite in "$build"/tests/test_*; do
     # Each suite holds most of the library. One needs the checkout, and the others left out need no GPU.
-    [[ ${suite##*/} =~ ^test_(core|models|report|run|storage|weights)$ ]] || add_program "$suite" "tests/${suite##*/}"
+    [[ ${suite##*/} =~ ^test_(check|core|models|report|run|storage|weights)$ ]] || add_program "$suite" "tests/${suite##*/}"
   done
   cp -r "$build/tests/faults" "$bundle/tests/"
   tar -C "$root" --exclude=__pycache__ -cf - tests/{e2e,bench,samples} jobs/gpu_test.sh | tar -C "$bundle" -xf -

@@ -26,8 +26,8 @@ target_link_libraries(test_support PUBLIC GTest::gmock codistill_comm codistill_
 set(timed_tests nccl-mock e2e.check e2e.check_job e2e.fast_paths e2e.gpu_logic e2e.mirror e2e.reproducible
                 e2e.run_folder e2e.slurm e2e.starting e2e.stopping e2e.two_hosts e2e.watchdog e2e.webhdfs)
 # ctest starts the costliest first, so that no core is left alone with a long one at the end.
-set(long_tests comm gpu-kernels models sanitized e2e.bundle e2e.docs e2e.hdfs e2e.install e2e.interruptions e2e.kills
-               e2e.merging e2e.model_reference e2e.onnx_reference e2e.s3 e2e.study e2e.team_reference)
+set(long_tests comm gpu-kernels models sanitized e2e.bf16 e2e.bundle e2e.docs e2e.hdfs e2e.install e2e.interruptions
+               e2e.kills e2e.memory e2e.merging e2e.model_reference e2e.onnx_reference e2e.s3 e2e.study e2e.team_reference)
 cmake_host_system_information(RESULT cores QUERY NUMBER_OF_LOGICAL_CORES)
 math(EXPR timed_lanes "(${cores} + 1) / 2")
 
@@ -62,10 +62,9 @@ endfunction()
 foreach(folder check core data report storage weights)
   set(ranks_of_${folder} 1)
 endforeach()
-# In these, each rank draws random cases of its own. The largest cases of nn and models run only in a job of one rank.
+# In these, each rank draws random cases of its own. The largest cases of nn run only in a job of one rank.
 set(ranks_of_compute 4)
 set(ranks_of_nn 1 4)
-set(ranks_of_models 1 2)
 
 # Builds the suite in a folder, and runs it.
 function(codistill_suite folder)
@@ -96,6 +95,9 @@ if(CODISTILL_ONNX)
   find_path(ONNX_TEST_DATA pytorch-converted PATHS ${tools}/debian/usr /usr PATH_SUFFIXES share/libonnx-testdata/data)
   target_compile_definitions(test_models PRIVATE ONNX_TEST_DATA="${ONNX_TEST_DATA}")
 endif()
+# As on a CPU without bfloat16 instructions.
+codistill_add_runs(compute-emulated test_compute 1)
+set_property(TEST compute-emulated.1-ranks APPEND PROPERTY ENVIRONMENT ONEDNN_MAX_CPU_ISA=AVX2)
 target_link_libraries(test_comm PRIVATE codistill::kokkos)
 target_link_libraries(test_nn PRIVATE codistill_models codistill_tasks)
 # The gradient test fails until it has a case for each operator's file.

@@ -1,11 +1,10 @@
-# The executable's own objects, with a stopwatch around each gemm and forward pass. A GPU's would need events instead.
+# The executable's own objects, with a stopwatch around each gemm. A GPU's would need events instead.
 if(NOT CODISTILL_CUDA)
-  set(gemm _ZN9codistill4gemmERKNS_4GemmE)
-  set(forward _ZN9codistill7Network7forwardENS_10DeviceSpanIfEERKNS_5BatchES2_NS_10DropoutKeyE)
+  set(gemm _ZN9codistill4gemmERKNS_9BasicGemmINS_17BasicTypedPointerIKvEENS1_IvEEEE)
   add_executable(codistill_timed $<TARGET_OBJECTS:codistill> stopwatches.cpp)
-  target_compile_definitions(codistill_timed PRIVATE GEMM_SYMBOL="${gemm}" FORWARD_SYMBOL="${forward}")
+  target_compile_definitions(codistill_timed PRIVATE GEMM_SYMBOL="${gemm}")
   target_link_libraries(codistill_timed PRIVATE codistill_check codistill_report)
-  target_link_options(codistill_timed PRIVATE -Wl,--wrap=${gemm},--wrap=${forward})
+  target_link_options(codistill_timed PRIVATE -Wl,--wrap=${gemm})
 endif()
 
 # onednn_versions.py compiles this file itself. The target is for the linters.

@@ -53,7 +53,7 @@ def loss_of(outputs, y, case):
     return F.cross_entropy(outputs.movedim(-1, 1) if case.model == "Tagger" else outputs, y)
 
 
-def train(model, case):
+def train(model, case, autocast=False):
     """Returns the loss on all rows afterwards, and what `predict` should write for them."""
     x, y = map(torch.tensor, cases.rows_of(case))
     if x.is_floating_point():
@@ -63,7 +63,9 @@ def train(model, case):
     for step in range(case.steps):
         rows = batches[step % len(batches)]
         optimizer.zero_grad()
-        loss_of(model(x[rows]), y[rows], case).backward()
+        with torch.autocast("cpu", torch.bfloat16, enabled=autocast):
+            loss = loss_of(model(x[rows]), y[rows], case)
+        loss.backward()
         optimizer.step()
     with torch.no_grad():
         outputs = model.eval()(x)

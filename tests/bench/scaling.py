@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 import workloads
-from workloads import WORKLOADS, in_turn, print_header, print_row, rate, spread, time_part
+from workloads import WORKLOADS, in_turn, print_header, print_row, rate, spread, train
 
 # The ranks and options of each way to train.
 WAYS = {
@@ -35,7 +35,8 @@ TEAM_COLUMNS = {
 
 def distil_from_weights(executable, arguments):
     """The samples a second of two teams, and those that the peer's forward passes alone would allow."""
-    summary, seconds = time_part("the peers' forward passes", executable, [*arguments, "--distill", "weights"], 2)
+    summary, _ = train(executable, [*arguments, "--distill", "weights", "--profile"], 2)
+    seconds = next(entry["seconds"] for entry in summary["profile"] if entry["name"] == "peers")
     return summary["samples_per_second"], sum(team["samples"] for team in summary["teams"]) / seconds
 
 

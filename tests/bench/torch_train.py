@@ -74,6 +74,8 @@ def make_parser() -> argparse.ArgumentParser:
     add("--distill-loss", choices=["cross_entropy", "kl", "mse"])
     add("--temperature", type=float, default=1.0)
     add("--rendezvous", help="a file through which processes meet that were started with RANK and WORLD_SIZE")
+    add("--precision", default="fp32", choices=["fp32", "bf16"], help="bf16 is torch.autocast")
+    add("--warm-up", action="store_true", help="train for two steps before those that are timed")
     add("--compile", action="store_true", help="use torch.compile, whose own time does not count")
     add("--threads", type=int, default=1)
     add("--device", default="cpu")
@@ -190,6 +192,12 @@ def make_model(team: int, x: Tensor, outputs: int, o: argparse.Namespace) -> nn.
     return model.to(o.device)
 
 
+def forward(model: nn.Module, x: Tensor, o: argparse.Namespace) -> Tensor:
+    """The outputs in float32, to which autocast would convert them for any loss."""
+    with torch.autocast(x.device.type, torch.bfloat16, enabled=o.precision == "bf16"):
+        return model(x).float()
+
+
 def train(models: list[nn.Module], x: Tensor, y: Tensor, total: int, o: argparse.Namespace) -> tuple[int, list[float]]:
     """Runs `total` steps. Returns the number of samples that all teams saw, and the last team's first losses."""
     rank, ranks = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
@@ -210,13 +218,16 @@ def train(models: list[nn.Module], x: Tensor, y: Tensor, total: int, o: argparse
         for part in zip(*(r.tensor_split(min(o.accumulate, len(r))) for r in rows), strict=True):
             inputs = [take(x, r) for r in part]
             labels = [y[r] for r in part]
-            outputs = [with_targets(model(a), b) for model, a, b in zip(models, inputs, labels, strict=True)]
+            outputs = [
+                with_targets(forward(model, a, o), b) for model, a, b in zip(models, inputs, labels, strict=True)
+            ]
             for team, (batch, own) in enumerate(zip(inputs, labels, strict=True)):
                 loss = task_loss(outputs[team], with_targets(own, own), o.label_smoothing)
                 if distilling:
                     others = [t for t in range(o.teams) if t != team]
                     peers = [
-                        outputs[t] if o.distill == "logit" else with_targets(copies[t](batch), own) for t in others
+                        outputs[t] if o.distill == "logit" else with_targets(forward(copies[t], batch, o), own)
+                        for t in others
                     ]
                     loss = loss + o.distill_weight * distillation_loss(outputs[team], peers, kind, o.temperature)
                 if o.accumulate > 1:
@@ -256,6 +267,7 @@ def main() -> None:
     make_optimizer(models[0], o)  # The first optimizer imports for a second or more; keep that out of the timing.
     if o.compile:
         trained = [torch.compile(model, dynamic=False) for model in trained]
+    if o.compile or o.warm_up:
         for rows in {o.batch_size, len(x) % o.batch_size} - {0}:  # Each size of batch is compiled.
             train(trained, x[:rows], y[:rows], 2, o)
     start = time.perf_counter()

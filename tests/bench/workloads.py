@@ -52,6 +52,7 @@ class ModelWorkload:
         return ["--data", scratch / f"{self.data}.h5", *model, "--batch-size", self.batch, "--steps", self.steps]
 
 
+DISTILGPT2 = "--layers 6 --width 768 --heads 12 --max-context 1024 --vocabulary 50257"
 WORKLOADS = {
     "linear": Workload("none", 128, 4690),
     "default": Workload("256", 128, 938),
@@ -62,6 +63,10 @@ WORKLOADS = {
     "resnet18": ModelWorkload("resnet18", "3x64x64", 32, 12),
     "resnet50": ModelWorkload("resnet50", "3x64x64", 32, 6),
     "gpt2": ModelWorkload("gpt2", "bytes", 16, 15),
+    "gpt2-10m": ModelWorkload("gpt2 --layers 4 --width 384 --heads 6 --context 256 --vocabulary 8192", "tokens", 8, 12),
+    "gpt2-82m": ModelWorkload(f"gpt2 {DISTILGPT2} --context 256", "tokens", 4, 6),
+    "resnet18-128": ModelWorkload("resnet18", "3x128x128", 16, 24),
+    "resnet50-128": ModelWorkload("resnet50", "3x128x128", 16, 10),
 }
 
 
@@ -96,6 +101,11 @@ def write_other_data(scratch):
         file["y"] = draws.integers(0, 10, 2048, "u1")
     with h5py.File(scratch / "bytes.h5", "w") as file:
         file["tokens"] = draws.integers(0, 256, 2**20 + 1, "u1")
+    with h5py.File(scratch / "3x128x128.h5", "w") as file:
+        file["x"] = draws.integers(0, 256, (512, 3, 128, 128), "u1")
+        file["y"] = draws.integers(0, 10, 512, "u1")
+    with h5py.File(scratch / "tokens.h5", "w") as file:
+        file["tokens"] = draws.integers(0, 8192, 2**20 + 1, "u2")
 
 
 def bible():
@@ -137,10 +147,10 @@ def rate(*arguments, **options):
     return train(*arguments, **options)[0]["samples_per_second"]
 
 
-def time_part(part, executable, arguments, ranks=1):
-    """The summary of a run with the stopwatches of stopwatches.cpp, and the mean of its ranks' seconds in that part."""
-    summary, log = train(executable.parents[1] / "tests/bench/codistill_timed", arguments, ranks)
-    return summary, statistics.mean(map(float, re.findall(rf"seconds in {part}: ([\d.]+)", log)))
+def time_gemms(executable, arguments):
+    """The summary of a run with the stopwatch of stopwatches.cpp, and its seconds in gemms."""
+    summary, log = train(executable.parents[1] / "tests/bench/codistill_timed", arguments)
+    return summary, float(re.search(r"seconds in gemm: ([\d.]+)", log)[1])
 
 
 def in_turn(repeats, **measures):

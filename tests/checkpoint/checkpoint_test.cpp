@@ -61,6 +61,7 @@ class Publishing : public ::testing::Test {
 
   void publish(const State& state) {
     Snapshot snapshot(state, {0, job().rank(), job().size()});
+    snapshot.keep_a_copy();
     snapshot.capture();
     for (const State::Array& tensor : state.tensors) zero(tensor.values);  // Training goes on.
     publish_checkpoint(job().world(), path_, {{"step", Index{5}}}, {&snapshot});
@@ -76,7 +77,8 @@ class Publishing : public ::testing::Test {
     }
     reader.restore(state, 0);
     for (const State::Array& tensor : state.tensors) {
-      EXPECT_TRUE(to_host(tensor.values) == counting({tensor.first, tensor.values.size()})) << tensor.name;
+      EXPECT_TRUE(to_host(tensor.values.as<float>()) == counting({tensor.first, tensor.values.size()}))
+          << tensor.name;
     }
     job().world().barrier();
   }
@@ -125,7 +127,7 @@ TEST_F(Publishing, ANonFiniteValueOnOneRankIsNeverSaved) {
   State state;
   add(state, "moments", {job().size()}, State::Scope::shard, {job().rank(), 1});
   const float infinite = std::numeric_limits<float>::infinity();
-  if (job().rank() == job().size() - 1) copy_to_device({&infinite, 1}, state.tensors[0].values);
+  if (job().rank() == job().size() - 1) copy_to_device({&infinite, 1}, state.tensors[0].values.as<float>());
   EXPECT_THAT([&] { publish(state); },
               ::testing::ThrowsMessage<SharedError>(::testing::HasSubstr("moments is not finite at step 5")));
   EXPECT_THAT(list_folder(folder_.path()), ::testing::IsEmpty());

@@ -36,10 +36,12 @@ struct AttentionResults {
 
 AttentionResults both_passes(void (*compute)(const Attention&), Attention p,
                              const std::vector<float>& values) {
-  const auto qkv = testing::on_device(values), grad_qkv = testing::on_device(values);
-  const auto grad_y = testing::on_device(testing::Draws(1).floats(qkv.size() / 3));
-  const DeviceBuffer<float> y("y", grad_y.size()), log_sums("log sums", p.batch * p.heads * p.length),
-      workspace("workspace", attention_workspace(p, true));
+  const auto qkv = testing::on_device(values, p.dtype), grad_qkv = testing::on_device(values, p.dtype);
+  const auto grad_y = testing::on_device(
+      testing::rounded(testing::Draws(1).floats(qkv.size() / 3), DType::bfloat16), p.dtype);
+  const TypedBuffer y("y", grad_y.size(), p.dtype);
+  const DeviceBuffer<float> log_sums("log sums", p.batch * p.heads * p.length),
+      workspace("workspace", plain_attention_workspace(p, true));
   p.qkv = qkv;
   p.y = y;
   p.log_sums = log_sums;
@@ -48,7 +50,7 @@ AttentionResults both_passes(void (*compute)(const Attention&), Attention p,
   p.grad_y = grad_y;
   p.grad_qkv = grad_qkv;
   compute(p);
-  return {to_host(y), to_host(grad_qkv)};
+  return {testing::as_floats(y), testing::as_floats(grad_qkv)};
 }
 
 TEST(Attention, BothFormsFollowTheDefinitionAndAgreeOnDropoutAndGradients) {
@@ -72,6 +74,31 @@ TEST(Attention, BothFormsFollowTheDefinitionAndAgreeOnDropoutAndGradients) {
     }
     ASSERT_THAT(tuned.y, near(plain.y));
     ASSERT_THAT(tuned.grad_qkv, near(plain.grad_qkv));
+  }
+}
+
+TEST(Attention, InBFloat16BothFormsStayNearFloat32) {
+  for (unsigned trial = 0; trial < 12; ++trial) {
+    SCOPED_TRACE(trial);
+    testing::Draws draws(trial);
+    Attention p{.batch = draws.between(1, 2),
+                .length = draws.between(1, 70),
+                .heads = draws.between(1, 2),
+                .head_size = trial == 0       ? 80
+                             : trial % 4 == 3 ? 7
+                                              : 2 * draws.between(1, 20),
+                .dropout = trial % 2 == 0 ? 0 : 0.3F,
+                .key = {trial, 3, 5},
+                .accumulate = trial % 3 == 0};
+    const std::vector<float> qkv =
+        testing::rounded(draws.floats(3 * p.batch * p.length * p.width(), 2), DType::bfloat16);
+    const AttentionResults exact = both_passes(attend, p, qkv);
+    p.dtype = DType::bfloat16;
+    for (const auto compute : {attend, plain_attend}) {
+      const AttentionResults found = both_passes(compute, p, qkv);
+      ASSERT_THAT(found.y, ::testing::Pointwise(testing::IsNear(8e-3, p.dtype), exact.y));
+      ASSERT_THAT(found.grad_qkv, ::testing::Pointwise(testing::IsNear(1.5e-2, p.dtype), exact.grad_qkv));
+    }
   }
 }
 

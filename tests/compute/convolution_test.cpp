@@ -2,7 +2,9 @@
 
 #include <cmath>
 
+#include "codistill/compute/math_mode.hpp"
 #include "codistill/compute/pool_kernels.hpp"
+#include "codistill/core/backend.hpp"
 #include "support/ranks.hpp"
 #include "support/windows.hpp"
 
@@ -37,10 +39,16 @@ std::array<Values, 3> convolve_on_host(const Convolution& p, const Values& x, co
           Values(grad_weight.begin(), grad_weight.end())};
 }
 
-void expect_right_passes(Convolution p, Draws& draws, float tolerance) {
-  const Values x = draws.floats(p.x_size()), weight = draws.floats(p.weight_size()),
-               grad_y = draws.floats(p.y_size());
-  const std::array tensors{on_device(x), on_device(weight), on_device(grad_y)};
+void by_vendor(const Convolution& p) {
+  if (p.batch == 0 || !detail::try_vendor_convolution(p)) plain_convolve(p);
+}
+
+void expect_right_passes_in(DType dtype, Convolution p, Draws& draws, float tolerance) {
+  p.dtype = dtype;
+  const auto draw = [&](Index count) { return testing::rounded(draws.floats(count), dtype); };
+  const Values x = draw(p.x_size()), weight = draw(p.weight_size()), grad_y = draw(p.y_size());
+  const std::array tensors{testing::on_device(x, dtype), testing::on_device(weight, dtype),
+                           testing::on_device(grad_y, dtype)};
   const auto workspace = on_device(Values(convolution_workspace(p, true), NAN));
   p.x = tensors[0];
   p.weight = tensors[1];
@@ -49,15 +57,29 @@ void expect_right_passes(Convolution p, Draws& draws, float tolerance) {
   for (int pass = 0; Values expected : convolve_on_host(p, x, weight, grad_y)) {
     p.pass = static_cast<Convolution::Pass>(pass++);
     p.accumulate = p.pass != Convolution::forward && draws.between(0, 1) == 1;
-    for (float& value : expected) value += p.accumulate ? 2 : 0;
-    for (const auto compute : {convolve, plain_convolve}) {
-      const auto result = on_device(Values(expected.size(), p.accumulate ? 2 : NAN));
+    float largest = 0;
+    for (float& value : expected) largest = std::max(largest, std::abs(value += p.accumulate ? 2 : 0));
+    // Some forms round their result before they add it, and cuDNN's gradient of the weight is rounded too.
+    const bool rounds_twice = dtype == DType::bfloat16 && p.accumulate;
+    const DType of_result = p.pass == Convolution::backward_weight ? DType::float32 : dtype;
+    const DType rounding = backend::is_gpu() ? dtype : of_result;
+    for (int form = 0; const auto compute : {convolve, plain_convolve, by_vendor}) {
+      const auto result = testing::on_device(Values(expected.size(), p.accumulate ? 2 : NAN), of_result);
       p.result = result;
       compute(p);
-      ASSERT_THAT(to_host(result), Pointwise(FloatNear(tolerance), expected))
-          << "pass " << p.pass << (compute == convolve ? ", the vendor's" : ", plain");
+      ++form;
+      const float slack = rounds_twice && rounding == DType::bfloat16 ? 0x1p-8F * (2 + largest) : 0;
+      ASSERT_THAT(testing::as_floats(result),
+                  Pointwise(testing::IsNear(tolerance + slack, rounding), expected))
+          << "pass " << p.pass << ", form " << form << ", " << 8 * size_of(dtype) << " bits";
     }
   }
+}
+
+void expect_right_passes(const Convolution& p, Draws& draws, float tolerance) {
+  expect_right_passes_in(DType::float32, p, draws, tolerance);
+  Draws others(static_cast<unsigned>(p.x_size()));
+  expect_right_passes_in(DType::bfloat16, p, others, tolerance);
 }
 
 TEST(Convolution, BothFormsFollowTheDefinitionForRandomWindows) {
@@ -68,7 +90,7 @@ TEST(Convolution, BothFormsFollowTheDefinitionForRandomWindows) {
     const Index most = trial % 4 == 0 ? 20 : 3;
     Convolution p{testing::random_window(draws, false), groups * draws.between(1, most),
                   groups * draws.between(1, most), groups, draws.between(0, 3)};
-    p.in_order = trial % 5 == 0;
+    const ScopedMathMode mode({.is_reproducible = trial % 5 == 0});
     expect_right_passes(p, draws, 1e-4);
   }
 }
@@ -106,6 +128,33 @@ TEST(Convolution, WideOnesOnSmallMapsFollowTheDefinition) {
   Draws draws(1);
   expect_right_passes({{{}, {2, 3, 1, 1}, {3, 3, 2, 1}}, 133, 130, 1, 5}, draws, 4e-4);
   expect_right_passes({{.width = {9, 3, 1, 1}}, 33, 35, 1, 31}, draws, 4e-4);
+}
+
+TEST(Convolution, ThoseThatOneDnnGetsWrongInBFloat16FollowTheDefinition) {
+  Draws draws(0);
+  for (const Convolution& p : {Convolution{{{}, {5}, {18}}, 40, 51, 1, 4},
+                               Convolution{{{}, {7, 3, 2, 1}, {1, 3, 2, 1}}, 26, 47, 1, 4},
+                               Convolution{{{5, 4, 3, 1}, {6, 2, 1, 1}, {5, 4, 3, 3}}, 2, 3, 1, 5}})
+    expect_right_passes_in(DType::bfloat16, p, draws, 4e-4);
+}
+
+// AVX512-BF16 has kernels of its own for even numbers of channels.
+TEST(Convolution, OnesOfPairsOfChannelsFollowTheDefinition) {
+  Draws draws(3);
+  for (int trial = 0; trial < 8 && !HasFailure(); ++trial) {
+    SCOPED_TRACE(trial);
+    Window window;
+    do {
+      window = testing::random_window(draws, false);
+    } while (window.outputs().size() * window.taps() > 120);
+    expect_right_passes_in(
+        DType::bfloat16, {window, 2 * draws.between(8, 40), 2 * draws.between(8, 40), 1, draws.between(4, 9)},
+        draws, 4e-4);
+  }
+  // Two blocks of channels in each direction, and of positions.
+  expect_right_passes_in(DType::bfloat16, {{{}, {2, 3, 1, 1}, {2, 3, 2, 1}}, 530, 18, 1, 4}, draws, 1e-3);
+  expect_right_passes_in(DType::bfloat16, {{{}, {2, 3, 1, 1}, {2, 3, 2, 1}}, 18, 530, 1, 4}, draws, 1e-3);
+  expect_right_passes_in(DType::bfloat16, {{.width = {40, 3, 1, 1}}, 16, 18, 1, 31}, draws, 1e-3);
 }
 
 // These take Winograd's method on a CPU. An odd side leaves half a patch.

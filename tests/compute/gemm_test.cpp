@@ -1,9 +1,10 @@
 #include <gmock/gmock.h>
 
-#include <bit>
+#include <array>
 
 #include "codistill/compute/gemm.hpp"
 #include "codistill/compute/layer_kernels.hpp"
+#include "codistill/compute/math_mode.hpp"
 #include "support/values.hpp"
 
 namespace codistill {
@@ -19,8 +20,8 @@ struct SparseProblem {
         args{.m = draws.between(1, trial % 8 == 7 ? 700 : 90),
              .n = draws.between(1, 300),
              .k = draws.between(1, 200),
-             .a = {nullptr, (trial & 1) != 0},
-             .b = {nullptr, (trial & 2) != 0},
+             .a = {{}, (trial & 1) != 0},
+             .b = {{}, (trial & 2) != 0},
              .accumulate = (trial & 4) != 0},
         left(draws.floats(args.m * args.k)),
         right(draws.floats(args.k * args.n)),
@@ -59,11 +60,9 @@ struct SparseProblem {
 TEST(SparseGemm, AgreesWithSumsOnTheHostInEitherOrder) {
   for (int trial = 0; trial < 48; ++trial) {
     SparseProblem problem(trial);
-    Gemm ordered = problem.args;
-    ordered.in_order = true;
-    ordered.grain_k = problem.draws.between(0, 80);
     const auto fastest = problem.result_of(problem.args);
-    const auto in_order = problem.result_of(ordered);
+    const ScopedMathMode ordered({.is_reproducible = true});
+    const auto in_order = problem.result_of(problem.args);
     for (Index at = 0; at < std::ssize(fastest); ++at) {
       const double expected = problem.exact(at);
       ASSERT_NEAR(fastest[at], expected, 5e-5) << "trial " << trial;
@@ -93,37 +92,70 @@ TEST(OrderedGemm, GivesARowTheSameBitsInAnyCompany) {
   for (int trial = 0; trial < 64; trial += 2) {
     SparseProblem problem(trial);
     Gemm whole = problem.args;
-    whole.in_order = true;
+    const ScopedMathMode ordered({.is_reproducible = true});
     whole.accumulate = false;
     Gemm part = whole;
     const Index skipped = problem.draws.between(0, whole.m - 1);
     part.m -= skipped;
-    part.a.data += skipped * whole.k;
+    part.a.data = part.a.data + skipped * whole.k;
     const auto all = problem.result_of(whole);
     ASSERT_EQ(problem.result_of(part), std::vector(all.begin() + skipped * whole.n, all.end())) << trial;
   }
 }
 
-/// (0 + 1) + (2 + 3) and so on, by halves.
-float by_halves(std::span<const float> values) {
-  if (values.size() == 1) return values.front();
-  const std::size_t half = std::bit_ceil(values.size()) / 2;
-  return by_halves(values.first(half)) + by_halves(values.subspan(half));
+void expect_right_in_bfloat16(Draws& draws, Gemm p, DType of_result) {
+  SCOPED_TRACE(::testing::Message() << p.m << " x " << p.n << " x " << p.k << ", " << p.a.transposed
+                                    << p.b.transposed);
+  const std::vector<float> before = testing::rounded(draws.floats(p.m * p.n), of_result);
+  const std::vector<float> left = testing::rounded(draws.floats(p.m * p.k), DType::bfloat16),
+                           right = testing::rounded(draws.floats(p.k * p.n), DType::bfloat16);
+  std::vector<float> expected(p.m * p.n);
+  for (Index at = 0; at < p.m * p.n; ++at) {
+    double sum = p.accumulate ? before[at] : 0;
+    for (Index k = 0, i = at / p.n, j = at % p.n; k < p.k; ++k)
+      sum += left[p.a.transposed ? k * p.m + i : i * p.k + k] *
+             right[p.b.transposed ? j * p.k + k : k * p.n + j];
+    expected[at] = static_cast<float>(sum);
+  }
+  // A NaN follows each operand, so that a read beyond its end shows.
+  const auto with_end = [](std::vector<float> values) {
+    values.push_back(NAN);
+    return on_device(values, DType::bfloat16);
+  };
+  const TypedBuffer a = with_end(left), b = with_end(right);
+  p.a.data = a.data();
+  p.b.data = b.data();
+  for (const bool by_vendor : {false, true}) {
+    const TypedBuffer result =
+        on_device(p.accumulate ? before : std::vector<float>(before.size(), NAN), of_result);
+    p.result = result.data();
+    const detail::BFloat16Gemm typed{p.m,
+                                     p.n,
+                                     p.k,
+                                     {a.data().as<BFloat16>(), p.a.transposed},
+                                     {b.data().as<BFloat16>(), p.b.transposed},
+                                     p.result,
+                                     p.accumulate};
+    if (!by_vendor || !detail::try_vendor_gemm(typed)) gemm(p);
+    ASSERT_THAT(testing::as_floats(result), ::testing::Pointwise(testing::IsNear(5e-4, of_result), expected))
+        << by_vendor;
+  }
 }
 
-TEST(Grains, AreAddedPairwiseByGemmAndByColumnSums) {
-  Draws draws(3);
-  for (const Index grains : {1, 2, 3, 5, 6, 7, 8, 11, 64, 100, 4096}) {
-    const std::vector<float> values = draws.floats(grains);
-    const auto column = on_device(values);
-    const auto ones = on_device(std::vector<float>(grains, 1));
-    const DeviceBuffer<float> sums("sums", 3);
-    Gemm args{1, 1, grains, {ones.data()}, {column.data()}, sums.data(), false, Precision::fp32, true, 1};
-    gemm(args);
-    ++args.result;
-    reference_gemm(args);
-    sum_columns(column, sums.subspan({2, 1}), false, 1);
-    EXPECT_EQ(to_host(sums), std::vector(3, by_halves(values))) << grains << " grains";
+TEST(BFloat16Gemm, SumsInFloat32AndRoundsOnce) {
+  Draws draws(9);
+  const auto trial = [&](int number, Index m, Index n, Index k) {
+    expect_right_in_bfloat16(
+        draws, {m, n, k, {{}, (number & 1) != 0}, {{}, (number & 2) != 0}, {}, (number & 4) != 0},
+        (number & 8) != 0 ? DType::bfloat16 : DType::float32);
+  };
+  for (int number = 0; number < 48 && !HasFailure(); ++number)
+    trial(number, draws.between(1, 80), draws.between(1, 140), draws.between(1, 70));
+  // Each crosses a CPU's blocks along one dimension.
+  for (int number = 0; number < 16 && !HasFailure(); ++number) {
+    trial(number, 7, 70, 4501);
+    trial(number, 2101, 3, 9);
+    trial(number, 2, 2100, 130);
   }
 }
 

@@ -2,7 +2,7 @@
 #include <numbers>
 
 #include "codistill/compute/batch.hpp"
-#include "codistill/compute/bfloat16.hpp"
+#include "codistill/compute/cast.hpp"
 #include "codistill/compute/gemm.hpp"
 #include "codistill/compute/layer_kernels.hpp"
 #include "codistill/compute/metric_kernels.hpp"
@@ -160,9 +160,9 @@ TEST(LogMeanExp, GivesNoInfinityWhereEveryProbabilityUnderflows) {
 TEST(Bfloat16, RoundsToNearestAndTiesToEven) {
   const auto values =
       on_device<float>({1, 1 + 0x1p-8F, 1 + 0x3p-8F, 1 + 0x1.01p-8F, -3.14159F, INFINITY, NAN});
-  const DeviceBuffer<std::uint16_t> halves("halves", values.size());
-  to_bfloat16(values, halves);
-  from_bfloat16(halves, values);
+  const DeviceBuffer<BFloat16> halves("halves", values.size());
+  cast(values, halves);
+  cast(halves, values);
   EXPECT_THAT(to_host(values),
               ElementsAre(1, 1, 1 + 0x1p-6F, 1 + 0x1p-7F, -3.140625F, INFINITY, ::testing::IsNan()));
 }

@@ -34,7 +34,7 @@ TEST(SumColumns, AgreesWithTheHostForAnyShape) {
       const auto before = draws.floats(width);
       const bool accumulate = draws.between(0, 1) == 1;
       const auto sums = on_device(before);
-      sum_columns(on_device(matrix), sums, accumulate, 0);
+      sum_columns(on_device(matrix), sums, accumulate);
       const auto actual = to_host(sums);
       for (Index c = 0; c < width; ++c) {
         double expected = accumulate ? before[c] : 0;
@@ -169,7 +169,7 @@ TEST(LossAndGradient, AgreeWithTheHostForAnyWidthAndNumberOfPeers) {
     const auto outputs = on_device(logits), teachers = on_device(peer_logits);
     const auto sums = on_device(std::vector<RowLoss>(kRows, {1, 2, 0}));
     loss_and_gradient(spec, {.rows = kRows, .classes = on_device(labels)},
-                      {width, outputs, {peers, teachers.data(), stride}, sums, kRows}, 0.5F, 0);
+                      {width, {0, kRows}, outputs, {peers, teachers.data(), stride}, sums}, 0.5F, 0);
     const auto gradient = to_host(outputs);
     const auto actual = to_host(sums);
     for (Index r = 0; r < kRows; ++r) {
@@ -193,8 +193,8 @@ TEST(LossAndGradient, RemembersTheFirstStepWhoseLossWasNotFinite) {
   const DeviceBuffer<RowLoss> sums("sums", 2);
   for (const Index step : {3, 4, 5}) {
     const auto outputs = on_device<float>({1, 2, 1, step > 3 ? NAN : 2});
-    loss_and_gradient({}, {.rows = 2, .classes = labels}, {.width = 2, .outputs = outputs, .sums = sums}, 1,
-                      step);
+    loss_and_gradient({}, {.rows = 2, .classes = labels},
+                      {.width = 2, .rows = {0, 2}, .outputs = outputs, .sums = sums}, 1, step);
   }
   EXPECT_EQ(to_host(sums)[0].steps_until_non_finite, 0);
   EXPECT_EQ(to_host(sums)[1].steps_until_non_finite, 5);

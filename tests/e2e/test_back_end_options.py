@@ -1,4 +1,4 @@
-"""--precision, --transport and threads, with the libraries of this build."""
+"""--precision tf32, --transport and threads, with the libraries of this build."""
 
 from pathlib import Path
 
@@ -10,16 +10,14 @@ from test_reference import assert_matches_pytorch
 OPTIONS = "--hidden 64 --optimizer sgd --lr 0.1 --steps 5 --accumulate 2"
 
 
-@pytest.mark.parametrize("precision", ["tf32", "bf16"])
-def test_a_lower_precision_stays_close_to_fp32_or_is_refused_by_name(precision, data, tmp_path):
-    exact = train(tmp_path / "fp32", f"--data {data} {OPTIONS}")
-    has_bfloat16 = "avx512_bf16" in Path("/proc/cpuinfo").read_text() and "oneDNN" in exact.summary["matrix_library"]
-    arguments = f"--data {data} {OPTIONS} --precision {precision}"
-    if ON_GPUS or (precision == "bf16" and has_bfloat16):
+def test_tf32_stays_close_to_fp32_or_is_refused_by_name(data, tmp_path):
+    arguments = f"--data {data} {OPTIONS} --precision tf32"
+    if ON_GPUS:
+        exact = train(tmp_path / "fp32", f"--data {data} {OPTIONS}")
         for name, values in train(tmp_path / "lower", arguments).weights().items():
             np.testing.assert_allclose(values, exact.weights()[name], rtol=0, atol=5e-3)
     else:
-        assert f"--precision {precision} needs" in run(f"train --out {tmp_path}/lower {arguments}", 2, 2).error
+        assert "--precision tf32 needs" in run(f"train --out {tmp_path}/lower {arguments}", 2, 2).error
         assert not (tmp_path / "lower").exists()
 
 

@@ -57,12 +57,10 @@ def test_the_staged_transport_moves_a_slice_where_that_is_all_a_rank_needs(data,
     assert moved == [("download", bucket // 2), ("download", bucket), ("upload", bucket // 2), ("upload", bucket // 2)]
 
 
-def test_no_copy_of_the_weights_comes_between_the_steps_for_a_checkpoint(data, tmp_path):
-    lines = traces(tmp_path, f"--data {data} --hidden 500 --batch-size 8 --steps 3 --checkpoint-every 1", 2)[0]
-    last_step = max(i for i, line in enumerate(lines) if line == ["kernel", "adam"])
-    downloads = Counter()
-    for line in lines[:last_step]:
-        if line[0] == "download":
-            downloads[line[2]] += int(line[1])
-    weights = 4 * (12 * 500 + 500 + 500 * 4 + 4)
-    assert downloads["beside"] > 2 * weights and downloads["between-kernels"] < weights / 20
+def test_a_checkpoint_downloads_the_ranks_share_of_the_state_once(data, tmp_path):
+    def downloaded(every):
+        arguments = f"--data {data} --hidden 500 --batch-size 8 --steps 4 --checkpoint-every {every}"
+        return sum(int(line[1]) for line in traces(tmp_path / str(every), arguments, 2)[0] if line[0] == "download")
+
+    half_of_the_weights_and_moments = 3 * 4 * (12 * 500 + 500 + 500 * 4 + 4) / 2
+    assert downloaded(1) - downloaded(2) == pytest.approx(2 * half_of_the_weights_and_moments, rel=0.05)

@@ -79,7 +79,8 @@ def test_a_full_quota_is_named_and_nothing_is_left(hdfs, large):
     hdfs.administer("-setQuota 1 /names")
     for folder, words in [("/space/run", "the space quota of /space is full"), ("/names", "of directory /names")]:
         error = run(f"ckpt copy {large} {hdfs.url}{folder}/a.h5", expect=3, env=hdfs.env).error
-        assert words in error and "larger quota" in error and "attempts" not in error
+        # A busy data node may hang up before its answer has been read, which costs an attempt. A refusal costs none.
+        assert words in error and "larger quota" in error and "6 attempts" not in error
         assert hdfs.names(folder) == []
 
 

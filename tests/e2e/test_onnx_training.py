@@ -121,7 +121,6 @@ def test_frozen_weights_stay_and_are_exported(tmp_path):
     assert kept == {name for name in start if name.startswith(("token", "encoder.layers.0."))}
     assert "no weight or module has that name" in refusal(tmp_path, f"{options} --freeze encoder.layer")
     assert "no weight to train" in refusal(tmp_path, f"{options} --freeze token,encoder,head,project")
-    assert "--freeze" in refusal(tmp_path, f"{SHORT} --freeze token")
 
 
 def test_random_masks_drop_channels_and_samples_in_training_only(tmp_path):

@@ -111,11 +111,14 @@ def test_a_rank_that_is_always_slow_gets_one_warning(data, tmp_path):
     assert [blamed(line) for line in result.lines("warning: ")] == [[1]]
 
 
-@pytest.mark.parametrize(("ranks", "odd", "named"), [(3, 0, [0]), (4, 2, [2]), (2, 1, [0, 1])])
-def test_replicas_that_differ_stop_the_job_and_are_not_saved(ranks, odd, named, data, tmp_path):
+@pytest.mark.parametrize(
+    ("ranks", "odd", "named", "precision"), [(3, 0, [0], "fp32"), (4, 2, [2], "bf16"), (2, 1, [0, 1], "fp32")]
+)
+def test_replicas_that_differ_stop_the_job_and_are_not_saved(ranks, odd, named, precision, data, tmp_path):
     # The shares that the odd rank gets are spoilt from step 25 on: two transfers from each peer in a step.
     fault = bad("MPI_Irecv", "corrupt", rank=odd, after=25 * 2 * (ranks - 1))
-    result = run(endless(data, tmp_path, "--checkpoint-every 10 --timeout 60s"), ranks, expect=5, **fault)
+    options = f"--checkpoint-every 10 --timeout 60s --precision {precision}"
+    result = run(endless(data, tmp_path, options), ranks, expect=5, **fault)
     assert blamed(result.error) == named and "at step 30" in result.error
     assert [path.name for path in sorted((tmp_path / "checkpoints").iterdir())] == [
         "checkpoint-000000.h5",

@@ -1,4 +1,5 @@
 #include <cmath>
+#include <deque>
 #include <set>
 
 #include "codistill/infer/evaluation.hpp"
@@ -62,7 +63,7 @@ void expect_right(const Evaluation& actual, const UnlikeTeams& teams, const Labe
   Probabilities mean(rows);
   std::vector<std::set<Index>> choices(rows);
   for (int team = 0; team < teams.count; ++team) {
-    const Probabilities p = softmax_of(teams.outputs(team, {rows, inputs}));
+    const Probabilities p = softmax_of(teams.outputs(team, {rows, {inputs}}));
     expect_metrics(actual.test.at(team), p, set.classes, RowSelection(rows));
     expect_metrics(actual.validation.at(team), p, set.classes, set.data.rows.validation);
     for (Index row = 0; row < rows; ++row) {
@@ -95,11 +96,12 @@ TEST(Evaluation, GivesTheSameBitsOnAnyGroupOfRanks) {
   const LabelledRows set(2100);
   const auto task = make_task(set.data.spec);
   const EvaluationSetup setup{*task, teams.models, set.data};
-  std::vector<DeviceBuffer<float>> buffers(teams.count);
-  for (int team = 0; team < teams.count; ++team) buffers[team] = teams.weights(team);
+  std::deque<testing::OwnWeights> owned;
+  std::vector<const Weights*> weights(teams.count);
+  for (int team = 0; team < teams.count; ++team) weights[team] = &owned.emplace_back(teams.weights(team));
   const auto metrics_on = [&](const Group& ranks) {
     std::vector<double> metrics(setup.columns());
-    Evaluator(setup).test(std::vector<Floats>(buffers.begin(), buffers.end()), ranks, nullptr, metrics);
+    Evaluator(setup).test(weights, ranks, nullptr, metrics);
     return metrics;
   };
   const std::vector<double> alone = metrics_on(testing::job().make_group("alone", {testing::job().rank()}));

@@ -8,11 +8,9 @@ struct cublasContext {
 
 namespace {
 
-/// The fast modes keep 10 or 7 bits of each operand's fraction.
+/// TF32 keeps 10 bits of each operand's fraction.
 float rounded_for(cublasComputeType_t type, float value) {
-  const int dropped = type == CUBLAS_COMPUTE_32F_FAST_TF32   ? 13
-                      : type == CUBLAS_COMPUTE_32F_FAST_16BF ? 16
-                                                             : 0;
+  const int dropped = type == CUBLAS_COMPUTE_32F_FAST_TF32 ? 13 : 0;
   const auto bits = __builtin_bit_cast(unsigned, value) + (1U << dropped >> 1);
   return __builtin_bit_cast(float, bits >> dropped << dropped);
 }
@@ -53,14 +51,18 @@ cublasStatus_t cublasGemmEx_64(cublasHandle_t handle, cublasOperation_t op_a, cu
   mock::current_card();
   mock::require(handle->has_stream, "cuBLAS runs on the kernels' stream");
   if (mock::is_told_to_fail("cublasGemmEx")) return CUBLAS_STATUS_EXECUTION_FAILED;
-  const bool all_float = a_type == CUDA_R_32F && b_type == CUDA_R_32F && c_type == CUDA_R_32F;
-  if (!all_float || lda < (op_a == CUBLAS_OP_N ? m : k) || ldb < (op_b == CUBLAS_OP_N ? k : n) || ldc < m) {
+  const bool is_narrow = a_type == CUDA_R_16BF, has_narrow_result = c_type == CUDA_R_16BF;
+  const bool has_known_types = a_type == b_type && (c_type == CUDA_R_32F || c_type == a_type) &&
+                               (is_narrow ? type == CUBLAS_COMPUTE_32F : a_type == CUDA_R_32F);
+  if (!has_known_types || lda < (op_a == CUBLAS_OP_N ? m : k) || ldb < (op_b == CUBLAS_OP_N ? k : n) ||
+      ldc < m) {
     return CUBLAS_STATUS_INVALID_VALUE;
   }
-  const auto at = [type](const void* matrix, cublasOperation_t op, int64_t stride, int64_t row,
-                         int64_t column) {
-    return rounded_for(type, static_cast<const float*>(
-                                 matrix)[op == CUBLAS_OP_N ? row + column * stride : column + row * stride]);
+  const auto at = [type, is_narrow](const void* matrix, cublasOperation_t op, int64_t stride, int64_t row,
+                                    int64_t column) {
+    return rounded_for(
+        type,
+        mock::load(matrix, op == CUBLAS_OP_N ? row + column * stride : column + row * stride, is_narrow));
   };
   for (const void* matrix : {a, b, static_cast<const void*>(c)}) {
     mock::require(mock::is_device_memory(matrix), "cuBLAS gets device memory");
@@ -74,8 +76,8 @@ cublasStatus_t cublasGemmEx_64(cublasHandle_t handle, cublasOperation_t op_a, cu
       for (int64_t i = 0; i < m; ++i) {
         float sum = 0;
         for (int64_t l = 0; l < k; ++l) sum += at(a, op_a, lda, i, l) * at(b, op_b, ldb, l, j);
-        float& result = static_cast<float*>(c)[i + j * ldc];
-        result = factor * sum + (kept == 0 ? 0 : kept * result);
+        const float before = kept == 0 ? 0 : kept * mock::load(c, i + j * ldc, has_narrow_result);
+        mock::store(c, i + j * ldc, has_narrow_result, factor * sum + before);
       }
     }
     return true;

@@ -12,9 +12,11 @@ struct cudnnContext {
 };
 struct cudnnTensorStruct {
   std::array<long, 5> shape;
+  cudnnDataType_t type;
 };
 struct cudnnFilterStruct {
   std::array<long, 5> shape;
+  cudnnDataType_t type;
 };
 struct cudnnConvolutionStruct {
   std::array<long, 5> padding, stride, dilation;
@@ -38,8 +40,8 @@ std::array<long, 5> spatial_axes(const int* values, int count, long absent) {
 
 cudnnStatus_t set_shape(std::array<long, 5>& shape, cudnnTensorFormat_t format, cudnnDataType_t type,
                         int axes, const int* extents) {
-  mock::require(format == CUDNN_TENSOR_NHWC && type == CUDNN_DATA_FLOAT,
-                "cuDNN gets floats with their channels last");
+  mock::require(format == CUDNN_TENSOR_NHWC && (type == CUDNN_DATA_FLOAT || type == CUDNN_DATA_BFLOAT16),
+                "cuDNN gets float32 or bfloat16 with their channels last");
   shape = spatial_axes(extents + 2, axes - 2, 1);
   std::copy_n(extents, 2, shape.begin());
   return std::ranges::min(shape) > 0 ? CUDNN_STATUS_SUCCESS : CUDNN_STATUS_BAD_PARAM;
@@ -107,7 +109,8 @@ void for_each_product(const ConvolutionCall& c, const Product& product) {
 
 bool shapes_fit(const ConvolutionCall& c) {
   const auto &x = c.x.shape, &w = c.w.shape, &y = c.y.shape;
-  bool fit = x[0] == y[0] && x[1] == w[1] * c.window.groups && y[1] == w[0];
+  bool fit = c.x.type == c.w.type && c.x.type == c.y.type && x[0] == y[0] && x[1] == w[1] * c.window.groups &&
+             y[1] == w[0];
   for (int axis = 2; axis < 5; ++axis) {
     const long span = (w[axis] - 1) * c.window.dilation[axis] + 1;
     fit = fit && y[axis] == 1 + (x[axis] + 2 * c.window.padding[axis] - span) / c.window.stride[axis];
@@ -130,19 +133,29 @@ cudnnStatus_t launch_convolution(const ConvolutionCall& c) {
   mock::enqueue(nullptr, [c] {
     mock::unprotect_device_memory();
     std::fill_n(static_cast<unsigned char*>(c.workspace), c.bytes, 0xFF);
-    const auto shape = std::array{c.x.shape, c.w.shape, c.y.shape}.at(c.result);
-    std::vector<double> sums(shape[0] * shape[1] * shape[2] * shape[3] * shape[4]);
+    const auto size_of = [&](int i) {
+      const auto shape = std::array{c.x.shape, c.w.shape, c.y.shape}.at(i);
+      return shape[0] * shape[1] * shape[2] * shape[3] * shape[4];
+    };
+    std::vector<double> sums(size_of(c.result));
+    const bool is_narrow = c.x.type == CUDNN_DATA_BFLOAT16;
     const unsigned kept_bits = c.window.math == CUDNN_FMA_MATH ? ~0U : ~0U << 13;  // Or those of TF32.
-    for_each_product(c, [&](const std::array<long, 3>& at) {
-      const auto factor = [&](int i) {
-        return __builtin_bit_cast(
-            float, __builtin_bit_cast(unsigned, static_cast<const float*>(c.tensors[i])[at[i]]) & kept_bits);
-      };
-      sums[at[c.result]] += factor((c.result + 1) % 3) * factor((c.result + 2) % 3);
-    });
-    auto* result = static_cast<float*>(const_cast<void*>(c.tensors[c.result]));
-    for (std::size_t i = 0; i < sums.size(); ++i)
-      result[i] = c.alpha * static_cast<float>(sums[i]) + (c.beta == 0 ? 0 : c.beta * result[i]);
+    const auto factors = [&](int i) {
+      std::vector<float> values(size_of(i));
+      for (long at = 0; float& value : values)
+        value = __builtin_bit_cast(
+            float, __builtin_bit_cast(unsigned, mock::load(c.tensors[i], at++, is_narrow)) & kept_bits);
+      return values;
+    };
+    const int left = (c.result + 1) % 3, right = (c.result + 2) % 3;
+    const std::vector<float> a = factors(left), b = factors(right);
+    for_each_product(
+        c, [&](const std::array<long, 3>& at) { sums[at[c.result]] += a[at[left]] * b[at[right]]; });
+    void* result = const_cast<void*>(c.tensors[c.result]);
+    for (long i = 0; i < std::ssize(sums); ++i) {
+      const float before = c.beta == 0 ? 0 : c.beta * mock::load(result, i, is_narrow);
+      mock::store(result, i, is_narrow, c.alpha * static_cast<float>(sums[i]) + before);
+    }
     return true;
   });
   return CUDNN_STATUS_SUCCESS;
@@ -175,11 +188,13 @@ cudnnStatus_t cudnnCreateConvolutionDescriptor(cudnnConvolutionDescriptor_t* mad
 
 cudnnStatus_t cudnnSetTensorNdDescriptorEx(cudnnTensorDescriptor_t tensor, cudnnTensorFormat_t format,
                                            cudnnDataType_t type, int axes, const int extents[]) {
+  tensor->type = type;
   return set_shape(tensor->shape, format, type, axes, extents);
 }
 
 cudnnStatus_t cudnnSetFilterNdDescriptor(cudnnFilterDescriptor_t filter, cudnnDataType_t type,
                                          cudnnTensorFormat_t format, int axes, const int extents[]) {
+  filter->type = type;
   return set_shape(filter->shape, format, type, axes, extents);
 }
 

@@ -118,7 +118,7 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpy
     mock::require(mock::holds(mock::pinned_blocks, host, bytes) || mock::is_idle(stream),
                   "a copy with memory that is not pinned starts on an idle stream, since it would block");
   }
-  mock::trace(fmt::format("{} {} {}", direction, bytes, stream == nullptr ? "between-kernels" : "beside"));
+  mock::trace(fmt::format("{} {}", direction, bytes));
   mock::enqueue(stream, [=] {
     mock::unprotect_device_memory();
     return std::memcpy(to, from, bytes) != nullptr;

@@ -65,4 +65,17 @@ void protect_device_memory();
 /// NCCL kernels whose communicator has reported an error, and has not been aborted.
 extern int spinning_kernels;
 
+/// An element of an array of float32, or of bfloat16.
+inline float load(const void* values, long index, bool is_bfloat16) {
+  if (!is_bfloat16) return static_cast<const float*>(values)[index];
+  return __builtin_bit_cast(float, unsigned{static_cast<const unsigned short*>(values)[index]} << 16);
+}
+
+inline void store(void* values, long index, bool is_bfloat16, float value) {
+  if (!is_bfloat16) return void(static_cast<float*>(values)[index] = value);
+  const auto bits = __builtin_bit_cast(unsigned, value);
+  static_cast<unsigned short*>(values)[index] =
+      static_cast<unsigned short>((bits + 0x7FFF + (bits >> 16 & 1)) >> 16);
+}
+
 }  // namespace mock

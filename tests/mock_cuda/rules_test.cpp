@@ -111,15 +111,15 @@ TEST_F(MockCuda, RunsOnlyTheWorkThatAWaitAsksFor) {
   expect_refusal([&] { backend::download(&output_, values.data(), sizeof(float)); }, "not pinned");
 }
 
-TEST_F(MockCuda, ShowsThatASnapshotKeepsItsValuesWhileLaterKernelsGoAhead) {
+TEST_F(MockCuda, ShowsThatASnapshotKeepsItsValuesWhileTheHostGoesAhead) {
   const std::lock_guard nothing_runs_unasked(mock::mutex());
   const auto weights = testing::on_device<float>({7});
   Snapshot snapshot({.tensors = {{"weight", {1}, State::Scope::team, weights}}}, {0, 0, 1});
-  const auto* on_host = static_cast<const float*>(snapshot.pieces().front().values);
+  snapshot.keep_a_copy();
+  const float* on_host = snapshot.pieces().front().values.floats().data();
   snapshot.capture();
   zero(weights);
-  Device::wait();
-  EXPECT_EQ(*on_host, 0) << "the kernels have waited for the download";
+  EXPECT_EQ(*on_host, 0) << "the host has waited for the download";
   snapshot.wait();
   EXPECT_EQ(*on_host, 7);
 }

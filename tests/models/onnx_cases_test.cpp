@@ -131,7 +131,7 @@ std::optional<Error> run(const Case& test, Variant variant) {
     std::optional<Graph> graph;
     auto refusal = failure_of([&] {
       file = read_bytes(as_model(test, variant, output).SerializeAsString());
-      graph = spec_of(file, input_of_onnx(file.graph).shape).build_unfused();
+      graph = spec_of(file, input_of_onnx(file.graph).shape).build_plain();
     });
     if (refusal) {
       EXPECT_EQ(refusal->code(), ExitCode::bad_input) << refusal->what();
@@ -140,12 +140,12 @@ std::optional<Error> run(const Case& test, Variant variant) {
     Shape shape = dims_of(output);
     if (variant.is_batch) shape.erase(shape.begin());
     EXPECT_EQ(graph->output_shape(), shape.empty() ? Shape{1} : shape);
-    expect_values(outputs_of(file, spec_of(file, graph->input_shape()).build(), inputs, test.mode()),
+    expect_values(outputs_of(file, spec_of(file, graph->inputs()[0].shape).build(), inputs, test.mode()),
                   floats_of(output));
     const auto failure = failure_of([&] {
       SCOPED_TRACE("exported");
       const OnnxFile again = read_bytes(exported(file, *graph));
-      expect_values(outputs_of(again, spec_of(again, graph->input_shape()).build(), inputs, test.mode()),
+      expect_values(outputs_of(again, spec_of(again, graph->inputs()[0].shape).build(), inputs, test.mode()),
                     floats_of(output));
     });
     EXPECT_FALSE(failure) << failure->what();

@@ -38,11 +38,11 @@ TEST(OnnxGraph, OfTorchvisionsResNetHasTheNodesOfTheBuiltInOne) {
 }
 
 TEST(OnnxGraph, OfOurOwnExportHasTheNodesThatWereExported) {
-  for (const NormKind norm : {NormKind::batch, NormKind::group, NormKind::none}) {
-    const ModelSpec spec{{.model = "cnn", .channels = {8, 16}, .norm = norm}, {2, 8, 6}, 4, "CHW"};
+  for (const char* norm : {"batch", "group", "none"}) {
+    const ModelSpec spec{model_with("cnn", {{"channels", "8,16"}, {"norm", norm}}), {2, 8, 6}, 4, "CHW"};
     OnnxFile zeros;
     zeros.read = [](const std::string&, Range elements) { return std::vector<float>(elements.count); };
-    const OnnxFile file = read_bytes(exported(zeros, spec.build_unfused()));
+    const OnnxFile file = read_bytes(exported(zeros, spec.build_plain()));
     EXPECT_THAT(operators_of(spec_of(file, spec.input_shape).build()),
                 ::testing::ElementsAreArray(operators_of(spec.build())));
   }
@@ -60,7 +60,7 @@ TEST(OnnxGraph, ThatWasChangedAtRandomComputesWhatItsExportDoes) {
     std::optional<Graph> graph;
     const auto refusal = failure_of([&] {
       file = samples.read(with_mutated_graph(samples.files[trial % samples.files.size()], random));
-      graph = spec_for_own_shape(file).build_unfused();
+      graph = spec_for_own_shape(file).build_plain();
     });
     const auto is_large = [](const auto& node) { return element_count(node.output.shape) > 100'000; };
     if (refusal || graph->input_size() > 100'000 || std::ranges::any_of(graph->nodes(), is_large)) continue;
@@ -69,7 +69,7 @@ TEST(OnnxGraph, ThatWasChangedAtRandomComputesWhatItsExportDoes) {
     const std::vector<float> outputs = outputs_of(file, spec_for_own_shape(file).build(), inputs);
     if (!std::ranges::all_of(outputs, [](float y) { return std::fabs(y) < 100; })) continue;
     const OnnxFile again = read_bytes(exported(file, *graph));
-    EXPECT_THAT(outputs_of(again, spec_of(again, graph->input_shape()).build(), inputs),
+    EXPECT_THAT(outputs_of(again, spec_of(again, graph->inputs()[0].shape).build(), inputs),
                 ::testing::Pointwise(::testing::FloatNear(1e-3), outputs));
     ++ran;
   }

@@ -7,6 +7,7 @@
 #include "codistill/models/onnx.hpp"
 #include "codistill/nn/network.hpp"
 #include "storage/scratch_folder.hpp"
+#include "support/networks.hpp"
 
 namespace codistill::testing {
 
@@ -62,14 +63,14 @@ inline ModelSpec spec_of(const OnnxFile& file, const Shape& sample_shape) {
 inline std::vector<float> outputs_of(const OnnxFile& file, Graph graph, const std::vector<float>& inputs,
                                      Mode mode = Mode::inference) {
   const Model model(std::move(graph));
-  const DeviceBuffer<float> weights("weights", model.layout().size());
+  const OwnWeights weights(model);
   for (const ParameterLayout::Entry& tensor : model.layout().tensors())
-    copy_to_device(file.read(tensor.name, {0, tensor.range.count}), weights.subspan(tensor.range));
+    copy_to_device(file.read(tensor.name, {0, tensor.range.count}), weights.flat.subspan(tensor.range));
   const Index rows = std::ssize(inputs) / model.graph().input_size();
-  const DeviceBuffer<float> outputs("outputs", rows * model.graph().output_size());
+
   const auto on_device = DeviceBuffer<float>::adopt("inputs", inputs);
-  Network(model, mode, rows).forward(weights, {rows, on_device}, outputs);
-  return to_host(outputs);
+  const Batch batch{rows, {on_device}};
+  return mode == Mode::training ? SumPass(weights, batch).outputs : inferred(weights, batch);
 }
 
 /// A graph that is not fused, as a file of our own.
@@ -80,7 +81,7 @@ inline std::string exported(const OnnxFile& file, const Graph& graph) {
   const auto read = [&](const TensorSpec& tensor) {
     return file.read(tensor.name, {0, element_count(tensor.shape)});
   };
-  return serialize_onnx({{input, graph.input_shape()},
+  return serialize_onnx({{input, graph.inputs().front().shape},
                          {output, graph.output_shape()},
                          false,
                          onnx.nodes_for(output),

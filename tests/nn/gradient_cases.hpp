@@ -2,8 +2,11 @@
 
 #include <array>
 
+#include "codistill/config/values.hpp"
 #include "codistill/models/architecture.hpp"
+#include "codistill/nn/passes.hpp"
 #include "nn/random_graph.hpp"
+#include "support/networks.hpp"
 
 namespace codistill::testing {
 
@@ -13,6 +16,25 @@ struct GradientCase {
   bool is_large = false;  ///< It has too many weights to test one by one.
   Index vocabulary = 0;   ///< If it takes tokens.
 };
+
+/// A batch for a graph of one input. With a `vocabulary`, that is tokens.
+struct RandomInputs {
+  RandomInputs(Draws& draws, const Graph& graph, Index rows, Index vocabulary) : batch{rows} {
+    std::vector<float> values = draws.floats(rows * graph.input_size());
+    for (float& value : values)
+      value = vocabulary > 0 ? static_cast<float>(draws.between(0, vocabulary - 1)) : value;
+    memory = {"inputs", std::ssize(values), graph.inputs().front().dtype};
+    floats = on_device(values);
+    cast(floats, memory);
+    batch.inputs = {memory};
+  }
+
+  DeviceBuffer<float> floats;
+  TypedBuffer memory;
+  Batch batch;
+};
+
+inline std::string widths_text(Shape widths) { return values::widths(widths).show().front(); }
 
 /// An operator behind a linear layer, whose gradient then tests that of the operator's input. It is not
 /// fused.
@@ -37,7 +59,7 @@ inline GradientCase spatial_case(const std::function<Value(Draws&, const Value&)
       const Value first = apply(same, before);
       return flatten(first + apply(draws, before));
     });
-    graph.fuse();
+    fuse(graph);
     return graph;
   };
   return {make_graph, 11};
@@ -48,8 +70,8 @@ inline GradientCase model_case(const std::string& name,
   const auto make_graph = [=](Draws& draws) {
     ModelSpec spec;
     spec.model = name;
-    spec.activation = static_cast<Activation>(draws.between(0, 3));
-    spec.dropout = draws.between(0, 3) == 0 ? 0.3 : 0;
+    spec.config["activation"] = {std::array{"relu", "gelu", "tanh", "none"}.at(draws.between(0, 3))};
+    spec.config["dropout"] = {draws.between(0, 3) == 0 ? "0.3" : "0"};
     spec.outputs = draws.between(2, 9);
     choose_sizes(draws, spec);
     return spec.build();
@@ -58,7 +80,7 @@ inline GradientCase model_case(const std::string& name,
 }
 
 inline GradientCase resnet_case(const std::string& name) {
-  const ModelSpec spec{{.model = name, .stem = Stem::small}, {17, 9}, 5, "HW"};
+  const ModelSpec spec{model_with(name, {{"stem", "small"}}), {17, 9}, 5, "HW"};
   return {[spec](Draws&) { return spec.build(); }, 1, true};
 }
 
@@ -67,7 +89,7 @@ inline GradientCase token_case(const std::function<Graph(Draws&)>& make_graph, u
 }
 
 inline Parameter parameter(const std::string& name, const Shape& shape) {
-  return {{name, shape}, Parameter::weight, constant_initializer(0)};
+  return {{name, shape}, Parameter::trained, constant_initializer(0)};
 }
 
 /// Above 1, and smooth.
@@ -106,6 +128,11 @@ inline std::map<std::string, GradientCase> arithmetic_cases() {
                                    Binary::maximum, Binary::prelu})
            y = y + binary(kind, x, column) + binary(kind, other, x);
          return activation(y, Activation::tanh);
+       })},
+      {"cast", operator_case([](Draws&, const Value& x) {
+         // All indices are 0, whatever the weights.
+         const Value looked_up = embedding("table", unary({Unary::sigmoid}, x), 2, 1, 1);
+         return x.graph->add(make_cast(), {x}, x.shape) + reshape(looked_up, x.shape);
        })},
       {"concat", operator_case([](Draws& draws, const Value& x) {
          return concat({x, activation(x, Activation::tanh), x}, draws.between(0, 1));
@@ -169,16 +196,26 @@ inline std::map<std::string, GradientCase> gradient_cases() {
          if (draws.between(0, 1) == 0) y = activation(y, Activation::relu);
          return draws.between(0, 1) == 0 ? max_pool(y, {draws.between(2, 3), 2, 1}) : y;
        })},
+      {"norm with frozen statistics",
+       {[](Draws& draws) {
+          Graph graph({3, 2}, [&](const Value& x) {
+            return flatten(
+                activation(batch_norm("norm", linear("before", x, draws.between(2, 5))), Activation::tanh));
+          });
+          freeze(graph, {"*.running_mean"});
+          return graph;
+        },
+        10}},
       {"cnn", model_case(
                   "cnn",
                   [](Draws& draws, ModelSpec& spec) {
                     const std::vector<std::pair<Shape, std::string>> inputs{
                         {{2, 9}, "CL"}, {{4, 5}, "HW"}, {{4, 4, 4, 2}, "DHWC"}};
                     std::tie(spec.input_shape, spec.layout) = inputs.at(draws.between(0, 2));
-                    spec.channels = {2, 3};
-                    spec.kernel = 2;
-                    spec.norm = static_cast<NormKind>(draws.between(0, 2));
-                    spec.hidden = Shape(draws.between(0, 1), 3);
+                    spec.config["channels"] = {"2,3"};
+                    spec.config["kernel"] = {"2"};
+                    spec.config["norm"] = {std::array{"batch", "group", "none"}.at(draws.between(0, 2))};
+                    spec.config["hidden"] = {widths_text(Shape(draws.between(0, 1), 3))};
                   },
                   6)},
       {"layer_norm", operator_case([](Draws&, const Value& x) {
@@ -199,17 +236,14 @@ inline std::map<std::string, GradientCase> gradient_cases() {
                         20)},
       {"gpt2", token_case(
                    [](Draws& draws) {
-                     const double dropout = draws.between(0, 1) == 0 ? 0.2 : 0;
-                     return ModelSpec{{.model = "gpt2",
-                                       .dropout = dropout,
-                                       .layers = 1,
-                                       .width = 4,
-                                       .heads = 2,
-                                       .context = 3,
-                                       .vocabulary = 5},
-                                      {3},
-                                      5}
-                         .build();
+                     const char* dropout = draws.between(0, 1) == 0 ? "0.2" : "0";
+                     const ModelOptions sizes = model_with("gpt2", {{"dropout", dropout},
+                                                                    {"layers", "1"},
+                                                                    {"width", "4"},
+                                                                    {"heads", "2"},
+                                                                    {"context", "3"},
+                                                                    {"vocabulary", "5"}});
+                     return ModelSpec{sizes, {3}, 5}.build();
                    },
                    3)},
       {"resnet18", resnet_case("resnet18")},
@@ -218,14 +252,15 @@ inline std::map<std::string, GradientCase> gradient_cases() {
                   "mlp",
                   [](Draws& draws, ModelSpec& spec) {
                     spec.input_shape = {draws.between(2, 9)};
-                    spec.hidden.resize(draws.between(0, 3));
-                    for (Index& width : spec.hidden) width = draws.between(2, 9);
+                    Shape hidden(draws.between(0, 3));
+                    for (Index& width : hidden) width = draws.between(2, 9);
+                    spec.config["hidden"] = {widths_text(hidden)};
                   },
                   40)},
       {"all operators together",
        {[](Draws& draws) {
           Graph graph({3, 3}, [&](const Value& x) { return testing::random_graph(draws, x); });
-          graph.fuse();
+          fuse(graph);
           return graph;
         },
         30}}};

@@ -36,13 +36,12 @@ class Problem {
         model_(std::move(graph), static_cast<int>(draws_.between(1, 4))),
         network_(model_, Mode::training, rows_),
         objective_(spec_, width_, rows_ * positions_),
-        outputs_("outputs", rows_ * positions_ * width_),
-        targets_(on_device(draws_.floats(outputs_.size()))),
-        peer_outputs_(draws_.floats(peers_ * outputs_.size(), 3)) {
-    std::vector<float> inputs = draws_.floats(rows_ * model_.graph().input_size());
-    for (float& input : inputs)
-      input = vocabulary > 0 ? static_cast<float>(draws_.between(0, vocabulary - 1)) : input;
-    inputs_ = on_device(inputs);
+
+        targets_(on_device(draws_.floats(rows_ * positions_ * width_))),
+        peer_outputs_(draws_.floats(peers_ * rows_ * positions_ * width_, 3)),
+        inputs_(draws_, model_.graph(), rows_, vocabulary),
+        weights_(model_, 1),
+        gradients_("gradients", layout().size()) {
     std::vector<std::int32_t> classes(classifies_ ? rows_ * positions_ : 0);
     for (auto& label : classes) label = static_cast<std::int32_t>(draws_.between(0, width_ - 1));
     if (classifies_ && positions_ > 1) classes.back() = kNoTarget;
@@ -51,28 +50,26 @@ class Problem {
 
   const ParameterLayout& layout() const { return model_.layout(); }
   std::vector<float> random_weights() { return draws_.floats(layout().size(), 0.8F); }
-  std::vector<float> initial_weights() const {
-    const DeviceBuffer<float> weights("weights", layout().size());
-    model_.initialize(weights, 1);
-    return to_host(weights);
-  }
+  std::vector<float> initial_weights() const { return to_host(testing::OwnWeights(model_, 1).flat); }
 
   std::vector<float> gradients(const std::vector<float>& weights) {
-    const DeviceBuffer<float> values("gradients", layout().size());
-    loss(weights, values);
-    return to_host(values);
+    loss(weights);
+    return to_host(gradients_);
   }
 
-  /// Fills `gradients` unless it is empty.
-  double loss(const std::vector<float>& values, Floats gradients = {}) {
-    const auto weights = on_device(values);
+  double loss(const std::vector<float>& values) {
+    copy_to_device(values, weights_.master());
     const auto peer_outputs = on_device(peer_outputs_);
-    const Batch batch{
-        .rows = rows_, .inputs = inputs_, .classes = classes_, .targets = targets_, .positions = positions_};
-    network_.forward(weights, batch, outputs_, {1, 2, 3});
-    objective_.differentiate(outputs_, batch, {peers_, peer_outputs.data(), outputs_.size()},
-                             rows_ * positions_, 0);
-    if (!gradients.empty()) network_.backward(weights, batch, outputs_, gradients, false);
+    const Batch batch{.rows = rows_,
+                      .inputs = inputs_.batch.inputs,
+                      .classes = classes_,
+                      .targets = targets_,
+                      .positions = positions_};
+    const auto differentiate = [&](Range rows, Floats outputs) {
+      objective_.differentiate({rows, outputs, {peers_, peer_outputs.data(), outputs.size()}}, batch,
+                               rows_ * positions_, 0);
+    };
+    network_.train(weights_, batch, {1, 2, 3}, differentiate, {gradients_});
     const LossSums sums = objective_.take_sums();
     return (sums.task + spec_.distill_weight * sums.distillation) / static_cast<double>(rows_ * positions_);
   }
@@ -86,8 +83,11 @@ class Problem {
   Model model_;
   Network network_;
   Objective objective_;
-  DeviceBuffer<float> inputs_, outputs_, targets_;
+  DeviceBuffer<float> targets_;
   std::vector<float> peer_outputs_;
+  testing::RandomInputs inputs_;
+  testing::OwnWeights weights_;
+  DeviceBuffer<float> gradients_;
   DeviceBuffer<std::int32_t> classes_;
 };
 

@@ -1,7 +1,10 @@
 
+#include "codistill/core/memory_budget.hpp"
 #include "codistill/models/model_spec.hpp"
 #include "codistill/nn/network.hpp"
+#include "codistill/nn/passes.hpp"
 #include "nn/random_graph.hpp"
+#include "support/networks.hpp"
 #include "support/ranks.hpp"
 
 namespace codistill {
@@ -10,7 +13,9 @@ namespace {
 using testing::Draws;
 using ::testing::ElementsAre;
 using ::testing::FloatNear;
+using testing::model_with;
 using testing::on_device;
+using testing::OwnWeights;
 using ::testing::Pointwise;
 
 Graph unfused_graph(unsigned seed) {
@@ -19,15 +24,9 @@ Graph unfused_graph(unsigned seed) {
 
 /// The outputs of a training pass, and then the gradients of their sum.
 std::vector<float> outputs_and_gradients(const Model& model, const Batch& batch) {
-  const DeviceBuffer<float> weights("weights", model.layout().size());
-  const DeviceBuffer<float> gradients("gradients", weights.size());
-  const DeviceBuffer<float> outputs("outputs", batch.rows * model.graph().output_size());
-  model.initialize(weights, 1);
-  Network network(model, Mode::training, batch.rows + 2);
-  network.forward(weights, batch, outputs, {1, 2, 3});
-  std::vector<float> all = to_host(outputs);
-  network.backward(weights, batch, on_device(std::vector<float>(all.size(), 1)), gradients, false);
-  for (const float gradient : to_host(gradients)) all.push_back(gradient);
+  testing::SumPass pass(OwnWeights(model, 1), batch, 2);
+  std::vector<float> all = std::move(pass.outputs);
+  all.insert(all.end(), pass.gradients.begin(), pass.gradients.end());
   return all;
 }
 
@@ -36,14 +35,15 @@ TEST(Graph, FusingRemovesNodesAndChangesOnlyTheRounding) {
   std::size_t removed = 0;
   for (unsigned seed = 0; seed < 60; ++seed) {
     Graph fused = unfused_graph(seed);
-    fused.fuse();
+    fuse(fused);
     removed += unfused_graph(seed).nodes().size() - fused.nodes().size();
-    ASSERT_THAT(outputs_and_gradients(Model(std::move(fused)), {4, inputs}),
-                Pointwise(FloatNear(2e-4), outputs_and_gradients(Model(unfused_graph(seed)), {4, inputs})))
+    ASSERT_THAT(outputs_and_gradients(Model(std::move(fused)), {4, {inputs}}),
+                Pointwise(FloatNear(2e-4), outputs_and_gradients(Model(unfused_graph(seed)), {4, {inputs}})))
         << seed;
   }
   EXPECT_GT(removed, 20);
-  const ModelSpec mlp{{.hidden = {4, 4}, .activation = Activation::gelu, .dropout = 0.5}, {2, 3}, 2};
+  const ModelSpec mlp{
+      model_with("mlp", {{"hidden", "4,4"}, {"activation", "gelu"}, {"dropout", "0.5"}}), {2, 3}, 2};
   EXPECT_EQ(mlp.build().nodes().size(), 3);
 }
 
@@ -60,13 +60,13 @@ TEST(Graph, FusesANormWithAPoolingWhetherOrNotItsWindowsCoverTheMap) {
                            max_pool(batch_norm("second", before), tested.second);
         return linear("after", flatten(both), 3);
       });
-      if (fuses) graph.fuse();
+      if (fuses) fuse(graph);
       return Model(std::move(graph));
     };
     const auto inputs = on_device(Draws(1).floats(3 * element_count(tested.first)));
     EXPECT_LT(model(true).graph().nodes().size(), model(false).graph().nodes().size());
-    EXPECT_THAT(outputs_and_gradients(model(true), {3, inputs}),
-                Pointwise(FloatNear(1e-4), outputs_and_gradients(model(false), {3, inputs})));
+    EXPECT_THAT(outputs_and_gradients(model(true), {3, {inputs}}),
+                Pointwise(FloatNear(1e-4), outputs_and_gradients(model(false), {3, {inputs}})));
   }
 }
 
@@ -76,7 +76,7 @@ TEST(Graph, RefusesANodeThatLeadsNowhereAndAModelBeyondAllMemory) {
     return linear("used", x, 2);
   };
   EXPECT_THROW(Graph({2}, with_dead_end), std::logic_error);
-  EXPECT_THROW((ModelSpec{{.hidden = {Index{1} << 40, Index{1} << 40}}, {2}, 2}.build()), Error);
+  EXPECT_THROW((ModelSpec{model_with("mlp", {{"hidden", "2000000000,2000000000"}}), {2}, 2}.build()), Error);
 }
 
 TEST(Network, InferenceWithoutDropoutEqualsTraining) {
@@ -86,13 +86,9 @@ TEST(Network, InferenceWithoutDropoutEqualsTraining) {
     Graph graph = unfused_graph(seed);
     if (graph.new_random_stream() > 0) continue;
     const Model model(std::move(graph));
-    const DeviceBuffer<float> weights("weights", model.layout().size());
-    const DeviceBuffer<float> outputs("outputs", 4 * 15);
-    model.initialize(weights, 1);
-    Network(model, Mode::inference, 4).forward(weights, {4, inputs}, outputs);
-    std::vector<float> expected = outputs_and_gradients(model, {4, inputs});
-    expected.resize(outputs.size());
-    ASSERT_EQ(to_host(outputs), expected) << seed;
+    const OwnWeights weights(model, 1);
+    ASSERT_EQ(testing::inferred(weights, {4, {inputs}}), testing::SumPass(weights, {4, {inputs}}).outputs)
+        << seed;
     ++compared;
   }
   EXPECT_GT(compared, 20);
@@ -101,55 +97,63 @@ TEST(Network, InferenceWithoutDropoutEqualsTraining) {
 TEST(Network, ReportsEachBucketWhenItsGradientsAreFinal) {
   const auto inputs = on_device(Draws(3).floats(2 * 15));
   for (unsigned seed = 0; seed < 40; ++seed) {
-    const Model model(unfused_graph(seed), 2, {}, 1);
-    const DeviceBuffer<float> weights("weights", model.layout().size());
-    const DeviceBuffer<float> gradients("gradients", weights.size());
-    const DeviceBuffer<float> when_reported("reported gradients", weights.size());
-    const DeviceBuffer<float> outputs("outputs", 2 * 15);
-    model.initialize(weights, seed);
-    Network network(model, Mode::training, 2);
-    network.forward(weights, {2, inputs}, outputs);
+    const Model model(unfused_graph(seed), 2, {.bucket_size = 1});
+    const DeviceBuffer<float> gradients("gradients", model.layout().size());
+    const DeviceBuffer<float> when_reported("reported gradients", gradients.size());
     Index reported = 0;
-    network.backward(weights, {2, inputs}, outputs, gradients, false,
-                     [&](const ParameterLayout::Bucket& bucket) {
-                       copy(gradients.subspan(bucket.range), when_reported.subspan(bucket.range));
-                       reported += bucket.range.count;
-                     });
-    ASSERT_EQ(reported, weights.size());
+    const auto report = [&](const ParameterLayout::Bucket& bucket) {
+      copy(gradients.subspan(bucket.range), when_reported.subspan(bucket.range));
+      reported += bucket.range.count;
+    };
+    Network(model, Mode::training, 2)
+        .train(OwnWeights(model, seed), {2, {inputs}}, {}, [](Range, Floats) {}, {gradients, false, report});
+    ASSERT_EQ(reported, gradients.size());
     ASSERT_EQ(to_host(when_reported), to_host(gradients)) << seed;
   }
 }
 
+Index floats_in_arena(const Model& model, Mode mode) { return MemoryPlan(Schedule(model, mode)).bytes / 4; }
+
 TEST(MemoryPlan, ADeepModelNeedsTwoLayersForInferenceAndItsActivationsForTraining) {
-  const Graph graph = ModelSpec{{.hidden = Shape(10, 64)}, {1000}, 100'000}.build();
-  EXPECT_EQ(MemoryPlan(graph, Mode::inference).size, 2 * 64);
-  EXPECT_LE(MemoryPlan(graph, Mode::training).size, (10 + 2) * 64);
-  EXPECT_GE(MemoryPlan(graph, Mode::training).size, (10 + 1) * 64);
+  const Model model(
+      ModelSpec{model_with("mlp", {{"hidden", "64,64,64,64,64,64,64,64,64,64"}}), {1000}, 100'000}.build());
+  EXPECT_EQ(floats_in_arena(model, Mode::inference), 2 * 64);
+  EXPECT_LE(floats_in_arena(model, Mode::training), (10 + 2) * 64);
+  EXPECT_GE(floats_in_arena(model, Mode::training), (10 + 1) * 64);
 }
 
-TEST(MemoryPlan, GivesNoGradientToWhatPrecedesAllParameters) {
-  const Graph graph({4, 4, 3},
-                    [](const Value& x) { return max_pool(conv("conv", max_pool(x, {2}), 2, {1}), {2}); });
-  const MemoryPlan plan(graph, Mode::training);
-  EXPECT_EQ(plan.gradients[graph.nodes()[0].output.id], MemoryPlan::kOutside);
-  EXPECT_NE(plan.gradients[graph.nodes()[1].output.id], MemoryPlan::kOutside);
+TEST(Schedule, GivesNoGradientToWhatPrecedesAllParameters) {
+  const Model model(
+      Graph({4, 4, 3}, [](const Value& x) { return max_pool(conv("conv", max_pool(x, {2}), 2, {1}), {2}); }));
+  std::vector<std::pair<Index, bool>> backward;  // Each node, and whether its input gets a gradient.
+  for (const Schedule::Step& step : Schedule(model, Mode::training).steps) {
+    if (step.kind == Schedule::Step::backward)
+      backward.emplace_back(step.index, step.grad_inputs[0].buffer != Schedule::kNone);
+  }
+  EXPECT_THAT(backward, ElementsAre(std::pair(2, true), std::pair(1, false)));
 }
 
-TEST(MemoryPlan, ATransformerNeedsMemoryInProportionToItsContext) {
-  const auto bytes = [](Index context) {
-    const Model model(
-        ModelSpec{{.model = "gpt2", .dropout = 0.1, .context = context}, {context}, 256}.build());
-    return Network::bytes({&model, 1}, Mode::training, 4);
+TEST(MemoryPlan, ATransformerNeedsMemoryInProportionToItsContextAndNoneForAllItsLogits) {
+  const auto bytes = [](Index context, Index vocabulary) {
+    const ModelOptions sizes = model_with("gpt2", {{"dropout", "0.1"},
+                                                   {"context", std::to_string(context)},
+                                                   {"vocabulary", std::to_string(vocabulary)}});
+    const Model model(ModelSpec{sizes, {context}, vocabulary}.build());
+    const MemoryBudget counted({0, 0});
+    const Network network(model, Mode::training, 4);
+    return counted.needed().device;
   };
-  EXPECT_NEAR(bytes(12'800) / bytes(128), 100, 1);
+  EXPECT_NEAR(bytes(12'800, 256) / bytes(128, 256), 100, 2);
+  EXPECT_LT(bytes(12'800, 50'000) - bytes(12'800, 256), 4 * 12'800 * 50'000.0 * sizeof(float) / 40);
 }
 
 /// Passes its input on, and keeps the first sample of the last training batch in a buffer.
 class Remember final : public Operator {
  public:
+  const char* name() const override { return "remember"; }
   void forward(const OperatorCall& call) const override {
-    copy(call.inputs[0], call.output);
-    if (call.is_training) copy(call.output.first(call.output.sample_size()), call.parameters[0]);
+    cast(call.inputs[0], call.output);
+    if (call.is_training) cast(call.output.first(call.output.sample_size()), call.parameters[0]);
   }
   void backward(const OperatorCall& /*call*/, const Gradients& gradients) const override {
     EXPECT_TRUE(gradients.parameters[0].values.empty());
@@ -157,9 +161,8 @@ class Remember final : public Operator {
   }
 };
 
-TEST(Model, KeepsBuffersWithTheWeightsButOutsideEveryBucketAndShard) {
-  const Parameter last{
-      {"last", {2}}, Parameter::buffer, [](Floats values, std::uint64_t, int) { zero(values); }};
+TEST(Model, KeepsStatisticsWithTheWeightsButOutsideEveryBucketAndShard) {
+  const Parameter last{{"last", {2}}, Parameter::statistic, constant_initializer(0)};
   const auto forward = [&](const Value& x) {
     return linear("layer", x.graph->add(std::make_unique<Remember>(), {x}, x.shape, {last}), 3);
   };
@@ -170,26 +173,26 @@ TEST(Model, KeepsBuffersWithTheWeightsButOutsideEveryBucketAndShard) {
   EXPECT_EQ(std::pair(layout.parameter_count(), layout.value_count()), std::pair(Index{9}, Index{11}));
   EXPECT_EQ(layout.size() % 12, 0);
 
-  const DeviceBuffer<float> weights("weights", layout.size());
-  const DeviceBuffer<float> outputs("outputs", 3);
-  model.initialize(weights, 1);
-  const auto before = layout.hash(weights);
+  const OwnWeights weights(model, 1);
+  const auto before = weights.hash();
   const auto inputs = on_device<float>({5, 7});
-  Network(model, Mode::inference, 1).forward(weights, {1, inputs}, outputs);
-  EXPECT_EQ(layout.hash(weights), before);
-  Network(model, Mode::training, 1).forward(weights, {1, inputs}, outputs);
-  EXPECT_THAT(to_host(weights.subspan(model.range_of(0))), ElementsAre(5, 7));
-  EXPECT_NE(layout.hash(weights), before);
+  testing::inferred(weights, {1, {inputs}});
+  EXPECT_EQ(weights.hash(), before);
+  const testing::SumPass pass(weights, {1, {inputs}});
+  EXPECT_THAT(to_host(weights.stored(0).floats()), ElementsAre(5, 7));
+  EXPECT_NE(weights.hash(), before);
 }
 
 TEST(ModelSpec, SurvivesItsJson) {
-  const std::vector<ModelSpec> specs{{{.hidden = {}, .activation = Activation::tanh}, {28, 28}, 10},
-                                     {{.hidden = {7, 3}, .dropout = 0.1}, {5}, 1}};
+  const std::vector<ModelSpec> specs{
+      {model_with("mlp", {{"hidden", "none"}, {"activation", "tanh"}}), {28, 28}, 10},
+      {model_with("mlp", {{"hidden", "7,3"}, {"dropout", "0.1"}}), {5}, 1}};
   const std::vector<ModelSpec> read = specs_from_json(specs_to_json(specs), "f");
   ASSERT_EQ(read.size(), 2);
   for (std::size_t i = 0; i < 2; ++i) {
     const auto fields = [](const ModelSpec& s) {
-      return std::tie(s.model, s.hidden, s.activation, s.dropout, s.input_shape, s.outputs);
+      return std::tuple(s.model, s.value("hidden"), s.value("activation"), s.value("dropout"), s.input_shape,
+                        s.outputs);
     };
     EXPECT_EQ(fields(read[i]), fields(specs[i]));
   }

@@ -4,6 +4,7 @@
 
 #include "codistill/models/model_spec.hpp"
 #include "codistill/nn/model.hpp"
+#include "support/networks.hpp"
 #include "support/ranks.hpp"
 #include "support/values.hpp"
 
@@ -20,7 +21,7 @@ TEST(ParameterLayout, GivesEveryParameterExactlyOneOwnerAndOneIndexInItsShard) {
       layer = {{"w", {draws.between(1, 7), draws.between(1, 7)}}, {"b", {draws.between(1, 7)}}};
     }
     const auto ranks = static_cast<int>(draws.between(1, 9));
-    const ParameterLayout layout(layers, ranks, draws.between(1, 60));
+    const ParameterLayout layout(layers, ranks, {.bucket_size = draws.between(1, 60)});
 
     std::vector<int> owners(layout.size());
     for (int rank = 0; rank < ranks; ++rank) {
@@ -50,13 +51,13 @@ TEST(ParameterLayout, GivesEveryParameterExactlyOneOwnerAndOneIndexInItsShard) {
 TEST(Mlp, StartsUniformWithinOneOverTheRootOfItsInputsForAnyTeamSize) {
   std::vector<std::uint64_t> hashes;
   for (const int team_size : {1, 7}) {
-    const Model model(ModelSpec{{.hidden = {400}}, {900}, 300}.build(), team_size);
-    const DeviceBuffer<float> weights("weights", model.layout().size());
-    model.initialize(weights, 42);
-    hashes.push_back(model.layout().hash(weights));
+    const Model model(ModelSpec{testing::model_with("mlp", {{"hidden", "400"}}), {900}, 300}.build(),
+                      team_size);
+    const testing::OwnWeights weights(model, 42);
+    hashes.push_back(weights.hash());
     for (const auto& tensor : model.layout().tensors()) {
       const double bound = tensor.name.starts_with("layers.0") ? 1.0 / 30 : 1.0 / 20;
-      const auto values = to_host(weights.subspan(tensor.range));
+      const auto values = to_host(weights.flat.subspan(tensor.range));
       const auto [least, most] = std::minmax_element(values.begin(), values.end());
       EXPECT_NEAR(*least, -0.98 * bound, 0.0201 * bound) << tensor.name;
       EXPECT_NEAR(*most, 0.98 * bound, 0.0201 * bound) << tensor.name;

@@ -3,6 +3,7 @@
 #include "codistill/models/model_spec.hpp"
 #include "codistill/nn/network.hpp"
 #include "codistill/nn/ops.hpp"
+#include "support/networks.hpp"
 #include "support/ranks.hpp"
 #include "support/values.hpp"
 
@@ -13,18 +14,16 @@ namespace {
 struct NormPass {
   NormPass(const Shape& shape, const std::vector<float>& x, const std::function<Value(Value)>& norm)
       : model(Graph(shape, norm)),
-        weights("weights", model.layout().size()),
+        weights(model, std::uint64_t{0}),
         inputs(on_device(x)),
-        outputs(on_device(x)) {
-    const Batch batch{std::ssize(x) / element_count(shape), inputs};
-    model.initialize(weights, 0);
-    Network(model, Mode::training, batch.rows).forward(weights, batch, outputs);
-  }
+        outputs(testing::SumPass(weights, {std::ssize(x) / element_count(shape), {inputs}}).outputs) {}
 
-  std::vector<float> parameter(int number) const { return to_host(weights.subspan(model.range_of(number))); }
+  std::vector<float> parameter(int number) const { return to_host(weights.stored(number).floats()); }
 
   Model model;
-  DeviceBuffer<float> weights, inputs, outputs;
+  testing::OwnWeights weights;
+  DeviceBuffer<float> inputs;
+  std::vector<float> outputs;
 };
 
 Value one_batch_norm(const Value& x) { return batch_norm("norm", x); }
@@ -36,7 +35,7 @@ TEST(Norms, FindASmallVarianceBesideALargeMeanInALongSignal) {
   const NormPass batch({kLength, 2}, x, one_batch_norm);
   const NormPass group({kLength, 2}, x, [](const Value& input) { return group_norm("norm", input, 1); });
   for (const NormPass* pass : {&batch, &group}) {
-    const std::vector<float> y = to_host(pass->outputs);
+    const std::vector<float>& y = pass->outputs;
     for (std::size_t i = 0; i < x.size(); ++i) ASSERT_NEAR(y[i], 2 * (x[i] - 1024), 1e-3) << i;
   }
   EXPECT_FLOAT_EQ(batch.parameter(2)[1], 102.4F);
@@ -46,22 +45,23 @@ TEST(Norms, FindASmallVarianceBesideALargeMeanInALongSignal) {
 TEST(Norms, KeepTheirRunningStatisticsWhenABatchHasNoVariance) {
   for (const std::vector<float>& x : {std::vector<float>{}, {5, 7}}) {
     const NormPass pass({1, 2}, x, one_batch_norm);
-    EXPECT_THAT(to_host(pass.outputs), ::testing::Each(::testing::FloatNear(0, 1e-3)));
+    EXPECT_THAT(pass.outputs, ::testing::Each(::testing::FloatNear(0, 1e-3)));
     EXPECT_THAT(pass.parameter(2), ::testing::ElementsAre(0, 0));
     EXPECT_THAT(pass.parameter(3), ::testing::ElementsAre(1, 1));
   }
 }
 
 TEST(Norms, TakeOverTheReluAndThePoolingOfEachBlock) {
-  const auto nodes = [](Activation activation) {
-    return ModelSpec{{.model = "cnn", .hidden = {}, .activation = activation}, {8, 8}, 2, "HW"}
+  const auto nodes = [](const char* activation) {
+    return ModelSpec{
+        testing::model_with("cnn", {{"hidden", "none"}, {"activation", activation}}), {8, 8}, 2, "HW"}
         .build()
         .nodes()
         .size();
   };
   // Two blocks, the transpose, and the last layer.
-  EXPECT_EQ(nodes(Activation::relu), 2 * 2 + 2);
-  EXPECT_EQ(nodes(Activation::gelu), 2 * 4 + 2);
+  EXPECT_EQ(nodes("relu"), 2 * 2 + 2);
+  EXPECT_EQ(nodes("gelu"), 2 * 4 + 2);
 }
 
 }  // namespace

@@ -2,7 +2,10 @@
 
 #include <gtest/gtest.h>
 
+#include <bit>
+
 #include "codistill/compute/layer_kernels.hpp"
+#include "codistill/parallel/grain_sum.hpp"
 #include "codistill/parallel/team_buffers.hpp"
 #include "support/values.hpp"
 
@@ -12,20 +15,23 @@ namespace {
 using testing::Draws;
 
 /// The sum of a batch of single values, as a team of this size would compute a gradient.
-float sum_by_team(const BatchOptions& options, int team_size, Index max_rows, ConstFloats batch,
-                  BatchNeeds needs = {}) {
-  const BatchPartition partition(options, team_size, max_rows, needs);
+float sum_by_team(const BatchOptions& options, int team_size, Index max_rows, ConstFloats batch) {
+  const BatchPartition partition(options, team_size, max_rows);
   const DeviceBuffer<float> sums("sums", std::ssize(partition.partials()));
   Index next_row = 0;
   for (int rank = 0; rank < team_size; ++rank) {
+    const GrainSum grains(partition, rank, 1);
     for (Index number = 0; number < partition.micro_batches(rank); ++number) {
       const MicroBatch micro_batch = partition.micro_batch(rank, number, batch.size());
       EXPECT_EQ(micro_batch.rows.first, next_row);
       EXPECT_LE(micro_batch.rows.count, partition.max_micro_batch_rows());
       EXPECT_EQ(partition.partials().at(micro_batch.partial).rank, rank);
       next_row = micro_batch.rows.end();
-      sum_columns(batch.subspan(micro_batch.rows), sums.subspan({micro_batch.partial, 1}),
-                  micro_batch.accumulate, needs.sums_by_grain ? partition.grain_rows(batch.size()) : 0);
+      if (options.reproducible && micro_batch.rows.count == 0) continue;
+      const Floats partial = sums.subspan({micro_batch.partial, 1});
+      sum_columns(batch.subspan(micro_batch.rows), grains.buffer_for(micro_batch, partial),
+                  micro_batch.accumulate);
+      grains.add(micro_batch, partial);
     }
   }
   EXPECT_EQ(next_row, batch.size());
@@ -55,14 +61,20 @@ TEST(BatchPartition, TakesEachRowOnceAndWithGrainsSumsAlikeInAnyTeam) {
   }
 }
 
-TEST(BatchPartition, SumsAlikeInAnyTeamForOperatorsThatKnowNoGrains) {
-  Draws draws(5);
-  for (int trial = 0; trial < 50; ++trial) {
-    const BatchOptions options{.reproducible = true, .grains = draws.between(1, 12)};
-    const auto batch = testing::on_device(draws.floats(draws.between(1, 150)));
-    const float alone = sum_by_team(options, 1, 150, batch, {.sums_by_grain = false});
-    for (int size = 2; size <= options.grains; ++size)
-      ASSERT_EQ(sum_by_team(options, size, 150, batch, {.sums_by_grain = false}), alone) << trial;
+/// (0 + 1) + (2 + 3) and so on, by halves.
+float by_halves(std::span<const float> values) {
+  if (values.size() == 1) return values.front();
+  const std::size_t half = std::bit_ceil(values.size()) / 2;
+  return by_halves(values.first(half)) + by_halves(values.subspan(half));
+}
+
+TEST(Grains, AreAddedPairwise) {
+  Draws draws(3);
+  for (const Index grains : {1, 2, 3, 5, 6, 7, 8, 11, 64, 100, 4096}) {
+    const std::vector<float> values = draws.floats(grains);
+    EXPECT_EQ(sum_by_team({.reproducible = true, .grains = grains}, 1, grains, testing::on_device(values)),
+              by_halves(values))
+        << grains << " grains";
   }
 }
 

@@ -83,14 +83,14 @@ TEST(Options, ReadsTomlAsPeopleWriteIt) {
       "\xEF\xBB\xBF# saved on Windows\r\nhidden = [64, 32]\r\nsteps = 1e4\r\nlr = '0.5'\r\noptimizer = "
       "\"AdamW\"\r\n"
       "batch-size = 1_024\r\ncheckpoint-every = \"10m\"\r\neval-every = 50");
-  EXPECT_EQ(options.hidden, (Shape{64, 32}));
+  EXPECT_EQ(options.value("hidden"), "64,32");
   EXPECT_EQ(options.total_steps(3), 10'000);
   EXPECT_EQ(options.lr, 0.5);
   EXPECT_EQ(options.optimizer, OptimizerKind::adamw);
   EXPECT_EQ(options.batch_size, 1024);
   EXPECT_EQ(options.checkpoint_every.seconds, 600);
   EXPECT_EQ(options.eval_every.steps, 50);
-  EXPECT_EQ(from_toml("hidden = []").hidden, Shape{});
+  EXPECT_EQ(from_toml("hidden = []").value("hidden"), "none");
 }
 
 TEST(Options, NamesWhatIsWrongInAConfigFile) {
@@ -130,7 +130,7 @@ TEST(Options, ReadsTheOptionsOfConvolutionalModels) {
   const TrainOptions options = from_toml(
       "model = 'cnn'\nchannels = [8, 16]\ninput-shape = [3, 9, 9]\nbetas = [0.8, 0.95]\n"
       "augment = ['roll=2', 'flip']");
-  EXPECT_EQ(options.channels, (Shape{8, 16}));
+  EXPECT_EQ(options.value("channels"), "8,16");
   EXPECT_EQ(options.input_shape, (Shape{3, 9, 9}));
   EXPECT_THAT(options.betas, ::testing::ElementsAre(0.8, 0.95));
   EXPECT_THAT(options.augment, ::testing::FieldsAre(2, true, true));

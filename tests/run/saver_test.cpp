@@ -16,7 +16,7 @@ using testing::job;
 class Saving : public ::testing::Test {
  protected:
   Saving() {
-    add_weights(state_.training, "model", layout(), weights_);
+    add_flat(state_.training, "model", layout(), weights_);
     state_.validation.counters.push_back({"late", &late_counter_});
     state_.best = state_.training;
   }
@@ -28,11 +28,11 @@ class Saving : public ::testing::Test {
       Index keep, const std::function<void()>& after_write = [] {}) {
     return std::make_unique<Saver>(
         job(), teams_.groups, state_, ResumePoint(),
-        SaverOptions{store_, keep, 10, {{"run_id", std::string("run")}}, [] {}, after_write});
+        SaverOptions{store_, keep, 10, {{"run_id", std::string("run")}}, INFINITY, [] {}, after_write});
   }
 
   void save(Saver& saver, Index step, const std::optional<Error>& error = {}) {
-    copy(teams_.weights(teams_.groups.index, step), weights_);
+    copy(teams_.weights(teams_.groups.index, step).flat, weights_);
     saver.capture();
     zero(weights_);  // Training goes on.
     late_counter_ = static_cast<double>(step);
@@ -68,7 +68,7 @@ TEST_F(Saving, HoldsEachTeamsOwnModelAsItWasCaptured) {
   late_counter_ = 0;
   for (const State* state : {&state_.training, &state_.validation})
     reader.restore(*state, teams_.groups.index);
-  EXPECT_EQ(to_host(weights_), to_host(teams_.weights(teams_.groups.index, 25)));
+  EXPECT_EQ(to_host(weights_), to_host(teams_.weights(teams_.groups.index, 25).flat));
   EXPECT_EQ(late_counter_, 25);
 }
 

@@ -3,6 +3,7 @@
 #include "codistill/comm/topology.hpp"
 #include "codistill/nn/network.hpp"
 #include "codistill/nn/ops.hpp"
+#include "support/networks.hpp"
 #include "support/ranks.hpp"
 
 namespace codistill::testing {
@@ -25,16 +26,12 @@ struct UnlikeTeams {
   }
 
   /// Any rank can make any team's.
-  DeviceBuffer<float> weights(int team, Index step = 0) const {
-    DeviceBuffer<float> values("weights", models[team].layout().size());
-    models[team].initialize(values, 100 * step + team);
-    return values;
+  OwnWeights weights(int team, Index step = 0) const {
+    return {models[team], static_cast<std::uint64_t>(100 * step + team)};
   }
 
   std::vector<float> outputs(int team, const Batch& batch, Index step = 0) const {
-    const DeviceBuffer<float> values("outputs", batch.rows * kOutputs);
-    Network(models[team], Mode::inference, batch.rows).forward(weights(team, step), batch, values);
-    return to_host(values);
+    return inferred(weights(team, step), batch);
   }
 
   int count;

@@ -29,7 +29,8 @@ class Exchange : public ::testing::Test {
     const auto weights = teams_.weights(own, step);
     const auto own_outputs = on_device(teams_.outputs(own, batch_, step));
     peers.before_step(step, weights);
-    const TeacherOutputs teachers = peers.teacher_outputs(step, batch_, own_outputs);
+    peers.start_batch(step, batch_);
+    const TeacherOutputs teachers = peers.teacher_outputs(step, {0, kRows}, own_outputs);
     transfers_.finish();
     Outputs blocks;
     for (int i = 0; i < teachers.count(); ++i) blocks.push_back(to_host(Floats(teachers.of(i), kValues)));
@@ -49,7 +50,7 @@ class Exchange : public ::testing::Test {
   testing::UnlikeTeams teams_;
   StepTransfers transfers_;
   DeviceBuffer<float> inputs_ = on_device(testing::Draws(1).floats(kRows * testing::UnlikeTeams::kInputs));
-  Batch batch_{kRows, inputs_};
+  Batch batch_{kRows, {inputs_}};
 };
 
 TEST_F(Exchange, LogitsAreThoseOfTheSameStepOnceBurnInIsOver) {
@@ -80,9 +81,13 @@ TEST_F(Exchange, OverlappedWeightsComeOneExchangeLaterAlsoAcrossAResume) {
   State restored;
   first->add_to(saved);
   resumed->add_to(restored);
-  for (std::size_t i = 0; i < saved.tensors.size(); ++i)
-    copy(saved.tensors[i].values, restored.tensors[i].values);
-  resumed->resume(5);
+  for (std::size_t i = 0; i < saved.tensors.size(); ++i) {
+    std::vector<float> scratch;
+    const State::Array &from = saved.tensors[i], &to = restored.tensors[i];
+    write_from_host(read_on_host(from.values, from.memory, scratch), to.values, to.memory);
+  }
+  const auto weights = teams_.weights(teams_.groups.index, 5);
+  resumed->resume(5, weights);
   for (Index step = 5; step < 9; ++step) EXPECT_EQ(run(*resumed, step), expected_at(step)) << step;
   resumed->finish();
 }

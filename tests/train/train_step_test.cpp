@@ -13,9 +13,10 @@ class ResettingPeers final : public Peers {
   ResettingPeers(const ParameterLayout& layout, int rank, DeviceBuffer<float> wanted)
       : slices_(layout.slices_of(rank)), wanted_(std::move(wanted)) {}
 
-  void after_update(Index /*step*/, Floats weights) override {
+  bool after_update(Index /*step*/, Floats weights) override {
     for (const ParameterLayout::Slice& slice : slices_)
       copy(wanted_.subspan(slice.range), weights.subspan(slice.range));
+    return true;
   }
 
  private:
@@ -33,13 +34,13 @@ TEST(TrainStep, WhatPeersDoToEachRanksShardReachesTheWholeTeam) {
   const BatchPartition partition({}, team.size(), 8);
   for (const bool may_share_memory : {false, true}) {
     DataLoader loader(set, RowSelection(8), 8, 8);
-    ResettingPeers peers(model.layout(), team.rank(), teams.weights(teams.groups.index, 9));
+    ResettingPeers peers(model.layout(), team.rank(), teams.weights(teams.groups.index, 9).flat);
     StepTransfers transfers;
     TrainStep step(model, team, partition, peers, transfers,
-                   {{TaskLoss::mse}, {}, {0.1, Decay::constant, 0, 1}, 1, 1, may_share_memory});
+                   {{TaskLoss::mse}, {}, {0.1, Decay::constant, 0, 1}, 1, may_share_memory});
     step.run(0, loader);
     step.finish();
-    EXPECT_EQ(to_host(step.weights()), to_host(teams.weights(teams.groups.index, 9)));
+    EXPECT_EQ(to_host(step.weights().master()), to_host(teams.weights(teams.groups.index, 9).flat));
   }
 }
 

@@ -1,5 +1,5 @@
-# The files that get the kernels' flags, compiled for AVX2 and for AVX-512 whatever this machine has: their code and
-# their warnings differ between the two. .ci/run builds the target `tuned_files`; nothing runs it.
+# The files that get the kernels' flags, compiled for AVX2, AVX-512 and AVX512-BF16 whatever this machine has: their
+# code and their warnings differ. .ci/run builds the target `tuned_files`; nothing runs it.
 add_custom_target(tuned_files)
 if(CODISTILL_CUDA OR NOT CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   return()
@@ -7,7 +7,7 @@ endif()
 
 get_target_property(sources codistill_compute SOURCES)
 list(TRANSFORM sources PREPEND ${PROJECT_SOURCE_DIR}/lib/ REGEX "^codistill/")
-foreach(level x86-64-v3 x86-64-v4)
+foreach(level x86-64-v3 x86-64-v4 cooperlake)
   add_library(tuned_${level} OBJECT EXCLUDE_FROM_ALL ${sources} ${PROJECT_SOURCE_DIR}/lib/codistill/core/hash.cpp)
   set_target_properties(tuned_${level} PROPERTIES UNITY_BUILD ON EXPORT_COMPILE_COMMANDS OFF)
   target_compile_options(tuned_${level} PRIVATE -O3 ${CODISTILL_ARITHMETIC_FLAGS} -march=${level} -mprefer-vector-width=512)

@@ -3,6 +3,7 @@
 
 #include "codistill/check/probe.hpp"
 #include "codistill/compute/convolution.hpp"
+#include "codistill/compute/math_mode.hpp"
 #include "codistill/nn/network.hpp"
 #include "codistill/nn/ops.hpp"
 #include "codistill/optim/optimizer.hpp"
@@ -24,10 +25,12 @@ struct Layer {
     copy(on_device(Values(weight_range.count, weight)), weights.subspan(weight_range));
     copy(on_device(Values(bias_range.count, bias)), weights.subspan(bias_range));
     const auto inputs = on_device(Values{1, 2, 3, 4});
-    const Batch batch{.rows = 2, .inputs = inputs};
-    Network network(model, Mode::training, batch.rows);
-    network.forward(weights, batch, outputs);
-    network.backward(weights, batch, on_device(Values(2 * width, 1)), gradients, false);
+    const Batch batch{.rows = 2, .inputs = {inputs}};
+    const auto sum = [&](Range /*rows*/, Floats found) {
+      copy(found, outputs);
+      fill(found, 1);
+    };
+    Network(model, Mode::training, batch.rows).train(Weights(model, weights), batch, {}, sum, {gradients});
   }
 
   Model model;
@@ -46,7 +49,8 @@ Fault linear_layer(const Group& /*group*/) {
 
 Fault adam_step(const Group& /*group*/) {
   const Layer layer(4, 0.5F, 1);
-  Optimizer({}, layer.model.layout(), 0, {}).update(layer.weights, layer.gradients, 1e-3, 0);
+  Optimizer({}, layer.model.layout(), 0, {})
+      .update(Weights(layer.model, layer.weights), layer.gradients, 1e-3, 0);
   return first_of(
       {compare("the weight", to_host(layer.weights.subspan(layer.weight_range)), Values(8, 0.499F), 1e-6),
        compare("the bias", to_host(layer.weights.subspan(layer.bias_range)), Values(4, 0.999F), 1e-6)});
@@ -67,11 +71,12 @@ Fault matrix_multiplication(const Group& /*group*/) {
                  {b.data(), (form & 2) != 0},
                  vendors.data(),
                  (form & 4) != 0};
-    problem.in_order = (form & 8) != 0;
+    const bool in_order = (form & 8) != 0;
+    const ScopedMathMode mode({.is_reproducible = in_order});
     gemm(problem);
     problem.result = plain.data();
     reference_gemm(problem);
-    const std::string what = problem.in_order ? "the fixed-order gemm" : "the gemm of " + matrix_library();
+    const std::string what = in_order ? "the fixed-order gemm" : "the gemm of " + matrix_library();
     Fault fault = compare(what, to_host(vendors), to_host(plain), 1e-4);
     if (!fault.empty()) return fault;
   }

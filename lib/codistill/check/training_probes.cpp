@@ -35,6 +35,7 @@ struct SteppedModel {
              {.loss = {TaskLoss::mse},
               .schedule = {1e-3, Decay::constant, 0, 1},
               .may_share_memory = transport == TransportChoice::automatic}) {
+    step.weights().initialize(0);
     step.run(0, loader);
     step.finish();
   }
@@ -60,29 +61,31 @@ Fault data_parallel_step(Job& job, const Group& group, TransportChoice transport
   // Adam's first step follows only the gradients' signs, so the weights alone would hide a wrong sum.
   Fault own =
       first_of({compare_in(slice, "the reduced gradient", shared.step.gradients(), alone.step.gradients()),
-                compare_in(slice, "the updated weight", shared.step.weights(), alone.step.weights())});
+                compare_in(slice, "the updated weight", shared.step.weights().master(),
+                           alone.step.weights().master())});
   // A wrong slice has spread to all ranks. Only its owner is to blame.
   if (reduced(group, own.empty() ? 0 : 1, Reduction::max) == 1) return own;
-  return compare_in(all, "the gathered weight", shared.step.weights(), alone.step.weights());
+  return compare_in(all, "the gathered weight", shared.step.weights().master(),
+                    alone.step.weights().master());
 }
 
 Fault team_exchange(Job& job) {
   const TeamGroups groups(job, Topology(job.size(), 2), {.model_groups = false});
   const auto inputs = random_floats(kRows * kWidth, 1);
-  const Batch batch{.rows = kRows, .inputs = inputs};
-  std::vector<Model> models;
-  std::vector<DeviceBuffer<float>> weights, logits;
-  for (int team = 0; team < 2; ++team) {
-    const Model& model = models.emplace_back(small_model(groups.team.size()));
-    model.initialize(weights.emplace_back("weights", model.layout().size()), team);
-    Network(model, Mode::inference, kRows)
-        .forward(weights.back(), batch, logits.emplace_back("logits", kRows));
+  const Batch batch{.rows = kRows, .inputs = {inputs}};
+  const std::array models{small_model(groups.team.size()), small_model(groups.team.size())};
+  std::vector<DeviceBuffer<float>> masters, logits;
+  std::vector<Weights> weights;
+  for (int team = 0; const Model& model : models) {
+    weights.emplace_back(model, masters.emplace_back("weights", model.layout().size())).initialize(team++);
+    Network(model, Mode::inference, kRows).infer(weights.back(), batch, logits.emplace_back("logits", kRows));
   }
   const auto exchange = [&](Distill distill, const char* what) {
     StepTransfers transfers;
     const auto peers = make_peers({distill}, {job, groups, models, kRows, transfers});
     peers->before_step(0, weights[groups.index]);
-    const ConstFloats received(peers->teacher_outputs(0, batch, logits[groups.index]).of(0),
+    peers->start_batch(0, batch);
+    const ConstFloats received(peers->teacher_outputs(0, {0, kRows}, logits[groups.index]).of(0),
                                logits[groups.index].size());
     transfers.finish();
     return compare(what, to_host(received), to_host(logits[1 - groups.index]), kTolerance);

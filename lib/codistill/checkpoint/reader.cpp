@@ -4,6 +4,7 @@
 
 #include "codistill/core/hash.hpp"
 #include "codistill/core/heartbeat.hpp"
+#include "codistill/core/host_access.hpp"
 #include "codistill/core/text.hpp"
 #include "codistill/storage/files.hpp"
 
@@ -45,7 +46,7 @@ void read_tensor(const hdf5::File& file, const State::Array& tensor, int team) {
     if (!std::ranges::all_of(buffer, [](float value) { return std::isfinite(value); })) {
       throw bad_input("{} holds NaN or infinite values.", dataset.source());
     }
-    copy_to_device(buffer, tensor.values.subspan({piece.first - tensor.first, piece.count}));
+    write_from_host(buffer, tensor.values.subspan({piece.first - tensor.first, piece.count}), tensor.memory);
     heartbeat();
   }
 }

@@ -7,21 +7,32 @@
 
 namespace codistill {
 
-/// A copy, on the host, of the share of a State that this rank writes. Training goes on while it is written.
+/// The share of a State that this rank writes. With a copy on the host, training can go on while it is
+/// written. Without one, the writer reads the state itself, in pieces, so that must not change until it is
+/// done.
 class Snapshot {
  public:
   struct Piece {
+    /// The bytes of some of its elements, as the file has them. They may lie in `scratch`.
+    const void* read(Range some, std::vector<float>& scratch) const;
+
     DatasetInfo dataset;
-    Range elements;
-    const void* values;
+    Range elements;  ///< Of the dataset.
+    ConstTypedSpan values;
+    Memory memory = Memory::host;
+    const double* counter = nullptr;  ///< In place of the values.
   };
 
-  /// Allocates now, so that capture() only copies.
   Snapshot(const State& state, WriterRank writer);
   Snapshot(const Snapshot&) = delete;
   Snapshot& operator=(const Snapshot&) = delete;
 
-  /// Starts the copy, behind the kernels launched so far. The pieces hold it once wait() has returned.
+  /// What a copy takes on the host.
+  Index copy_bytes() const;
+  /// Allocates the copy that capture() fills from now on, unless there is one.
+  void keep_a_copy();
+
+  /// Starts any copy, behind the kernels launched so far. The pieces can be read once wait() has returned.
   void capture();
   void wait() const { copied_.wait(); }
 
@@ -31,17 +42,17 @@ class Snapshot {
 
  private:
   struct Copy {
-    ConstFloats source;
-    /// Only on a GPU. The next step waits for this fast copy, and not for the slow one to the host.
-    DeviceBuffer<float> on_device;
-    PinnedBuffer<float> on_host;
+    DeviceSpan<const std::uint8_t> source;
+    Memory source_memory;
+    std::uint8_t* target;
   };
 
   void add_tensor(const State::Array& tensor, WriterRank writer);
 
   std::vector<DatasetInfo> datasets_;
   std::vector<Piece> pieces_;
-  std::vector<Copy> tensors_;
+  std::vector<Copy> copies_;
+  PinnedBuffer<std::uint8_t> memory_;
   Marker copied_;
   std::vector<const double*> counter_sources_;
   std::vector<double> counters_;

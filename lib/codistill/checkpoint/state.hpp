@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "codistill/core/device_memory.hpp"
+#include "codistill/core/tensor.hpp"
 
 namespace codistill {
 
@@ -18,8 +18,9 @@ struct State {
     std::string name;  ///< Below /teams/<t>/, or below / for the run's.
     Shape shape;
     Scope scope;
-    Floats values;
-    Index first = 0;  ///< Where a shard's part starts in the tensor.
+    TypedSpan values;  ///< Stored as float32.
+    Index first = 0;   ///< Where a shard's part starts in the tensor.
+    Memory memory = Memory::device;
   };
   /// The same on every rank of a team.
   struct Counter {

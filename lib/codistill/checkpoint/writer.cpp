@@ -68,7 +68,7 @@ class CheckpointWriter {
   struct Block {
     std::size_t dataset;  ///< Its index in datasets_.
     Range elements;
-    const void* values;
+    const Snapshot::Piece* piece;
     hdf5::Type type;
     std::uint32_t checksum = 0;
 
@@ -92,16 +92,14 @@ class CheckpointWriter {
 
   void add(const Snapshot::Piece& piece) {
     const hdf5::Type type = piece.dataset.type;
-    for (const Range part : hdf5::pieces_of(piece.elements, type)) {
-      const Index offset = (part.first - piece.elements.first) * size_of(type);
-      blocks_.push_back({numbers_.at(piece.dataset.name), part,
-                         static_cast<const std::byte*>(piece.values) + offset, type});
-    }
+    for (const Range part : hdf5::pieces_of(piece.elements, type))
+      blocks_.push_back({numbers_.at(piece.dataset.name), part, &piece, type});
   }
 
-  void examine(Block& block, Index step) const {
+  void examine(Block& block, Index step) {
+    const auto* values = static_cast<const std::byte*>(block.piece->read(block.elements, scratch_));
     for (const Range part : Range{0, block.bytes().count}.blocks(kCachedBytes)) {
-      const Bytes bytes(static_cast<const std::byte*>(block.values) + part.first, part.count);
+      const Bytes bytes(values + part.first, part.count);
       block.checksum = crc32_of(bytes, block.checksum);
       if (block.type == hdf5::Type::float32 && !all_finite(bytes.data(), part.count / size_of(block.type))) {
         throw Error(ExitCode::numerical,
@@ -137,11 +135,12 @@ class CheckpointWriter {
     });
   }
 
-  void write_blocks(ParallelFile& file) const {
+  void write_blocks(ParallelFile& file) {
     for (const Block& block : blocks_) {
-      file.write(
-          datasets_[block.dataset].name, block.bytes(), block.checksum,
-          [&](const hdf5::Dataset& stored) { stored.write(block.elements, block.type, block.values); });
+      file.write(datasets_[block.dataset].name, block.bytes(), block.checksum,
+                 [&](const hdf5::Dataset& stored) {
+                   stored.write(block.elements, block.type, block.piece->read(block.elements, scratch_));
+                 });
     }
   }
 
@@ -151,6 +150,7 @@ class CheckpointWriter {
   std::vector<DatasetInfo> datasets_;
   std::map<std::string, std::size_t> numbers_;
   std::vector<Block> blocks_;
+  std::vector<float> scratch_;
 };
 
 }  // namespace

@@ -1,5 +1,6 @@
 #include "codistill/compute/attention.hpp"
 
+#include "codistill/compute/cast.hpp"
 #include "codistill/compute/detail/attention_dropout.hpp"
 #include "codistill/compute/detail/loops.hpp"
 #include "codistill/compute/detail/math.hpp"
@@ -14,13 +15,15 @@ Index block_size(const Attention& p) {
   return p.batch * p.heads * std::min(kQueriesAtOnce, p.length) * p.length;
 }
 
-KOKKOS_FORCEINLINE_FUNCTION float dot(const float* a, const float* b, Index count) {
+template <class T>
+KOKKOS_FORCEINLINE_FUNCTION float dot(const T* a, const T* b, Index count) {
   float sum = 0;
   for (Index i = 0; i < count; ++i) sum += a[i] * b[i];
   return sum;
 }
 
 /// Some queries of every head. Their weights are a matrix [batch · heads · queries, length] in the workspace.
+template <class T>
 struct QueryBlock {
   KOKKOS_FORCEINLINE_FUNCTION Index head_of(Index row) const { return row / queries.count; }
   KOKKOS_FORCEINLINE_FUNCTION Index query_of(Index row) const { return queries.first + row % queries.count; }
@@ -40,15 +43,17 @@ struct QueryBlock {
 
   Attention p;
   Range queries;
-  const float* qkv = p.qkv.data();
+  const T* qkv = p.qkv.data().template as<T>();
   Index rows = p.batch * p.heads * queries.count;
   float scale = 1 / std::sqrt(static_cast<float>(p.head_size));
   detail::AttentionDropout dropout{p};
 };
 
-void attend_forward(const QueryBlock& block) {
+template <class T>
+void attend_forward(const QueryBlock<T>& block) {
   const Attention& p = block.p;
-  float *weights = p.workspace.data(), *y = p.y.data();
+  float* weights = p.workspace.data();
+  T* y = p.y.data().as<T>();
   float* log_sums = p.log_sums.empty() ? nullptr : p.log_sums.data();
   detail::for_each_row(
       "attention weights", block.rows, block.queries.end(), KOKKOS_LAMBDA(const detail::Row& all) {
@@ -71,15 +76,17 @@ void attend_forward(const QueryBlock& block) {
       });
 }
 
-void attend_backward(const QueryBlock& block) {
+template <class T>
+void attend_backward(const QueryBlock<T>& block, float* grad_qkv) {
   const Attention& p = block.p;
-  float *weights = p.workspace.data(), *grad_scores = weights + block_size(p), *grad_qkv = p.grad_qkv.data();
-  const float *y = p.y.data(), *grad_y = p.grad_y.data(), *log_sums = p.log_sums.data();
+  float *weights = p.workspace.data(), *grad_scores = weights + block_size(p);
+  const T *y = p.y.data().as<T>(), *grad_y = p.grad_y.data().as<T>();
+  const float* log_sums = p.log_sums.data();
   detail::for_each_row(
       "attention score gradients", block.rows, block.queries.end(), KOKKOS_LAMBDA(const detail::Row& all) {
         const Attention& a = block.p;
         const Index row = all.index(), head = block.head_of(row), query = block.query_of(row);
-        const float* own_grad = grad_y + a.in_y(head, query);
+        const T* own_grad = grad_y + a.in_y(head, query);
         const float mean = dot(own_grad, y + a.in_y(head, query), a.head_size);
         all.first(query + 1).for_each([&](Index key) {
           const float weight = detail::exponential(block.score(row, key) - log_sums[head * a.length + query]);
@@ -111,10 +118,26 @@ void attend_backward(const QueryBlock& block) {
       });
 }
 
+/// Each block of queries adds to the gradient, so in bfloat16 that is first summed in the workspace.
+Index separate_gradient(const Attention& p) {
+  return p.dtype == DType::bfloat16 ? p.batch * p.length * 3 * p.width() : 0;
+}
+
+template <class T>
+void attend_in_blocks(const Attention& p, float* grad_qkv) {
+  for (const Range queries : Range{0, p.length}.blocks(kQueriesAtOnce))
+    p.grad_qkv.empty() ? attend_forward<T>({p, queries}) : attend_backward<T>({p, queries}, grad_qkv);
+}
+
 }  // namespace
 
+// A CPU always has a tuned form.
 Index attention_workspace(const Attention& p, bool with_backward) {
-  return (with_backward ? 2 : 1) * block_size(p);
+  return detail::kDeviceIsHost ? 0 : plain_attention_workspace(p, with_backward);
+}
+
+Index plain_attention_workspace(const Attention& p, bool with_backward) {
+  return with_backward ? 2 * block_size(p) + separate_gradient(p) : block_size(p);
 }
 
 void attend(const Attention& p) {
@@ -122,9 +145,15 @@ void attend(const Attention& p) {
 }
 
 void plain_attend(const Attention& p) {
-  if (!p.grad_qkv.empty() && !p.accumulate) zero(p.grad_qkv);
-  for (const Range queries : Range{0, p.length}.blocks(kQueriesAtOnce))
-    p.grad_qkv.empty() ? attend_forward({p, queries}) : attend_backward({p, queries});
+  if (p.dtype == DType::float32) {
+    if (!p.accumulate) zero(p.grad_qkv);
+    return attend_in_blocks<float>(p, p.grad_qkv.floats().data());
+  }
+  const Floats sums =
+      p.grad_qkv.empty() ? Floats() : p.workspace.subspan({2 * block_size(p), separate_gradient(p)});
+  zero(sums);
+  attend_in_blocks<BFloat16>(p, sums.data());
+  if (!sums.empty()) cast(sums, p.grad_qkv, p.accumulate);
 }
 
 }  // namespace codistill

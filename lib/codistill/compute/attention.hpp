@@ -11,13 +11,14 @@ struct Attention {
   float dropout = 0;  ///< The probability of dropping a weight.
   DropoutKey key = {};
   int dropout_stream = 0;
+  DType dtype = DType::float32;  ///< Of qkv, y and their gradients.
 
-  ConstFloats qkv = {};  ///< [batch, length, 3, heads, head_size]
-  Floats y = {};         ///< [batch, length, heads, head_size]. The forward pass writes it.
+  ConstTypedSpan qkv = {};  ///< [batch, length, 3, heads, head_size]
+  TypedSpan y = {};         ///< [batch, length, heads, head_size]. The forward pass writes it.
   /// [batch, heads, length]: the logarithm of each softmax's denominator. Only a backward pass needs it.
   Floats log_sums = {};
-  ConstFloats grad_y = {};
-  Floats grad_qkv = {};  ///< With it, the pass is the backward one.
+  ConstTypedSpan grad_y = {};
+  TypedSpan grad_qkv = {};  ///< With it, the pass is the backward one.
   bool accumulate = false;
   Floats workspace = {};
 
@@ -33,6 +34,7 @@ struct Attention {
 
 /// In floats.
 Index attention_workspace(const Attention& p, bool with_backward);
+Index plain_attention_workspace(const Attention& p, bool with_backward);
 
 /// A sample's bits depend neither on the other samples nor on the threads.
 void attend(const Attention& p);
@@ -44,6 +46,8 @@ namespace detail {
 
 /// What a file of backends/ provides. Returns false if the back end has no faster form than the plain one.
 bool try_tuned_attention(const Attention& p);
+/// The part of that which needs AVX512-BF16.
+bool try_pair_attention(const Attention& p);
 
 }  // namespace detail
 

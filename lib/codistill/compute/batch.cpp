@@ -38,6 +38,14 @@ void gather(const T* table, DeviceSpan<const Index> rows, Index width, ConstFloa
   }
 }
 
+template <class T>
+void spread(DeviceSpan<const T> rows, Index width, T* to) {
+  const T* from = rows.data();
+  detail::for_each(
+      "spread rows", rows.size() / width, width,
+      KOKKOS_LAMBDA(Index r, Index c) { to[2 * r * width + c] = from[r * width + c]; });
+}
+
 }  // namespace
 
 void gather_rows(DeviceSpan<const std::uint8_t> table, DeviceSpan<const Index> rows, Index width,
@@ -62,12 +70,10 @@ void gather_classes(DeviceSpan<const std::int32_t> table, DeviceSpan<const Index
       KOKKOS_LAMBDA(Index r, Index c) { to[r * width + c] = from[row[r] * width + c]; });
 }
 
-void spread_rows(ConstFloats rows, Index width, Floats out) {
-  const float* from = rows.data();
-  float* to = out.data();
-  detail::for_each(
-      "spread rows", rows.size() / width, width,
-      KOKKOS_LAMBDA(Index r, Index c) { to[2 * r * width + c] = from[r * width + c]; });
+void spread_rows(ConstTypedSpan rows, Index width, TypedSpan out) {
+  if (rows.dtype() == DType::int32)
+    return spread(rows.as<std::int32_t>(), width, out.data().as<std::int32_t>());
+  spread(rows.floats(), width, out.data().as<float>());
 }
 
 void map_columns(ConstFloats rows, Index width, DeviceSpan<const Index> source, ConstFloats scale,

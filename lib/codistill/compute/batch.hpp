@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "codistill/core/device_memory.hpp"
+#include "codistill/core/tensor.hpp"
 
 namespace codistill {
 
@@ -12,12 +12,9 @@ constexpr std::int32_t kNoTarget = -1;
 /// Rows on the device, ready for a model. It has either classes or targets.
 struct Batch {
   Index rows = 0;
-  ConstFloats inputs;
+  std::vector<ConstTypedSpan> inputs;  ///< In the order of the graph's.
   DeviceSpan<const std::int32_t> classes;
   ConstFloats targets;
-  /// With --reproducible: sums over the rows go grain by grain. The last grain may be short.
-  Index grain_rows = 0;
-  Index first_grain = 0;  ///< Its number in the team's batch.
   Index positions = 1;  ///< A row of text, or a labelled image, has a class, and a loss, at each of so many.
   Index padding = 0;    ///< The positions of all rows that have kNoTarget.
   /// Whether every second row is unlabelled. The classes or targets are then only those of the even rows.
@@ -38,8 +35,8 @@ void gather_rows(ConstFloats table, DeviceSpan<const Index> rows, Index width, C
 void gather_classes(DeviceSpan<const std::int32_t> table, DeviceSpan<const Index> rows, Index width,
                     DeviceSpan<std::int32_t> out);
 
-/// Copies [rows, width] into every second row of `out`, from its row 0.
-void spread_rows(ConstFloats rows, Index width, Floats out);
+/// Copies [rows, width] of floats or tokens into every second row of `out`, from its row 0.
+void spread_rows(ConstTypedSpan rows, Index width, TypedSpan out);
 
 /// out[r, c] = rows[r, source[c]] * scale[c] + shift[c], for rows of `width` values.
 void map_columns(ConstFloats rows, Index width, DeviceSpan<const Index> source, ConstFloats scale,

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "codistill/compute/metric_kernels.hpp"
+#include "codistill/core/tensor.hpp"
 
 // Sums over the positions of tensors [batch, positions, channels]. They are in float64, because a channel of
 // a batch can have a billion values, and a variance is the small difference of two such sums.
@@ -19,10 +20,10 @@ class ChannelSums {
   ChannelSums(ChannelShape shape, Floats workspace);
 
   /// The sums of x and of x².
-  void add_moments(ConstFloats x);
+  void add_moments(ConstTypedSpan x);
   /// The sums of grad and of grad · x. First, each gradient becomes 0 unless x · scale + shift is above
   /// `floor`. Scales and shifts are [batch, channels].
-  void add_gradients(Floats grad, ConstFloats x, ConstFloats scale, ConstFloats shift, float floor);
+  void add_gradients(TypedSpan grad, ConstTypedSpan x, ConstFloats scale, ConstFloats shift, float floor);
 
   /// [batch, 2, channels]
   Doubles of_samples() const { return of_samples_; }

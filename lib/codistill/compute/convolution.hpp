@@ -13,14 +13,13 @@ struct Convolution {
   Window window;
   Index in_channels, out_channels, groups;
   Index batch = 0;
-  Precision precision = Precision::fp32;
-  bool in_order = false;  ///< Its bits must not depend on the threads.
+  DType dtype = DType::float32;  ///< Of all its tensors but the weight's gradient, which is float32.
 
   Pass pass = forward;
   /// The pass reads two of these. In a backward pass, `y` is the gradient of the output.
-  ConstFloats x = {}, weight = {}, y = {};
+  ConstTypedSpan x = {}, weight = {}, y = {};
   /// y, the gradient of x, or that of the weight.
-  Floats result = {};
+  TypedSpan result = {};
   bool accumulate = false;  ///< Only in a backward pass.
   Floats workspace = {};
 
@@ -30,7 +29,7 @@ struct Convolution {
 
   /// All that a library's plan for this pass depends on.
   Shape key() const {
-    Shape numbers{pass, batch, in_channels, out_channels, groups, static_cast<Index>(precision)};
+    Shape numbers{pass, batch, in_channels, out_channels, groups, static_cast<Index>(dtype)};
     for (const WindowAxis& axis : {window.depth, window.height, window.width})
       numbers.insert(numbers.end(), {axis.input, axis.kernel, axis.stride, axis.padding, axis.dilation});
     return numbers;
@@ -58,6 +57,9 @@ Index vendor_convolution_workspace(const Convolution& p, bool with_backward);
 bool try_vendor_convolution(const Convolution& p);
 /// Computes one of a shape for which it is faster than the vendor. Returns false for others.
 bool try_direct_convolution(const Convolution& p);
+/// The same in bfloat16. Only its backward pass needs a workspace.
+bool try_pair_convolution(const Convolution& p);
+Index pair_convolution_workspace(const Convolution& p);
 
 }  // namespace detail
 

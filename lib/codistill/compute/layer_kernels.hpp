@@ -2,8 +2,10 @@
 
 #include <cstdint>
 
-#include "codistill/core/device_memory.hpp"
+#include "codistill/core/tensor.hpp"
 
+// A kernel that takes typed spans works in float32 and in bfloat16, and always computes in float32. Its
+// tensors have one dtype unless it says otherwise.
 namespace codistill {
 
 /// `gelu` is the exact form, and `gelu_tanh` the approximation of PyTorch's approximate="tanh".
@@ -17,36 +19,35 @@ struct DropoutKey {
 };
 
 /// Uniform in ±bound, a function of the seed, the stream's number and the element's index.
-void fill_uniform(Floats values, float bound, std::uint64_t seed, int stream);
+void fill_uniform(TypedSpan values, float bound, std::uint64_t seed, int stream);
 /// The same from a normal distribution with mean 0.
-void fill_normal(Floats values, float std_dev, std::uint64_t seed, int stream);
-void fill(Floats values, float value);
+void fill_normal(TypedSpan values, float std_dev, std::uint64_t seed, int stream);
+void fill(TypedSpan values, float value);
 
 /// values[r, c] = activation(values[r, c] + bias[c]). Unless `derivatives` is empty, it gets the derivatives.
-void add_bias_and_activate(Activation activation, ConstFloats bias, Floats values, Floats derivatives);
+void add_bias_and_activate(Activation activation, ConstFloats bias, TypedSpan values, TypedSpan derivatives);
 
 /// The same without a bias, from one buffer into another.
-void activate(Activation activation, ConstFloats inputs, Floats outputs, Floats derivatives);
+void activate(Activation activation, ConstTypedSpan inputs, TypedSpan outputs, TypedSpan derivatives);
 
-/// The same for a + b.
-void add_and_activate(Activation activation, ConstFloats a, ConstFloats b, Floats outputs,
-                      Floats derivatives);
+/// The same for a + b, of which one may be bfloat16 though the outputs are float32.
+void add_and_activate(Activation activation, ConstTypedSpan a, ConstTypedSpan b, TypedSpan outputs,
+                      TypedSpan derivatives);
 
 /// Zeroes each value and its derivative with the given probability, and scales up the others.
-void dropout(float probability, DropoutKey key, int stream, Index width, Floats values, Floats derivatives);
+void dropout(float probability, DropoutKey key, int stream, Index width, TypedSpan values,
+             TypedSpan derivatives);
 
-void add_elements(Floats values, ConstFloats others);
-/// values += factor * others.
-void add_scaled(Floats values, float factor, ConstFloats others);
-void multiply_elements(Floats values, ConstFloats factors);
+void add_elements(TypedSpan values, ConstTypedSpan others);
+void multiply_elements(TypedSpan values, ConstTypedSpan factors);
 
-/// From [matrices, rows, columns] to [matrices, columns, rows].
-void transpose(ConstFloats from, Index rows, Index columns, Floats to, bool accumulate = false);
+/// From [matrices, rows, columns] to [matrices, columns, rows], in any dtypes.
+void transpose(ConstTypedSpan from, Index rows, Index columns, TypedSpan to, bool accumulate = false);
 
 /// ReLU's derivative, from its results: zeroes the gradients of the units that were off.
-void relu_backward(Floats gradients, ConstFloats activations);
+void relu_backward(TypedSpan gradients, ConstTypedSpan activations);
 
-/// sums[c] = (or +=) the sum of matrix[r, c] over the rows; grain by grain unless `grain_rows` is 0.
-void sum_columns(ConstFloats matrix, Floats sums, bool accumulate, Index grain_rows);
+/// sums[c] = (or +=) the sum of matrix[r, c] over the rows.
+void sum_columns(ConstTypedSpan matrix, Floats sums, bool accumulate);
 
 }  // namespace codistill

@@ -177,12 +177,12 @@ struct LossArguments {
   }
 
   KOKKOS_FORCEINLINE_FUNCTION bool is_labelled(const Row& row) const {
-    return !has_unlabelled || row.index() / positions % 2 == 0;
+    return !has_unlabelled || (first_row + row.index()) / positions % 2 == 0;
   }
 
   /// An unlabelled row borrows the label of the row before it, and gives it no weight.
   KOKKOS_FORCEINLINE_FUNCTION Index label_of(const Row& row) const {
-    const Index r = row.index();
+    const Index r = first_row + row.index();
     return has_unlabelled ? r / (2 * positions) * positions + r % positions : r;
   }
 
@@ -195,8 +195,7 @@ struct LossArguments {
                                           const DistillationLoss& distillation) const {
     // This comes first, since its barrier lets every thread read the label's logit before it is overwritten.
     row.once([&] {
-      const Index r = row.index();
-      RowLoss& sum = sums[grain_rows > 0 ? r / grain_rows * grain_capacity + r % grain_rows : r];
+      RowLoss& sum = sums[first_row + row.index()];
       if (is_labelled(row)) sum.task += weight_of(row) * task.value();
       sum.distillation += distillation.value();
       const bool finite = (task.value() + distillation.value()) * 0 == 0;
@@ -217,7 +216,7 @@ struct LossArguments {
   RowLoss* sums;
   Index positions;
   bool has_unlabelled;
-  Index grain_rows, grain_capacity;
+  Index first_row;
   float scale;
   double task_scale;
   Index step;
@@ -293,13 +292,12 @@ void loss_and_gradient(const LossSpec& spec, const Batch& batch, const LossBuffe
                                 .sums = buffers.sums.data(),
                                 .positions = batch.positions,
                                 .has_unlabelled = batch.has_unlabelled,
-                                .grain_rows = batch.grain_rows * batch.positions,
-                                .grain_capacity = buffers.grain_capacity,
+                                .first_row = buffers.rows.first,
                                 .scale = scale,
                                 .task_scale = task_scale.value_or(scale),
                                 .step = step};
-  launcher_for(spec, !batch.class_weights.empty(), buffers.teachers.count() > 0)(
-      arguments, batch.rows * batch.positions);
+  launcher_for(spec, !batch.class_weights.empty(), buffers.teachers.count() > 0)(arguments,
+                                                                                 buffers.rows.count);
 }
 
 }  // namespace codistill

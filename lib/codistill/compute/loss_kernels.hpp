@@ -60,11 +60,10 @@ struct TeacherOutputs {
 /// Here a row is what has one loss: a sample, or a position in one.
 struct LossBuffers {
   Index width;
+  Range rows;      ///< Those of the batch that the outputs are for.
   Floats outputs;  ///< [rows, width]
   TeacherOutputs teachers;
-  /// [grains, grain_capacity], from the batch's first grain. Without grains, the batch is one.
-  DeviceSpan<RowLoss> sums;
-  Index grain_capacity;
+  DeviceSpan<RowLoss> sums;  ///< For all rows of the batch.
 };
 
 /// One launch that adds each row's losses to its sums, and overwrites the outputs with `scale` times the

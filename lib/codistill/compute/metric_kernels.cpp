@@ -6,6 +6,20 @@
 #include "codistill/compute/detail/softmax.hpp"
 
 namespace codistill {
+namespace {
+
+template <class T>
+void sum_bits(DeviceSpan<const T> values, DeviceSpan<std::uint64_t> total) {
+  const T* value = values.data();
+  detail::sum_into(
+      "checksum", values.size(), total.data(), KOKKOS_LAMBDA(Index i) {
+        // An odd factor loses no bit, and one that depends on the index detects swapped values.
+        const std::uint32_t factor = (2 * static_cast<std::uint32_t>(i) + 1) * 0x9E3779B1U;
+        return std::uint64_t{factor} * detail::to_bits(value[i]);
+      });
+}
+
+}  // namespace
 
 void sum_values(DeviceSpan<const double> values, Doubles total) {
   const double* value = values.data();
@@ -13,14 +27,8 @@ void sum_values(DeviceSpan<const double> values, Doubles total) {
       "sum values", values.size(), total.data(), KOKKOS_LAMBDA(Index i) { return value[i]; });
 }
 
-void checksum(ConstFloats values, DeviceSpan<std::uint64_t> total) {
-  const float* value = values.data();
-  detail::sum_into(
-      "checksum", values.size(), total.data(), KOKKOS_LAMBDA(Index i) {
-        // An odd factor loses no bit, and one that depends on the index detects swapped values.
-        const std::uint32_t factor = (2 * static_cast<std::uint32_t>(i) + 1) * 0x9E3779B1U;
-        return std::uint64_t{factor} * detail::to_bits(value[i]);
-      });
+void checksum(ConstTypedSpan values, DeviceSpan<std::uint64_t> total) {
+  values.visit([&](auto typed) { sum_bits(typed, total); });
 }
 
 void sum_squares_by_chunk(ConstFloats buffer, Range range, Doubles sums) {

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <functional>
 
-#include "codistill/core/device_memory.hpp"
+#include "codistill/core/tensor.hpp"
 
 // Reductions whose results stay on the device: each writes the first element of `total`.
 namespace codistill {
@@ -17,7 +17,7 @@ using SumOverTeam = std::function<void(Doubles)>;
 void sum_values(DeviceSpan<const double> values, Doubles total);
 
 /// Changes whenever the bits of one value do, and all but certainly when more do. For comparing replicas.
-void checksum(ConstFloats values, DeviceSpan<std::uint64_t> total);
+void checksum(ConstTypedSpan values, DeviceSpan<std::uint64_t> total);
 
 /// A flat buffer is cut into chunks at the multiples of this.
 constexpr Index kNormChunk = 512;

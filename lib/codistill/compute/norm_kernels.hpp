@@ -4,9 +4,8 @@
 #include "codistill/compute/window.hpp"
 
 // Batch norm and group norm of tensors [batch, positions, channels]. The two differ only in the values over
-// which they take means. Once those are known, y = x · scale + shift and grad_x = grad_y · scale + x ·
-// x_factor
-// + offset, with one coefficient for each sample and channel.
+// which they take means. Once those are known, with one coefficient for each sample and channel,
+//   y = x · scale + shift, and grad_x = grad_y · scale + x · x_factor + offset.
 namespace codistill {
 
 /// Each is [batch, channels].
@@ -42,7 +41,7 @@ struct NormParameters : NormOptions {
   Floats running_mean, running_var;  ///< Only batch norm has them.
 };
 
-/// From the result of ChannelSums::sum_over_batch for the moments. It also updates the running statistics.
+/// From the result of ChannelSums::sum_over_batch for the moments. It also updates any running statistics.
 void batch_norm_coefficients(Doubles moments, const NormParameters& parameters, const NormCoefficients& out);
 /// From the running statistics.
 void running_norm_coefficients(const NormParameters& parameters, const NormCoefficients& out);
@@ -54,12 +53,12 @@ void group_norm_coefficients(Doubles moments, Index groups, const NormParameters
 struct FusedPool {
   Window window;
   Floats taps;
-  Floats inputs;  ///< The x that won.
+  TypedSpan inputs;  ///< The x that won.
 };
 
 /// y = max(x · scale + shift, floor), and then the pooling, if there is one. A floor of 0 makes it a ReLU.
-void normalize(const NormCoefficients& coefficients, float floor, const FusedPool* pool, ConstFloats x,
-               Floats y);
+void normalize(const NormCoefficients& coefficients, float floor, const FusedPool* pool, ConstTypedSpan x,
+               TypedSpan y);
 
 /// Turns the sums of grad · x of each sample into those of grad · (x - mean) · inverse_std. Over the batch,
 /// the two sums are then the gradients of the bias and of the weight.
@@ -78,7 +77,7 @@ void group_norm_backward_factors(Doubles sums, Index groups, ConstFloats weight,
 
 /// `grad_y` has passed through ChannelSums::add_gradients.
 void normalize_backward(const NormCoefficients& coefficients, NormBackwardFactors factors,
-                        const FusedPool* pool, ConstFloats x, ConstFloats grad_y, Floats grad_x,
+                        const FusedPool* pool, ConstTypedSpan x, ConstTypedSpan grad_y, TypedSpan grad_x,
                         bool accumulate);
 
 }  // namespace codistill

@@ -38,6 +38,30 @@ class Moments {
   float epsilon_;
 };
 
+/// weight[i] = updated(i, weight[i]), and the same for the working copy.
+template <bool HasWorkingCopy, class Update>
+struct UpdateKernel {
+  KOKKOS_FORCEINLINE_FUNCTION void operator()(Index i) const {
+    const float value = updated(i, weight[i]);
+    weight[i] = value;
+    if constexpr (HasWorkingCopy) working_copy[i] = value;
+  }
+
+  Update updated;
+  float* weight;
+  BFloat16* working_copy;
+};
+
+template <class Update>
+void update_weights(const char* label, UpdateSlice slice, const Update& updated) {
+  float* weight = slice.weights.data();
+  if (slice.working_copy.empty())
+    return detail::for_each(label, slice.weights.size(),
+                            UpdateKernel<false, Update>{updated, weight, nullptr});
+  detail::for_each(label, slice.weights.size(),
+                   UpdateKernel<true, Update>{updated, weight, slice.working_copy.data()});
+}
+
 }  // namespace
 
 void clip_gradients(Floats gradients, DeviceSpan<const double> squared_norm, double limit) {
@@ -51,37 +75,33 @@ void clip_gradients(Floats gradients, DeviceSpan<const double> squared_norm, dou
 }
 
 void sgd_update(UpdateSlice slice, UpdateRule rule, double momentum, bool nesterov) {
-  float* weight = slice.weights.data();
   const float* gradient = slice.gradients.data();
   float* velocity = slice.exp_avg.data();
   const auto lr = static_cast<float>(rule.lr);
   const auto decay = static_cast<float>(rule.weight_decay);
   const auto beta = static_cast<float>(momentum);
   if (slice.exp_avg.empty()) {
-    detail::for_each(
-        "sgd", slice.weights.size(),
-        KOKKOS_LAMBDA(Index i) { weight[i] -= lr * (gradient[i] + decay * weight[i]); });
+    update_weights(
+        "sgd", slice, KOKKOS_LAMBDA(Index i, float old) { return old - lr * (gradient[i] + decay * old); });
   } else {
-    detail::for_each(
-        "sgd with momentum", slice.weights.size(), KOKKOS_LAMBDA(Index i) {
-          const float decayed = gradient[i] + decay * weight[i];
+    update_weights(
+        "sgd with momentum", slice, KOKKOS_LAMBDA(Index i, float old) {
+          const float decayed = gradient[i] + decay * old;
           velocity[i] = beta * velocity[i] + decayed;
-          weight[i] -= lr * (nesterov ? decayed + beta * velocity[i] : velocity[i]);
+          return old - lr * (nesterov ? decayed + beta * velocity[i] : velocity[i]);
         });
   }
 }
 
 void adam_update(UpdateSlice slice, UpdateRule rule, bool decoupled) {
-  float* weight = slice.weights.data();
   const float* gradient = slice.gradients.data();
   const Moments moments(slice, rule, 1e-8F);
   const auto lr = static_cast<float>(rule.lr);
   const auto decay = static_cast<float>(decoupled ? 0 : rule.weight_decay);
   const auto shrink = static_cast<float>(decoupled ? 1 - rule.lr * rule.weight_decay : 1);
-  detail::for_each(
-      "adam", slice.weights.size(), KOKKOS_LAMBDA(Index i) {
-        const float old = weight[i];
-        weight[i] = old * shrink - lr * moments.advance(i, gradient[i] + decay * old);
+  update_weights(
+      "adam", slice, KOKKOS_LAMBDA(Index i, float old) {
+        return old * shrink - lr * moments.advance(i, gradient[i] + decay * old);
       });
 }
 
@@ -96,15 +116,14 @@ void lamb_direction(UpdateSlice slice, UpdateRule rule) {
 }
 
 void lamb_update(UpdateSlice slice, UpdateRule rule, DeviceSpan<const double> squared_norms) {
-  float* weight = slice.weights.data();
   const float* direction = slice.gradients.data();
   const double* squared = squared_norms.data();
   const double lr = rule.lr;
-  detail::for_each(
-      "lamb", slice.weights.size(), KOKKOS_LAMBDA(Index i) {
+  update_weights(
+      "lamb", slice, KOKKOS_LAMBDA(Index i, float old) {
         const double ratio = std::sqrt(squared[0] / squared[1]);
         const double trust = squared[0] * squared[1] > 0 ? ratio : 1;
-        weight[i] -= static_cast<float>(lr * trust) * direction[i];
+        return old - static_cast<float>(lr * trust) * direction[i];
       });
 }
 

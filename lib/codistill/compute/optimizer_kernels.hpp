@@ -3,6 +3,7 @@
 #include <array>
 
 #include "codistill/core/device_memory.hpp"
+#include "codistill/core/dtype.hpp"
 
 // Each update is one pass over a slice of the flat buffers.
 namespace codistill {
@@ -10,8 +11,9 @@ namespace codistill {
 struct UpdateSlice {
   Floats weights;
   Floats gradients;
-  Floats exp_avg;     ///< SGD's momentum; empty without one.
-  Floats exp_avg_sq;  ///< Empty for SGD.
+  Floats exp_avg;                          ///< SGD's momentum; empty without one.
+  Floats exp_avg_sq;                       ///< Empty for SGD.
+  DeviceSpan<BFloat16> working_copy = {};  ///< Unless it is empty, it gets the new weights too.
 };
 
 struct UpdateRule {

@@ -3,12 +3,14 @@
 #include "codistill/compute/detail/max_pool.hpp"
 
 namespace codistill {
+namespace {
 
 using detail::Site;
 
-void max_pool_forward(const Window& window, Index channels, ConstFloats x, Floats y, Floats taps) {
-  const float* input = x.data();
-  float* output = y.data();
+template <class T>
+void max_forward(const Window& window, Index channels, DeviceSpan<const T> x, DeviceSpan<T> y, Floats taps) {
+  const T* input = x.data();
+  T* output = y.data();
   float* tap = taps.empty() ? nullptr : taps.data();
   detail::for_each_site(
       "max pool", {0, y.size() / channels}, window.outputs(), channels, KOKKOS_LAMBDA(const Site& site) {
@@ -20,11 +22,12 @@ void max_pool_forward(const Window& window, Index channels, ConstFloats x, Float
       });
 }
 
-void max_pool_backward(const Window& window, Index channels, ConstFloats taps, ConstFloats grad_y,
-                       Floats grad_x, bool accumulate) {
+template <class T>
+void max_backward(const Window& window, Index channels, ConstFloats taps, DeviceSpan<const T> grad_y,
+                  DeviceSpan<T> grad_x, bool accumulate) {
   const float* tap = taps.data();
-  const float* from = grad_y.data();
-  float* to = grad_x.data();
+  const T* from = grad_y.data();
+  T* to = grad_x.data();
   detail::for_each_site(
       "max pool backward", {0, grad_x.size() / channels}, window.inputs(), channels,
       KOKKOS_LAMBDA(const Site& site) {
@@ -34,9 +37,10 @@ void max_pool_backward(const Window& window, Index channels, ConstFloats taps, C
       });
 }
 
-void average_pool_forward(const Window& window, Index channels, ConstFloats x, Floats y) {
-  const float* from = x.data();
-  float* to = y.data();
+template <class T>
+void average_forward(const Window& window, Index channels, DeviceSpan<const T> x, DeviceSpan<T> y) {
+  const T* from = x.data();
+  T* to = y.data();
   const auto taps = static_cast<double>(window.taps());
   detail::for_each_site(
       "average pool", {0, y.size() / channels}, window.outputs(), channels, KOKKOS_LAMBDA(const Site& site) {
@@ -49,10 +53,11 @@ void average_pool_forward(const Window& window, Index channels, ConstFloats x, F
       });
 }
 
-void average_pool_backward(const Window& window, Index channels, ConstFloats grad_y, Floats grad_x,
-                           bool accumulate) {
-  const float* from = grad_y.data();
-  float* to = grad_x.data();
+template <class T>
+void average_backward(const Window& window, Index channels, DeviceSpan<const T> grad_y, DeviceSpan<T> grad_x,
+                      bool accumulate) {
+  const T* from = grad_y.data();
+  T* to = grad_x.data();
   const float share = 1 / static_cast<float>(window.taps());
   detail::for_each_site(
       "average pool backward", {0, grad_x.size() / channels}, window.inputs(), channels,
@@ -64,6 +69,30 @@ void average_pool_backward(const Window& window, Index channels, ConstFloats gra
         site.store(to + site.position * channels + site.first_channel, accumulate,
                    [&](Index i) { return sums[i] * share; });
       });
+}
+
+}  // namespace
+
+void max_pool_forward(const Window& window, Index channels, ConstTypedSpan x, TypedSpan y, Floats taps) {
+  y.visit([&]<class T>(DeviceSpan<T> typed) { max_forward(window, channels, x.as<T>(), typed, taps); });
+}
+
+void max_pool_backward(const Window& window, Index channels, ConstFloats taps, ConstTypedSpan grad_y,
+                       TypedSpan grad_x, bool accumulate) {
+  grad_x.visit([&]<class T>(DeviceSpan<T> typed) {
+    max_backward(window, channels, taps, grad_y.as<T>(), typed, accumulate);
+  });
+}
+
+void average_pool_forward(const Window& window, Index channels, ConstTypedSpan x, TypedSpan y) {
+  y.visit([&]<class T>(DeviceSpan<T> typed) { average_forward(window, channels, x.as<T>(), typed); });
+}
+
+void average_pool_backward(const Window& window, Index channels, ConstTypedSpan grad_y, TypedSpan grad_x,
+                           bool accumulate) {
+  grad_x.visit([&]<class T>(DeviceSpan<T> typed) {
+    average_backward(window, channels, grad_y.as<T>(), typed, accumulate);
+  });
 }
 
 }  // namespace codistill

@@ -64,8 +64,9 @@ KOKKOS_FORCEINLINE_FUNCTION void for_each_lane(const Site& site, Index stride, c
 
 /// A site's values of both operands.
 struct BinaryOperands {
-  KOKKOS_FORCEINLINE_FUNCTION BinaryOperands(const Lines& lines, const Site& site, const float* first,
-                                             const float* second) {
+  template <class T>
+  KOKKOS_FORCEINLINE_FUNCTION BinaryOperands(const Lines& lines, const Site& site, const T* first,
+                                             const T* second) {
     const Axis start = lines.start_of(site);
     for_each_lane(site, lines.inner.first, [&](Index i, Index at) { a[i] = first[start.first + at]; });
     for_each_lane(site, lines.inner.second, [&](Index i, Index at) { b[i] = second[start.second + at]; });
@@ -85,23 +86,8 @@ KOKKOS_FORCEINLINE_FUNCTION float share_if_below(float own, float other) {
   return own == other ? 0.5F : one_if(own < other);
 }
 
-}  // namespace
-
-Shape strides_of(const Shape& shape) {
-  Shape strides(shape.size());
-  for (Index axis = std::ssize(shape) - 1, stride = 1; axis >= 0; stride *= shape[axis--])
-    strides[axis] = shape[axis] == 1 ? 0 : stride;
-  return strides;
-}
-
-StridedLoops loops_over(const Shape& extents, const Shape& first_strides, const Shape& second_strides) {
-  StridedLoops loops;
-  for (std::size_t i = 0; i < extents.size(); ++i)
-    loops.add({extents[i], first_strides[i], second_strides[i]});
-  return loops;
-}
-
-void copy_strided(const StridedLoops& loops, const float* from, float* to, bool accumulate, float scale) {
+template <class T>
+void copy_values(const StridedLoops& loops, const T* from, T* to, bool accumulate, float scale) {
   StridedLoops kept, summed;
   for (int i = 0; i < loops.count; ++i) (loops.axes[i].second == 0 ? summed : kept).add(loops.axes[i]);
   const Lines lines(kept, true), terms(summed, false);
@@ -115,28 +101,30 @@ void copy_strided(const StridedLoops& loops, const float* from, float* to, bool 
         } else {
           double sums[Site::kChannels] = {};  // A sum may cover a whole volume.
           for (Index line = 0; line < terms.outer.size(); ++line) {
-            const float* term = from + start.first + Lines::offsets_at(terms.outer, line).first;
+            const T* term = from + start.first + Lines::offsets_at(terms.outer, line).first;
             for (Index k = 0; k < terms.inner.extent; ++k, term += terms.inner.first)
               for_each_lane(site, lines.inner.first, [&](Index i, Index at) { sums[i] += term[at]; });
           }
           site.for_each([&](Index i) { values[i] = static_cast<float>(sums[i]); });
         }
-        float* out = to + start.second;
+        T* out = to + start.second;
         if (accumulate) {
-          for_each_lane(site, lines.inner.second, [&](Index i, Index at) { out[at] += scale * values[i]; });
+          for_each_lane(site, lines.inner.second,
+                        [&](Index i, Index at) { out[at] = out[at] + scale * values[i]; });
         } else {
           for_each_lane(site, lines.inner.second, [&](Index i, Index at) { out[at] = scale * values[i]; });
         }
       });
 }
 
-void apply_binary(Binary kind, const StridedLoops& loops, const float* a, const float* b, Floats y) {
+template <class T>
+void combine_values(Binary kind, const StridedLoops& loops, const T* a, const T* b, T* result) {
   const Lines lines(loops, false);
-  float* result = y.data();
+
   lines.for_each(
       "binary operator", KOKKOS_LAMBDA(const Site& site) {
         const BinaryOperands in(lines, site, a, b);
-        float* out = result + site.position * lines.inner.extent + site.first_channel;
+        T* out = result + site.position * lines.inner.extent + site.first_channel;
         const auto each = [&](const auto& f) {
           site.for_each([&](Index i) { out[i] = f(in.a[i], in.b[i]); });
         };
@@ -156,11 +144,11 @@ void apply_binary(Binary kind, const StridedLoops& loops, const float* a, const 
       });
 }
 
-void binary_gradient(Binary kind, int operand, const StridedLoops& loops, const float* a, const float* b,
-                     ConstFloats grad_y, Floats result) {
+template <class T>
+void differentiate_binary(Binary kind, int operand, const StridedLoops& loops, const T* a, const T* b,
+                          const T* from, T* to) {
   const Lines lines(loops, false);
-  const float* from = grad_y.data();
-  float* to = result.data();
+
   lines.for_each(
       "gradient of a binary operator", KOKKOS_LAMBDA(const Site& site) {
         const BinaryOperands in(lines, site, a, b);
@@ -193,6 +181,39 @@ void binary_gradient(Binary kind, int operand, const StridedLoops& loops, const 
           case Binary::mask: return by([](float, float q) { return one_if(q != 0); }, zero);
         }
       });
+}
+
+}  // namespace
+
+Shape strides_of(const Shape& shape) {
+  Shape strides(shape.size());
+  for (Index axis = std::ssize(shape) - 1, stride = 1; axis >= 0; stride *= shape[axis--])
+    strides[axis] = shape[axis] == 1 ? 0 : stride;
+  return strides;
+}
+
+StridedLoops loops_over(const Shape& extents, const Shape& first_strides, const Shape& second_strides) {
+  StridedLoops loops;
+  for (std::size_t i = 0; i < extents.size(); ++i)
+    loops.add({extents[i], first_strides[i], second_strides[i]});
+  return loops;
+}
+
+void copy_strided(const StridedLoops& loops, ConstTypedPointer from, TypedPointer to, bool accumulate,
+                  float scale) {
+  to.visit([&]<class T>(T* typed) { copy_values(loops, from.as<T>(), typed, accumulate, scale); });
+}
+
+void apply_binary(Binary kind, const StridedLoops& loops, ConstTypedPointer a, ConstTypedPointer b,
+                  TypedSpan y) {
+  y.data().visit([&]<class T>(T* typed) { combine_values(kind, loops, a.as<T>(), b.as<T>(), typed); });
+}
+
+void binary_gradient(Binary kind, int operand, const StridedLoops& loops, ConstTypedPointer a,
+                     ConstTypedPointer b, ConstTypedSpan grad_y, TypedSpan result) {
+  result.data().visit([&]<class T>(T* typed) {
+    differentiate_binary(kind, operand, loops, a.as<T>(), b.as<T>(), grad_y.data().as<T>(), typed);
+  });
 }
 
 void apply_along_axis(ConstFloats matrix, Index rows, Index columns, Index inner, ConstFloats x, Floats y,

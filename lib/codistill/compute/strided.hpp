@@ -2,13 +2,14 @@
 
 #include <stdexcept>
 
-#include "codistill/core/device_memory.hpp"
+#include "codistill/core/tensor.hpp"
 
 // Kernels that walk two tensors with strides of their own. One of them permutes, slices, broadcasts,
-// concatenates and sums, and so also computes the gradients of all those.
+// concatenates and sums, and so also computes the gradients of all those. The tensors of a call have one
+// dtype.
 namespace codistill {
 
-/// Nested loops, the outermost first. Each has a stride, in floats, for each of two tensors.
+/// Nested loops, the outermost first. Each has a stride, in elements, for each of two tensors.
 struct StridedLoops {
   static constexpr int kMostAxes = 12;
   struct Axis {
@@ -57,18 +58,20 @@ StridedLoops loops_over(const Shape& extents, const Shape& first_strides, const 
 
 /// to[second strides] = (or +=) scale · from[first strides]. Loops that do not move in `to` are summed, in
 /// an order that depends on those loops alone.
-void copy_strided(const StridedLoops& loops, const float* from, float* to, bool accumulate, float scale = 1);
+void copy_strided(const StridedLoops& loops, ConstTypedPointer from, TypedPointer to, bool accumulate,
+                  float scale = 1);
 
 /// A comparison gives 0 or 1. `prelu` is a where that is positive, and else a · b. `mask` is a where b is not
 /// 0, and else 0, even for an infinite a.
 enum class Binary { add, subtract, multiply, divide, power, minimum, maximum, prelu, equal, less, mask };
 
 /// y = a (first strides) with b (second strides). y and the gradients below are dense in the loops' order.
-void apply_binary(Binary kind, const StridedLoops& loops, const float* a, const float* b, Floats y);
+void apply_binary(Binary kind, const StridedLoops& loops, ConstTypedPointer a, ConstTypedPointer b,
+                  TypedSpan y);
 
 /// result = grad_y times the derivative of y by its operand 0 (a) or 1 (b).
-void binary_gradient(Binary kind, int operand, const StridedLoops& loops, const float* a, const float* b,
-                     ConstFloats grad_y, Floats result);
+void binary_gradient(Binary kind, int operand, const StridedLoops& loops, ConstTypedPointer a,
+                     ConstTypedPointer b, ConstTypedSpan grad_y, TypedSpan result);
 
 /// y[o, j, i] = (or +=) Σ weight · x[o, index, i] over the entries of row j of a sparse matrix. `matrix`
 /// holds the `rows` + 1 starts of its rows, and then the pairs (index, weight).

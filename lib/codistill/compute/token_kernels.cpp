@@ -8,46 +8,52 @@ namespace codistill {
 namespace {
 
 /// An imported model may compute its tokens, so the checks of the data cannot cover them all.
-KOKKOS_FORCEINLINE_FUNCTION bool is_row(float token, Index rows) {
-  return token >= 0 && token < static_cast<float>(rows);
+KOKKOS_FORCEINLINE_FUNCTION bool is_row(std::int32_t token, Index rows) { return token >= 0 && token < rows; }
+
+template <class T>
+void look_up_rows(Tokens tokens, DeviceSpan<const T> table, Index width, float* to) {
+  const std::int32_t* token = tokens.data();
+  const T* from = table.data();
+  const Index rows = table.size() / width;
+  detail::for_each(
+      "look up embeddings", tokens.size(), width, KOKKOS_LAMBDA(Index i, Index c) {
+        const bool exists = is_row(token[i], rows);
+        const float value = from[(exists ? token[i] : 0) * width + c];
+        to[i * width + c] = exists ? value : NAN;
+      });
 }
 
 }  // namespace
 
-void split_texts(ConstFloats texts, DeviceSpan<const Index> rows, Index length, Floats inputs,
+void split_texts(Tokens texts, DeviceSpan<const Index> rows, Index length, DeviceSpan<std::int32_t> inputs,
                  DeviceSpan<std::int32_t> targets) {
-  const float* text = texts.data();
+  const std::int32_t* text = texts.data();
   const Index* row = rows.data();
-  float* input = inputs.data();
+  std::int32_t* input = inputs.data();
   std::int32_t* target = targets.data();
   detail::for_each(
       "split texts", rows.size(), length, KOKKOS_LAMBDA(Index r, Index i) {
-        const float* token = text + row[r] * (length + 1) + i;
+        const std::int32_t* token = text + row[r] * (length + 1) + i;
         input[r * length + i] = token[0] < 0 ? 0 : token[0];
-        target[r * length + i] = static_cast<std::int32_t>(token[1]);
+        target[r * length + i] = token[1];
       });
 }
 
-void look_up_embeddings(ConstFloats tokens, ConstFloats table, Index width, Floats y) {
-  const float *token = tokens.data(), *from = table.data();
-  float* to = y.data();
-  const Index rows = table.size() / width;
-  detail::for_each(
-      "look up embeddings", tokens.size(), width, KOKKOS_LAMBDA(Index i, Index c) {
-        to[i * width + c] = is_row(token[i], rows) ? from[static_cast<Index>(token[i]) * width + c] : NAN;
-      });
+void look_up_embeddings(Tokens tokens, ConstTypedSpan table, Index width, Floats y) {
+  table.visit([&](auto typed) { look_up_rows(tokens, typed, width, y.data()); });
 }
 
 // A column belongs to one thread, so no addition is atomic, and their order is fixed.
-void add_embedding_gradients(ConstFloats tokens, ConstFloats grad_y, Index width, Floats grad_table) {
-  const float *token = tokens.data(), *from = grad_y.data();
+void add_embedding_gradients(Tokens tokens, ConstFloats grad_y, Index width, Floats grad_table) {
+  const std::int32_t* token = tokens.data();
+  const float* from = grad_y.data();
   float* to = grad_table.data();
   const Index count = tokens.size(), rows = grad_table.size() / width;
   detail::for_each_site(
       "add embedding gradients", {0, 1}, {}, width, KOKKOS_LAMBDA(const detail::Site& site) {
         for (Index i = 0; i < count; ++i) {
           if (!is_row(token[i], rows)) continue;
-          float* row = to + static_cast<Index>(token[i]) * width + site.first_channel;
+          float* row = to + token[i] * width + site.first_channel;
           site.for_each([&](Index c) { row[c] += from[i * width + site.first_channel + c]; });
         }
       });

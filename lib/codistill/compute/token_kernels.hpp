@@ -2,21 +2,22 @@
 
 #include <cstdint>
 
-#include "codistill/core/device_memory.hpp"
+#include "codistill/core/tensor.hpp"
 
-// Like all inputs of a model, tokens are floats, which hold them exactly.
 namespace codistill {
+
+using Tokens = DeviceSpan<const std::int32_t>;
 
 /// From texts[rows[r], length + 1] to inputs [rows, length] and the targets one further. A text that ends
 /// early is padded with -1. Such a target stays -1, and such an input becomes 0.
-void split_texts(ConstFloats texts, DeviceSpan<const Index> rows, Index length, Floats inputs,
+void split_texts(Tokens texts, DeviceSpan<const Index> rows, Index length, DeviceSpan<std::int32_t> inputs,
                  DeviceSpan<std::int32_t> targets);
 
 /// y[i] = table[tokens[i]], where `table` is [vocabulary, width].
-void look_up_embeddings(ConstFloats tokens, ConstFloats table, Index width, Floats y);
+void look_up_embeddings(Tokens tokens, ConstTypedSpan table, Index width, Floats y);
 
 /// grad_table[tokens[i]] += grad_y[i], in the order of i.
-void add_embedding_gradients(ConstFloats tokens, ConstFloats grad_y, Index width, Floats grad_table);
+void add_embedding_gradients(Tokens tokens, ConstFloats grad_y, Index width, Floats grad_table);
 
 /// y[r, c] = x[r, c] + row[c].
 void add_to_each_row(ConstFloats x, ConstFloats row, Floats y);

@@ -76,7 +76,7 @@ KOKKOS_FORCEINLINE_FUNCTION WithDerivative evaluate(Unary::Kind kind, float alph
 /// The usual activations get a kernel each, which is vectorised. The others share that of kAnyKind.
 constexpr int kAnyKind = -1;
 
-template <int Kind>
+template <int Kind, class T>
 struct UnaryKernel {
   KOKKOS_FORCEINLINE_FUNCTION void operator()(Index i) const {
     const WithDerivative result = evaluate(Kind == kAnyKind ? function.kind : static_cast<Unary::Kind>(Kind),
@@ -86,21 +86,23 @@ struct UnaryKernel {
   }
 
   Unary function;
-  const float* x;
-  float *y, *derivative;
+  const T* x;
+  T *y, *derivative;
 };
 
 template <int Kind>
-void launch_unary(Unary function, ConstFloats x, Floats y, Floats derivatives) {
+void launch_unary(Unary function, ConstTypedSpan x, TypedSpan y, TypedSpan derivatives) {
   // An unwanted derivative is overwritten by the value.
-  detail::for_each(
-      "unary operator", y.size(),
-      UnaryKernel<Kind>{function, x.data(), y.data(), (derivatives.empty() ? y : derivatives).data()});
+  const TypedSpan second = derivatives.empty() ? y : derivatives;
+  y.data().visit([&]<class T>(T* typed) {
+    detail::for_each("unary operator", y.size(),
+                     UnaryKernel<Kind, T>{function, x.data().as<T>(), typed, second.data().as<T>()});
+  });
 }
 
 }  // namespace
 
-void apply_unary(Unary function, ConstFloats x, Floats y, Floats derivatives) {
+void apply_unary(Unary function, ConstTypedSpan x, TypedSpan y, TypedSpan derivatives) {
   switch (function.kind) {
     case Unary::clip: return launch_unary<Unary::clip>(function, x, y, derivatives);
     case Unary::erf: return launch_unary<Unary::erf>(function, x, y, derivatives);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "codistill/core/device_memory.hpp"
+#include "codistill/core/tensor.hpp"
 
 namespace codistill {
 
@@ -41,7 +41,7 @@ struct Unary {
 };
 
 /// Unless `derivatives` is empty, it gets them.
-void apply_unary(Unary function, ConstFloats x, Floats y, Floats derivatives);
+void apply_unary(Unary function, ConstTypedSpan x, TypedSpan y, TypedSpan derivatives);
 
 /// Along the rows of [rows, width]. log_softmax of metric_kernels.hpp is the forward pass of the other kind.
 void softmax_forward(ConstFloats x, Index width, Floats y);

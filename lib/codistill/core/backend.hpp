@@ -27,8 +27,6 @@ class Marker {
   Marker();
   /// Behind all that has been launched so far.
   void set();
-  /// Behind the background downloads that have been started so far.
-  void set_behind_downloads();
   /// From any thread: returns once the device has passed it, or at once if it was never set. It throws if a
   /// transfer that kernels may be waiting for has failed.
   void wait() const;
@@ -49,18 +47,16 @@ void use_stream(void* stream);
 /// Nothing where the device's memory is the host's.
 std::optional<double> free_gpu_memory();
 
-/// Zeroed device memory. The label names it in an error.
+/// Device memory, not zeroed. The label names it in an error.
 std::shared_ptr<void> allocate(const char* label, std::size_t bytes);
 /// These two keep the order of the kernels, without waiting for them.
 void zero(void* device, std::size_t bytes);
 void copy_on_device(void* to, const void* from, std::size_t bytes);
 
-/// Zeroed host memory that the device can copy from and to on its own.
+/// The same for host memory that the device can copy from and to on its own.
 std::shared_ptr<void> allocate_pinned(std::size_t bytes);
 /// In the order of the kernels, without waiting for them.
 void download(void* pinned, const void* device, std::size_t bytes);
-/// Starts behind the kernels launched so far, and runs beside later ones, which must leave `device` alone.
-void download_in_background(void* pinned, const void* device, std::size_t bytes);
 /// Starts at once, beside the kernels that are running; those launched from now on wait for it.
 void upload(void* device, const void* pinned, std::size_t bytes);
 

@@ -1,21 +1,34 @@
 #include "codistill/core/device_memory.hpp"
 
+#include <cstring>
 #include <limits>
 #include <new>
 
 #include "codistill/core/backend.hpp"
 #include "codistill/core/device.hpp"
+#include "codistill/core/memory_budget.hpp"
 
 namespace codistill {
 namespace detail {
 
 bool device_is_host() { return !backend::is_gpu(); }
 
-std::shared_ptr<void> allocate_zeroed(const char* label, Index count, std::size_t element_bytes) {
-  if (count < 0 || static_cast<std::size_t>(count) > std::numeric_limits<Index>::max() / element_bytes) {
-    throw std::bad_alloc();
+std::shared_ptr<void> allocate_bytes(const char* label, std::size_t bytes, Memory memory) {
+  return memory == Memory::host ? backend::allocate_pinned(bytes) : backend::allocate(label, bytes);
+}
+
+std::shared_ptr<void> allocate_zeroed(const char* label, Index count, std::size_t element_bytes,
+                                      Memory memory, bool is_needed_now) {
+  const double bytes = static_cast<double>(count) * static_cast<double>(element_bytes);
+  if (count < 0) throw std::bad_alloc();
+  if (MemoryBudget* budget = MemoryBudget::current()) {
+    if (!is_needed_now) return budget->reserve(label, bytes, memory);
+    budget->count(bytes, memory);
   }
-  return backend::allocate(label, count * element_bytes);
+  if (bytes >= static_cast<double>(std::numeric_limits<Index>::max())) throw std::bad_alloc();
+  std::shared_ptr<void> start = allocate_bytes(label, count * element_bytes, memory);
+  zero_bytes(start.get(), count * element_bytes, memory);
+  return start;
 }
 
 void copy_bytes(void* to, Memory to_memory, const void* from, Memory from_memory, std::size_t bytes) {
@@ -27,18 +40,9 @@ void copy_bytes(void* to, Memory to_memory, const void* from, Memory from_memory
   Device::wait();
 }
 
-void zero_bytes(void* device, std::size_t bytes) {
-  if (bytes > 0) backend::zero(device, bytes);
+void zero_bytes(void* start, std::size_t bytes, Memory memory) {
+  if (bytes > 0) memory == Memory::host ? void(std::memset(start, 0, bytes)) : backend::zero(start, bytes);
 }
 
 }  // namespace detail
-
-void visit_on_host(ConstFloats values, const std::function<void(std::span<const float>)>& visit) {
-  if (detail::device_is_host()) return visit({values.data(), static_cast<std::size_t>(values.size())});
-  constexpr Index kBlock = 1 << 22;
-  for (Index block = 0; block < divide_up(values.size(), kBlock); ++block) {
-    visit(to_host(values.subspan(Range{0, values.size()}.block(block, kBlock))));
-  }
-}
-
 }  // namespace codistill

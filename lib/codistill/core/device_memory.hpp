@@ -42,14 +42,19 @@ using ConstFloats = DeviceSpan<const float>;
 constexpr Index kAlignedFloats = 16 / sizeof(float);
 constexpr Index aligned_size(Index floats) { return divide_up(floats, kAlignedFloats) * kAlignedFloats; }
 
-namespace detail {
 enum class Memory { host, device };
+
+namespace detail {
 bool device_is_host();
 /// Takes the name of one of Kokkos's memory spaces.
 bool is_device_space(std::string_view name);
-std::shared_ptr<void> allocate_zeroed(const char* label, Index count, std::size_t element_bytes);
+/// Host memory is pinned.
+std::shared_ptr<void> allocate_bytes(const char* label, std::size_t bytes, Memory memory);
+/// Under a MemoryBudget it only reserves, unless the memory `is_needed_now`.
+std::shared_ptr<void> allocate_zeroed(const char* label, Index count, std::size_t element_bytes,
+                                      Memory memory, bool is_needed_now = false);
 void copy_bytes(void* to, Memory to_memory, const void* from, Memory from_memory, std::size_t bytes);
-void zero_bytes(void* device, std::size_t bytes);
+void zero_bytes(void* start, std::size_t bytes, Memory memory = Memory::device);
 }  // namespace detail
 
 template <class T>
@@ -59,19 +64,17 @@ void zero(DeviceSpan<T> values) {
 
 template <class T>
 void copy(DeviceSpan<const std::type_identity_t<T>> from, DeviceSpan<T> to) {
-  detail::copy_bytes(to.data(), detail::Memory::device, from.data(), detail::Memory::device,
-                     from.size() * sizeof(T));
+  detail::copy_bytes(to.data(), Memory::device, from.data(), Memory::device, from.size() * sizeof(T));
 }
 
 template <class T>
 void copy_to_device(std::span<const std::type_identity_t<T>> from, DeviceSpan<T> to) {
-  detail::copy_bytes(to.data(), detail::Memory::device, from.data(), detail::Memory::host, from.size_bytes());
+  detail::copy_bytes(to.data(), Memory::device, from.data(), Memory::host, from.size_bytes());
 }
 
 template <class T>
 void copy_to_host(DeviceSpan<const std::type_identity_t<T>> from, std::span<T> to) {
-  detail::copy_bytes(to.data(), detail::Memory::host, from.data(), detail::Memory::device,
-                     from.size() * sizeof(T));
+  detail::copy_bytes(to.data(), Memory::host, from.data(), Memory::device, from.size() * sizeof(T));
 }
 
 template <class T>
@@ -81,16 +84,13 @@ std::vector<std::remove_const_t<T>> to_host(DeviceSpan<T> from) {
   return values;
 }
 
-/// Shows the values to the host, in order, without a copy where the host can read them.
-void visit_on_host(ConstFloats values, const std::function<void(std::span<const float>)>& visit);
-
 /// A span that owns its memory, which is zeroed at first. Copies share it.
 template <class T>
 class DeviceBuffer : public DeviceSpan<T> {
  public:
   DeviceBuffer() = default;
   DeviceBuffer(const char* label, Index size)
-      : DeviceBuffer(detail::allocate_zeroed(label, size, sizeof(T)), size) {}
+      : DeviceBuffer(detail::allocate_zeroed(label, size, sizeof(T), Memory::device), size) {}
 
   /// Moves values to the device. Where that is the host they stay put, so a data set is never held twice.
   static DeviceBuffer adopt(const char* label, std::vector<T> values) {
@@ -99,7 +99,7 @@ class DeviceBuffer : public DeviceSpan<T> {
       const auto owner = std::make_shared<std::vector<T>>(std::move(values));
       return {std::shared_ptr<void>(owner, owner->data()), size};
     }
-    DeviceBuffer buffer(label, size);
+    DeviceBuffer buffer(detail::allocate_zeroed(label, size, sizeof(T), Memory::device, true), size);
     copy_to_device(std::span<const T>(values), DeviceSpan<T>(buffer));
     return buffer;
   }

@@ -11,18 +11,18 @@ namespace codistill {
 template <class T>
 class PinnedBuffer {
  public:
-  explicit PinnedBuffer(Index size = 0) : memory_(backend::allocate_pinned(size * sizeof(T))), size_(size) {}
+  explicit PinnedBuffer(Index size = 0)
+      : memory_(detail::allocate_zeroed("host memory", size, sizeof(T), Memory::host)), size_(size) {}
 
   T* data() const { return static_cast<T*>(memory_.get()); }
   Index size() const { return size_; }
+  long use_count() const { return memory_.use_count(); }
+  bool empty() const { return size_ == 0; }
+  std::span<T> span() const { return {data(), static_cast<std::size_t>(size_)}; }
 
   /// An asynchronous copy from the device, on the compute stream, to the elements from `first` on.
   void download(DeviceSpan<const T> from, Index first = 0) const {
     backend::download(data() + first, from.data(), from.size() * sizeof(T));
-  }
-  /// The same on the copy stream. Later kernels overlap with it, and must not write `from`.
-  void download_in_background(DeviceSpan<const T> from) const {
-    backend::download_in_background(data(), from.data(), from.size() * sizeof(T));
   }
   /// No kernel that is still running may use `to`. Later ones see the elements from `first` on.
   void upload(DeviceSpan<T> to, Index first = 0) const {

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
+#include <malloc.h>
 #include <sched.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
@@ -124,6 +125,10 @@ void prefer_huge_pages(void* start, std::size_t bytes) {
 double available_node_memory() { return node_memory(true); }
 
 double total_node_memory() { return node_memory(false); }
+
+void share_heap_if_address_space_is_limited() {
+  if (available_process_memory() != kUnlimited) mallopt(M_ARENA_MAX, 1);
+}
 
 double available_process_memory() {
   rlimit limit{};

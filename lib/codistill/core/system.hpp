@@ -21,6 +21,10 @@ int open_file_limit();
 /// Whether this process is within a few of having so many files open.
 bool has_nearly_open(int files);
 
+/// Under `ulimit -v`, makes all threads allocate from one heap. Each would otherwise map 64 MB for its own,
+/// at a time that no check of the memory can foresee.
+void share_heap_if_address_space_is_limited();
+
 bool is_signal_ignored(int number);
 
 /// 16 hex digits that no other process will draw.

@@ -58,7 +58,7 @@ BatchBuffers Dataset::make_buffers(Index rows) const {
 
 Batch Dataset::gather(Rows rows, const BatchBuffers& buffers, const Augmentation* augmentation) const {
   using Indices = DeviceSpan<const Index>;
-  Batch batch{rows.size(), buffers.inputs.first(rows.size() * width_)};
+  Batch batch{rows.size(), {buffers.inputs.first(rows.size() * width_)}};
   const auto gather_inputs = [&](const auto& table, Indices indices) {
     const ConstFloats scale = normalization_.changes_values ? normalization_.scale : ConstFloats();
     if (augmentation != nullptr)

@@ -25,8 +25,11 @@ class RowList {
     on_host_ = std::move(rows);
     if (detail::device_is_host()) return;
     Device::wait();  // Freeing memory waits for the kernels too, but would miss an NCCL error.
-    if (on_device_.size() < size()) on_device_ = {"row numbers", size()};
-    copy_to_device(on_host_, on_device_.first(size()));
+    if (on_device_.size() < size()) {
+      on_device_ = DeviceBuffer<Index>::adopt("row numbers", on_host_);
+    } else {
+      copy_to_device(on_host_, on_device_.first(size()));
+    }
   }
   Rows all() const {
     return {{on_device_.empty() ? on_host_.data() : on_device_.data(), size()}, on_host_.data()};

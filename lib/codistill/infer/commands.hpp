@@ -8,10 +8,11 @@ namespace codistill {
 struct InferenceRequest : SourceOptions {
   ModelChoice model;
   std::string data;
-  std::string output;                   ///< Only for `predict`.
-  std::optional<Index> context;         ///< For a language model.
-  TaskKind task = TaskKind::automatic;  ///< For an ONNX file that records none.
-  std::optional<double> data_memory;    ///< Bytes on each node.
+  std::string output;                     ///< Only for `predict`.
+  std::optional<Index> context;           ///< For a language model.
+  TaskKind task = TaskKind::automatic;    ///< For an ONNX file that records none.
+  std::optional<double> data_memory;      ///< Bytes on each node.
+  Precision precision = Precision::fp32;  ///< Whatever the run was trained in.
   double timeout = 60;
   bool json = false;
 };

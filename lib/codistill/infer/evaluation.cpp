@@ -12,17 +12,21 @@ class InlineEvaluation final : public EvaluationService {
         team_(groups.team.during("evaluate")),
         partners_(groups.partners.during("evaluate")) {
     if (setup.has_rows()) evaluator_.emplace(setup);
-    if (!evaluation_sends_weights(setup)) return;
+    if (!evaluation_sends_weights(setup) || setup.has_same_weights) return;
     for (int team = 0; team < partners_.size(); ++team) {
-      received_.emplace_back("weights to evaluate", team == own_ ? 0 : setup.models[team].layout().size());
+      if (team == own_) continue;
+      const Model& model = setup.models[team];
+      received_.try_emplace(team, model,
+                            flat_buffers_.emplace_back("weights to evaluate", model.layout().size()));
     }
   }
 
-  void submit(Floats team_weights) override {
+  void submit(const Weights& team_weights) override {
     if (!evaluator_) return;
-    std::vector<Floats> own_only(partners_.size());
-    own_only[own_] = team_weights;
-    const std::vector<Floats> all = received_.empty() ? std::vector<Floats>() : all_weights(team_weights);
+    std::vector<const Weights*> own_only(partners_.size());
+    own_only[own_] = &team_weights;
+    const auto all =
+        evaluation_sends_weights(setup_) ? all_weights(team_weights) : std::vector<const Weights*>();
     std::vector<double> metrics(setup_.metric_count());
     const auto block = [&](Index number) {
       return std::span(metrics).subspan(number * setup_.columns(), setup_.columns());
@@ -50,14 +54,20 @@ class InlineEvaluation final : public EvaluationService {
 
  private:
   /// Each rank sends its partners an equal part, so that the weights cross between two teams only once.
-  std::vector<Floats> all_weights(Floats team_weights) const {
-    std::vector<Floats> all(received_.begin(), received_.end());
-    all[own_] = team_weights;
-    for (int team = 0; team < partners_.size(); ++team) {
-      partners_.broadcast(all[team].subspan(Range{0, all[team].size()}.share(team_.rank(), team_.size())),
-                          team);
-      if (team != own_) team_.all_gather(all[team]);
+  std::vector<const Weights*> all_weights(const Weights& team_weights) {
+    std::vector all(partners_.size(), &team_weights);
+    for (int team = 0; team < partners_.size() && !received_.empty(); ++team) {
+      if (team != own_) all[team] = &received_.at(team);
+      const Floats flat = all[team]->master();
+      partners_.broadcast(flat.subspan(Range{0, flat.size()}.share(team_.rank(), team_.size())), team);
+      for (const TypedBuffer& frozen : all[team]->frozen()) {
+        if (!has_frozen_weights_ && !frozen.empty()) partners_.broadcast(frozen.buffer(), team);
+      }
+      if (team == own_) continue;
+      team_.all_gather(flat);
+      all[team]->update_working_copy();
     }
+    has_frozen_weights_ = true;
     return all;
   }
 
@@ -65,14 +75,16 @@ class InlineEvaluation final : public EvaluationService {
   int own_;
   Group training_, team_, partners_;
   std::optional<Evaluator> evaluator_;
-  std::vector<DeviceBuffer<float>> received_;  ///< By team. None unless weights are sent.
+  std::vector<DeviceBuffer<float>> flat_buffers_;
+  std::map<int, Weights> received_;  ///< By team. None unless weights are sent.
+  bool has_frozen_weights_ = false;
   Evaluation evaluation_;
 };
 
 }  // namespace
 
 bool evaluation_sends_weights(const EvaluationSetup& setup) {
-  if (setup.validates_across_teams()) return true;
+  if (setup.validates_across_teams() || setup.has_same_weights) return true;
   if (!setup.data.test || setup.models.size() == 1) return false;
   double weights = 0;
   for (const Model& model : setup.models) weights += static_cast<double>(model.layout().value_count());

@@ -10,12 +10,13 @@ class EvaluationService {
  public:
   virtual ~EvaluationService() = default;
 
-  virtual void submit(Floats team_weights) = 0;
+  /// The weights may change as soon as it returns.
+  virtual void submit(const Weights& team_weights) = 0;
   /// Without `wait`, nothing while the evaluation is still going on.
   virtual std::optional<Evaluation> result(bool wait) = 0;
 };
 
-/// The ensemble's metrics need all teams' predictions in one place. Teams send each other either those, or
+/// The ensemble's metrics need all teams' predictions on one rank. Teams send each other either those, or
 /// their weights, whichever are fewer values. Validation rows never leave their team, so there the weights
 /// travel.
 bool evaluation_sends_weights(const EvaluationSetup& setup);
@@ -36,10 +37,15 @@ class EvaluatorLink {
   /// For a training rank, however its training ended.
   void dismiss() const;
 
-  /// An evaluator's whole work: it evaluates what comes until it is dismissed.
-  void serve() const;
+  /// For an evaluator. It allocates now, and returns the rank's whole work: evaluating what comes until it is
+  /// dismissed.
+  std::function<void()> make_server() const;
 
  private:
+  struct Server;
+
+  void serve(Server& server) const;
+
   const Topology& topology_;
   EvaluationSetup setup_;
   std::optional<Group> link_;  ///< The training ranks, then the first evaluator.

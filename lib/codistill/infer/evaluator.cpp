@@ -59,18 +59,18 @@ Evaluator::Evaluator(const EvaluationSetup& setup)
   batch_sums_ = {"sums of batches", divide_up(rows, size) * setup.columns()};
 }
 
-void Evaluator::test(std::span<const Floats> weights, const Group& ranks, const Group* partners,
+void Evaluator::test(TeamWeights weights, const Group& ranks, const Group* partners,
                      std::span<double> means) {
   if (!test_rows_) return;
   average(*test_rows_, ranks, means, [&](const Batch& batch, Doubles sums) {
     sum_teams(weights, batch, test_factors_, sums);
     if (teams_ == 1) return;
     if (partners != nullptr) partners->all_gather(predictor_.of_all_models(batch));
-    if (!weights.front().empty()) sum_ensemble(batch, sums);  // Only on ranks with team 0's weights.
+    if (weights.front() != nullptr) sum_ensemble(batch, sums);  // Only on ranks with team 0's weights.
   });
 }
 
-void Evaluator::validate(std::span<const Floats> weights, const Group& ranks, std::span<double> means) {
+void Evaluator::validate(TeamWeights weights, const Group& ranks, std::span<double> means) {
   if (!validation_rows_) return;
   average(*validation_rows_, ranks, means,
           [&](const Batch& batch, Doubles sums) { sum_teams(weights, batch, validation_factors_, sums); });
@@ -91,11 +91,10 @@ void Evaluator::average(DataLoader& loader, const Group& ranks, std::span<double
   for (double& mean : means) mean /= static_cast<double>(loader.count_all_targets());
 }
 
-void Evaluator::sum_teams(std::span<const Floats> weights, const Batch& batch, ConstFloats error_factors,
-                          Doubles sums) {
+void Evaluator::sum_teams(TeamWeights weights, const Batch& batch, ConstFloats error_factors, Doubles sums) {
   for (int team = 0; team < teams_; ++team) {
-    if (weights[team].empty()) continue;
-    sum_metrics(predictor_.predict(team, weights[team], batch), batch, error_factors,
+    if (weights[team] == nullptr) continue;
+    sum_metrics(predictor_.predict(team, *weights[team], batch), batch, error_factors,
                 sums.subspan({2 * team, 2}));
   }
 }

@@ -1,6 +1,7 @@
 #include "codistill/infer/evaluation.hpp"
 
 #include <array>
+#include "codistill/core/pinned_buffer.hpp"
 
 namespace codistill {
 namespace {
@@ -13,17 +14,19 @@ class RemoteEvaluation final : public EvaluationService {
  public:
   /// `weight_count` is 0 on all but team leaders.
   RemoteEvaluation(const EvaluationSetup& setup, Group link, Index weight_count)
-      : setup_(setup),
-        link_(std::move(link)),
-        metrics_(2 * setup.columns()),
-        sent_("weights for the evaluators", weight_count) {}
+      : setup_(setup), link_(std::move(link)), metrics_(2 * setup.columns()), sent_(weight_count) {}
 
-  void submit(Floats team_weights) override {
+  void submit(const Weights& team_weights) override {
     const int evaluator = link_.size() - 1;
     if (link_.rank() == 0) pending_.push_back(link_.start_send(kEvaluate, evaluator));
     if (!sent_.empty()) {
-      copy(team_weights, sent_);
+      copy_to_host(team_weights.master(), sent_.span());
       pending_.push_back(link_.start_send(sent_, evaluator));
+      for (const TypedBuffer& frozen : team_weights.frozen()) {
+        if (!has_sent_frozen_ && !frozen.empty())
+          pending_.push_back(link_.start_send(frozen.buffer(), evaluator));
+      }
+      has_sent_frozen_ = true;
     }
     pending_.push_back(link_.start_broadcast(metrics_, evaluator));
   }
@@ -40,7 +43,8 @@ class RemoteEvaluation final : public EvaluationService {
   EvaluationSetup setup_;
   Group link_;
   std::vector<double> metrics_;
-  DeviceBuffer<float> sent_;
+  PinnedBuffer<float> sent_;
+  bool has_sent_frozen_ = false;
   std::vector<Request> pending_;
 };
 
@@ -69,24 +73,46 @@ void EvaluatorLink::dismiss() const {
   if (link_->rank() == 0) link_->send(kDismissed, link_->size() - 1);
 }
 
-void EvaluatorLink::serve() const {
+struct EvaluatorLink::Server {
+  explicit Server(const EvaluationSetup& setup) : evaluator(setup) {
+    Index largest = 0;
+    for (const Model& model : setup.models)
+      largest = std::max(largest, weights.emplace_back(model).model().layout().size());
+    flat = {"weights on the wire", largest};
+  }
+
+  Evaluator evaluator;
+  std::vector<Weights> weights;  ///< Each team's.
+  DeviceBuffer<float> flat;
+};
+
+std::function<void()> EvaluatorLink::make_server() const {
+  return [this, server = std::make_shared<Server>(setup_)] { serve(*server); };
+}
+
+void EvaluatorLink::serve(Server& server) const {
   const Group& evaluators = evaluators_.value();
-  Evaluator evaluator(setup_);
-  std::vector<DeviceBuffer<float>> buffers;
-  for (const Model& model : setup_.models) buffers.emplace_back("weights to evaluate", model.layout().size());
-  const std::vector<Floats> weights(buffers.begin(), buffers.end());
-  while (true) {
+  std::vector<const Weights*> weights;
+  for (const Weights& of_team : server.weights) weights.push_back(&of_team);
+  for (bool is_first = true;; is_first = false) {
     Command command{};
     if (link_) link_->receive(command, 0);
     evaluators.during("wait for weights to evaluate").broadcast(command, 0);
     if (command == kDismissed) return;
     for (int team = 0; team < topology_.teams(); ++team) {
-      if (link_) link_->receive(buffers[team], topology_.leader_of(team));
-      evaluators.broadcast(buffers[team], 0);
+      const auto take = [&](auto buffer) {
+        if (link_) link_->receive(buffer, topology_.leader_of(team));
+        evaluators.broadcast(buffer, 0);
+      };
+      take(server.flat.first(setup_.models[team].layout().size()));
+      weights[team]->assign(server.flat);
+      for (const TypedBuffer& frozen : weights[team]->frozen()) {
+        if (is_first && !frozen.empty()) take(frozen.buffer());
+      }
     }
     std::vector<double> metrics(2 * setup_.columns());
-    evaluator.test(weights, evaluators, nullptr, std::span(metrics).first(setup_.columns()));
-    evaluator.validate(weights, evaluators, std::span(metrics).last(setup_.columns()));
+    server.evaluator.test(weights, evaluators, nullptr, std::span(metrics).first(setup_.columns()));
+    server.evaluator.validate(weights, evaluators, std::span(metrics).last(setup_.columns()));
     if (link_) link_->broadcast(metrics, link_->rank());
   }
 }

@@ -19,9 +19,11 @@ SavedModel open_requested_model(const Group& world, const InferenceRequest& requ
   return model;
 }
 
-/// In float32, since this device may lack the precision that the run was trained in.
-std::vector<Model> build_models(SavedModel& saved, const TableInfo& table, TaskKind task,
+std::vector<Model> build_models(SavedModel& saved, const TableInfo& table, const InferenceRequest& request,
                                 const Console& console) {
+  const TaskKind task = request.task;
+  require_precision(request.precision);
+  if (const auto warning = slow_precision_warning(request.precision)) console.warn("{}", *warning);
   if (!saved.knows_inputs()) {
     saved.take_inputs_from(table);
     console.info("{} records no normalisation, so the model gets the samples {}{}.", saved.file.url(),
@@ -42,8 +44,7 @@ std::vector<Model> build_models(SavedModel& saved, const TableInfo& table, TaskK
     throw bad_input("--task is {}, but the task of {} is {}. Drop --task.", name_of(task),
                     saved.description(), name_of(saved.data.task));
   std::vector<Model> models;
-  for (const ModelSpec& spec : saved.specs)
-    models.emplace_back(spec.build(), 1, Arithmetic{.reproducible = saved.options.reproducible});
+  for (const ModelSpec& spec : saved.specs) models.emplace_back(spec.build({request.precision}));
   return models;
 }
 
@@ -86,10 +87,11 @@ Inference::Inference(Job& job, const InferenceRequest& request, bool with_labels
       console_(job.rank() == 0),
       device_(job, TransportChoice::mpi),  // Only small values on the host travel.
       model_(open_requested_model(world_, request, console_)),
+      math_mode_({request.precision == Precision::tf32,
+                  model_.options.reproducible && request.precision == Precision::fp32}),
       node_table_(job, source_of(request, model_, with_labels)),
       table_(open_encoded(node_table_, model_.data)),
-      models_(
-          run_collectively(world_, [&] { return build_models(model_, *table_, request.task, console_); })),
+      models_(run_collectively(world_, [&] { return build_models(model_, *table_, request, console_); })),
       task_(make_task(model_.data)),
       round_rows_(choose_round_rows(request.data_memory)) {
   for (const std::string& note : table_->all_notes()) console_.info("{}", note);
@@ -112,8 +114,8 @@ Inference::Inference(Job& job, const InferenceRequest& request, bool with_labels
     loss_ = {"loss", 1};
     for (std::size_t i = 0; i < models_.size(); ++i) {
       const StoredWeights& stored = model_.weights[i];
-      load_weights(stored, match_tensors(stored, model_.specs[i], models_[i]), models_[i],
-                   weights_.emplace_back("weights", models_[i].layout().size()), console_);
+      load_weights(stored, match_tensors(stored, model_.specs[i], models_[i]),
+                   weights_.emplace_back(models_[i]), console_);
     }
   });
 }

@@ -47,6 +47,7 @@ class Inference {
   Console console_;
   JobDevice device_;
   SavedModel model_;
+  ScopedMathMode math_mode_;
   NodeTable node_table_;
   std::shared_ptr<Table> table_;
   std::vector<Model> models_;
@@ -55,7 +56,7 @@ class Inference {
   LoadedSet set_;
   std::optional<DataLoader> loader_;
   std::optional<Predictor> predictor_;
-  std::vector<DeviceBuffer<float>> weights_;
+  std::vector<Weights> weights_;
   DeviceBuffer<std::int32_t> choices_;
   DeviceBuffer<double> loss_;
 };

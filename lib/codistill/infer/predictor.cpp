@@ -3,47 +3,43 @@
 #include <bit>
 
 namespace codistill {
-namespace {
-
-Index separate_outputs(const Task& task, std::span<const Model> models) {
-  const Index outputs = models.front().graph().output_size();
-  return outputs == task.prediction_size() ? 0 : outputs;
-}
-
-}  // namespace
 
 Index inference_batch_size(std::span<const Model> models) {
   constexpr Index kBudget = 1 << 23;  // Floats. It allows for the outputs of an ensemble of two.
   const Graph& graph = models.front().graph();
-  const Index per_sample = graph.input_size() + Network::shared_arena_size(models) + 4 * graph.output_size();
+  const Index per_sample = graph.input_size() + Network::shared_bytes(models) / Index{sizeof(float)} +
+                           4 * (graph.has_head() ? graph.output_rows(1) : graph.output_size());
   return static_cast<Index>(std::bit_floor<std::uint64_t>(std::clamp<Index>(kBudget / per_sample, 1, 512)));
 }
 
 Predictor::Predictor(const Task& task, std::span<const Model> models)
     : task_(task),
+      graph_(models.front().graph()),
       models_(static_cast<int>(models.size())),
       batch_size_(inference_batch_size(models)),
       networks_(Network::sharing_memory(models, batch_size_)),
-      outputs_("outputs to evaluate", batch_size_ * separate_outputs(task, models)),
+      outputs_("outputs to evaluate",
+               graph_.output_size() == task.prediction_size() ? 0 : graph_.chunk_size(batch_size_)),
       members_("predictions", models_ * batch_size_ * task.prediction_size()),
       mean_("the ensemble's predictions", models_ > 1 ? batch_size_ * task.prediction_size() : 0),
       scratch_("the ensemble's scratch", mean_.size()) {}
 
-double Predictor::bytes(const Task& task, std::span<const Model> models) {
-  const Index buffers = std::ssize(models) + (models.size() > 1 ? 2 : 0);
-  const Index batch_size = inference_batch_size(models);
-  return Network::bytes(models, Mode::inference, batch_size) +
-         static_cast<double>(batch_size *
-                             (buffers * task.prediction_size() + separate_outputs(task, models))) *
-             sizeof(float);
-}
-
-Floats Predictor::predict(int model, Floats weights, const Batch& batch) {
+Floats Predictor::predict(int model, const Weights& weights, const Batch& batch) {
   const Index size = batch.rows * task_.prediction_size();
   const Floats predictions = members_.subspan({model * size, size});
-  const Floats outputs = outputs_.empty() ? predictions : outputs_;
-  networks_[model].forward(weights, batch, outputs);
-  task_.to_predictions(outputs, batch, predictions);
+  Network& network = networks_[model];
+  if (outputs_.empty()) {
+    network.infer(weights, batch, predictions);
+    task_.to_predictions(predictions, batch.classes, predictions);
+    return predictions;
+  }
+  // Each row of the outputs gives one prediction.
+  network.start(weights, batch);
+  for (const Range rows : Range{0, size}.blocks(graph_.chunk_rows(batch.rows))) {
+    network.write_outputs(rows, outputs_);
+    task_.to_predictions(outputs_.first(rows.count * graph_.output_width()), batch.classes.subspan(rows),
+                         predictions.subspan(rows));
+  }
   return predictions;
 }
 

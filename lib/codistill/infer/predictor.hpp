@@ -16,12 +16,9 @@ class Predictor {
  public:
   Predictor(const Task& task, std::span<const Model> models);
 
-  /// The device memory that it takes.
-  static double bytes(const Task& task, std::span<const Model> models);
-
   Index batch_size() const { return batch_size_; }
 
-  Floats predict(int model, Floats weights, const Batch& batch);
+  Floats predict(int model, const Weights& weights, const Batch& batch);
   /// [models, batch, prediction_size]: where predict() has written, and where other ranks' results may be
   /// put.
   Floats of_all_models(const Batch& batch) const {
@@ -32,10 +29,11 @@ class Predictor {
 
  private:
   const Task& task_;
+  const Graph& graph_;  ///< Of the first model. All have outputs of one shape.
   int models_;
   Index batch_size_;
   std::vector<Network> networks_;
-  DeviceBuffer<float> outputs_;  ///< Of one model, where they are more than its predictions.
+  DeviceBuffer<float> outputs_;  ///< A chunk of one model, where they are more than its predictions.
   DeviceBuffer<float> members_, mean_, scratch_;
 };
 

@@ -3,29 +3,12 @@
 #include <map>
 
 #include "codistill/models/model_spec.hpp"
+#include "codistill/nn/stored_model.hpp"
 
 namespace codistill {
 
 /// For each of a model's tensors, the name that it has in a file.
 using TensorNames = std::map<std::string, std::string>;
-
-/// What a file of weights tells of their model.
-struct StoredModel {
-  /// Empty for a name that it lacks.
-  Shape shape_of(const std::string& name) const {
-    const auto found = std::ranges::find(tensors, name, &TensorSpec::name);
-    return found == tensors.end() ? Shape() : found->shape;
-  }
-
-  std::string source;  ///< For messages.
-  std::vector<TensorSpec> tensors;
-  std::map<std::string, std::string> metadata;
-};
-
-struct ConstantTensor {
-  Shape shape;
-  std::vector<float> values;
-};
 
 /// What the rest of the program knows about one architecture.
 struct Architecture {
@@ -34,22 +17,35 @@ struct Architecture {
   Value (*forward)(Value x, const ModelSpec& spec);
   /// "784-256-10", for the banner and for messages.
   std::string (*describe)(const ModelSpec& spec);
-  /// The names of the ModelOptions that it reads. Any other is refused.
-  std::vector<std::string> options;
+  /// Its own options, with the given values: bind_config of models/config.hpp. Any other is refused.
+  Options (*options)(const ModelOptions& given);
+
+  bool uses(const std::string& option) const;
 
   // The rest are optional.
   /// Whether it needs the layout of a sample. Its inputs are then normalised by channel.
   bool has_channels = false;
-  /// Whether it takes [context] tokens, and gives the logits of the next at each position.
+  /// Whether it takes [context] tokens, and gives the logits of the next at each position. Its last node is
+  /// its head, and it has the options context, max-context, vocabulary and heads.
   bool is_language_model = false;
   /// Whether it predicts targets that have a shape as flat rows, as its first release did.
   bool has_flat_targets = false;
+  /// Whether its graph and its first weights come from the file that --model names. `forward` then applies
+  /// --freeze itself, and fits the outputs to labels of any shape.
+  bool is_imported = false;
   /// The option that gives it another norm than batch norm.
   std::string without_batch_norm = {};
   /// Throws for sizes that do not fit together.
   void (*check)(const ModelOptions& options) = nullptr;
   /// A sentence on each option that is set but has no effect.
   std::vector<std::string> (*warnings)(const ModelOptions& options) = nullptr;
+  /// Unless it gives 0, the inputs are whole numbers below that, which must not be scaled.
+  Index (*index_limit)(const ModelSpec& spec) = [](const ModelSpec& /*spec*/) { return Index{0}; };
+  /// Where the model itself says which axis is the channels: the layout in which it takes samples of this
+  /// shape.
+  SampleLayout (*layout_for)(const ModelSpec& spec, const Shape& found) = nullptr;
+  /// What follows the file's name in a warning, if its outputs do not look like logits.
+  std::optional<std::string> (*warning_about_logits)(const ModelSpec& spec) = nullptr;
   /// What it adds to the metadata of an export.
   std::map<std::string, std::string> (*metadata)(const ModelSpec& spec) = nullptr;
   /// Matches the tensors of a file that names them otherwise, or throws. Those that it leaves out start at 0.

@@ -14,34 +14,38 @@ namespace {
 constexpr double kStd = 0.02;  ///< Of the initial weights.
 constexpr const char* kBody = "transformer.";
 
-Value transformer_block(const std::string& name, Value x, const ModelSpec& spec) {
+Value transformer_block(const std::string& name, Value x, const Gpt2Config& config) {
+  const Graph::Block block(*x.graph);
   const LinearOptions inner{.transposed = true, .std_dev = kStd};
   // Smaller, so that the residual stream's variance does not grow with the depth.
-  const LinearOptions outer{.transposed = true, .std_dev = kStd / std::sqrt(2 * spec.layers)};
-  Value y = linear(name + ".attn.c_attn", layer_norm(name + ".ln_1", x), 3 * spec.width, inner);
-  y = causal_attention(y, spec.heads, spec.attention_dropout.value_or(spec.dropout));
-  x = x + dropout(linear(name + ".attn.c_proj", y, spec.width, outer), spec.dropout);
-  y = linear(name + ".mlp.c_fc", layer_norm(name + ".ln_2", x), 4 * spec.width, inner);
+  const LinearOptions outer{.transposed = true, .std_dev = kStd / std::sqrt(2 * config.layers)};
+  Value y = linear(name + ".attn.c_attn", layer_norm(name + ".ln_1", x), 3 * config.width, inner);
+  y = causal_attention(y, config.heads, config.attention_dropout.value_or(config.dropout));
+  x = x + dropout(linear(name + ".attn.c_proj", y, config.width, outer), config.dropout);
+  y = linear(name + ".mlp.c_fc", layer_norm(name + ".ln_2", x), 4 * config.width, inner);
   y = activation(y, Activation::gelu_tanh);
-  return x + dropout(linear(name + ".mlp.c_proj", y, spec.width, outer), spec.dropout);
+  return x + dropout(linear(name + ".mlp.c_proj", y, config.width, outer), config.dropout);
 }
 
 Value gpt2(Value x, const ModelSpec& spec) {
-  x = embedding("transformer.wte", x, spec.vocabulary, spec.width, kStd);
-  x = add_position_embedding("transformer.wpe", x, spec.longest_context(), kStd);
-  x = dropout(x, spec.embedding_dropout.value_or(spec.dropout));
-  for (Index layer = 0; layer < spec.layers; ++layer)
-    x = transformer_block(fmt::format("transformer.h.{}", layer), x, spec);
+  const auto config = config_of<Gpt2Config>(spec);
+  x = embedding("transformer.wte", x, config.vocabulary, config.width, kStd);
+  x = add_position_embedding("transformer.wpe", x, config.longest_context(), kStd);
+  x = dropout(x, config.embedding_dropout.value_or(config.dropout));
+  for (Index layer = 0; layer < config.layers; ++layer)
+    x = transformer_block(fmt::format("transformer.h.{}", layer), x, config);
   // The head is tied to the embedding.
-  return linear("transformer.wte", layer_norm("transformer.ln_f", x), spec.vocabulary, {.bias = false});
+  return linear("transformer.wte", layer_norm("transformer.ln_f", x), config.vocabulary, {.bias = false});
 }
 
 std::string describe_gpt2(const ModelSpec& spec) {
-  return fmt::format("gpt2 of {}, width {}, {}", counted(spec.layers, "layer"), spec.width,
-                     counted(spec.heads, "head"));
+  const auto config = config_of<Gpt2Config>(spec);
+  return fmt::format("gpt2 of {}, width {}, {}", counted(config.layers, "layer"), config.width,
+                     counted(config.heads, "head"));
 }
 
-void check_gpt2(const ModelOptions& o) {
+void check_gpt2(const ModelOptions& options) {
+  const auto o = config_of<Gpt2Config>(options);
   if (o.width % o.heads != 0)
     throw bad_input("--width {} cannot be divided among {}. Choose a number of --heads that divides it.",
                     o.width, counted(o.heads, "head"));
@@ -63,8 +67,7 @@ Architecture gpt2_architecture() {
   return {.name = "gpt2",
           .forward = gpt2,
           .describe = describe_gpt2,
-          .options = {"layers", "width", "heads", "context", "max-context", "vocabulary", "dropout",
-                      "attention-dropout", "embedding-dropout"},
+          .options = bind_config<Gpt2Config>,
           .is_language_model = true,
           .check = check_gpt2,
           .tensor_name = gpt2_tensor_name,

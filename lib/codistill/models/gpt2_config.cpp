@@ -1,3 +1,4 @@
+#include "codistill/config/values.hpp"
 #include "codistill/core/error.hpp"
 #include "codistill/core/json.hpp"
 #include "codistill/core/text.hpp"
@@ -39,15 +40,35 @@ std::map<std::string, std::vector<Json>> fixed_settings(Index width) {
 
 }  // namespace
 
+Options Gpt2Config::options() {
+  using namespace values;
+  constexpr Index kLargestSize = 1 << 20;
+  return {
+      dropout_option(dropout),
+      {"layers", Option::fixed, integer(layers, "N", 1, 1000), "For gpt2: the number of transformer blocks"},
+      {"width", Option::fixed, integer(width, "N", 1, kLargestSize), "For gpt2: the size of the embeddings"},
+      {"heads", Option::fixed, integer(heads, "N", 1, kLargestSize),
+       "For gpt2: the attention heads, which must divide the width"},
+      {"context", Option::fixed, integer(context, "N", 1, kLargestSize), "For gpt2: the tokens in a sample"},
+      {"max-context", Option::fixed, integer(max_context, "N", 1, kLargestSize),
+       "For gpt2: the positions that the model has embeddings for", "--context"},
+      {"vocabulary", Option::fixed, integer(vocabulary, "N", 2, kLargestSize),
+       "For gpt2: the number of different tokens"},
+      {"attention-dropout", Option::fixed, real(attention_dropout, "P", kFraction),
+       "For gpt2: the dropout probability of the attention weights", "--dropout"},
+      {"embedding-dropout", Option::fixed, real(embedding_dropout, "P", kFraction),
+       "For gpt2: the dropout probability of the embeddings", "--dropout"}};
+}
+
 Settings read_gpt2_config(const std::string& json, const std::string& source) {
   const Json config = Json::parse(json);
-  ModelOptions options;
+  Gpt2Config options;
   Settings settings;
   for (const SizeSetting& size : size_settings()) {
     const char* key = size.alias != nullptr && config.contains(size.alias) ? size.alias : size.key;
     settings[size.option] = {config.value(key, size.by_default).dump()};
     // Under the file's name for it, for the message about a bad value.
-    Options all = options_of(options);
+    Options all = options.options();
     std::ranges::find(all, size.option, &Option::name)->name = key;
     read_settings({{key, settings[size.option]}}, all, source);
   }
@@ -63,6 +84,7 @@ Settings read_gpt2_config(const std::string& json, const std::string& source) {
 }
 
 std::string write_gpt2_config(const ModelSpec& spec, const std::string& original) {
+  const auto own = config_of<Gpt2Config>(spec);
   // transformers' default for these two tokens lies outside a small vocabulary.
   Json config =
       original.empty() ? Json{{"bos_token_id", nullptr}, {"eos_token_id", nullptr}} : Json::parse(original);
@@ -71,14 +93,14 @@ std::string write_gpt2_config(const ModelSpec& spec, const std::string& original
                  {"architectures", {"GPT2LMHeadModel"}},
                  {"dtype", "float32"},
                  {"activation_function", "gelu_new"},
-                 {"n_layer", spec.layers},
-                 {"n_embd", spec.width},
-                 {"n_head", spec.heads},
-                 {"n_positions", spec.longest_context()},
-                 {"vocab_size", spec.vocabulary},
-                 {"resid_pdrop", spec.dropout},
-                 {"attn_pdrop", spec.attention_dropout.value_or(spec.dropout)},
-                 {"embd_pdrop", spec.embedding_dropout.value_or(spec.dropout)}});
+                 {"n_layer", own.layers},
+                 {"n_embd", own.width},
+                 {"n_head", own.heads},
+                 {"n_positions", own.longest_context()},
+                 {"vocab_size", own.vocabulary},
+                 {"resid_pdrop", own.dropout},
+                 {"attn_pdrop", own.attention_dropout.value_or(own.dropout)},
+                 {"embd_pdrop", own.embedding_dropout.value_or(own.dropout)}});
   return json_text(config, 2) + '\n';
 }
 

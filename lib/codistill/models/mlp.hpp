@@ -3,8 +3,17 @@
 #include <optional>
 
 #include "codistill/models/architecture.hpp"
+#include "codistill/models/config.hpp"
 
 namespace codistill {
+
+struct MlpConfig {
+  Shape hidden{256};
+  Activation activation = Activation::relu;
+  double dropout = 0;
+
+  Options options();
+};
 
 /// The multilayer perceptron: linear layers, with an activation and dropout after each but the last.
 Architecture mlp_architecture();

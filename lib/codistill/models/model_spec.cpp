@@ -9,54 +9,31 @@
 #include "codistill/core/json.hpp"
 #include "codistill/core/text.hpp"
 #include "codistill/models/architecture.hpp"
+#include "codistill/models/config.hpp"
 #include "codistill/models/convolutional.hpp"
 #include "codistill/models/gpt2.hpp"
 #include "codistill/models/mlp.hpp"
 #include "codistill/models/onnx.hpp"
+#include "codistill/nn/passes.hpp"
 
 namespace codistill {
 namespace {
 
-Options size_options(ModelOptions& o) {
-  using namespace values;
-  constexpr Index kLargestSize = 1 << 20;
-  return {
-      {"hidden", Option::fixed, widths(o.hidden),
-       "Widths of the hidden layers, such as 256,128; none gives a linear model"},
-      {"activation", Option::fixed, choice(o.activation, {"relu", "gelu", "tanh", "none"}),
-       "Activation function of the hidden layers"},
-      {"dropout", Option::fixed, real(o.dropout, "P", kFraction), "Dropout probability"},
-      {"channels", Option::fixed, extents(o.channels, "COUNTS", "32,64"),
-       "For cnn: the channels of each convolution; each is followed by max pooling by 2"},
-      {"kernel", Option::fixed, integer(o.kernel, "N", 1, 1000),
-       "For cnn: the size of the convolutions along each axis"},
-      {"norm", Option::fixed, choice(o.norm, {"batch", "group", "none"}),
-       "For cnn: the normalisation after each convolution"},
-      {"stem", Option::fixed, choice(o.stem, {"standard", "small"}),
-       "For a ResNet: small begins with a 3x3 convolution of stride 1 and no pooling, for small images"},
-      {"layers", Option::fixed, integer(o.layers, "N", 1, 1000),
-       "For gpt2: the number of transformer blocks"},
-      {"width", Option::fixed, integer(o.width, "N", 1, kLargestSize),
-       "For gpt2: the size of the embeddings"},
-      {"heads", Option::fixed, integer(o.heads, "N", 1, kLargestSize),
-       "For gpt2: the attention heads, which must divide the width"},
-      {"context", Option::fixed, integer(o.context, "N", 1, kLargestSize),
-       "For gpt2: the tokens in a sample"},
-      {"max-context", Option::fixed, integer(o.max_context, "N", 1, kLargestSize),
-       "For gpt2: the positions that the model has embeddings for", "--context"},
-      {"vocabulary", Option::fixed, integer(o.vocabulary, "N", 2, kLargestSize),
-       "For gpt2: the number of different tokens"},
-      {"attention-dropout", Option::fixed, real(o.attention_dropout, "P", kFraction),
-       "For gpt2: the dropout probability of the attention weights", "--dropout"},
-      {"embedding-dropout", Option::fixed, real(o.embedding_dropout, "P", kFraction),
-       "For gpt2: the dropout probability of the embeddings", "--dropout"},
-      {"freeze", Option::fixed, names(o.freeze, "NAMES"),
-       "For an ONNX file: weights that are not trained, or the modules that hold them", "none"},
-  };
+/// The options of all architectures with their defaults, each once.
+Options all_config_options() {
+  Options all;
+  for (const Architecture& architecture : all_architectures()) {
+    for (Option& option : architecture.options({})) {
+      if (std::ranges::count(all, option.name, &Option::name) == 0) all.push_back(std::move(option));
+    }
+  }
+  return all;
 }
 
-bool uses(const Architecture& architecture, const std::string& option) {
-  return std::ranges::count(architecture.options, option) > 0;
+std::vector<std::string> shown_value(const ModelOptions& given, const std::string& name) {
+  const Options own = architecture_of(given).options(given);
+  const auto option = std::ranges::find(own, name, &Option::name);
+  return option == own.end() ? std::vector<std::string>() : option->value.show();
 }
 
 /// Less the modules that hold all of its tensors, such as DistributedDataParallel's "module".
@@ -78,7 +55,7 @@ bool is_valid(const ModelSpec& spec) {
   const bool has_layout =
       std::ranges::count(layout_names(), spec.layout) > 0 && spec.layout.size() == spec.input_shape.size();
   if (architecture_of(spec).is_language_model &&
-      (spec.input_shape != Shape{spec.context} || spec.outputs != spec.vocabulary))
+      (spec.input_shape != Shape{spec.size("context")} || spec.outputs != spec.size("vocabulary")))
     return false;
   for (const Index extent : spec.positions)
     values += extent > 0 && extent < 1 << 30 && spec.positions.size() < 12 ? 0 : INFINITY;
@@ -142,39 +119,70 @@ Options options_of(ModelOptions& o) {
   Options all{shown_unless(ModelOptions().model,
                            {"model", Option::fixed, model_value(o.model),
                             "The architecture, a FILE.onnx, or a Hugging Face folder of a GPT-2"})};
-  ModelOptions defaults;
-  const Options by_default = size_options(defaults);
-  for (Option option : size_options(o)) {
-    if (option.default_text.empty()) option.default_text = by_default[all.size() - 1].value.show().front();
-    option.value.show = [&o, name = option.name, show = option.value.show] {
-      return uses(architecture_of(o), name) ? show() : std::vector<std::string>();
+  for (Option& option : all_config_options()) {
+    if (option.default_text.empty()) option.default_text = option.value.show().front();
+    // The architecture may not be known yet, so the text is checked now, and kept.
+    option.value.read = [&o, name = option.name, checked = option.value](const std::string& text) {
+      checked.read(text);
+      o.config[name] = {text};
     };
+    option.value.show = [&o, name = option.name] { return shown_value(o, name); };
     all.push_back(std::move(option));
   }
+  all.push_back({"freeze", Option::fixed, values::names(o.freeze, "NAMES"),
+                 "Weights that are not trained, or the modules that hold them; wildcards are allowed",
+                 "none"});
   return all;
 }
 
-void refuse_unused_options(ModelOptions options, const Settings& settings) {
-  for (const Option& option : size_options(options)) {
-    if (!settings.contains(option.name) || uses(architecture_of(options), option.name)) continue;
+Option dropout_option(double& probability) {
+  return {"dropout", Option::fixed, values::real(probability, "P", values::kFraction), "Dropout probability"};
+}
+
+std::string ModelOptions::value(const std::string& option) const {
+  const std::vector<std::string> shown = shown_value(*this, option);
+  return shown.empty() ? "" : shown.front();
+}
+
+bool Architecture::uses(const std::string& option) const {
+  return std::ranges::count(options({}), option, &Option::name) > 0;
+}
+
+void refuse_unused_options(const ModelOptions& options, const Settings& settings) {
+  for (const Option& option : all_config_options()) {
+    if (!settings.contains(option.name) || architecture_of(options).uses(option.name)) continue;
     std::vector<std::string> users;
     for (const Architecture& architecture : all_architectures()) {
-      if (uses(architecture, option.name)) users.push_back(architecture.name);
+      if (architecture.uses(option.name)) users.push_back(architecture.name);
     }
-    if (users.empty()) users.push_back(onnx_architecture().name);
     throw bad_input("--model {} does not use --{}, which is for {}. Drop it, or choose another --model.",
                     options.model, option.name, format_list(users));
   }
 }
 
-Graph ModelSpec::build_unfused() const {
-  if (const auto check = architecture_of(*this).check) check(*this);
-  return {input_shape, [this](Value x) { return architecture_of(*this).forward(std::move(x), *this); }};
+std::vector<std::string> ModelOptions::frozen_patterns() const {
+  return freeze.empty() ? std::vector<std::string>() : values::items_of(freeze);
 }
 
-Graph ModelSpec::build() const {
-  Graph built = build_unfused();
-  built.fuse();
+Graph ModelSpec::build_plain() const {
+  const Architecture& architecture = architecture_of(*this);
+  if (architecture.check != nullptr) architecture.check(*this);
+  const InputSpec input = architecture.is_language_model ? InputSpec{{"input_ids", input_shape}, DType::int32}
+                                                         : InputSpec{{"input", input_shape}};
+  return {std::vector{input},
+          [&](const std::vector<Value>& inputs) { return architecture.forward(inputs.front(), *this); }};
+}
+
+Graph ModelSpec::build(BuildOptions options) const {
+  Graph built = build_plain();
+  if (architecture_of(*this).is_language_model) built.mark_head();
+  if (!architecture_of(*this).is_imported) {
+    if (const auto failure = failure_of([&] { codistill::freeze(built, frozen_patterns()); }))
+      throw Error(failure->code(), "{}.", failure->what());
+  }
+  fuse(built);
+  if (options.precision == Precision::bf16) autocast(built);
+  if (options.recompute) recompute(built);
   return built;
 }
 

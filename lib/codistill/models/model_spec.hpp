@@ -2,39 +2,38 @@
 
 #include <optional>
 
+#include "codistill/compute/math_mode.hpp"
 #include "codistill/compute/sample_layout.hpp"
 #include "codistill/config/option.hpp"
 #include "codistill/nn/graph.hpp"
 
 namespace codistill {
 
-enum class NormKind { batch, group, none };
-enum class Stem { standard, small };
-
 /// The options that choose an architecture and its sizes.
 struct ModelOptions {
   std::string model = "mlp";  ///< Or an ONNX file.
-  Shape hidden{256};
-  Activation activation = Activation::relu;
-  double dropout = 0;
-  Shape channels{32, 64};
-  Index kernel = 3;
-  NormKind norm = NormKind::batch;
-  Stem stem = Stem::standard;
-  Index layers = 4, width = 128, heads = 4, context = 128, vocabulary = 256;
-  std::optional<Index> max_context;
-  std::optional<double> attention_dropout, embedding_dropout;  ///< Without them, `dropout` serves.
+  /// The architectures' own options, as they were given. Each reads those that it has into a struct of its
+  /// own.
+  Settings config = {};
+  std::string freeze = {};  ///< Names, with commas between them.
 
-  std::string freeze;  ///< Names, with commas between them.
-
-  Index longest_context() const { return max_context.value_or(context); }
+  /// The text of one of the architecture's options, or of its default. Empty if it has none.
+  std::string value(const std::string& option) const;
+  Index size(const std::string& option) const { return std::stoll(value(option)); }
+  std::vector<std::string> frozen_patterns() const;
 };
 
 /// Those that the chosen architecture does not use show no value, so configs and checkpoints leave them out.
 Options options_of(ModelOptions& options);
 
 /// Bad input if the settings have an option that the chosen architecture does not use.
-void refuse_unused_options(ModelOptions options, const Settings& settings);
+void refuse_unused_options(const ModelOptions& options, const Settings& settings);
+
+/// The passes that a run asks for.
+struct BuildOptions {
+  Precision precision = Precision::fp32;
+  bool recompute = false;
+};
 
 /// All that is needed to build one team's graph. A checkpoint stores it.
 struct ModelSpec : ModelOptions {
@@ -47,9 +46,9 @@ struct ModelSpec : ModelOptions {
   Shape positions = {};    ///< Where each sample has a class at each of these, and as many sets of outputs.
 
   SampleLayout sample_layout() const { return {input_shape, layout}; }
-  /// With its operators fused.
-  Graph build() const;
-  Graph build_unfused() const;
+  /// As the architecture writes it, before any pass.
+  Graph build_plain() const;
+  Graph build(BuildOptions options = {}) const;
 };
 
 /// A JSON list with an object for each spec.

@@ -4,7 +4,6 @@
 
 #include <array>
 
-#include "codistill/config/values.hpp"
 #include "codistill/core/error.hpp"
 #include "codistill/core/text.hpp"
 #include "codistill/nn/ops.hpp"
@@ -78,9 +77,7 @@ Value onnx_forward(Value x, const ModelSpec& spec) {
   const auto has_classes_first = [&](const Shape& output) {
     return class_axis_of(output, spec.positions) == ClassAxis::first;
   };
-  const OnnxImport options{*shape, moves,
-                           spec.freeze.empty() ? std::vector<std::string>() : values::items_of(spec.freeze),
-                           has_classes_first};
+  const OnnxImport options{*shape, moves, spec.frozen_patterns(), has_classes_first};
   if (const auto failure = failure_of([&] { x = import_onnx(spec.graph, x, options); }))
     throw Error(failure->code(), "{} cannot be used: {}.", spec.model, failure->what());
   if (spec.outputs == 0) return x;
@@ -90,12 +87,10 @@ Value onnx_forward(Value x, const ModelSpec& spec) {
   return reshape(x, rows);
 }
 
-}  // namespace
-
-bool is_onnx_name(const std::string& url) { return lower_case(url).ends_with(".onnx"); }
-
 SampleLayout layout_for_onnx(const ModelSpec& spec, const Shape& found) {
-  const Shape wanted = input_of_onnx(spec.graph).shape;
+  const OnnxInput input = input_of_onnx(spec.graph);
+  if (!input.has_channels) return {found};
+  const Shape& wanted = input.shape;
   const std::string spatial = std::array{"L", "HW", "DHW"}.at(wanted.size() - 2);
   const std::optional<Shape> direct = fitted(wanted, found);
   if (direct && wanted[0] == 1 && found.size() == spatial.size()) return {found, spatial};
@@ -105,13 +100,25 @@ SampleLayout layout_for_onnx(const ModelSpec& spec, const Shape& found) {
   throw other_samples(spec, wanted, found);
 }
 
+}  // namespace
+
+bool is_onnx_name(const std::string& url) { return lower_case(url).ends_with(".onnx"); }
+
 Architecture onnx_architecture() {
   return {.name = "an ONNX file",
           .forward = onnx_forward,
           .describe = [](const ModelSpec& spec) { return spec.model; },
-          .options = {"freeze"},
+          .options = [](const ModelOptions& /*given*/) { return Options(); },
           .has_channels = true,
+          .is_imported = true,
           .without_batch_norm = "--model a file with GroupNorm in its place",
+          .index_limit = [](const ModelSpec& spec) { return input_of_onnx(spec.graph).index_limit; },
+          .layout_for = layout_for_onnx,
+          .warning_about_logits = [](const ModelSpec& spec) { return warning_about_logits(spec.graph); },
+          .metadata =
+              [](const ModelSpec& /*spec*/) {
+                return std::map<std::string, std::string>{{"architecture", "onnx"}};
+              },
           .constant_tensors = [](const ModelSpec& spec) { return buffers_of_onnx(spec.graph); }};
 }
 

@@ -1,78 +1,13 @@
 #pragma once
 
 #include "codistill/models/architecture.hpp"
-#include "codistill/nn/onnx_builder.hpp"
-#include "codistill/storage/location.hpp"
+#include "codistill/onnx/onnx.hpp"
 
-// Models in ONNX files. backends/onnx implements this with the ONNX library's protobuf classes, and
-// backends/no_onnx.cpp refuses it.
 namespace codistill {
 
 bool is_onnx_name(const std::string& url);
+
+/// The user's own model: the graph of an ONNX file, fitted to the data's samples and labels.
 Architecture onnx_architecture();
-
-struct OnnxFile {
-  /// A serialised ModelProto that has the nodes and the constants, but of each weight only its name and
-  /// shape.
-  std::string graph;
-  StoredModel weights;
-  /// Some elements of a weight, in row-major order.
-  std::function<std::vector<float>(const std::string& name, Range elements)> read;
-  std::vector<std::string> warnings;  ///< For whoever trains it.
-  std::vector<std::string> unsure;    ///< Weights that may have been buffers of the module.
-  bool has_norms_in_evaluation = false;
-};
-
-/// A damaged file is bad input, and so is one with operators that we lack. The error lists them all.
-OnnxFile read_onnx(const Location& file);
-
-/// What a graph asks of its samples.
-struct OnnxInput {
-  Shape shape;                ///< Without the batch. A free axis is 0.
-  bool has_channels = false;  ///< It goes to a convolution as it is, so its first axis is the channels.
-  Index index_limit = 0;      ///< Unless it is 0, the input is whole numbers below this, such as tokens.
-};
-OnnxInput input_of_onnx(const std::string& graph);
-
-/// For a graph that has channels: the layout in which it takes samples of this shape. If none, bad input.
-SampleLayout layout_for_onnx(const ModelSpec& spec, const Shape& found);
-
-/// What follows the file's name in a warning, if the graph gives probabilities already.
-std::optional<std::string> warning_about_logits(const std::string& graph);
-
-/// The constants that are buffers of the module, and so belong into its state_dict.
-std::map<std::string, ConstantTensor> buffers_of_onnx(const std::string& graph);
-
-struct OnnxImport {
-  Shape input_shape;                ///< Without the batch, and without free axes.
-  bool has_channels_last = false;   ///< The samples come with their first axis last.
-  std::vector<std::string> frozen;  ///< Weights that are not trained, or modules that hold them.
-  /// Whether the output's first axis should come last, given the shape that it has.
-  std::function<bool(const Shape&)> wants_channels_last;
-};
-
-/// Adds the graph's nodes behind x, and returns its output.
-Value import_onnx(const std::string& graph, const Value& x, const OnnxImport& options);
-
-/// The ONNX operators that are imported, each with whether it takes only constants.
-std::map<std::string, bool> onnx_operators();
-
-/// In our own exports, these tensors lie just inside the normalisation and the softmax.
-constexpr const char* kOnnxModelInput = "model_input";
-constexpr const char* kOnnxModelOutput = "model_output";
-
-struct OnnxExport {
-  TensorSpec input, output;  ///< Their shapes lack the batch, which is free.
-  bool takes_integers;
-  std::vector<OnnxBuilder::Node> nodes;
-  std::map<std::string, OnnxBuilder::Constant> constants;
-  std::vector<TensorSpec> weights;
-  std::function<std::vector<float>(const TensorSpec&)> read;
-  std::map<std::string, std::string> metadata;
-  Shape model_input = {};  ///< The shape of that tensor, if there is one.
-};
-
-/// The bytes of the file.
-std::string serialize_onnx(const OnnxExport& model);
 
 }  // namespace codistill

@@ -1,13 +1,27 @@
 #include <array>
 
+#include "codistill/config/values.hpp"
 #include "codistill/core/error.hpp"
 #include "codistill/core/text.hpp"
+#include "codistill/models/config.hpp"
 #include "codistill/models/convolutional.hpp"
 
 // He et al., "Deep Residual Learning for Image Recognition" (2016). Values are [batch, height, width,
 // channels].
 namespace codistill {
 namespace {
+
+enum class Stem { standard, small };
+
+struct ResNetConfig {
+  Stem stem = Stem::standard;
+
+  Options options() {
+    return {
+        {"stem", Option::fixed, values::choice(stem, {"standard", "small"}),
+         "For a ResNet: small begins with a 3x3 convolution of stride 1 and no pooling, for small images"}};
+  }
+};
 
 Value conv_and_norm(const std::string& conv_name, const std::string& norm_name, const Value& x,
                     Index channels, Index kernel, Index stride) {
@@ -17,7 +31,14 @@ Value conv_and_norm(const std::string& conv_name, const std::string& norm_name, 
 
 Value relu(const Value& x) { return activation(x, Activation::relu); }
 
+Value resnet_stem(const Value& x, bool is_small) {
+  const Graph::Block block(*x.graph);
+  const Value y = relu(conv_and_norm("conv1", "bn1", x, 64, is_small ? 3 : 7, is_small ? 1 : 2));
+  return is_small ? y : max_pool(y, {.kernel = 3, .stride = 2, .padding = 1});
+}
+
 Value residual_block(const std::string& name, const Value& x, Index width, Index stride, bool is_bottleneck) {
+  const Graph::Block block(*x.graph);
   int number = 0;
   const auto layer = [&](const Value& input, Index channels, Index kernel, Index own_stride) {
     ++number;
@@ -41,9 +62,7 @@ Value resnet(Value x, const ModelSpec& spec, const std::array<int, 4>& blocks, b
                         ? "Give flat rows their shape with --input-shape, or use --model cnn for signals."
                         : "Use --model cnn for volumes.");
   }
-  const bool is_small = spec.stem == Stem::small;
-  x = relu(conv_and_norm("conv1", "bn1", x, 64, is_small ? 3 : 7, is_small ? 1 : 2));
-  if (!is_small) x = max_pool(x, {.kernel = 3, .stride = 2, .padding = 1});
+  x = resnet_stem(x, config_of<ResNetConfig>(spec).stem == Stem::small);
   for (int stage = 0; stage < 4; ++stage) {
     for (int block = 0; block < blocks.at(stage); ++block)
       x = residual_block(fmt::format("layer{}.{}", stage + 1, block), x, 64 << stage,
@@ -53,7 +72,7 @@ Value resnet(Value x, const ModelSpec& spec, const std::array<int, 4>& blocks, b
 }
 
 std::string describe_resnet(const ModelSpec& spec) {
-  return spec.model + (spec.stem == Stem::small ? " with the small stem" : "");
+  return spec.model + (config_of<ResNetConfig>(spec).stem == Stem::small ? " with the small stem" : "");
 }
 
 /// By its first and last weights, and the blocks of its third stage. Loading compares all the others.
@@ -65,7 +84,7 @@ bool recognize_resnet(const StoredModel& stored, ModelSpec& spec) {
   };
   if (!has_block(Blocks - 1) || has_block(Blocks)) return false;
   if (first.size() != 4 || last.size() != 2 || last[1] != Features) return false;
-  spec.stem = first[3] == 3 ? Stem::small : Stem::standard;
+  spec.config["stem"] = {first[3] == 3 ? "small" : "standard"};
   spec.outputs = last[0];
   return true;
 }
@@ -79,7 +98,7 @@ Architecture resnet18_architecture() {
   return {.name = "resnet18",
           .forward = forward,
           .describe = describe_resnet,
-          .options = {"stem"},
+          .options = bind_config<ResNetConfig>,
           .has_channels = true,
           .recognize = recognize_resnet<512, 2>};
 }
@@ -91,7 +110,7 @@ Architecture resnet50_architecture() {
   return {.name = "resnet50",
           .forward = forward,
           .describe = describe_resnet,
-          .options = {"stem"},
+          .options = bind_config<ResNetConfig>,
           .has_channels = true,
           .recognize = recognize_resnet<2048, 6>};
 }

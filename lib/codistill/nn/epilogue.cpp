@@ -16,7 +16,7 @@ Saves Epilogue::saves(const Shape& output_shape) const {
   if (dropout_probability == 0 && activation == Activation::none) return {};
   // ReLU's derivative can be read off its output, which the next layer usually keeps anyway.
   if (dropout_probability == 0 && activation == Activation::relu) return {.output = true};
-  return {.floats = element_count(output_shape)};
+  return {.extra = element_count(output_shape), .extra_has_output_dtype = true};
 }
 
 void Epilogue::apply_dropout(const OperatorCall& call) const {
@@ -24,7 +24,7 @@ void Epilogue::apply_dropout(const OperatorCall& call) const {
   dropout(dropout_probability, call.key, dropout_stream, call.output.sample_size(), call.output, call.saved);
 }
 
-void Epilogue::backward(const OperatorCall& call, Floats grad_output) const {
+void Epilogue::backward(const OperatorCall& call, TypedSpan grad_output) const {
   if (!call.saved.empty()) {
     multiply_elements(grad_output, call.saved);
   } else if (activation == Activation::relu) {

@@ -1,7 +1,6 @@
 #include "codistill/nn/graph.hpp"
 
 #include <algorithm>
-#include <cmath>
 #include <stdexcept>
 
 #include "codistill/core/error.hpp"
@@ -9,30 +8,14 @@
 
 namespace codistill {
 
-Parameter::Initializer uniform_initializer(double fan_in) {
-  return [bound = static_cast<float>(1 / std::sqrt(fan_in))](Floats values, std::uint64_t seed, int stream) {
-    fill_uniform(values, bound, seed, stream);
-  };
-}
-
-Parameter::Initializer normal_initializer(double std_dev) {
-  return [std_dev](Floats values, std::uint64_t seed, int stream) {
-    fill_normal(values, static_cast<float>(std_dev), seed, stream);
-  };
-}
-
-Parameter::Initializer constant_initializer(float value) {
-  return [value](Floats values, std::uint64_t /*seed*/, int /*stream*/) { fill(values, value); };
-}
-
-Parameter constant_parameter(std::vector<float> values) {
-  const Shape shape{std::ssize(values)};
-  return {{"", shape}, Parameter::constant, {}, std::move(values)};
-}
-
-Graph::Graph(Shape input_shape, const std::function<Value(Value)>& forward)
-    : input_shape_(std::move(input_shape)) {
-  const Value output = forward({this, 0, input_shape_});
+Graph::Graph(std::vector<InputSpec> inputs, const std::function<Value(const std::vector<Value>&)>& forward)
+    : inputs_(std::move(inputs)) {
+  std::vector<Value> values;
+  for (const InputSpec& input : inputs_) {
+    values.push_back({this, value_count(), input.shape});
+    dtypes_.push_back(input.dtype);
+  }
+  const Value output = forward(values);
   output_shape_ = output.shape;
   const std::vector<int> readers = count_readers();
   const auto is_unread = [&](const Node& node) { return readers[node.output.id] == 0; };
@@ -40,25 +23,28 @@ Graph::Graph(Shape input_shape, const std::function<Value(Value)>& forward)
     throw std::logic_error("a graph needs a node, and each must lead to the output");
 }
 
+Graph::Graph(Shape input_shape, const std::function<Value(Value)>& forward)
+    : Graph(std::vector{InputSpec{{"input", std::move(input_shape)}}},
+            [&](const std::vector<Value>& inputs) { return forward(inputs.front()); }) {}
+
 void Graph::keep_only(const Value& output) {
-  std::vector<bool> is_needed(values_);
+  std::vector<bool> is_needed(value_count());
   is_needed[output.id] = true;
   for (auto node = nodes_.rbegin(); node != nodes_.rend(); ++node) {
     for (const Edge& input : node->inputs)
       is_needed[input.id] = is_needed[input.id] || is_needed[node->output.id];
   }
   std::erase_if(nodes_, [&](const Node& node) { return !is_needed[node.output.id]; });
+
   // Parameters stay numbered by their first use.
-  std::vector<int> renumbered(parameters_.size(), -1);
   std::vector<Parameter> kept;
+  numbers_.clear();
   for (Node& node : nodes_) {
     for (int& number : node.parameters) {
       if (number < 0) continue;
-      if (renumbered[number] < 0) {
-        renumbered[number] = static_cast<int>(kept.size());
-        kept.push_back(parameters_[number]);
-      }
-      number = renumbered[number];
+      const auto [entry, is_new] = numbers_.emplace(parameters_[number].name, static_cast<int>(kept.size()));
+      if (is_new) kept.push_back(parameters_[number]);
+      number = entry->second;
     }
   }
   parameters_ = std::move(kept);
@@ -70,25 +56,24 @@ std::vector<float> Graph::constant(int number) const {
 }
 
 Value Graph::add(std::unique_ptr<Operator> op, const std::vector<Value>& inputs, Shape output_shape,
-                 const std::vector<Parameter>& parameters) {
-  Node node{std::move(op), {}, {values_++, output_shape}, {}};
+                 const std::vector<Parameter>& parameters, DType output_dtype) {
+  Node node{.op = std::move(op), .output = {value_count(), output_shape}, .block = block_};
+  dtypes_.push_back(output_dtype);
   for (const Value& input : inputs) node.inputs.push_back({input.id, input.shape});
   for (const Parameter& parameter : parameters) {
-    if (parameter.kind == Parameter::constant) {
+    if (parameter.role == Parameter::constant) {
       node.parameters.push_back(~static_cast<int>(constant_ranges_.size()));
       constant_ranges_.push_back({std::ssize(constants_), std::ssize(parameter.values)});
       constants_.insert(constants_.end(), parameter.values.begin(), parameter.values.end());
       constants_.resize(aligned_size(std::ssize(constants_)));
       continue;
     }
-    const auto known = std::ranges::find_if(
-        parameters_, [&](const Parameter& other) { return other.name == parameter.name; });
-    node.parameters.push_back(static_cast<int>(known - parameters_.begin()));
-    if (known == parameters_.end()) {
-      count_elements(parameters_.emplace_back(parameter).shape);
-    } else if (known->shape != parameter.shape) {
-      throw std::logic_error(parameter.name + " is used with two shapes");
-    }
+    const auto [entry, is_new] = numbers_.emplace(parameter.name, static_cast<int>(parameters_.size()));
+    node.parameters.push_back(entry->second);
+    if (is_new) count_elements(parameters_.emplace_back(parameter).shape);
+    Parameter& known = parameters_[entry->second];
+    if (known.shape != parameter.shape) throw std::logic_error(parameter.name + " is used with two shapes");
+    known.is_variance = known.is_variance || parameter.is_variance;
   }
   count_elements(output_shape);
   return {this, nodes_.emplace_back(std::move(node)).output.id, std::move(output_shape)};
@@ -105,7 +90,7 @@ void Graph::count_elements(const Shape& shape) {
 }
 
 std::vector<int> Graph::count_readers() const {
-  std::vector<int> readers(values_);
+  std::vector<int> readers(value_count());
   for (const Node& node : nodes_) {
     for (const Edge& input : node.inputs) ++readers[input.id];
   }
@@ -118,28 +103,17 @@ BatchNeeds Graph::batch_needs() const {
   return all;
 }
 
-Index Graph::workspace_size(Index batch, bool is_training) const {
+Index Graph::input_size() const {
   Index size = 0;
-  for (const Node& node : nodes_) size = std::max(size, node.op->workspace_size(batch, is_training));
+  for (const InputSpec& input : inputs_) size += element_count(input.shape);
   return size;
 }
 
-void Graph::fuse() {
-  const std::vector<int> readers = count_readers();
-  std::vector<Node> fused;
-  for (Node& node : nodes_) {
-    const Edge& input = node.inputs.front();
-    Node* before = fused.empty() ? nullptr : &fused.back();
-    if (before != nullptr && before->output.id == input.id && readers[input.id] == 1 &&
-        before->op->fuse(*node.op)) {
-      // A pointwise node may have been given another view of the tensor.
-      if (node.op->as_pointwise() == nullptr) before->output.shape = node.output.shape;
-      before->output.id = node.output.id;
-    } else {
-      fused.push_back(std::move(node));
-    }
-  }
-  nodes_ = std::move(fused);
+// Each chunk reads the head's weight twice and adds to its gradient, so it needs enough rows to repay that.
+Index Graph::chunk_rows(Index batch) const {
+  constexpr Index kLeastRows = 256, kValues = 1 << 22;
+  const Index rows = std::max(kLeastRows, kValues / output_width()) * (detail::device_is_host() ? 1 : 4);
+  return has_head_ ? std::min(rows, output_rows(batch)) : output_rows(batch);
 }
 
 }  // namespace codistill

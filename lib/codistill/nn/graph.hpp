@@ -1,10 +1,11 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
 
-#include "codistill/nn/layout.hpp"
 #include "codistill/nn/operator.hpp"
+#include "codistill/nn/parameter.hpp"
 
 namespace codistill {
 
@@ -17,62 +18,72 @@ struct Value {
   Shape shape;
 };
 
-struct Parameter : TensorSpec {
-  /// A buffer, such as a running mean, is copied, hashed and saved with the weights, but is not trained. A
-  /// constant belongs to the graph, and has no name.
-  enum Kind { weight, bias, buffer, constant };
-  /// Must be a function of the seed and the stream alone.
-  using Initializer = std::function<void(Floats values, std::uint64_t seed, int stream)>;
-
-  Kind kind;
-  Initializer initialize;
-  std::vector<float> values = {};  ///< Of a constant.
-
-  bool is_trained() const { return kind == weight || kind == bias; }
+struct InputSpec : TensorSpec {
+  DType dtype = DType::float32;
 };
-
-Parameter constant_parameter(std::vector<float> values);
-
-/// Uniform in ±1 / √fan_in, as PyTorch starts linear layers and convolutions.
-Parameter::Initializer uniform_initializer(double fan_in);
-Parameter::Initializer normal_initializer(double std_dev);
-Parameter::Initializer constant_initializer(float value);
 
 /// A model's operators in the order of the forward pass, and its parameters. It holds no tensor's memory.
 class Graph {
  public:
-  /// A tensor by its id. Id 0 is the graph's input, and the last node writes the graph's output.
+  /// A tensor by its id. The first ids are the graph's inputs, and the last node writes its output.
   struct Edge {
     int id;
     Shape shape;
   };
 
   struct Node {
+    static constexpr int kNoBlock = -1;
+
     std::unique_ptr<Operator> op;
     std::vector<Edge> inputs;
     Edge output;
     std::vector<int> parameters;  ///< Numbers among parameters(). Constants have negative ones.
+    int block = kNoBlock;         ///< The nodes of a block follow one another.
+    bool is_recomputed = false;   ///< Its block runs again before its backward pass.
   };
 
-  /// Records what `forward` does to an input of this shape. Each node must lead to the value that it returns.
+  /// The nodes that are added while it exists are one block, such as a layer of a transformer.
+  class Block {
+   public:
+    explicit Block(Graph& graph) : graph_(graph) { graph_.block_ = graph_.blocks_++; }
+    ~Block() { graph_.block_ = Node::kNoBlock; }
+    Block(const Block&) = delete;
+    Block& operator=(const Block&) = delete;
+
+   private:
+    Graph& graph_;
+  };
+
+  /// Records what `forward` does to these inputs. Each node must lead to the value that it returns.
+  Graph(std::vector<InputSpec> inputs, const std::function<Value(const std::vector<Value>&)>& forward);
+  /// For one float32 input, which is named "input".
   Graph(Shape input_shape, const std::function<Value(Value)>& forward);
-
-  /// For a `forward` that cannot know which of its values are read: drops the nodes and parameters that do
-  /// not lead to this one.
-  void keep_only(const Value& output);
-
-  /// Merges each node into the one before it, where that can do its work and nothing else reads the tensor
-  /// between them.
-  void fuse();
 
   /// For the functions of nn/ops.hpp. A parameter whose name the graph has already is shared.
   Value add(std::unique_ptr<Operator> op, const std::vector<Value>& inputs, Shape output_shape,
-            const std::vector<Parameter>& parameters = {});
+            const std::vector<Parameter>& parameters = {}, DType output_dtype = DType::float32);
   /// Keeps the random numbers of one operator apart from those of the others.
   int new_random_stream() { return random_streams_++; }
+  /// For a `forward` that cannot know which of its values are read: drops the nodes and parameters that do
+  /// not lead to this one.
+  void keep_only(const Value& output);
+  /// Declares that the last node is a head: it has one input, and treats each row [width] of that alone. The
+  /// head and the loss then run on a chunk of rows at a time.
+  void mark_head() { has_head_ = true; }
 
+  const std::vector<InputSpec>& inputs() const { return inputs_; }
   const std::vector<Node>& nodes() const { return nodes_; }
   const std::vector<Parameter>& parameters() const { return parameters_; }
+  /// By value id.
+  const std::vector<DType>& dtypes() const { return dtypes_; }
+  std::vector<int> count_readers() const;
+  int value_count() const { return static_cast<int>(dtypes_.size()); }
+
+  // For the passes, which change a finished graph.
+  std::vector<Node>& nodes() { return nodes_; }
+  std::vector<Parameter>& parameters() { return parameters_; }
+  std::vector<DType>& dtypes() { return dtypes_; }
+
   /// The values of all constants, and where one of them lies in those.
   const std::vector<float>& constants() const { return constants_; }
   Range range_of_constant(int number) const { return constant_ranges_[~number]; }
@@ -80,25 +91,33 @@ class Graph {
   bool is_trained(int number) const { return number >= 0 && parameters_[number].is_trained(); }
   /// Those of all its operators together.
   BatchNeeds batch_needs() const;
-  Index workspace_size(Index batch, bool is_training) const;
-  int value_count() const { return values_; }
-  /// Values in one sample's input and output.
-  Index input_size() const { return element_count(input_shape_); }
+
+  /// Values in one sample of all inputs, and of the output, which is float32.
+  Index input_size() const;
   Index output_size() const { return element_count(output_shape_); }
-  const Shape& input_shape() const { return input_shape_; }
   const Shape& output_shape() const { return output_shape_; }
+  bool has_head() const { return has_head_; }
+  /// The output of a batch is a matrix [output_rows, output_width].
+  Index output_width() const { return output_shape_.back(); }
+  Index output_rows(Index batch) const { return batch * (output_size() / output_width()); }
+  /// How many of those rows are computed at a time: all, unless it has a head.
+  Index chunk_rows(Index batch) const;
+  Index chunk_size(Index batch) const { return chunk_rows(batch) * output_width(); }
 
  private:
   void count_elements(const Shape& shape);
-  std::vector<int> count_readers() const;
 
-  Shape input_shape_, output_shape_;
+  std::vector<InputSpec> inputs_;
+  Shape output_shape_;
   std::vector<Node> nodes_;
+  std::vector<DType> dtypes_;
   std::vector<Parameter> parameters_;
+  std::map<std::string, int> numbers_;  ///< Of the parameters, by name.
   std::vector<float> constants_;
   std::vector<Range> constant_ranges_;
-  int values_ = 1;
   int random_streams_ = 0;
+  int blocks_ = 0, block_ = Node::kNoBlock;
+  bool has_head_ = false;
   double elements_ = 0;
 };
 

@@ -2,17 +2,15 @@
 
 #include <numeric>
 
-#include "codistill/core/hash.hpp"
-
 namespace codistill {
 
 ParameterLayout::ParameterLayout(const std::vector<std::vector<TensorSpec>>& layers, int ranks,
-                                 Index bucket_size, Index slice_unit, const std::vector<TensorSpec>& buffers)
-    : ranks_(ranks), slice_unit_(std::lcm(slice_unit, kAlignedFloats)) {
+                                 BucketOptions options, const std::vector<TensorSpec>& statistics)
+    : ranks_(ranks), slice_unit_(std::lcm(options.slice_unit, options.alignment)) {
   const auto append = [&](const std::vector<TensorSpec>& specs) {
     for (const TensorSpec& spec : specs) {
       tensors_.push_back({spec, {size_, element_count(spec.shape)}});
-      size_ += aligned_size(tensors_.back().range.count);
+      size_ += divide_up(tensors_.back().range.count, options.alignment) * options.alignment;
     }
   };
   const auto pad = [&] { size_ = divide_up(size_, ranks * slice_unit_) * ranks * slice_unit_; };
@@ -20,14 +18,14 @@ ParameterLayout::ParameterLayout(const std::vector<std::vector<TensorSpec>>& lay
   for (const auto& layer : layers) {
     append(layer);
     ++bucket.layers.count;
-    if (size_ - bucket.range.first < bucket_size && &layer != &layers.back()) continue;
+    if (size_ - bucket.range.first < options.bucket_size && &layer != &layers.back()) continue;
     pad();
     bucket.range.count = size_ - bucket.range.first;
     buckets_.push_back(bucket);
     bucket = {{size_, 0}, {bucket.layers.end(), 0}};
   }
   trained_ = tensors_.size();
-  append(buffers);
+  append(statistics);
   pad();
 }
 
@@ -57,16 +55,8 @@ std::vector<ParameterLayout::Slice> ParameterLayout::slices_of(int rank, Extent 
     slices.push_back({range.share(rank, ranks_), {range.first / ranks_, range.count / ranks_}});
   };
   for (const Bucket& bucket : buckets_) add(bucket.range);
-  if (extent == with_buffers) add(buffers());
+  if (extent == with_statistics) add(statistics());
   return slices;
-}
-
-std::uint64_t ParameterLayout::hash(ConstFloats weights) const {
-  Hasher hasher;
-  for (const Entry& tensor : tensors_) {
-    visit_on_host(weights.subspan(tensor.range), [&](auto values) { hasher.add(std::as_bytes(values)); });
-  }
-  return hasher.value();
 }
 
 }  // namespace codistill

@@ -5,77 +5,54 @@
 namespace codistill {
 namespace {
 
-/// A tensor that is in use from the time `first` through the time `last`.
+/// A buffer that is in use from the step `first` through the step `last`.
 struct Lifetime {
   Index* offset;
-  Index size;
+  Index bytes;
   Index first, last;
 };
 
 /// Largest first, each at the lowest offset that is free throughout its life. Returns the arena's size.
 Index assign_offsets(std::vector<Lifetime> tensors) {
-  constexpr Index kCacheLine = 64 / sizeof(float);
-  std::ranges::stable_sort(tensors, [](const auto& a, const auto& b) { return a.size > b.size; });
+  constexpr Index kCacheLine = 64;
+  std::ranges::stable_sort(tensors, [](const auto& a, const auto& b) { return a.bytes > b.bytes; });
   std::vector<Lifetime> placed;  // By offset.
   Index end = 0;
   for (Lifetime& tensor : tensors) {
-    tensor.size = divide_up(tensor.size, kCacheLine) * kCacheLine;
+    tensor.bytes = divide_up(tensor.bytes, kCacheLine) * kCacheLine;
     Index offset = 0;
     for (const Lifetime& other : placed) {
       const bool coexists = other.first <= tensor.last && tensor.first <= other.last;
-      if (coexists && *other.offset < offset + tensor.size)
-        offset = std::max(offset, *other.offset + other.size);
+      if (coexists && *other.offset < offset + tensor.bytes)
+        offset = std::max(offset, *other.offset + other.bytes);
     }
     *tensor.offset = offset;
-    end = std::max(end, offset + tensor.size);
+    end = std::max(end, offset + tensor.bytes);
     placed.insert(std::ranges::find_if(placed, [&](const auto& other) { return *other.offset > offset; }),
                   tensor);
   }
   return end;
 }
 
-/// By value id. No other value needs a gradient.
-std::vector<bool> depends_on_parameters(const Graph& graph) {
-  std::vector<bool> depends(graph.value_count());
-  for (const Graph::Node& node : graph.nodes()) {
-    depends[node.output.id] =
-        std::ranges::any_of(node.parameters, [&](int number) { return graph.is_trained(number); }) ||
-        std::ranges::any_of(node.inputs, [&](const Graph::Edge& input) { return depends[input.id]; });
-  }
-  return depends;
-}
-
 }  // namespace
 
-// Of n nodes, node i runs forward at time i, and backward at time 2n - 1 - i.
-MemoryPlan::MemoryPlan(const Graph& graph, Mode mode)
-    : values(graph.value_count(), kOutside), gradients(values), saved(graph.nodes().size()) {
-  const Index nodes = std::ssize(graph.nodes());
-  std::vector<Index> last_read(values.size(), 0);
-  std::vector<Index> first_gradient(values.size(), 2 * nodes);
-  const std::vector<bool> needs_gradient = depends_on_parameters(graph);
-  std::vector<Lifetime> tensors;
-  for (Index i = nodes - 1; i >= 0; --i) {  // In reverse, so that a value's readers come before its writer.
-    const Graph::Node& node = graph.nodes()[i];
-    const Index backward = 2 * nodes - 1 - i;
-    const Saves saves = mode == Mode::training ? node.op->saves(node.output.shape) : Saves();
-    const int id = node.output.id;
-    const Index floats = element_count(node.output.shape);
-    const bool is_last = i == nodes - 1;
-
-    // The loss overwrites the caller's output, so a last node that needs its own output keeps a copy.
-    if (!is_last || saves.output)
-      tensors.push_back({&values[id], floats, i, saves.output ? backward : last_read[id]});
-    if (!is_last && mode == Mode::training && needs_gradient[id])
-      tensors.push_back({&gradients[id], floats, first_gradient[id], backward});
-    saved[i].count = saves.floats;
-    if (saves.floats > 0) tensors.push_back({&saved[i].first, saves.floats, i, backward});
-    for (const Graph::Edge& input : node.inputs) {
-      last_read[input.id] = std::max(last_read[input.id], saves.inputs ? backward : i);
-      first_gradient[input.id] = std::min(first_gradient[input.id], backward);
+MemoryPlan::MemoryPlan(const Schedule& schedule) : offsets(schedule.buffers.size()) {
+  std::vector<Lifetime> lifetimes(offsets.size());
+  for (Index time = 0; const Schedule::Step& step : schedule.steps) {
+    std::vector<int> touched = step.inputs;
+    touched.insert(touched.end(), {step.output, step.saved, step.grad_output});
+    for (const Schedule::GradientBuffer& gradient : step.grad_inputs) touched.push_back(gradient.buffer);
+    for (const int number : touched) {
+      if (number == Schedule::kNone || schedule.buffers[number].owner != Schedule::Buffer::arena) continue;
+      const Schedule::Buffer& buffer = schedule.buffers[number];
+      Lifetime& lifetime = lifetimes[number];
+      lifetime = {&offsets[number], buffer.size * size_of(buffer.dtype),
+                  lifetime.offset != nullptr ? lifetime.first : time, time};
     }
+    ++time;
   }
-  size = assign_offsets(std::move(tensors));
+  std::erase_if(lifetimes, [](const Lifetime& lifetime) { return lifetime.offset == nullptr; });
+  bytes = assign_offsets(std::move(lifetimes));
 }
 
 }  // namespace codistill

@@ -1,23 +1,17 @@
 #pragma once
 
-#include "codistill/nn/graph.hpp"
+#include "codistill/nn/schedule.hpp"
 
 namespace codistill {
 
-enum class Mode { training, inference };
-
-/// Where a graph's activations and their gradients lie in one arena. Tensors whose lifetimes do not overlap
-/// share memory. Offsets and sizes are floats for each sample, so one plan serves every batch size.
+/// Where a schedule's buffers lie in one arena. A buffer lives from the first step that touches it to the
+/// last, and buffers whose lifetimes do not overlap share memory. Offsets and sizes are bytes for each
+/// sample, so one plan serves every batch size.
 struct MemoryPlan {
-  /// Marks a tensor that is not in the arena, such as the graph's input and output, which the caller owns.
-  static constexpr Index kOutside = -1;
+  explicit MemoryPlan(const Schedule& schedule);
 
-  MemoryPlan(const Graph& graph, Mode mode);
-
-  std::vector<Index> values;     ///< By value id.
-  std::vector<Index> gradients;  ///< By value id. Only values that depend on a parameter have one.
-  std::vector<Range> saved;      ///< By node.
-  Index size = 0;
+  std::vector<Index> offsets;  ///< By buffer. Only those that the arena owns have one.
+  Index bytes = 0;
 };
 
 }  // namespace codistill

@@ -1,31 +1,33 @@
 #pragma once
 
 #include "codistill/nn/graph.hpp"
+#include "codistill/nn/layout.hpp"
 
 namespace codistill {
 
-/// A graph, and where its parameters lie in the flat buffers of a team. The weights belong to the caller.
+/// A graph, and where its trained parameters and running statistics lie in the flat buffers of a team.
 class Model {
  public:
-  explicit Model(Graph graph, int team_size = 1, Arithmetic arithmetic = {},
-                 Index bucket_size = ParameterLayout::kBucketSize);
+  explicit Model(Graph graph, int team_size = 1, BucketOptions options = {});
 
   const Graph& graph() const { return graph_; }
   const ParameterLayout& layout() const { return layout_; }
-  Arithmetic arithmetic() const { return arithmetic_; }
+  /// Empty for a frozen one.
   Range range_of(int parameter) const { return ranges_[parameter]; }
+  /// The numbers of the parameters as files and hashes list them: first the trained ones, and then the
+  /// others.
+  std::vector<int> stored_order() const;
+  /// The values that are trained or frozen, as PyTorch counts them.
+  Index parameter_count() const;
   /// The first node that uses a bucket. Its backward pass completes the bucket's gradients.
   Index first_node_of(const ParameterLayout::Bucket& bucket) const {
     return nodes_of_layers_[bucket.layers.first];
   }
 
-  void initialize(Floats weights, std::uint64_t seed) const;
-
  private:
-  ParameterLayout lay_out(int team_size, Index bucket_size);
+  ParameterLayout lay_out(int team_size, BucketOptions options);
 
   Graph graph_;
-  Arithmetic arithmetic_;
   std::vector<Index> nodes_of_layers_;
   ParameterLayout layout_;
   std::vector<Range> ranges_;

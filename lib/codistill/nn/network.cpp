@@ -1,135 +1,212 @@
 #include "codistill/nn/network.hpp"
 
+#include <stdexcept>
+
 #include "codistill/core/heartbeat.hpp"
+#include "codistill/core/profile.hpp"
 
 namespace codistill {
 namespace {
 
-Index arena_size(std::span<const Model> models, Mode mode) {
+Index arena_bytes(std::span<const Model> models, Mode mode) {
+  Index bytes = 0;
+  for (const Model& model : models) bytes = std::max(bytes, MemoryPlan(Schedule(model, mode)).bytes);
+  return bytes;
+}
+
+Index workspace_size(const Graph& graph, Mode mode, Index batch) {
   Index size = 0;
-  for (const Model& model : models) size = std::max(size, MemoryPlan(model.graph(), mode).size);
+  for (const Graph::Node& node : graph.nodes()) {
+    const bool is_head = graph.has_head() && &node == &graph.nodes().back();
+    size = std::max(
+        size, node.op->workspace_size({.batch = is_head ? graph.chunk_rows(batch) : batch,
+                                       .is_training = mode == Mode::training,
+                                       .input_dtype = graph.dtypes()[node.inputs.front().id],
+                                       .output_dtype = graph.dtypes()[node.output.id],
+                                       .output_size = is_head ? graph.chunk_size(batch)
+                                                              : batch * element_count(node.output.shape)}));
+  }
   return size;
 }
 
-Index workspace_size(std::span<const Model> models, Mode mode, Index max_batch) {
-  Index size = 0;
-  for (const Model& model : models)
-    size = std::max(size, model.graph().workspace_size(max_batch, mode == Mode::training));
-  return size;
+/// The size is 0 without a head.
+Schedule::Buffer head_input_of(const Graph& graph) {
+  const Graph::Edge& input = graph.nodes().back().inputs.front();
+  return {graph.has_head() ? element_count(input.shape) : 0, graph.dtypes()[input.id]};
 }
 
 }  // namespace
 
-Network::Network(const Model& model, Mode mode, DeviceBuffer<float> arena, DeviceBuffer<float> workspace)
-    : model_(model), plan_(model.graph(), mode), arena_(std::move(arena)), workspace_(std::move(workspace)) {
-  if (!model.graph().constants().empty())
-    constants_ = DeviceBuffer<float>::adopt("constants", model.graph().constants());
-  call_.workspace = workspace_;
+Network::Scratch::Scratch(std::span<const Model> models, Mode mode, Index max_batch) {
+  // An absurd model is only counted, and its sizes must not overflow meanwhile.
+  constexpr double kAbsurd = 4e18;
+  const double bytes = static_cast<double>(arena_bytes(models, mode)) * static_cast<double>(max_batch);
+  arena = {"activations", static_cast<Index>(std::min(bytes, kAbsurd))};
+  Index size = 0;
+  for (const Model& model : models)
+    size = std::max(size, bytes < kAbsurd / 1000 ? workspace_size(model.graph(), mode, max_batch) : 0);
+  workspace = {"workspace", size};
+}
+
+Network::Network(const Model& model, Mode mode, Index max_batch, Scratch scratch)
+    : model_(model),
+      schedule_(model, mode),
+      plan_(schedule_),
+
+      scratch_(std::move(scratch)) {
+  const Graph& graph = model.graph();
+  if (!graph.constants().empty()) constants_ = DeviceBuffer<float>::adopt("constants", graph.constants());
+  if (graph.has_head()) {
+    head_input_shape_ = {graph.nodes().back().inputs.front().shape.back()};
+    head_output_shape_ = {graph.output_width()};
+  }
+  if (mode == Mode::training) {
+    own_outputs_ = {"outputs", graph.chunk_size(max_batch)};
+  } else {
+    head_input_ = {"the head's input", head_input_of(graph).size * max_batch, head_input_of(graph).dtype};
+  }
+  call_.workspace = scratch_.workspace;
   call_.is_training = mode == Mode::training;
-  call_.arithmetic = model.arithmetic();
 }
 
 Network::Network(const Model& model, Mode mode, Index max_batch, SumOverTeam sum_over_team)
-    : Network(model, mode, {"activations", arena_size({&model, 1}, mode) * max_batch},
-              {"workspace", workspace_size({&model, 1}, mode, max_batch)}) {
+    : Network(model, mode, max_batch, Scratch({&model, 1}, mode, max_batch)) {
   call_.sum_over_team = std::move(sum_over_team);
 }
 
-Index Network::shared_arena_size(std::span<const Model> models) {
-  return arena_size(models, Mode::inference);
-}
-
-double Network::bytes(std::span<const Model> models, Mode mode, Index max_batch) {
-  const double activations = static_cast<double>(arena_size(models, mode)) * static_cast<double>(max_batch);
-  double constants = 0;
-  for (const Model& model : models) constants += static_cast<double>(model.graph().constants().size());
-  // The workspace of an absurd model could overflow, and would not matter.
-  return sizeof(float) *
-         (activations + constants +
-          (activations < 1e15 ? static_cast<double>(workspace_size(models, mode, max_batch)) : 0));
-}
-
 std::vector<Network> Network::sharing_memory(std::span<const Model> models, Index max_batch) {
-  const DeviceBuffer<float> arena("activations", shared_arena_size(models) * max_batch);
-  const DeviceBuffer<float> workspace("workspace", workspace_size(models, Mode::inference, max_batch));
+  const Scratch scratch(models, Mode::inference, max_batch);
   std::vector<Network> networks;
-  for (const Model& model : models) networks.push_back({model, Mode::inference, arena, workspace});
+  for (const Model& model : models) networks.push_back({model, Mode::inference, max_batch, scratch});
   return networks;
 }
 
-Floats Network::in_arena(Index offset, Index sample_size, const Batch& batch) const {
-  return offset == MemoryPlan::kOutside ? Floats()
-                                        : arena_.subspan({offset * batch.rows, sample_size * batch.rows});
+Index Network::shared_bytes(std::span<const Model> models) {
+  Index bytes = arena_bytes(models, Mode::inference);
+  for (const Model& model : models)
+    bytes += head_input_of(model.graph()).size * size_of(head_input_of(model.graph()).dtype);
+  return bytes;
 }
 
-void Network::prepare_call(Index number, Floats weights, const Batch& batch, Floats outputs) {
-  const Graph::Node& node = model_.graph().nodes()[number];
-  const auto values_of = [&](const Graph::Edge& edge) {
-    return in_arena(plan_.values[edge.id], element_count(edge.shape), batch);
+void Network::start(const Weights& weights, const Batch& batch) {
+  const Graph& graph = model_.graph();
+  const auto fits = [&](const ConstTypedSpan& given, const InputSpec& wanted) {
+    return given.dtype() == wanted.dtype && given.size() >= batch.rows * element_count(wanted.shape);
   };
-  call_.inputs.clear();
-  for (const Graph::Edge& input : node.inputs) {
-    call_.inputs.push_back({input.id == 0 ? batch.inputs : values_of(input), &input.shape});
+  if (!std::ranges::equal(batch.inputs, graph.inputs(), fits))
+    throw std::logic_error("a batch does not have the graph's inputs");
+  weights_ = &weights;
+  inputs_ = batch.inputs;
+  batch_ = batch.rows;
+  run({0, schedule_.chunked.first});
+}
+
+void Network::write_outputs(Range rows, Floats outputs) {
+  chunk_ = rows;
+  outputs_ = outputs.first(model_.graph().has_head() ? rows.count * model_.graph().output_width()
+                                                     : batch_ * model_.graph().output_size());
+  is_in_head_ = model_.graph().has_head();
+  run(schedule_.chunked);
+  is_in_head_ = false;
+}
+
+void Network::infer(const Weights& weights, const Batch& batch, Floats outputs) {
+  start(weights, batch);
+  write_outputs({0, model_.graph().output_rows(batch.rows)}, outputs);
+}
+
+void Network::train(const Weights& weights, const Batch& batch, DropoutKey key, const Loss& loss,
+                    const GradientSink& sink) {
+  call_.key = key;
+  loss_ = &loss;
+  sink_ = &sink;
+  start(weights, batch);
+  const Range rows{0, model_.graph().output_rows(batch.rows)};
+  if (rows.count == 0) write_outputs(rows, own_outputs_);  // It zeroes the gradients.
+  for (const Range chunk : rows.blocks(model_.graph().chunk_rows(batch.rows)))
+    write_outputs(chunk, own_outputs_);
+  run({schedule_.chunked.end(), std::ssize(schedule_.steps) - schedule_.chunked.end()});
+}
+
+void Network::run(Range steps) {
+  for (const Schedule::Step& step : std::span(schedule_.steps).subspan(steps.first, steps.count)) {
+    if (step.kind == Schedule::Step::loss) {
+      if (!step.inputs.empty()) cast(buffer(step.inputs.front()), outputs_);
+      if (loss_ != nullptr) (*loss_)(chunk_, outputs_);
+    } else if (step.kind == Schedule::Step::reduce) {
+      if (sink_->on_complete) sink_->on_complete(model_.layout().buckets()[step.index]);
+    } else {
+      run_node(step);
+    }
+    heartbeat();
   }
-  const bool is_callers = plan_.values[node.output.id] == MemoryPlan::kOutside;
-  call_.output = {is_callers ? outputs : values_of(node.output), &node.output.shape};
+}
+
+void Network::run_node(const Schedule::Step& step) {
+  const Graph& graph = model_.graph();
+  const Graph::Node& node = graph.nodes()[step.index];
+  const bool is_backward = step.kind == Schedule::Step::backward;
+  call_.is_recomputing = step.kind == Schedule::Step::recompute;
+  const ProfileRegion region(node.op->name(), is_backward            ? " backward"
+                                              : call_.is_recomputing ? " recompute"
+                                                                     : " forward");
+  call_.batch = is_in_head_ ? chunk_.count : batch_;
+  call_.inputs.clear();
+  for (std::size_t i = 0; i < node.inputs.size(); ++i) {
+    const Tensor input = tensor(step.inputs[i], node.inputs[i], head_input_shape_);
+    call_.inputs.push_back({input, input.sample_shape});
+  }
+  call_.output = tensor(step.output, node.output, head_output_shape_);
+  call_.saved = buffer(step.saved);
   call_.parameters.clear();
   for (const int parameter : node.parameters) {
-    call_.parameters.push_back(parameter < 0 ? constants_.subspan(model_.graph().range_of_constant(parameter))
-                                             : weights.subspan(model_.range_of(parameter)));
+    call_.parameters.push_back(parameter < 0 ? constants_.subspan(graph.range_of_constant(parameter))
+                                             : weights_->operand(parameter));
   }
-  call_.batch = batch.rows;
-  call_.saved = in_arena(plan_.saved[number].first, plan_.saved[number].count, batch);
-  call_.grain_size = batch.grain_rows;
+  if (!is_backward) return node.op->forward(call_);
+  bind_gradients(step);
+  node.op->backward(call_, gradients_);
 }
 
-void Network::forward(Floats weights, const Batch& batch, Floats outputs, DropoutKey key) {
-  const Graph& graph = model_.graph();
-  call_.key = key;
-  for (Index i = 0; i < std::ssize(graph.nodes()); ++i) {
-    prepare_call(i, weights, batch, outputs.first(batch.rows * graph.output_size()));
-    graph.nodes()[i].op->forward(call_);
-    heartbeat();
+void Network::bind_gradients(const Schedule::Step& step) {
+  const Graph::Node& node = model_.graph().nodes()[step.index];
+  gradients_.output = buffer(step.grad_output);
+  gradients_.inputs.clear();
+  for (std::size_t i = 0; i < node.inputs.size(); ++i) {
+    const auto [number, accumulate] = step.grad_inputs[i];
+    const Tensor gradient = tensor(number, node.inputs[i], head_input_shape_);
+    gradients_.inputs.push_back(
+        {gradient.first(number == Schedule::kNone ? 0 : gradient.size()), accumulate});
   }
-  if (call_.output.data() != outputs.data()) copy(call_.output, outputs);
+  gradients_.parameters.clear();
+  const bool follows_another = sink_->accumulate || (is_in_head_ && chunk_.first > 0);
+  for (std::size_t i = 0; i < node.parameters.size(); ++i) {
+    Gradient& gradient = gradients_.parameters.emplace_back();
+    if (!model_.graph().is_trained(node.parameters[i])) continue;
+    gradient = {sink_->gradients.subspan(model_.range_of(node.parameters[i])),
+                follows_another || step.adds_to_parameters[i]};
+  }
 }
 
-void Network::backward(Floats weights, const Batch& batch, Floats grad_output, Floats gradients,
-                       bool accumulate,
-                       const std::function<void(const ParameterLayout::Bucket&)>& on_complete) {
-  const Graph& graph = model_.graph();
-  const auto gradient_of = [&](const Graph::Edge& edge) {
-    return in_arena(plan_.gradients[edge.id], element_count(edge.shape), batch);
-  };
-  // The first node to reach a gradient writes it, and later ones add to it. So nothing needs zeroing.
-  value_has_gradient_.assign(graph.value_count(), false);
-  parameter_has_gradient_.assign(graph.parameters().size(), accumulate);
-  auto bucket = model_.layout().buckets().rbegin();
-  for (Index i = std::ssize(graph.nodes()) - 1; bucket != model_.layout().buckets().rend(); --i) {
-    const Graph::Node& node = graph.nodes()[i];
-    const bool is_last = &node == &graph.nodes().back();
-    if (!is_last && plan_.gradients[node.output.id] == MemoryPlan::kOutside) continue;
-    prepare_call(i, weights, batch, {});
-    gradients_.output =
-        is_last ? grad_output.first(batch.rows * graph.output_size()) : gradient_of(node.output);
-    gradients_.inputs.clear();
-    for (const Graph::Edge& input : node.inputs) {
-      gradients_.inputs.push_back({gradient_of(input), value_has_gradient_[input.id]});
-      value_has_gradient_[input.id] = true;
-    }
-    gradients_.parameters.clear();
-    for (const int parameter : node.parameters) {
-      Gradient& gradient = gradients_.parameters.emplace_back();
-      if (!graph.is_trained(parameter)) continue;
-      gradient = {gradients.subspan(model_.range_of(parameter)), parameter_has_gradient_[parameter]};
-      parameter_has_gradient_[parameter] = true;
-    }
-    node.op->backward(call_, gradients_);
-    heartbeat();
-    if (i != model_.first_node_of(*bucket)) continue;
-    if (on_complete) on_complete(*bucket);
-    ++bucket;
-  }
+TypedSpan Network::buffer(int number) const {
+  if (number == Schedule::kNone) return {};
+  const auto& [size, dtype, owner] = schedule_.buffers[number];
+  if (owner == Schedule::Buffer::output) return outputs_;
+  if (owner == Schedule::Buffer::head_input) return head_input_.first(size * batch_);
+  // No step writes to an input.
+  void* start = owner == Schedule::Buffer::input ? const_cast<void*>(inputs_[number].data().address())
+                                                 : scratch_.arena.data() + plan_.offsets[number] * batch_;
+  return {{start, dtype}, size * batch_};
+}
+
+// To the head, each row of the chunk is a sample.
+Tensor Network::tensor(int number, const Graph::Edge& edge, const Shape& row_shape) const {
+  const Shape& shape = is_in_head_ ? row_shape : edge.shape;
+  const Index size = element_count(shape);
+  const Range range = is_in_head_ ? Range{chunk_.first * size, chunk_.count * size} : Range{0, batch_ * size};
+  if (number == Schedule::kNone) return {{{nullptr, model_.graph().dtypes()[edge.id]}, range.count}, &shape};
+  const bool is_chunk = schedule_.buffers[number].owner == Schedule::Buffer::output;
+  return {is_chunk ? buffer(number) : buffer(number).subspan(range), &shape};
 }
 
 }  // namespace codistill

@@ -2,46 +2,82 @@
 
 #include "codistill/compute/batch.hpp"
 #include "codistill/nn/memory_plan.hpp"
-#include "codistill/nn/model.hpp"
+#include "codistill/nn/weights.hpp"
 
 namespace codistill {
 
-/// Runs a model's graph on batches of up to `max_batch` samples. There is no tape: the backward pass is the
-/// nodes in reverse. The caller owns the weights, the inputs and the outputs, and the network all in between.
+/// Runs a model's schedule on batches of up to `max_batch` samples. The caller owns the weights, the inputs
+/// and the gradients, and the network all in between.
+///
+/// The output is a matrix [rows, width], and comes in chunks of rows if the graph has a head. A language
+/// model's logits therefore never exist all at once.
 class Network {
  public:
+  /// Overwrites these rows of the output with their gradient.
+  using Loss = std::function<void(Range rows, Floats outputs)>;
+
+  struct GradientSink {
+    Floats gradients;  ///< Flat, in the model's layout.
+    bool accumulate = false;
+    /// Gets each bucket as soon as its gradients are final.
+    std::function<void(const ParameterLayout::Bucket&)> on_complete = {};
+  };
+
   /// In training, operators that take statistics over the batch add them up with `sum_over_team`.
   Network(const Model& model, Mode mode, Index max_batch, SumOverTeam sum_over_team = {});
 
-  /// For inference, one network for each model. They share one arena, so they must run one after another.
+  /// For inference, one network for each model. They share one arena, so no two calls may overlap.
   static std::vector<Network> sharing_memory(std::span<const Model> models, Index max_batch);
+  /// The bytes that each sample takes in such networks.
+  static Index shared_bytes(std::span<const Model> models);
 
-  /// The floats that such an arena has for each sample.
-  static Index shared_arena_size(std::span<const Model> models);
-  /// All the device memory that networks of these models take together.
-  static double bytes(std::span<const Model> models, Mode mode, Index max_batch);
+  /// The forward pass, with dropout and an update of the running statistics, the loss, and the backward pass.
+  void train(const Weights& weights, const Batch& batch, DropoutKey key, const Loss& loss,
+             const GradientSink& sink);
 
-  /// Writes outputs [batch, output_size]. In training it applies dropout, and updates the model's buffers.
-  void forward(Floats weights, const Batch& batch, Floats outputs, DropoutKey key = {});
-
-  /// Follows forward() on the same batch, and may overwrite `grad_output`. It writes, or with `accumulate`
-  /// adds to, `gradients`, and passes each bucket to `on_complete` as soon as its gradients are final.
-  void backward(Floats weights, const Batch& batch, Floats grad_output, Floats gradients, bool accumulate,
-                const std::function<void(const ParameterLayout::Bucket&)>& on_complete = {});
+  /// Inference up to the head. The weights and the batch's memory must last until the last write_outputs().
+  void start(const Weights& weights, const Batch& batch);
+  /// Follows start(). Without a head, the rows must be all.
+  void write_outputs(Range rows, Floats outputs);
+  /// The two at once.
+  void infer(const Weights& weights, const Batch& batch, Floats outputs);
 
  private:
-  Network(const Model& model, Mode mode, DeviceBuffer<float> arena, DeviceBuffer<float> workspace);
+  /// What networks may share.
+  struct Scratch {
+    Scratch(std::span<const Model> models, Mode mode, Index max_batch);
 
-  void prepare_call(Index node, Floats weights, const Batch& batch, Floats outputs);
-  Floats in_arena(Index offset, Index sample_size, const Batch& batch) const;
+    DeviceBuffer<std::byte> arena;
+    DeviceBuffer<float> workspace;
+  };
+
+  Network(const Model& model, Mode mode, Index max_batch, Scratch scratch);
+
+  void run(Range steps);
+  void run_node(const Schedule::Step& step);
+  void bind_gradients(const Schedule::Step& step);
+  TypedSpan buffer(int number) const;
+  Tensor tensor(int number, const Graph::Edge& edge, const Shape& row_shape) const;
 
   const Model& model_;
+  Schedule schedule_;
   MemoryPlan plan_;
-  DeviceBuffer<float> arena_, workspace_, constants_;
-  // These are members so that a step allocates nothing.
+  Shape head_input_shape_, head_output_shape_;  ///< Of one row.
+  Scratch scratch_;
+  DeviceBuffer<float> constants_, own_outputs_;
+  TypedBuffer head_input_;
+
+  // The pass that is under way. These are members so that a step allocates nothing.
+  const Weights* weights_ = nullptr;
+  std::vector<ConstTypedSpan> inputs_;
+  Index batch_ = 0;
+  Range chunk_;  ///< Of the output's rows.
+  bool is_in_head_ = false;
+  Floats outputs_;
+  const Loss* loss_ = nullptr;
+  const GradientSink* sink_ = nullptr;
   OperatorCall call_;
   Gradients gradients_;
-  std::vector<bool> value_has_gradient_, parameter_has_gradient_;
 };
 
 }  // namespace codistill

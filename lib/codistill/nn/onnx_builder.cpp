@@ -29,7 +29,7 @@ std::string Operator::to_onnx(OnnxBuilder& /*onnx*/) const {
 
 OnnxBuilder::Name OnnxBuilder::add_graph(const Graph& graph, const Name& input) {
   graph_ = &graph;
-  values_[0] = {input, graph.input_shape()};
+  values_[0] = {input, graph.inputs().front().shape};
   for (const Graph::Node& node : graph.nodes()) {
     node_ = &node;
     values_[node.output.id] = {node.op->to_onnx(*this), node.output.shape};

@@ -26,7 +26,8 @@ class OnnxBuilder {
     std::variant<std::vector<float>, Shape> values;
   };
 
-  /// Adds the nodes of a graph that is not fused, and returns its output. Parameters keep their names.
+  /// Adds the nodes of a graph of one input on which no pass has run, and returns its output. Parameters keep
+  /// their names.
   Name add_graph(const Graph& graph, const Name& input);
   /// For an input or an output. It gets underscores while a parameter has the name.
   static Name free_name(const Graph& graph, Name name);

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "codistill/compute/gemm.hpp"
+#include "codistill/compute/cast.hpp"
 #include "codistill/compute/layer_kernels.hpp"
 #include "codistill/compute/metric_kernels.hpp"
 #include "codistill/compute/window.hpp"
@@ -14,40 +14,34 @@ namespace codistill {
 class OnnxBuilder;
 struct Epilogue;
 
-/// How a model's matrix multiplications are computed.
-struct Arithmetic {
-  Precision precision = Precision::fp32;
-  bool reproducible = false;  ///< Sum in an order that depends on neither ranks nor threads.
-};
-
-/// The tensors of one node, for one micro-batch.
+/// The tensors of one node, for one micro-batch. In the backward pass, those that the operator did not save
+/// have their shape and dtype, but no memory.
 struct OperatorCall {
-  Index batch = 0;  ///< Rows. The last node has no `output` in its backward pass, unless it saves that.
+  Index batch = 0;  ///< Samples.
   std::vector<ConstTensor> inputs;
   Tensor output;
-  std::vector<Floats> parameters;  ///< Only a buffer may be written, and only in a training pass.
-  Floats saved;                    ///< batch · Saves::floats, for the backward pass. Empty in inference.
-  Floats workspace;                ///< All nodes share it, so nothing in it outlasts a pass.
+  std::vector<TypedSpan> parameters;  ///< Only a running statistic may be written.
+  TypedSpan saved;                    ///< batch · Saves::extra, for the backward pass. Empty in inference.
+  Floats workspace;                   ///< All nodes share it, so nothing in it outlasts a pass.
   SumOverTeam sum_over_team;  ///< Empty on a rank that is its whole team. Every rank must make each call.
   bool is_training = false;
+  bool is_recomputing = false;  ///< The pass has run before, so it must change no running statistic.
   DropoutKey key;
-  Arithmetic arithmetic;
-  Index grain_size = 0;  ///< Unless it is 0, sums over the batch add grains of so many samples pairwise.
 };
 
-/// Where a gradient goes.
+/// Where a gradient goes. A tensor's has that tensor's dtype, and a parameter's is float32.
 struct Gradient {
-  Floats values;  ///< Empty if it is not needed.
+  TypedSpan values;  ///< Empty if it is not needed.
   bool accumulate = false;
 
-  /// For a gradient that has been computed elsewhere.
-  void store(ConstFloats gradient) const {
-    if (!values.empty()) accumulate ? add_elements(values, gradient) : copy(gradient, values);
+  /// For a gradient that has been computed elsewhere, in either dtype.
+  void store(ConstTypedSpan gradient) const {
+    if (!values.empty()) cast(gradient, values, accumulate);
   }
 };
 
 struct Gradients {
-  Floats output;  ///< The operator may overwrite it.
+  TypedSpan output;  ///< The operator may overwrite it.
   std::vector<Gradient> inputs;
   std::vector<Gradient> parameters;
 };
@@ -55,8 +49,32 @@ struct Gradients {
 /// What a backward pass reads. The memory of all else is reused once the forward pass is done with it.
 struct Saves {
   bool inputs = false;
+  bool inputs_if_trained = false;  ///< Only the gradient of its first parameter needs them.
   bool output = false;
-  Index floats = 0;  ///< Extra floats that the operator saves for each sample.
+  Index extra = 0;                      ///< Further values that the operator saves for each sample.
+  bool extra_has_output_dtype = false;  ///< Otherwise they are float32.
+};
+
+/// The dtypes that an operator takes under --precision bf16. The autocast pass adds the casts that it needs.
+struct Autocast {
+  enum Compute {
+    float32,
+    bfloat16,  ///< As matrix products do. So is its first parameter.
+    widest     ///< bfloat16 if all its inputs are, and otherwise float32.
+  };
+
+  Compute compute = float32;                         ///< The dtype of its inputs and its output.
+  bool converts_inputs = false;                      ///< It reads inputs of either dtype.
+  bool converts_output = false;                      ///< It writes either dtype, so a cast behind it can go.
+  bool reads_bfloat16_weight = compute == bfloat16;  ///< Its first parameter. All others are float32.
+};
+
+/// What an operator needs to know to size its workspace.
+struct WorkspaceQuery {
+  Index batch;  ///< The answer must hold for smaller ones too.
+  bool is_training;
+  DType input_dtype, output_dtype;
+  Index output_size;  ///< Of the batch.
 };
 
 /// What an operator asks of the way in which a team divides its batch.
@@ -64,13 +82,9 @@ struct BatchNeeds {
   /// Its result depends on the other rows of the team's micro-batch.
   bool has_batch_statistics = false;
   Index least_rows = 1;  ///< Of such a micro-batch.
-  /// Whether its sums over the batch follow OperatorCall::grain_size. If not, each grain is a pass of its
-  /// own.
-  bool sums_by_grain = true;
 
   void add(const BatchNeeds& other) {
-    *this = {has_batch_statistics || other.has_batch_statistics, std::max(least_rows, other.least_rows),
-             sums_by_grain && other.sums_by_grain};
+    *this = {has_batch_statistics || other.has_batch_statistics, std::max(least_rows, other.least_rows)};
   }
 };
 
@@ -79,14 +93,20 @@ class Operator {
  public:
   virtual ~Operator() = default;
 
+  /// Its kind, in profiles.
+  virtual const char* name() const = 0;
+  virtual Autocast autocast() const { return {}; }
   virtual Saves saves(const Shape& /*output_shape*/) const { return {}; }
-  /// In floats, for this batch size and any smaller one.
-  virtual Index workspace_size(Index /*batch*/, bool /*is_training*/) const { return 0; }
+  /// In floats.
+  virtual Index workspace_size(const WorkspaceQuery& /*query*/) const { return 0; }
   virtual BatchNeeds batch_needs() const { return {}; }
   virtual void forward(const OperatorCall& call) const = 0;
   virtual void backward(const OperatorCall& call, const Gradients& gradients) const = 0;
-  /// Adds the nodes that compute it in evaluation, and returns the name of its output. It has not been fused.
+  /// Adds the nodes that compute it in evaluation, and returns the name of its output. No pass has run.
   virtual std::string to_onnx(OnnxBuilder& onnx) const;
+
+  /// From now on it uses its running statistics in training too, and leaves them as they are.
+  virtual void freeze_statistics() {}
 
   /// Takes over the work of `next`, which alone reads its output, if it can.
   virtual bool fuse(const Operator& /*next*/) { return false; }
@@ -108,7 +128,7 @@ struct Epilogue {
   /// The operator's kernel applies the activation, and writes its derivatives to call.saved. This follows it.
   void apply_dropout(const OperatorCall& call) const;
   /// Turns the gradient of the output into that of the values before the activation, in place.
-  void backward(const OperatorCall& call, Floats grad_output) const;
+  void backward(const OperatorCall& call, TypedSpan grad_output) const;
 };
 
 }  // namespace codistill

@@ -27,6 +27,11 @@ Value operator+(const Value& a, const Value& b);
 /// Along the last axis, with NAME.weight and NAME.bias.
 Value layer_norm(const std::string& name, const Value& x);
 
+/// To int32, unless it is that already. What is no index becomes -1.
+Value to_indices(const Value& x);
+/// For the autocast pass: an operator that converts its input to its output's dtype.
+std::unique_ptr<Operator> make_cast();
+
 /// Tokens [...] to [..., width], with NAME.weight [vocabulary, width], which starts normal.
 Value embedding(const std::string& name, const Value& tokens, Index vocabulary, Index width, double std_dev);
 /// Adds the first rows of NAME.weight [positions, width] to x [length, width].
@@ -73,7 +78,7 @@ Value linear(const Value& x, const std::vector<Parameter>& parameters, bool is_t
 Value embedding(const Value& tokens, const Parameter& table, Index width);
 Value layer_norm(const Value& x, double epsilon, const std::vector<Parameter>& parameters);
 /// No groups make it a batch norm, whose running mean and variance follow the bias.
-Value norm(const Value& x, Index groups, NormOptions options, const std::vector<Parameter>& parameters);
+Value norm(const Value& x, Index groups, NormOptions options, std::vector<Parameter> parameters);
 Value conv(const Value& x, const Window& window, Index out_channels, Index groups,
            const std::vector<Parameter>& parameters);
 /// x lies on the window's outputs, and the result on its inputs. The weight is [in, out / groups, kernel,

@@ -33,14 +33,17 @@ std::vector<Optimizer::Run> Optimizer::runs_of(const OptimizerOptions& options, 
   return runs;
 }
 
-UpdateSlice Optimizer::slice_of(const ParameterLayout::Slice& part, Floats weights, Floats gradients) const {
+UpdateSlice Optimizer::slice_of(const ParameterLayout::Slice& part, const Weights& weights,
+                                Floats gradients) const {
   const auto moment = [&](std::size_t i) {
     return i < moments_.size() ? moments_[i].subspan(part.in_shard) : Floats();
   };
-  return {weights.subspan(part.range), gradients.subspan(part.range), moment(0), moment(1)};
+  const DeviceSpan<BFloat16> rounded = weights.working_copy();
+  return {weights.master().subspan(part.range), gradients.subspan(part.range), moment(0), moment(1),
+          rounded.empty() ? rounded : rounded.subspan(part.range)};
 }
 
-void Optimizer::update(Floats weights, Floats gradients, double lr, Index step) {
+void Optimizer::update(const Weights& weights, Floats gradients, double lr, Index step) {
   UpdateRule rule{lr, 0, step, options_.betas};
   if (options_.clip_norm > 0) clip(gradients);
   for (const Run& run : runs_) {
@@ -64,8 +67,8 @@ void Optimizer::clip(Floats gradients) {
   }
 }
 
-void Optimizer::take_lamb_step(Floats weights, Floats gradients, UpdateRule rule) {
-  const Doubles norms = norms_.of({weights, gradients});
+void Optimizer::take_lamb_step(const Weights& weights, Floats gradients, UpdateRule rule) {
+  const Doubles norms = norms_.of({weights.master(), gradients});
   for (Index i = 0; i < std::ssize(parts_); ++i) {
     lamb_update(slice_of(parts_[i], weights, gradients), rule, norms.subspan({2 * i, 2}));
   }

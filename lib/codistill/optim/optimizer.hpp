@@ -8,6 +8,7 @@
 #include "codistill/compute/metric_kernels.hpp"
 #include "codistill/compute/optimizer_kernels.hpp"
 #include "codistill/core/index.hpp"
+#include "codistill/nn/weights.hpp"
 #include "codistill/optim/norms.hpp"
 
 namespace codistill {
@@ -35,8 +36,9 @@ class Optimizer {
  public:
   Optimizer(OptimizerOptions options, const ParameterLayout& layout, int rank, SumOverTeam sum_over_team);
 
-  /// Reads, and may overwrite, only this rank's slices of `gradients`.
-  void update(Floats weights, Floats gradients, double lr, Index step);
+  /// Reads, and may overwrite, only this rank's slices of `gradients`. It writes those of both copies of the
+  /// weights.
+  void update(const Weights& weights, Floats gradients, double lr, Index step);
 
   /// One shard for each of the optimizer's moment names.
   const std::vector<DeviceBuffer<float>>& moments() const { return moments_; }
@@ -49,9 +51,9 @@ class Optimizer {
   };
 
   static std::vector<Run> runs_of(const OptimizerOptions& options, const ParameterLayout& layout, int rank);
-  UpdateSlice slice_of(const ParameterLayout::Slice& part, Floats weights, Floats gradients) const;
+  UpdateSlice slice_of(const ParameterLayout::Slice& part, const Weights& weights, Floats gradients) const;
   void clip(Floats gradients);
-  void take_lamb_step(Floats weights, Floats gradients, UpdateRule rule);
+  void take_lamb_step(const Weights& weights, Floats gradients, UpdateRule rule);
 
   OptimizerOptions options_;
   std::vector<ParameterLayout::Slice> parts_;
@@ -65,7 +67,7 @@ class Optimizer {
 
 enum class Decay { constant, linear, cosine };
 
-struct Schedule {
+struct LrSchedule {
   double peak_lr;
   Decay decay;
   Index warmup_steps;

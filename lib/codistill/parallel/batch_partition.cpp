@@ -6,7 +6,7 @@ namespace codistill {
 
 BatchPartition::BatchPartition(const BatchOptions& options, int team_size, Index max_rows, BatchNeeds needs)
     : team_size_(team_size),
-      max_rows_(max_rows),
+
       grains_(options.reproducible ? options.grains : 0),
       cuts_first_(needs.has_batch_statistics),
       micro_batches_(std::min(options.accumulate, cuts_first_ ? max_rows : divide_up(max_rows, team_size))) {
@@ -15,16 +15,15 @@ BatchPartition::BatchPartition(const BatchOptions& options, int team_size, Index
     max_micro_batch_rows_ = divide_up(divide_up(max_rows, team_size), micro_batches_);
     return;
   }
+  max_micro_batch_rows_ = grain_rows(max_rows);
   for (int rank = 0; rank < team_size; ++rank) {
-    const Range own = Range{0, grains_}.share(rank, team_size);
+    const Range own = grains_of(rank);
     for (Range run{own.first, 1}; run.first < own.end(); run = {run.end(), 1}) {
-      while (needs.sums_by_grain && run.first % (2 * run.count) == 0 && run.end() < grains_ &&
+      while (run.first % (2 * run.count) == 0 && run.end() < grains_ &&
              std::min(run.end() + run.count, grains_) <= own.end()) {
         run.count *= 2;
       }
       partials_.push_back({rank, run});
-      max_micro_batch_rows_ =
-          std::max(max_micro_batch_rows_, std::min(run.count * grain_rows(max_rows), max_rows));
     }
   }
 }
@@ -45,10 +44,16 @@ MicroBatch BatchPartition::micro_batch(int rank, Index number, Index team_rows) 
                         : all.share(rank, team_size_).share(number, micro_batches_),
             rank, number > 0};
   }
-  const Index partial = partials_of(rank).first + number;
-  const Range grains = partials_[partial].grains;
-  const Index size = grain_rows(team_rows);
-  return {all.overlap({std::min(grains.first * size, team_rows), grains.count * size}), partial, false};
+  const Index grain = grains_of(rank).first + number, size = grain_rows(team_rows);
+  const auto partial =
+      std::partition_point(partials_.begin(), partials_.end(),
+                           [&](const PartialGradient& other) { return other.grains.end() <= grain; });
+  const Range rows = all.overlap({std::min(grain * size, team_rows), size});
+  return {.rows = rows,
+          .partial = partial - partials_.begin(),
+          .accumulate = false,
+          .grain = grain,
+          .ends_partial = grain + 1 == partial->grains.end() || rows.end() == team_rows};
 }
 
 Index BatchPartition::partials_in_use(Index team_rows) const {

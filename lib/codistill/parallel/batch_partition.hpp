@@ -25,6 +25,8 @@ struct MicroBatch {
   Range rows;
   Index partial;
   bool accumulate;
+  Index grain = 0;            ///< With --reproducible, a micro-batch is one grain.
+  bool ends_partial = false;  ///< No later grain of its partial gradient has rows.
 };
 
 /// Which rank computes which rows of a team's batch.
@@ -40,20 +42,21 @@ class BatchPartition {
   const std::vector<PartialGradient>& partials() const { return partials_; }
   Range partials_of(int rank) const;
 
-  Index micro_batches(int rank) const { return grains_ > 0 ? partials_of(rank).count : micro_batches_; }
+  Index micro_batches(int rank) const { return grains_ > 0 ? grains_of(rank).count : micro_batches_; }
   MicroBatch micro_batch(int rank, Index number, Index team_rows) const;
   Index max_micro_batch_rows() const { return max_micro_batch_rows_; }
 
-  /// Both are 0 without --reproducible.
+  /// 0 without --reproducible.
   Index grains() const { return grains_; }
-  Index grain_rows(Index team_rows) const { return grains_ > 0 ? divide_up(team_rows, grains_) : 0; }
-  Index max_grain_rows() const { return grain_rows(max_rows_); }
   /// Later partial gradients have no rows in a batch of this size, and stay out of the sum.
   Index partials_in_use(Index team_rows) const;
 
  private:
+  Index grain_rows(Index team_rows) const { return grains_ > 0 ? divide_up(team_rows, grains_) : 0; }
+  Range grains_of(int rank) const { return Range{0, grains_}.share(rank, team_size_); }
+
   int team_size_;
-  Index max_rows_;
+
   Index grains_;
   /// Whether a batch is cut into micro-batches before it is divided among the ranks. Statistics over the
   /// team's micro-batch then do not depend on the number of ranks.

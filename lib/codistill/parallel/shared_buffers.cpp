@@ -3,6 +3,7 @@
 #include "codistill/comm/shared_memory.hpp"
 #include "codistill/comm/sharing.hpp"
 #include "codistill/core/backend.hpp"
+#include "codistill/core/memory_budget.hpp"
 #include "codistill/core/system.hpp"
 #include "codistill/core/text.hpp"
 #include "codistill/parallel/team_buffers.hpp"
@@ -80,7 +81,12 @@ std::unique_ptr<TeamBuffers> make_shared_buffers(const BufferSpec& spec) {
   if (team.size() == 1 || backend::is_gpu() || !broadcast_value(team, mpi_may_share_memory())) return nullptr;
   const Index buffers = team.size() + std::ssize(spec.partition.partials());
   auto memory = share_memory(team, buffers * floats_of_a_buffer(spec.layout) * Index{sizeof(float)});
-  return memory ? std::make_unique<SharedBuffers>(spec, std::move(memory)) : nullptr;
+  if (!memory) return nullptr;
+  if (MemoryBudget* budget = MemoryBudget::current()) {
+    const Index own = 1 + spec.partition.partials_of(team.rank()).count;
+    budget->count(static_cast<double>(own * floats_of_a_buffer(spec.layout)) * sizeof(float), Memory::device);
+  }
+  return std::make_unique<SharedBuffers>(spec, std::move(memory));
 }
 
 }  // namespace codistill

@@ -22,7 +22,7 @@ class Classification final : public Task {
     return options.spec(TaskLoss::cross_entropy, DistillLoss::cross_entropy);
   }
 
-  void to_predictions(Floats logits, const Batch& /*batch*/, Floats log_p) const override {
+  void to_predictions(Floats logits, Classes /*classes*/, Floats log_p) const override {
     log_softmax(logits, outputs(), 1, log_p);
   }
   void average(ConstFloats members, int count, Floats mean, Floats scratch) const override {

@@ -33,8 +33,8 @@ class LanguageModel final : public Task {
     return options.spec(TaskLoss::cross_entropy, DistillLoss::cross_entropy);
   }
 
-  void to_predictions(Floats logits, const Batch& batch, Floats log_p) const override {
-    target_log_probabilities(logits, batch.classes, outputs(), log_p);
+  void to_predictions(Floats logits, Classes targets, Floats log_p) const override {
+    target_log_probabilities(logits, targets, outputs(), log_p);
   }
   void average(ConstFloats members, int count, Floats mean, Floats scratch) const override {
     log_mean_exp(members, count, mean, scratch);

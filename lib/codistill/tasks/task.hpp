@@ -51,8 +51,9 @@ class Task {
   /// Throws for options that do not suit the task.
   virtual LossSpec loss(const LossOptions& options) const = 0;
 
-  /// Turns a model's outputs into predictions. Where those are as many, they are the same memory.
-  virtual void to_predictions(Floats /*outputs*/, const Batch& /*batch*/, Floats /*predictions*/) const {}
+  /// Turns some rows of a model's outputs into predictions. Where those are as many, they are the same
+  /// memory.
+  virtual void to_predictions(Floats /*outputs*/, Classes /*classes*/, Floats /*predictions*/) const {}
   /// An ensemble's predictions from those of its members, [count, rows, prediction_size]. `scratch` is as
   /// large as `mean`.
   virtual void average(ConstFloats members, int count, Floats mean, Floats scratch) const = 0;

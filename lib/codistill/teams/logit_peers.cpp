@@ -1,3 +1,4 @@
+#include "codistill/core/profile.hpp"
 #include "codistill/teams/peers.hpp"
 
 namespace codistill {
@@ -12,20 +13,15 @@ class LogitPeers final : public Peers {
         burn_in_(options.distill_burn_in),
         is_student_(setup.is_student(partners_.rank())),
         students_(setup.students()),
-        gathered_(
-            "partners' outputs",
-            partners_.size() * aligned_size(setup.max_rows * setup.models.front().graph().output_size())) {}
+        gathered_("partners' outputs",
+                  partners_.size() * aligned_size(setup.models.front().graph().chunk_size(setup.max_rows))) {}
 
-  Floats buffer_for_outputs(Index size) override {
-    return gathered_.subspan({partners_.rank() * aligned_size(size), size});
-  }
-
-  TeacherOutputs teacher_outputs(Index step, const Batch& /*batch*/, ConstFloats own_outputs) override {
+  TeacherOutputs teacher_outputs(Index step, Range /*rows*/, ConstFloats own_outputs) override {
     if (step < burn_in_) return {};
     const Index size = aligned_size(own_outputs.size());
     const int others = partners_.size() - 1;
-    const Floats own_block = buffer_for_outputs(own_outputs.size());
-    if (own_block.data() != own_outputs.data()) copy(own_outputs, own_block);
+    copy(own_outputs, gathered_.subspan({partners_.rank() * size, size}));
+    const ProfileRegion region(kWaitForTeams);
     const Stopwatch waited;
     start_exchange(size);
     transfers_.before_next_kernel();

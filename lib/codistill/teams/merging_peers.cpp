@@ -1,53 +1,56 @@
+#include <array>
 #include <numeric>
 #include <utility>
 
 #include "codistill/checkpoint/model_state.hpp"
-#include "codistill/compute/layer_kernels.hpp"
-#include "codistill/teams/peers.hpp"
-#include "codistill/teams/wire.hpp"
+#include "codistill/core/heartbeat.hpp"
+#include "codistill/core/host_access.hpp"
+#include "codistill/core/profile.hpp"
+#include "codistill/teams/outer_optimizer.hpp"
 
 namespace codistill {
 namespace {
 
-/// Teams train one model, and merge their weights every so many steps: by averaging, or with DiLoCo's outer
-/// optimizer. A rank merges only its shard, with its partners in the other teams. All buffers here are such a
-/// shard, with the running statistics at its end.
+/// Teams train one model, and merge their weights every so many steps. A rank merges only its shard, with its
+/// partners in the other teams. All buffers here are such a shard, and lie on the host.
 ///
-/// What travels is the outer gradient: the last merge's weights less a team's own. In bfloat16 that keeps far
-/// more of a period's progress than the weights would. Every team adds up the same terms in the same order,
-/// so all get the same bits. A checkpoint never waits for a transfer: a resume sends it again.
-template <class Wire>
+/// A team's outer gradient is the last merge's weights less its own. In bfloat16 that is what travels, since
+/// it keeps far more of a period's progress than the weights would. In float32 the weights do, which saves a
+/// copy. Every team adds up the same terms in the same order, so all get the same bits. A checkpoint never
+/// waits for a transfer: a resume sends it again.
 class MergingPeers final : public Peers {
  public:
   MergingPeers(const ExchangeOptions& options, const PeerSetup& setup)
       : options_(options),
-        layout_(setup.models.front().layout()),
+        model_(setup.models.front()),
+        layout_(model_.layout()),
         team_(setup.groups.team.during(kLabel)),
-        partners_(setup.job.make_group("merging partners", setup.groups.partners.members()).during(kLabel)),
+        partners_(setup.job.make_group("merging partners", setup.groups.partners.members(), Traffic::light)
+                      .during(kLabel)),
         step_transfers_(setup.transfers),
         rows_(setup.rows_of_teams),
-        slices_(layout_.slices_of(team_.rank(), ParameterLayout::with_buffers)),
-        merged_("merged weights", layout_.size() / team_.size()),
-        sent_("weights that were sent", options.sync_delay > 0 ? merged_.size() : 0),
-        momentum_("outer momentum", options.sync == Sync::diloco ? layout_.shard_size() : 0),
-        gradient_("outer gradient", merged_.size()),
-        scratch_("a team's outer gradient", merged_.size()),
-        // A multiple of 16 bytes in either type.
-        stride_(2 * aligned_size(divide_up(merged_.size(), 2))),
-        wire_("outer gradients on the wire", partners_.size() * stride_) {
-    for (const ParameterLayout::Slice& part : layout_.parts_of(team_.rank(), ParameterLayout::with_buffers))
+        slices_(layout_.slices_of(team_.rank(), ParameterLayout::with_statistics)),
+        size_(layout_.size() / team_.size()),
+        outer_(options, layout_.shard_size(), size_),
+        dtype_(options.wire_dtype()),
+        wire_(partners_.size() * size_ * size_of(dtype_)),
+        kept_(dtype_ == DType::bfloat16 && options.sync_delay > 0 ? size_ : 0) {
+    for (const ParameterLayout::Slice& part :
+         layout_.parts_of(team_.rank(), ParameterLayout::with_statistics))
       own_values_ += part.range.count;
   }
 
-  void before_step(Index step, ConstFloats weights) override {
-    if (step == 0) take_shard(weights, merged_);
+  void before_step(Index step, const Weights& weights) override {
+    if (step == 0) take_shard(weights.master(), outer_.merged().data());
     transfer_.test();
   }
 
-  void after_update(Index step, Floats weights) override {
+  bool after_update(Index step, Floats weights) override {
     const Index steps = step + 1;
     if (steps % options_.sync_every == 0) send(steps, weights);
-    if (is_pending() && steps == sent_at() + options_.sync_delay) merge(steps, weights);
+    const bool is_due = is_pending() && steps == sent_at() + options_.sync_delay;
+    if (is_due) merge(steps, weights);
+    return is_due;
   }
 
   bool merges_at_end(Index steps) const override { return is_pending() || sent_at() != steps; }
@@ -59,24 +62,28 @@ class MergingPeers final : public Peers {
     merge(steps, weights);
   }
 
-  void copy_merged_weights(Floats weights) override {
-    put_shard(merged_, weights);
+  void copy_merged_weights(Floats flat) override {
+    put_merged_shard(flat);
     for (const ParameterLayout::Bucket& bucket : layout_.buckets())
-      step_transfers_.before_next_kernel(team_.start_all_gather(weights.subspan(bucket.range)));
-    share_running_statistics(weights);
+      step_transfers_.before_next_kernel(team_.start_all_gather(flat.subspan(bucket.range)));
+    share_running_statistics(flat);
   }
 
   void add_to(State& state) override {
-    add_shard(state, "sync/merged", layout_, team_.rank(), merged_, ParameterLayout::with_buffers);
-    if (!sent_.empty())
-      add_shard(state, "sync/sent", layout_, team_.rank(), sent_, ParameterLayout::with_buffers);
-    if (!momentum_.empty()) add_shard(state, "sync/momentum_buffer", layout_, team_.rank(), momentum_);
+    constexpr auto kAll = ParameterLayout::with_statistics;
+    add_shard(state, "sync/merged", layout_, team_.rank(), outer_.merged(), kAll);
+    if (options_.sync_delay > 0)
+      add_shard(state, "sync/sent", layout_, team_.rank(), {Floats(sent(), size_), Memory::host}, kAll);
+    if (!outer_.momentum().empty())
+      add_shard(state, "sync/momentum_buffer", layout_, team_.rank(), outer_.momentum());
     state.counters.insert(state.counters.end(),
                           {{"sync_sent_step", &sent_step_}, {"sync_merged_step", &merged_step_}});
   }
 
-  void resume(Index /*step*/) override {
-    if (is_pending()) start_transfer(sent_);
+  void resume(Index /*step*/, const Weights& /*weights*/) override {
+    if (!is_pending()) return;
+    if (dtype_ == DType::bfloat16) encode(0, kept_.span());
+    transfer_ = partners_.start_all_gather(wire_);
   }
 
   void finish() override { transfer_.wait(); }
@@ -86,99 +93,114 @@ class MergingPeers final : public Peers {
 
   Index sent_at() const { return static_cast<Index>(sent_step_); }
   bool is_pending() const { return sent_step_ > merged_step_; }
-  DeviceSpan<Wire> wire_of(int team) const { return wire_.subspan({team * stride_, merged_.size()}); }
-
-  void take_shard(ConstFloats weights, Floats shard) const {
-    for (const ParameterLayout::Slice& slice : slices_)
-      copy(weights.subspan(slice.range), shard.subspan(slice.in_shard));
+  TypedPointer wire_of(int team) const { return TypedPointer(wire_.data(), dtype_) + team * size_; }
+  /// The weights that were sent last. Null if nothing needs them.
+  float* sent() const {
+    if (dtype_ == DType::float32) return wire_of(partners_.rank()).as<float>();
+    return kept_.empty() ? nullptr : kept_.data();
   }
 
-  void put_shard(ConstFloats shard, Floats weights) const {
+  void take_shard(ConstFloats weights, float* shard) const {
     for (const ParameterLayout::Slice& slice : slices_)
-      copy(shard.subspan(slice.in_shard), weights.subspan(slice.range));
+      copy_to_host(weights.subspan(slice.range), std::span(shard + slice.in_shard.first, slice.range.count));
+  }
+
+  void put_merged_shard(Floats weights) const {
+    for (const ParameterLayout::Slice& slice : slices_)
+      copy_to_device(outer_.merged().span().subspan(slice.in_shard.first, slice.range.count),
+                     weights.subspan(slice.range));
+  }
+
+  /// Writes the outer gradient of some of this rank's weights to the wire.
+  void encode(Index first, std::span<const float> own) const {
+    BFloat16* wire = wire_of(partners_.rank()).as<BFloat16>() + first;
+    const float* merged = outer_.merged().data() + first;
+    for (std::size_t i = 0; i < own.size(); ++i) wire[i] = merged[i] - own[i];
   }
 
   void send(Index steps, ConstFloats weights) {
+    const ProfileRegion region("merge");
     const Stopwatch waited;
-    const Floats own = sent_.empty() ? scratch_ : sent_;
-    take_shard(weights, own);
-    start_transfer(own);
+    if (sent() != nullptr) take_shard(weights, sent());
+    for (const ParameterLayout::Slice& slice : slices_) {
+      if (dtype_ == DType::float32) break;
+      Index first = slice.in_shard.first;
+      visit_on_host(weights.subspan(slice.range), [&](std::span<const float> own) {
+        encode(std::exchange(first, first + std::ssize(own)), own);
+      });
+    }
+    transfer_ = partners_.start_all_gather(wire_);
     sent_step_ = static_cast<double>(steps);
-    traffic.bytes_sent += static_cast<double>((partners_.size() - 1) * own_values_) * sizeof(Wire);
+    traffic.bytes_sent += static_cast<double>((partners_.size() - 1) * own_values_ * size_of(dtype_));
     traffic.wait_seconds += waited.seconds();
   }
 
-  void start_transfer(ConstFloats own) {
-    copy(merged_, gradient_);
-    add_scaled(gradient_, -1, own);
-    wire::encode(gradient_, wire_of(partners_.rank()));
-    transfer_ = partners_.start_all_gather(wire_);
-  }
-
   void merge(Index steps, Floats weights) {
+    const ProfileRegion region("merge");
     const Stopwatch waited;
-    step_transfers_.before_next_kernel(std::exchange(transfer_, {}));
-    average_gradients();
-    take_outer_step();
-    if (steps == sent_at()) {
-      put_shard(merged_, weights);
-    } else {
-      // The team keeps what it has learnt since it sent its weights.
-      copy(merged_, scratch_);
-      add_scaled(scratch_, -1, sent_);
-      for (const ParameterLayout::Slice& slice : slices_)
-        add_elements(weights.subspan(slice.range), scratch_.subspan(slice.in_shard));
+    {
+      const ProfileRegion waiting(kWaitForTeams);
+      std::exchange(transfer_, {}).wait();
     }
+    take_outer_step();
+    steps == sent_at() ? put_merged_shard(weights) : add_merged_change(weights);
     share_running_statistics(weights);
     merged_step_ = sent_step_;
     traffic.wait_seconds += waited.seconds();
   }
 
-  void average_gradients() {
+  void take_outer_step() const {
+    constexpr Index kBlock = 4096;
     const auto all_rows = static_cast<double>(std::reduce(rows_.begin(), rows_.end()));
-    zero(gradient_);
-    for (int team = 0; team < partners_.size(); ++team) {
-      wire::decode(wire_of(team), scratch_);
-      add_scaled(gradient_, static_cast<float>(static_cast<double>(rows_[team]) / all_rows), scratch_);
+    for (const Range block : Range{0, size_}.blocks(kBlock)) {
+      std::array<float, kBlock> mean{};
+      const float* merged = outer_.merged().data() + block.first;
+      for (int team = 0; team < partners_.size(); ++team) {
+        const auto share = static_cast<float>(static_cast<double>(rows_[team]) / all_rows);
+        (wire_of(team) + block.first).visit([&]<class T>(const T* wire) {
+          for (Index i = 0; i < block.count; ++i)
+            mean[i] += share * (std::is_same_v<T, float> ? merged[i] - wire[i] : static_cast<float>(wire[i]));
+        });
+      }
+      outer_.update(block.first, std::span(mean).first(block.count));
+      heartbeat();
     }
   }
 
-  /// SGD with Nesterov momentum, for DiLoCo's trained weights. All else takes a plain step of 1, which gives
-  /// the mean.
-  void take_outer_step() {
-    const Range trained{0, momentum_.size()}, averaged{trained.end(), merged_.size() - trained.end()};
-    add_scaled(merged_.subspan(averaged), -1, gradient_.subspan(averaged));
-    if (momentum_.empty()) return;
-    const auto momentum = static_cast<float>(options_.outer_momentum);
-    const Floats gradient = gradient_.subspan(trained), velocity = scratch_.subspan(trained);
-    copy(gradient, velocity);
-    add_scaled(velocity, momentum, momentum_);
-    copy(velocity, momentum_);
-    add_scaled(gradient, momentum, velocity);
-    add_scaled(merged_.subspan(trained), -static_cast<float>(options_.outer_lr), gradient);
+  /// The team keeps what it has learnt since it sent its weights.
+  void add_merged_change(Floats weights) const {
+    for (const ParameterLayout::Slice& slice : slices_) {
+      update_on_host(weights.subspan(slice.range), [&](std::span<float> own, Index first) {
+        const float *merged = outer_.merged().data() + slice.in_shard.first + first,
+                    *before = sent() + slice.in_shard.first + first;
+        for (std::size_t i = 0; i < own.size(); ++i) own[i] += merged[i] - before[i];
+      });
+    }
   }
 
   /// They lie outside the buckets, so the step's all-gather leaves them out.
   void share_running_statistics(Floats weights) {
-    if (layout_.buffers().count == 0) return;
-    step_transfers_.before_next_kernel(team_.start_all_gather(weights.subspan(layout_.buffers())));
+    if (layout_.statistics().count == 0) return;
+    step_transfers_.before_next_kernel(team_.start_all_gather(weights.subspan(layout_.statistics())));
     // A delayed or rounded difference could push a small variance below 0.
-    for (const ParameterLayout::Entry& tensor : layout_.tensors()) {
-      const Floats values = weights.subspan(tensor.range);
-      if (tensor.name.ends_with(".running_var")) activate(Activation::relu, values, values, {});
+    for (int number = 0; const Parameter& parameter : model_.graph().parameters()) {
+      const Floats values = weights.subspan(model_.range_of(number++));
+      if (parameter.is_variance) activate(Activation::relu, values, values, {});
     }
   }
 
   ExchangeOptions options_;
+  const Model& model_;
   const ParameterLayout& layout_;
   Group team_, partners_;
   StepTransfers& step_transfers_;
   std::vector<Index> rows_;
   std::vector<ParameterLayout::Slice> slices_;
-  Index own_values_ = 0;
-  DeviceBuffer<float> merged_, sent_, momentum_, gradient_, scratch_;
-  Index stride_;
-  DeviceBuffer<Wire> wire_;  ///< [teams, stride]
+  Index size_, own_values_ = 0;
+  OuterOptimizer outer_;
+  DType dtype_;
+  PinnedBuffer<std::uint8_t> wire_;  ///< [teams, size] of that dtype.
+  PinnedBuffer<float> kept_;         ///< The weights that were sent, where the wire does not hold them.
   Request transfer_;
   /// The steps done when the weights were last sent, and when those of the last merge were.
   double sent_step_ = 0, merged_step_ = 0;
@@ -187,9 +209,7 @@ class MergingPeers final : public Peers {
 }  // namespace
 
 std::unique_ptr<Peers> make_merging_peers(const ExchangeOptions& options, const PeerSetup& setup) {
-  if (options.exchange_dtype == ExchangeType::bf16)
-    return std::make_unique<MergingPeers<std::uint16_t>>(options, setup);
-  return std::make_unique<MergingPeers<float>>(options, setup);
+  return std::make_unique<MergingPeers>(options, setup);
 }
 
 }  // namespace codistill

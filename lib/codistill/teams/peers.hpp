@@ -25,7 +25,12 @@ struct ExchangeOptions {
   Index sync_delay = 0;
   double outer_lr = 0.7;
   double outer_momentum = 0.9;
+
+  DType wire_dtype() const { return exchange_dtype == ExchangeType::bf16 ? DType::bfloat16 : DType::float32; }
 };
+
+/// The names of profiling regions.
+constexpr const char *kWaitForTeams = "wait for other teams", *kPeerModels = "peers";
 
 /// What the exchange with other teams has cost this rank.
 struct PeerTraffic {
@@ -39,32 +44,30 @@ class Peers {
  public:
   virtual ~Peers() = default;
 
-  virtual void before_step(Index /*step*/, ConstFloats /*weights*/) {}
+  virtual void before_step(Index /*step*/, const Weights& /*weights*/) {}
 
-  /// Where the team's model should write so many outputs, so that they can be sent from there. Empty for
-  /// anywhere.
-  virtual Floats buffer_for_outputs(Index /*size*/) { return {}; }
-
-  virtual TeacherOutputs teacher_outputs(Index /*step*/, const Batch& /*batch*/,
-                                         ConstFloats /*own_outputs*/) {
+  /// Before the team's own model runs on a micro-batch.
+  virtual void start_batch(Index /*step*/, const Batch& /*batch*/) {}
+  /// For each chunk of that model's outputs.
+  virtual TeacherOutputs teacher_outputs(Index /*step*/, Range /*rows*/, ConstFloats /*own_outputs*/) {
     return {};
   }
 
-  /// Between the optimizer's update and the all-gather of the weights. It may change this rank's slices of
-  /// them, and no other part.
-  virtual void after_update(Index /*step*/, Floats /*weights*/) {}
+  /// Between the optimizer's update and the all-gather of the master weights. It may change this rank's
+  /// slices of them, and no other part of the buckets, and returns whether it did.
+  virtual bool after_update(Index /*step*/, Floats /*weights*/) { return false; }
 
   /// Whether a run that ends after so many steps still has to call merge_at_end(), which may change the same
   /// slices.
   virtual bool merges_at_end(Index /*steps*/) const { return false; }
   virtual void merge_at_end(Index /*steps*/, Floats /*weights*/) {}
-  /// Where teams train one model, overwrites a copy of the weights with the result of the last merge.
+  /// Where teams train one model, fills a flat buffer with the result of the last merge.
   /// Collective over the team.
-  virtual void copy_merged_weights(Floats /*copy*/) {}
+  virtual void copy_merged_weights(Floats /*flat*/) {}
 
   virtual void add_to(State& /*state*/) {}
   /// After the state has been restored. All training ranks call it.
-  virtual void resume(Index /*step*/) {}
+  virtual void resume(Index /*step*/, const Weights& /*weights*/) {}
   /// Waits for whatever is in flight.
   virtual void finish() {}
 

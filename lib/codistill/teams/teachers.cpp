@@ -1,4 +1,5 @@
 #include "codistill/teams/teachers.hpp"
+#include "codistill/core/profile.hpp"
 
 namespace codistill {
 
@@ -15,20 +16,6 @@ bool ColumnMap::changes(Index width) const {
   return !source.empty() && std::ssize(source) != width;
 }
 
-double TeacherSetup::bytes(Index max_rows) const {
-  if (models.empty()) return 0;
-  Index weights = 0, row = 0;
-  for (const Model& model : models) {
-    weights += model.layout().size();
-    row += model.graph().output_size();
-  }
-  for (const Teacher& teacher : teachers)
-    row += std::ssize(teacher.inputs.source) + std::ssize(teacher.outputs.source);
-  return Network::bytes(models, Mode::inference, max_rows) +
-         sizeof(float) *
-             (static_cast<double>(weights) + static_cast<double>(row) * static_cast<double>(max_rows));
-}
-
 Teachers::Mapping::Mapping(const ColumnMap& map, Index row_width, Index max_rows) : width(row_width) {
   if (!map.changes(width)) return;
   source = DeviceBuffer<Index>::adopt("a teacher's columns", map.source);
@@ -39,36 +26,45 @@ Teachers::Mapping::Mapping(const ColumnMap& map, Index row_width, Index max_rows
 
 Teachers::Teachers(const TeacherSetup& setup, Index input_size, Index max_rows)
     : setup_(setup),
-      output_size_(setup.models.front().graph().output_size()),
+
       networks_(Network::sharing_memory(setup.models, max_rows)),
-      outputs_("teachers' outputs", std::ssize(setup.models) * aligned_size(max_rows * output_size_)) {
-  for (const Model& model : setup.models) weights_.emplace_back("a teacher's weights", model.layout().size());
+      outputs_("teachers' outputs",
+               std::ssize(setup.models) * aligned_size(setup.models.front().graph().chunk_size(max_rows))) {
+  for (const Model& model : setup.models) weights_.emplace_back(model);
   std::vector<float> sizes;
   for (const TeacherSetup::Teacher& teacher : setup.teachers) {
     inputs_.emplace_back(teacher.inputs, input_size, max_rows);
-    classes_.emplace_back(teacher.outputs, output_size_, max_rows);
+    classes_.emplace_back(teacher.outputs, setup.models.front().graph().output_size(), max_rows);
     sizes.resize(teacher.models.end(), static_cast<float>(teacher.models.count));
   }
   ensemble_sizes_ = DeviceBuffer<float>::adopt("sizes of ensembles", std::move(sizes));
 }
 
-void Teachers::add_outputs(const Batch& batch, TeacherOutputs& all) {
-  const Index size = batch.rows * output_size_;
+void Teachers::start_batch(const Batch& batch) {
+  const ProfileRegion region("teachers", ProfileRegion::whole);
+  for (std::size_t teacher = 0; teacher < inputs_.size(); ++teacher) {
+    Batch own = batch;
+    if (const Mapping& inputs = inputs_[teacher]; !inputs.rows.empty()) {
+      inputs.apply(batch.inputs.front().floats(), inputs.rows);
+      own.inputs = {inputs.rows.first(batch.rows * inputs.source.size())};
+    }
+    const Range models = setup_.teachers[teacher].models;
+    for (Index model = models.first; model < models.end(); ++model)
+      networks_[model].start(weights_[model], own);
+  }
+}
+
+void Teachers::add_outputs(Range rows, Index size, TeacherOutputs& all) {
+  const ProfileRegion region("teachers", ProfileRegion::whole);
   all.stride = aligned_size(size);
   all.frozen = {static_cast<int>(networks_.size()), static_cast<int>(inputs_.size()), outputs_.data(),
                 ensemble_sizes_.data()};
   for (std::size_t teacher = 0; teacher < inputs_.size(); ++teacher) {
-    const Mapping &inputs = inputs_[teacher], &classes = classes_[teacher];
-    Batch own = batch;
-    if (!inputs.rows.empty()) {
-      inputs.apply(batch.inputs, inputs.rows);
-      own.inputs = inputs.rows.first(batch.rows * inputs.source.size());
-    }
+    const Mapping& classes = classes_[teacher];
     const Range models = setup_.teachers[teacher].models;
     for (Index model = models.first; model < models.end(); ++model) {
       const Floats outputs = outputs_.subspan({model * all.stride, size});
-      networks_[model].forward(weights_[model], own,
-                               classes.rows.empty() ? outputs : classes.rows.first(size));
+      networks_[model].write_outputs(rows, classes.rows.empty() ? outputs : classes.rows.first(size));
       if (!classes.rows.empty()) classes.apply(classes.rows.first(size), outputs);
     }
   }

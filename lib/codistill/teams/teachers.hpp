@@ -24,9 +24,6 @@ struct TeacherSetup {
 
   std::vector<Model> models;
   std::vector<Teacher> teachers;
-
-  /// About the device memory that Teachers takes.
-  double bytes(Index max_rows) const;
 };
 
 /// Runs frozen models on the student's batches, as in evaluation.
@@ -36,10 +33,12 @@ class Teachers {
   Teachers(const TeacherSetup& setup, Index input_size, Index max_rows);
 
   /// For the caller to fill.
-  Floats weights_of(Index model) const { return weights_[model]; }
+  const Weights& weights_of(Index model) const { return weights_[model]; }
 
-  /// Adds their outputs for the batch to those of the other teams.
-  void add_outputs(const Batch& batch, TeacherOutputs& all);
+  /// Before the student runs on a micro-batch.
+  void start_batch(const Batch& batch);
+  /// Adds their outputs for a chunk of the student's, of `size` values, to those of the other teams.
+  void add_outputs(Range rows, Index size, TeacherOutputs& all);
 
  private:
   /// A ColumnMap on the device, with a buffer for the rows on the teacher's side of it. It is empty where it
@@ -54,12 +53,12 @@ class Teachers {
   };
 
   const TeacherSetup& setup_;
-  Index output_size_;
+
   std::vector<Network> networks_;
-  std::vector<DeviceBuffer<float>> weights_;
+  std::vector<Weights> weights_;
   std::vector<Mapping> inputs_, classes_;  ///< For each teacher.
   DeviceBuffer<float> ensemble_sizes_;
-  DeviceBuffer<float> outputs_;  ///< [models, max_rows, output_size]
+  DeviceBuffer<float> outputs_;  ///< [models, a chunk of outputs]
 };
 
 }  // namespace codistill

@@ -1,76 +1,86 @@
-
 #include "codistill/checkpoint/model_state.hpp"
+#include "codistill/core/host_access.hpp"
+#include "codistill/core/profile.hpp"
 #include "codistill/teams/peers.hpp"
-#include "codistill/teams/wire.hpp"
 
 namespace codistill {
 namespace {
 
 /// Runs copies of the other teams' weights on this team's batches. Weights cross the link between two teams
-/// once, between their leaders, and then spread inside the team.
+/// once, between their leaders, and then spread inside the team. Frozen ones do so only with a launch's first
+/// exchange.
 ///
 /// A team saves only what it sent itself: the copy that the others use, and the one in flight. So a
 /// checkpoint never waits for a transfer, and a resume sends both again.
-template <class Wire>
 class WeightPeers final : public Peers {
  public:
   WeightPeers(const ExchangeOptions& options, const PeerSetup& setup)
       : options_(options),
         groups_(setup.groups),
-        teams_(groups_.partners.size()),
-        layout_(setup.models[groups_.index].layout()),
-        is_student_(setup.is_student(groups_.index)),
+        own_(groups_.index),
+        layout_(setup.models[own_].layout()),
         students_(setup.students()),
         step_transfers_(setup.transfers),
-        in_flight_("weights in flight", options.distill_overlap ? layout_.size() : 0) {
+        wire_("own weights on the wire", layout_.size(), options.wire_dtype()),
+        in_use_(options.distill_overlap ? wire_.buffer().size() : 0) {
     if (groups_.team.rank() == 0)
       leaders_ = setup.job.make_group("team leaders", groups_.partners.members()).during(kLabel);
-    for (int team = 0; team < teams_; ++team) {
-      const Index size = is_student_ || team == groups_.index ? setup.models[team].layout().size() : 0;
-      wire_.emplace_back("weights on the wire", size);
-      copies_.emplace_back("a team's weights", size);
-    }
-    if (!is_student_) return;
+    if (!setup.is_student(own_)) return;
     networks_ = Network::sharing_memory(setup.models, setup.max_rows);
+    for (int team = 0; team < groups_.partners.size(); ++team) {
+      if (team == own_) continue;
+      const Model& model = setup.models[team];
+      peers_.push_back(
+          {team, Weights(model), {"a peer's weights on the wire", model.layout().size(), wire_.dtype()}});
+    }
     outputs_ = {"peers' outputs",
-                (teams_ - 1) * aligned_size(setup.max_rows * setup.models.front().graph().output_size())};
+                std::ssize(peers_) * aligned_size(setup.models[own_].graph().chunk_size(setup.max_rows))};
   }
 
-  void before_step(Index step, ConstFloats weights) override {
+  void before_step(Index step, const Weights& weights) override {
     const Index since_first = step - options_.distill_burn_in;
     if (since_first < 0 || since_first % options_.distill_every != 0) return poll_transfers();
+    const ProfileRegion region(kWaitForTeams);
     const Stopwatch waited;
     const bool used_at_once = !options_.distill_overlap || since_first == 0;
-    if (!used_at_once) receive();
-    if (options_.distill_overlap) copy(weights, in_flight_);
+    if (!used_at_once) use_weights_in_flight();
+    cast(weights.master(), wire_);
     send(weights);
-    if (used_at_once) receive();
+    if (used_at_once) use_weights_in_flight();
     traffic.wait_seconds += waited.seconds();
-    const Index values_sent = leaders_ ? std::ssize(students_) * layout_.value_count() : 0;
-    traffic.bytes_sent += static_cast<double>(values_sent) * sizeof(Wire);
+    Index bytes = layout_.value_count() * size_of(wire_.dtype());
+    for (const TypedBuffer& frozen : weights.frozen()) bytes += since_first == 0 ? frozen.buffer().size() : 0;
+    traffic.bytes_sent += static_cast<double>(leaders_ ? std::ssize(students_) * bytes : 0);
   }
 
-  TeacherOutputs teacher_outputs(Index step, const Batch& batch, ConstFloats own_outputs) override {
-    if (!is_student_ || step < options_.distill_burn_in) return {};
-    Index filled = 0;
-    for (int team = 0; team < teams_; ++team) {
-      if (team == groups_.index) continue;
-      networks_[team].forward(copies_[team], batch, outputs_.subspan({filled, own_outputs.size()}));
-      filled += aligned_size(own_outputs.size());
-    }
-    return {teams_ - 1, outputs_.data(), aligned_size(own_outputs.size())};
+  void start_batch(Index step, const Batch& batch) override {
+    if (peers_.empty() || step < options_.distill_burn_in) return;
+    const ProfileRegion region(kPeerModels, ProfileRegion::whole);
+    for (const Peer& peer : peers_) networks_[peer.team].start(peer.weights, batch);
+  }
+
+  TeacherOutputs teacher_outputs(Index step, Range rows, ConstFloats own_outputs) override {
+    if (peers_.empty() || step < options_.distill_burn_in) return {};
+    const ProfileRegion region(kPeerModels, ProfileRegion::whole);
+    const Index stride = aligned_size(own_outputs.size());
+    for (Index block = 0; const Peer& peer : peers_)
+      networks_[peer.team].write_outputs(rows, outputs_.subspan({block++ * stride, own_outputs.size()}));
+    return {static_cast<int>(peers_.size()), outputs_.data(), stride};
   }
 
   void add_to(State& state) override {
-    add_weights(state, "shared/in_use", layout_, copies_[groups_.index]);
-    if (options_.distill_overlap) add_weights(state, "shared/in_flight", layout_, in_flight_);
+    if (options_.distill_overlap) add_flat(state, "shared/in_use", layout_, {in_use(), Memory::host});
+    add_flat(state, options_.distill_overlap ? "shared/in_flight" : "shared/in_use", layout_, wire_);
   }
 
-  void resume(Index step) override {
+  void resume(Index step, const Weights& weights) override {
     if (step <= options_.distill_burn_in) return;
-    send(copies_[groups_.index]);
+    if (options_.distill_overlap) swap_wire_with_copy_in_use();
+    send(weights);
     receive();
-    if (options_.distill_overlap) send(in_flight_);
+    if (!options_.distill_overlap) return;
+    swap_wire_with_copy_in_use();
+    send(weights);
   }
 
   void finish() override {
@@ -81,14 +91,31 @@ class WeightPeers final : public Peers {
  private:
   static constexpr const char* kLabel = "exchange weights";
 
-  void send(ConstFloats weights) {
-    wire::encode(weights, wire_[groups_.index]);
+  struct Peer {
+    int team;
+    Weights weights;
+    TypedBuffer wire;
+  };
+
+  /// What an exchange carries of one team.
+  std::vector<DeviceBuffer<std::uint8_t>> payload(const Weights& weights, const TypedBuffer& wire) const {
+    std::vector buffers{wire.buffer()};
+    for (const TypedBuffer& frozen : weights.frozen()) {
+      if (!has_frozen_weights_ && !frozen.empty()) buffers.push_back(frozen.buffer());
+    }
+    return buffers;
+  }
+
+  // Team by team on every leader: NCCL deadlocks otherwise.
+  void send(const Weights& own) {
     if (!leaders_) return;
-    for (int team = 0; team < teams_; ++team) {
-      if (team == groups_.index) continue;
-      if (is_student_) transfers_.push_back(leaders_->start_receive(wire_[team], team));
-      if (std::ranges::count(students_, team) > 0)
-        transfers_.push_back(leaders_->start_send(wire_[groups_.index], team));
+    for (int team = 0; team < groups_.partners.size(); ++team) {
+      if (const auto peer = std::ranges::find(peers_, team, &Peer::team); peer != peers_.end()) {
+        for (const auto& buffer : payload(peer->weights, peer->wire))
+          transfers_.push_back(leaders_->start_receive(buffer, team));
+      }
+      if (std::ranges::count(students_, team) == 0) continue;
+      for (const auto& buffer : payload(own, wire_)) transfers_.push_back(leaders_->start_send(buffer, team));
     }
     poll_transfers();
   }
@@ -101,31 +128,45 @@ class WeightPeers final : public Peers {
     for (Request& transfer : transfers_) step_transfers_.add(std::move(transfer));
     transfers_.clear();
     step_transfers_.before_next_kernel();
-    for (int team = 0; team < teams_; ++team) {
-      if (is_student_ && team != groups_.index) {
-        step_transfers_.add(groups_.team.during(kLabel).start_broadcast(wire_[team], 0));
-      }
+    for (const Peer& peer : peers_) {
+      for (const auto& buffer : payload(peer.weights, peer.wire))
+        step_transfers_.add(groups_.team.during(kLabel).start_broadcast(buffer, 0));
     }
     step_transfers_.before_next_kernel();
-    for (int team = 0; team < teams_; ++team) {
-      if (!wire_[team].empty()) wire::decode(wire_[team], copies_[team]);
-    }
+    for (const Peer& peer : peers_) peer.weights.assign(peer.wire);
+    has_frozen_weights_ = true;
+  }
+
+  void use_weights_in_flight() {
+    receive();
+    if (options_.distill_overlap) in_use_.download(wire_.buffer());
+  }
+
+  TypedSpan in_use() const { return {{in_use_.data(), wire_.dtype()}, wire_.size()}; }
+
+  void swap_wire_with_copy_in_use() const {
+    update_on_host(wire_, [&](std::span<float> block, Index first) {
+      (in_use().data() + first).visit([&](auto* kept) {
+        for (std::size_t i = 0; i < block.size(); ++i) block[i] = std::exchange(kept[i], block[i]);
+      });
+    });
   }
 
   ExchangeOptions options_;
   const TeamGroups& groups_;
-  int teams_;
+  int own_;
   const ParameterLayout& layout_;  ///< Of this team.
-  bool is_student_;
   std::vector<int> students_;
   std::optional<Group> leaders_;  ///< The first rank of each team, and only on those.
-  std::vector<Network> networks_;
   StepTransfers& step_transfers_;
-  std::vector<DeviceBuffer<Wire>> wire_;
-  std::vector<DeviceBuffer<float>> copies_;
-  DeviceBuffer<float> in_flight_;
+  TypedBuffer wire_;  ///< What this team sent last.
+  /// With --distill-overlap, what it sent before that. Only checkpoints read it.
+  PinnedBuffer<std::uint8_t> in_use_;
+  std::vector<Peer> peers_;        ///< None unless this team is a student.
+  std::vector<Network> networks_;  ///< By team.
   DeviceBuffer<float> outputs_;
   std::vector<Request> transfers_;
+  bool has_frozen_weights_ = false;
 };
 
 }  // namespace
@@ -134,9 +175,7 @@ std::unique_ptr<Peers> make_peers(const ExchangeOptions& options, const PeerSetu
   if (options.sync != Sync::none) return make_merging_peers(options, setup);
   if (options.distill == Distill::none) return std::make_unique<Peers>();
   if (options.distill == Distill::logit) return make_logit_peers(options, setup);
-  if (options.exchange_dtype == ExchangeType::bf16)
-    return std::make_unique<WeightPeers<std::uint16_t>>(options, setup);
-  return std::make_unique<WeightPeers<float>>(options, setup);
+  return std::make_unique<WeightPeers>(options, setup);
 }
 
 }  // namespace codistill

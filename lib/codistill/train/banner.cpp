@@ -80,8 +80,10 @@ std::string describe_merging(const TrainOptions& options) {
 }
 
 std::string describe_model(const ModelSpec& spec, const Model& model) {
-  return fmt::format("{}, {}", architecture_of(spec).describe(spec),
-                     counted(model.layout().parameter_count(), "parameter"));
+  const Index frozen = model.parameter_count() - model.layout().parameter_count();
+  return fmt::format("{}, {}{}", architecture_of(spec).describe(spec),
+                     counted(model.parameter_count(), "parameter"),
+                     frozen > 0 ? fmt::format(", of which {} are frozen", format_count(frozen)) : "");
 }
 
 using BannerRows = std::vector<std::vector<std::string>>;
@@ -159,6 +161,7 @@ void print_banner(const Job& job, const JobDevice& device, const Topology& topol
   for (const std::string& warning : data.warnings) console.warn("{}", warning);
   for (const std::string& warning : setup.imported.warnings()) console.warn("{}", warning);
   for (const std::string& warning : setup.teachers.warnings()) console.warn("{}", warning);
+  if (const auto warning = slow_precision_warning(options.precision)) console.warn("{}", *warning);
   for (const std::string& note : idle_options(options)) console.warn("{}", note);
   if (!options.teachers.empty() && options.distill_burn_in >= setup.total_steps)
     console.warn("--teacher teaches nothing, since the run ends within --distill-burn-in.");

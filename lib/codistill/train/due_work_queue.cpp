@@ -6,13 +6,17 @@
 
 namespace codistill {
 
+void BestWeights::consider(ConstFloats weights, EvaluationService& evaluation) const {
+  if (!candidate.empty()) return copy_to_host(weights, candidate.span());
+  if (history.is_best(evaluation.result(true).value())) copy_to_host(weights, best.span());
+}
+
 DueWorkQueue::DueWorkQueue(Job& job, const RunSetup& setup, const TeamGroups& groups, Sinks sinks)
     : setup_(setup),
       groups_(groups),
       leaders_(
           job.make_group("records", groups.partners.members(), Traffic::light).during("collect metrics")),
-      sinks_(sinks),
-      writes_in_foreground_(!job.has_threads()) {}
+      sinks_(sinks) {}
 
 void DueWorkQueue::add(DueWork due, const TeamRecord& own_team) {
   Entry& entry = entries_.emplace_back(Entry{std::move(due), std::vector<TeamRecord>(leaders_.size())});
@@ -21,9 +25,9 @@ void DueWorkQueue::add(DueWork due, const TeamRecord& own_team) {
   const std::span fields(reinterpret_cast<double*>(entry.teams.data()), entry.teams.size() * kFields);
   // Only rank 0 needs the records, so only the team leaders communicate.
   if (groups_.team.rank() == 0) entry.gathering = leaders_.start_all_reduce(fields);
-  // Without an I/O thread the write blocks, so all ranks must start it after the same step.
+  // Such a write blocks, so all ranks must start it after the same step.
   const bool may_write = entry.saved || (entry.evaluated && !sinks_.best.best.empty());
-  if (writes_in_foreground_ && may_write) flush_all();
+  if (sinks_.saver.writes_in_foreground() && may_write) flush_all();
 }
 
 void DueWorkQueue::flush(Index step) {
@@ -47,7 +51,7 @@ void DueWorkQueue::flush_checkpoints() {
 void DueWorkQueue::publish(Entry& entry, std::optional<Evaluation> evaluation) {
   report_ = {
       entry.step, entry.step / setup_.steps_per_epoch, {}, std::move(entry.teams), std::move(evaluation)};
-  for (const Schedule& schedule : setup_.schedules) report_.lrs.push_back(schedule.lr(entry.step - 1));
+  for (const LrSchedule& schedule : setup_.schedules) report_.lrs.push_back(schedule.lr(entry.step - 1));
   if (entry.logged) {
     if (!failure_) failure_ = failure_of([&] { sinks_.folder.append_metrics(report_); });
     if (!entry.error) sinks_.display.show(report_);
@@ -56,7 +60,7 @@ void DueWorkQueue::publish(Entry& entry, std::optional<Evaluation> evaluation) {
   BestWeights& best = sinks_.best;
   if (report_.evaluation &&
       best.history.add(*report_.evaluation, entry.step, entry.evaluation_is_scheduled)) {
-    copy(best.candidate, best.best);
+    std::ranges::copy(best.candidate.span(), best.best.data());
     sinks_.saver.write_best(entry.step, error);
   }
   if (entry.saved) sinks_.saver.write_checkpoint(entry.step, error);

@@ -3,6 +3,7 @@
 #include <deque>
 #include <optional>
 
+#include "codistill/core/pinned_buffer.hpp"
 #include "codistill/infer/evaluation.hpp"
 #include "codistill/run/checkpoints/saver.hpp"
 #include "codistill/run/run_folder.hpp"
@@ -22,12 +23,15 @@ struct DueWork {
   std::optional<Error> error;  ///< Why nothing may be saved from here.
 };
 
-/// The weights that validation has found best, and those that are being evaluated.
+/// The master weights that validation has found best. No step touches them, so they are on the host.
 struct BestWeights {
-  explicit BestWeights(Index size) : candidate("weights being validated", size), best("best weights", size) {}
+  BestWeights(Index size, bool has_evaluators) : candidate(has_evaluators ? size : 0), best(size) {}
 
-  DeviceBuffer<float> candidate;
-  DeviceBuffer<float> best;
+  /// Takes the weights that were just submitted. Without evaluators their result is known already.
+  void consider(ConstFloats weights, EvaluationService& evaluation) const;
+
+  PinnedBuffer<float> candidate;  ///< Those that the evaluators are working on.
+  PinnedBuffer<float> best;
   ValidationHistory history;
 };
 
@@ -72,7 +76,7 @@ class DueWorkQueue {
   const TeamGroups& groups_;
   Group leaders_;
   Sinks sinks_;
-  bool writes_in_foreground_;
+
   std::deque<Entry> entries_;
   StepReport report_;
   std::optional<Error> failure_;

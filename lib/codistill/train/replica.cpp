@@ -53,25 +53,32 @@ std::unique_ptr<Teachers> make_teachers(const RunSetup& setup, int team) {
 
 }  // namespace
 
-Replica::Replica(Job& job, const TeamGroups& team_groups, const RunSetup& run_setup)
-    : groups(team_groups),
+Replica::Replica(Job& job, const Topology& topology, const RunSetup& run_setup,
+                 const std::optional<EvaluatorLink>& evaluators)
+    : groups(
+          job, topology,
+          {.model_groups = false,
+           .partners = run_setup.teams.front().distill == Distill::logit ? Traffic::bulk : Traffic::light}),
       setup(run_setup),
       loader(make_loader(job, groups, setup)),
       unlabelled(make_unlabelled_rows(setup, groups.index, loader.sampler())),
       teachers(make_teachers(setup, groups.index)),
       peers(make_peers(setup.teams[groups.index], {job, groups, setup.models, setup.max_rows(groups.index),
                                                    transfers, setup.teacher_only, setup.data.rows_of_teams})),
-      step(setup.models[groups.index], groups.team, setup.partition, *peers, transfers, step_options()) {}
+      step(setup.models[groups.index], groups.team, setup.partition, *peers, transfers, step_options()),
+      evaluation(evaluators ? evaluators->make_service()
+                            : make_inline_evaluation(setup.evaluation(), groups)),
+      best(setup.data.validates() ? setup.models[groups.index].layout().size() : 0, evaluators.has_value()) {}
 
 StepOptions Replica::step_options() const {
   const int team = groups.index;
   const TrainOptions& options = setup.teams[team];
-  const int first_weights = options.sync == Sync::none ? team : 0;
+
   return {.loss = setup.losses[team],
           .optimizer = options,
           .schedule = setup.schedules[team],
           .seed = seed_for_team(options.seed, team),
-          .seed_of_weights = seed_for_team(setup.teams[first_weights].seed, first_weights),
+
           .may_share_memory = options.transport == TransportChoice::automatic,
           .teachers = setup.is_student(team) ? teachers.get() : nullptr,
           .first_distill_step = options.distill_burn_in,
@@ -88,6 +95,8 @@ std::string Replica::read_initial_weights() const {
   const bool is_shared =
       std::ranges::count(setup.teams, url, &TrainOptions::init_from) == std::ssize(setup.teams);
   const bool has_one_model = setup.teams[team].sync != Sync::none;
+  const int seed_team = has_one_model ? 0 : team;
+  step.weights().initialize(seed_for_team(setup.teams[seed_team].seed, seed_team));
   const WeightReaders readers{is_shared ? groups.training : groups.team, has_one_model ? 0 : team,
                               has_one_model ? 1
                               : is_shared   ? groups.partners.size()
@@ -101,8 +110,8 @@ std::string Replica::read_initial_weights() const {
         const auto metadata =
             weights_metadata(setup.specs[team], data.spec, to_host(data.normalization.offset),
                              to_host(data.normalization.scale));
-        model_files = codistill::read_initial_weights(from, ranks, setup.specs[team], setup.models[team],
-                                                      metadata, step.weights());
+        model_files =
+            codistill::read_initial_weights(from, ranks, setup.specs[team], metadata, step.weights());
       }
     } catch (const SharedError& error) {
       failure = error;
@@ -110,7 +119,7 @@ std::string Replica::read_initial_weights() const {
     propagate_error(groups.training.during("read --init-from"), failure, false);
   };
   // An ONNX file has its own first weights, which --init-from may replace.
-  read(setup.specs[team].graph.empty() ? "" : setup.teams[team].model, {groups.team, 0, 1});
+  read(architecture_of(setup.specs[team]).is_imported ? setup.teams[team].model : "", {groups.team, 0, 1});
   read(url, readers);
   // The teams share a vocabulary, so one team's tokenizer serves all.
   return std::ranges::max(all_gather_value(groups.partners.during("read --init-from"), model_files));

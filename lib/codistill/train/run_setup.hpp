@@ -13,7 +13,9 @@ struct RunSetup {
   RunSetup(const TrainOptions& options, const Topology& topology, const TrainingData& training_data,
            const SavedTeachers& saved_teachers, const OnnxModels& onnx_models);
 
-  EvaluationSetup evaluation() const { return {*task, models, data}; }
+  EvaluationSetup evaluation() const {
+    return {*task, models, data, teams.front().sync != Sync::none && data.validates()};
+  }
 
   bool is_student(int team) const { return std::ranges::count(teacher_only, team) == 0; }
   /// A teacher-only team needs them only if its partners use its logits.
@@ -45,17 +47,13 @@ struct RunSetup {
   Index steps_per_epoch;
   Index total_steps;
   BatchPartition partition;
-  std::vector<LossSpec> losses;     ///< Each team's.
-  std::vector<Schedule> schedules;  ///< Each team's.
-  std::vector<int> teacher_only;    ///< The teams that teach, but distil from nobody.
+  std::vector<LossSpec> losses;       ///< Each team's.
+  std::vector<LrSchedule> schedules;  ///< Each team's.
+  std::vector<int> teacher_only;      ///< The teams that teach, but distil from nobody.
 };
 
 /// Throws where --reproducible cannot keep its promise.
 void require_reproducibility(const TrainOptions& options, const Topology& topology);
-
-/// Throws unless the model and all that goes with it fit into the memory that this rank has left.
-void require_memory(const Job& job, const JobDevice& device, const Topology& topology,
-                    const TrainOptions& options, const RunSetup& setup);
 
 /// Says what is about to run: ranks, teams, device, transport, matrix library, data, model and length.
 /// All ranks call it.

@@ -1,6 +1,7 @@
 #include "codistill/train/team_health.hpp"
 
 #include <algorithm>
+#include <numeric>
 #include <utility>
 
 #include "codistill/comm/sharing.hpp"
@@ -36,12 +37,19 @@ void TeamHealth::watch_for_stragglers(const std::vector<RankWork>& ranks) {
   }
 }
 
-std::optional<Error> TeamHealth::compare_replicas(ConstFloats weights, Index step) {
+std::optional<Error> TeamHealth::compare_replicas(const Weights& weights, Index step) {
   const Group team = groups_.team.during("compare replicas");
   if (team.size() == 1) return std::nullopt;
   const Stopwatch comparing;
-  checksum(weights, checksum_);  // On the device, so that a GPU need not wait for a copy of the weights.
-  const std::vector<std::uint64_t> sums = all_gather_value(team, to_host(checksum_).front());
+  // On the device, so that a GPU need not wait for a copy of the weights.
+  Index filled = 0;
+  for (const TypedSpan buffer : std::initializer_list<TypedSpan>{weights.master(), weights.working_copy(),
+                                                                 weights.frozen()[0], weights.frozen()[1]}) {
+    if (!buffer.empty()) checksum(buffer, checksum_.subspan({filled++, 1}));
+  }
+  const std::vector<std::uint64_t> own = to_host(checksum_.first(filled));
+  const std::vector<std::uint64_t> sums = all_gather_value(team, std::reduce(own.begin(), own.end()));
+
   std::vector<std::string> odd;  // Those outside the majority, or all where there is none.
   for (int rank = 0; rank < team.size(); ++rank) {
     if (2 * std::ranges::count(sums, sums[rank]) > team.size()) continue;

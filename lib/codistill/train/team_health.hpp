@@ -15,7 +15,7 @@ class TeamHealth {
   void watch_for_stragglers(const std::vector<RankWork>& ranks);
 
   /// Collective over the team.
-  std::optional<Error> compare_replicas(ConstFloats weights, Index step);
+  std::optional<Error> compare_replicas(const Weights& weights, Index step);
   double comparing_seconds() const { return comparing_seconds_; }
 
  private:
@@ -27,7 +27,7 @@ class TeamHealth {
 
   const TeamGroups& groups_;
   std::vector<Pace> paces_;
-  DeviceBuffer<std::uint64_t> checksum_{"checksum of the weights", 1};
+  DeviceBuffer<std::uint64_t> checksum_{"checksums of the weights", 4};
   double comparing_seconds_ = 0;
 };
 

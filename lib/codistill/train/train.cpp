@@ -6,6 +6,7 @@
 #include "codistill/run/options/resolve.hpp"
 #include "codistill/storage/files.hpp"
 #include "codistill/storage/hdf5_handle.hpp"
+#include "codistill/train/memory_check.hpp"
 #include "codistill/train/run_setup.hpp"
 #include "codistill/train/trainer.hpp"
 
@@ -53,23 +54,42 @@ TrainingData load_data(Job& job, const JobDevice& device, const Topology& topolo
 }
 
 /// Returns the outcome on rank 0, and its exit code on every rank.
-Outcome train_or_evaluate(Job& job, const Topology& topology, const TrainOptions& options,
-                          const RunSetup& setup, Interruptions& interruptions, const Mirror& mirror) {
+Outcome train_or_evaluate(Job& job, const JobDevice& device, const Topology& topology,
+                          const TrainOptions& options, const RunSetup& setup, Interruptions& interruptions,
+                          const Mirror& mirror) {
   std::optional<EvaluatorLink> evaluators;
   if (topology.evaluators() > 0) evaluators.emplace(job, topology, setup.evaluation());
-  Outcome outcome;
+  std::optional<Replica> replica;
+  std::function<void()> serve;
   std::optional<Error> failure;
-  if (job.rank() >= topology.training_ranks()) {
-    evaluators->serve();
-  } else {
-    try {
+  MemoryCheck memory(job, device);
+  try {
+    if (job.rank() < topology.training_ranks()) {
       job.begin_warm_up();
-      Trainer trainer(job, topology, options, setup, evaluators, interruptions, mirror);
+      replica.emplace(job, topology, setup, evaluators);
+    } else {
+      serve = evaluators->make_server();
+    }
+  } catch (const SharedError& error) {
+    failure = error;
+  }
+  propagate_error(job.world().during("start up"), failure, false);
+  propagate_error(job.world().during("start up"),
+                  memory.failure(setup, topology.team_of(job.rank()) % topology.teams()));
+  const double spare_memory = memory.commit();
+
+  Outcome outcome;
+  if (replica) {
+    try {
+      Trainer trainer(job, topology, options, *replica, spare_memory, interruptions, mirror);
       outcome = ending_the_job_on_lone_failures(job, [&] { return trainer.run(); });
     } catch (const SharedError& error) {
       failure = error;
     }
+    replica.reset();
     if (evaluators) evaluators->dismiss();
+  } else {
+    serve();
   }
   const Group world = job.world().during("finish training");
   propagate_error(world, failure, false);
@@ -92,6 +112,8 @@ Outcome run_job(Job& job, TrainOptions options, Interruptions& interruptions) {
     require_reproducibility(options, topology);
     require_precision(options.precision);
   });
+  const ScopedMathMode math(
+      {.allows_tf32 = options.precision == Precision::tf32, .is_reproducible = options.reproducible});
   const Mirror mirror(world, options, options.timeout, interruptions);
 
   const hdf5::Attributes earlier = job.rank() == 0 ? earlier_attributes(options) : hdf5::Attributes();
@@ -112,13 +134,12 @@ Outcome run_job(Job& job, TrainOptions options, Interruptions& interruptions) {
           "--evaluators would have nothing to evaluate. Add --test-data, --validation-data or "
           "--validation-fraction.");
     }
-    require_memory(job, device, topology, options, setup);
   });
   print_banner(job, device, topology, options, setup);
   if (const auto limit = interruptions.time_limit()) {
     Console(job.rank() == 0).info("This launch saves and stops within {}.", format_duration(*limit));
   }
-  return train_or_evaluate(job, topology, options, setup, interruptions, mirror);
+  return train_or_evaluate(job, device, topology, options, setup, interruptions, mirror);
 }
 
 }  // namespace

@@ -1,20 +1,9 @@
 #include "codistill/train/train_step.hpp"
 
 #include "codistill/checkpoint/model_state.hpp"
+#include "codistill/core/profile.hpp"
 
 namespace codistill {
-namespace {
-
-Objective make_objective(const StepOptions& options, const Graph& graph, const BatchPartition& partition) {
-  const Index width = graph.output_shape().back();
-  const Index positions = options.rows_with(graph.output_size() / width);
-  return {options.loss,
-          width,
-          partition.max_micro_batch_rows() * positions,
-          {std::max<Index>(partition.grains(), 1), partition.max_grain_rows() * positions}};
-}
-
-}  // namespace
 
 TrainStep::TrainStep(const Model& model, const Group& team, const BatchPartition& partition, Peers& peers,
                      StepTransfers& transfers, const StepOptions& options)
@@ -25,19 +14,19 @@ TrainStep::TrainStep(const Model& model, const Group& team, const BatchPartition
       transfers_(transfers),
       options_(options),
       buffers_(make_team_buffers({team_, layout_, partition, transfers}, options.may_share_memory)),
+      weights_(model, buffers_->weights()),
+      grain_sum_(partition, team.rank(), layout_.size()),
       network_(model, Mode::training, options.rows_with(partition.max_micro_batch_rows()),
-               team.size() > 1 ? sum_over(team.during("add up batch statistics")) : nullptr),
-      output_size_(model.graph().output_size()),
-      outputs_("outputs", peers.buffer_for_outputs(1).empty()
-                              ? options.rows_with(partition.max_micro_batch_rows()) * output_size_
-                              : 0),
-      objective_(make_objective(options, model.graph(), partition)),
-      optimizer_(options.optimizer, layout_, team_.rank(), sum_over(team_)) {
-  model.initialize(weights(), options.seed_of_weights);
-}
+               team.size() > 1 ? sum_over(team.during("add up batch statistics"), "wait for batch statistics")
+                               : nullptr),
+      objective_(options.loss, model.graph().output_width(),
+                 model.graph().output_rows(options.rows_with(partition.max_micro_batch_rows())),
+                 std::max<Index>(partition.grains(), 1)),
+      optimizer_(options.optimizer, layout_, team_.rank(), sum_over(team_, "wait for gradient norms")) {}
 
-SumOverTeam TrainStep::sum_over(const Group& team) {
-  return [this, team](Doubles values) {
+SumOverTeam TrainStep::sum_over(const Group& team, const char* wait_name) {
+  return [this, team, wait_name](Doubles values) {
+    const ProfileRegion region(wait_name);
     const Stopwatch waited;
     transfers_.before_next_kernel(team.start_all_reduce(values));
     work_.reduce_seconds += waited.seconds();
@@ -45,25 +34,54 @@ SumOverTeam TrainStep::sum_over(const Group& team) {
 }
 
 void TrainStep::run(Index step, DataLoader& loader) {
+  const ProfileRegion whole_step("step", ProfileRegion::step);
   const Stopwatch busy;
-  peers_.before_step(step, weights());
-  const Index team_rows = loader.seek(step);
+  peers_.before_step(step, weights_);
+  const Index team_rows = profiled("data", [&] { return loader.seek(step); });
   team_weight_ = loader.total_weight();
   if (team_weight_ && team_.rank() == 0) work_.targets += *team_weight_;
-  for (Index i = 0; i < partition_.micro_batches(team_.rank()); ++i)
-    forward_and_backward(step, loader, team_rows, i);
+  const Index micro_batches = partition_.micro_batches(team_.rank());
+  for (Index i = 0; i < micro_batches; ++i) {
+    const MicroBatch micro_batch = partition_.micro_batch(team_.rank(), i, team_rows);
+    // A grain without rows is no term of the sum.
+    if (micro_batch.rows.count > 0 || partition_.grains() == 0)
+      forward_and_backward(step, loader, micro_batch, i == micro_batches - 1);
+  }
 
   const Stopwatch summing;
-  gradients_ = buffers_->sum_gradients(partition_.partials_in_use(team_rows));
+  gradients_ = profiled("wait for gradients",
+                        [&] { return buffers_->sum_gradients(partition_.partials_in_use(team_rows)); });
   work_.reduce_seconds += summing.seconds();
-  optimizer_.update(weights(), gradients_, options_.schedule.lr(step), step);
-  peers_.after_update(step, weights());
+
+  profiled("optimizer", [&] { optimizer_.update(weights_, gradients_, options_.schedule.lr(step), step); });
+  const bool has_merged = peers_.after_update(step, weights_.master());
 
   const Stopwatch sharing;
-  buffers_->share_weights();
+  share_weights(has_merged);
   work_.reduce_seconds += sharing.seconds();
   transfers_.end_step();
   work_.busy_seconds += busy.seconds();
+}
+
+// The optimizer has written this rank's slices of the working copy, unless a merge has changed them since.
+void TrainStep::share_weights(bool has_merged) {
+  const ProfileRegion region("wait for weights");
+  buffers_->share_weights();
+  if (has_merged) return weights_.update_working_copy();
+  for (const ParameterLayout::Bucket& bucket : layout_.buckets()) {
+    const Range own = bucket.slice(team_.rank(), team_.size());
+    weights_.update_working_copy({bucket.range.first, own.first - bucket.range.first});
+    weights_.update_working_copy({own.end(), bucket.range.end() - own.end()});
+  }
+}
+
+void TrainStep::with_other_weights(const std::function<void(Floats)>& fill,
+                                   const std::function<void(const Weights&)>& use) {
+  const Weights other = weights_.with_master(buffers_->gradients(partition_.partials_of(team_.rank()).first));
+  fill(other.master());
+  other.update_working_copy();
+  use(other);
+  weights_.update_working_copy();
 }
 
 bool TrainStep::end_run(Index steps) {
@@ -71,42 +89,46 @@ bool TrainStep::end_run(Index steps) {
   const Stopwatch busy;
   // In shared memory, the other ranks may still be reading this one's slices.
   if (shares_memory()) team_.barrier();
-  peers_.merge_at_end(steps, weights());
-  buffers_->share_weights();
+  peers_.merge_at_end(steps, weights_.master());
+  share_weights(true);
   transfers_.end_step();
   work_.busy_seconds += busy.seconds();
   return true;
 }
 
-void TrainStep::forward_and_backward(Index step, DataLoader& loader, Index team_rows, Index number) {
-  const MicroBatch micro_batch = partition_.micro_batch(team_.rank(), number, team_rows);
-  Batch batch = loader.batch(micro_batch.rows);
-  batch.grain_rows = partition_.grain_rows(team_rows);
-  batch.first_grain = partition_.grains() > 0 ? partition_.partials()[micro_batch.partial].grains.first : 0;
-
+void TrainStep::forward_and_backward(Index step, DataLoader& loader, const MicroBatch& micro_batch,
+                                     bool is_last) {
+  Batch batch = profiled("data", [&] { return loader.batch(micro_batch.rows); });
   work_.rows += static_cast<double>(batch.rows);
   if (!team_weight_) work_.targets += static_cast<double>(batch.target_count());
   if (options_.unlabelled != nullptr)
-    batch = options_.unlabelled->interleave(batch, step, micro_batch.rows.first);
+    batch = profiled("data",
+                     [&] { return options_.unlabelled->interleave(batch, step, micro_batch.rows.first); });
 
-  const Index size = batch.rows * output_size_;
-  const Floats outputs = outputs_.empty() ? peers_.buffer_for_outputs(size) : outputs_.first(size);
-  network_.forward(weights(), batch, outputs,
-                   {options_.seed, step, options_.rows_with(micro_batch.rows.first)});
-  TeacherOutputs teachers = peers_.teacher_outputs(step, batch, outputs);
-  if (options_.teachers != nullptr && step >= options_.first_distill_step)
-    options_.teachers->add_outputs(batch, teachers);
-  objective_.differentiate(outputs, batch, teachers, loader.count_targets(), step, team_weight_);
-  const bool is_last = number == partition_.micro_batches(team_.rank()) - 1;
-  network_.backward(weights(), batch, outputs, buffers_->gradients(micro_batch.partial),
-                    micro_batch.accumulate, [this, is_last](const ParameterLayout::Bucket& bucket) {
-                      if (is_last) buffers_->start_reduction(bucket);
-                    });
-  work_.distilled_targets += teachers.count() > 0 ? static_cast<double>(batch.target_count()) : 0;
+  Teachers* teachers = step >= options_.first_distill_step ? options_.teachers : nullptr;
+  peers_.start_batch(step, batch);
+  if (teachers != nullptr) teachers->start_batch(batch);
+
+  const Index team_targets = loader.count_targets();
+  bool distils = false;
+  const auto loss = [&](Range rows, Floats outputs) {
+    OutputChunk chunk{rows, outputs, peers_.teacher_outputs(step, rows, outputs), micro_batch.grain};
+    if (teachers != nullptr) teachers->add_outputs(rows, outputs.size(), chunk.teachers);
+    distils = chunk.teachers.count() > 0;
+    objective_.differentiate(chunk, batch, team_targets, step, team_weight_);
+  };
+  const Floats partial = buffers_->gradients(micro_batch.partial);
+  network_.train(weights_, batch, {options_.seed, step, options_.rows_with(micro_batch.rows.first)}, loss,
+                 {grain_sum_.buffer_for(micro_batch, partial), micro_batch.accumulate,
+                  [this, is_last](const ParameterLayout::Bucket& bucket) {
+                    if (is_last) buffers_->start_reduction(bucket);
+                  }});
+  grain_sum_.add(micro_batch, partial);
+  work_.distilled_targets += distils ? static_cast<double>(batch.target_count()) : 0;
 }
 
 void TrainStep::add_to(State& state) {
-  add_weights(state, "model", layout_, weights());
+  add_model(state, weights_, weights_.master());
   const std::vector<std::string> names = options_.optimizer.moment_names();
   for (std::size_t i = 0; i < names.size(); ++i)
     add_shard(state, "optimizer/" + names[i], layout_, team_.rank(), optimizer_.moments()[i]);

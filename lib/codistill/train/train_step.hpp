@@ -3,6 +3,7 @@
 #include "codistill/data/loading/data_loader.hpp"
 #include "codistill/data/loading/unlabelled_rows.hpp"
 #include "codistill/optim/optimizer.hpp"
+#include "codistill/parallel/grain_sum.hpp"
 #include "codistill/parallel/team_buffers.hpp"
 #include "codistill/tasks/objective.hpp"
 #include "codistill/teams/peers.hpp"
@@ -26,9 +27,9 @@ struct RankWork {
 struct StepOptions {
   LossSpec loss;
   OptimizerOptions optimizer;
-  Schedule schedule;
+  LrSchedule schedule;
   std::uint64_t seed = 0;  ///< Of dropout.
-  std::uint64_t seed_of_weights = 0;
+
   bool may_share_memory = true;
   Teachers* teachers = nullptr;
   Index first_distill_step = 0;
@@ -41,7 +42,7 @@ struct StepOptions {
 /// One rank's replica of its team's model, and the data-parallel training step. Collective over the team.
 class TrainStep {
  public:
-  /// The peers use the same `transfers`.
+  /// The peers use the same `transfers`. The caller fills the weights.
   TrainStep(const Model& model, const Group& team, const BatchPartition& partition, Peers& peers,
             StepTransfers& transfers, const StepOptions& options);
 
@@ -50,7 +51,11 @@ class TrainStep {
   /// more.
   bool end_run(Index steps);
 
-  Floats weights() const { return buffers_->weights(); }
+  const Weights& weights() const { return weights_; }
+  /// Between two steps: lets `use` run the model with other weights, which `fill` writes to a flat buffer.
+  /// They take no memory of their own, since they borrow that of the gradients and of the working copy.
+  void with_other_weights(const std::function<void(Floats)>& fill,
+                          const std::function<void(const Weights&)>& use);
   /// After a step, this rank's slices hold the team's gradient, unless the optimizer has reused them.
   ConstFloats gradients() const { return gradients_; }
   bool shares_memory() const { return buffers_->shares_memory(); }
@@ -60,8 +65,9 @@ class TrainStep {
   void finish();
 
  private:
-  SumOverTeam sum_over(const Group& team);
-  void forward_and_backward(Index step, DataLoader& loader, Index team_rows, Index number);
+  SumOverTeam sum_over(const Group& team, const char* wait_name);
+  void forward_and_backward(Index step, DataLoader& loader, const MicroBatch& micro_batch, bool is_last);
+  void share_weights(bool has_merged);
 
   const ParameterLayout& layout_;
   Group team_;
@@ -70,11 +76,10 @@ class TrainStep {
   StepTransfers& transfers_;
   StepOptions options_;
   std::unique_ptr<TeamBuffers> buffers_;
+  Weights weights_;
+  GrainSum grain_sum_;
   Floats gradients_;
   Network network_;
-  Index output_size_;
-  /// [rows, outputs], unless the peers have a buffer for them. The loss turns them into their gradient.
-  DeviceBuffer<float> outputs_;
   Objective objective_;
   Optimizer optimizer_;
   std::optional<double> team_weight_;  ///< Of this step's batch, if the loss is weighted.

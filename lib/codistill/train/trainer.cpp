@@ -9,6 +9,7 @@
 #include "codistill/compute/gemm.hpp"
 #include "codistill/config/config_file.hpp"
 #include "codistill/core/device.hpp"
+#include "codistill/core/profile.hpp"
 #include "codistill/core/text.hpp"
 #include "codistill/run/options/team_options.hpp"
 #include "codistill/run/records/records.hpp"
@@ -26,26 +27,21 @@ Error non_finite_loss(Index step, const std::string& where = "") {
 
 }  // namespace
 
-Trainer::Trainer(Job& job, const Topology& topology, const TrainOptions& options, const RunSetup& setup,
-                 const std::optional<EvaluatorLink>& evaluators, Interruptions& interruptions,
-                 const Mirror& mirror)
+Trainer::Trainer(Job& job, const Topology& topology, const TrainOptions& options, Replica& replica,
+                 double spare_memory, Interruptions& interruptions, const Mirror& mirror)
     : job_(job),
       topology_(topology),
       console_(job.rank() == 0),
       options_(options),
-      setup_(setup),
-      data_(setup.data),
+      setup_(replica.setup),
+      data_(setup_.data),
       interruptions_(interruptions),
       mirror_(mirror),
-      groups_(job, topology,
-              {.model_groups = false,
-               .partners = options.distill == Distill::logit ? Traffic::bulk : Traffic::light}),
-      model_(setup.models[groups_.index]),
-      replica_(job, groups_, setup),
-      train_step_(replica_.step),
-      evaluation_(evaluators ? evaluators->make_service()
-                             : make_inline_evaluation(setup.evaluation(), groups_)),
-      best_(data_.validates() ? model_.layout().size() : 0),
+      replica_(replica),
+      groups_(replica.groups),
+      train_step_(replica.step),
+      best_(replica.best),
+      spare_memory_(spare_memory),
       health_(groups_),
       folder_(job, groups_.training, options.out) {
   if (train_step_.shares_memory())
@@ -61,6 +57,7 @@ Outcome Trainer::run() {
                    teacher_fingerprint_, setup_.specs, data_.validation_fingerprint, &data_.spec},
                   {&state_.training, &state_.validation});
   step_ = counted_until_ = resume_point.step;
+  if (resume_point.checkpoint) train_step_.weights().update_working_copy();
   if (const auto summary = earlier_results(resume_point)) {
     mirror_.set_owner(folder_.token());
     mirror_.finish(groups_.training);
@@ -90,8 +87,8 @@ void Trainer::collect_state() {
                              {"normalization/scale", features, State::Scope::run, normalization.scale}};
   if (!best_.best.empty()) {
     state_.best = state_.training;
-    add_weights(state_.best, "model", model_.layout(), best_.best);
-    add_weights(state_.validation, "best", model_.layout(), best_.best);
+    add_model(state_.best, train_step_.weights(), best_.best);
+    add_flat(state_.validation, "best", train_step_.weights().model().layout(), best_.best);
     best_.history.add_to(state_.validation);
   }
   train_step_.add_to(state_.training);
@@ -131,20 +128,23 @@ void Trainer::begin(const ResumePoint& resume_point) {
   // again.
   saver_.emplace(job_, groups_, state_, resume_point,
                  SaverOptions{folder_.checkpoints(), options_.keep, setup_.steps_per_epoch, attributes,
-                              [this] { folder_.sync_metrics(); }, [this] { mirror_.request_upload(); },
-                              [this] { folder_.require_owned(); }});
+                              spare_memory_, [this] { folder_.sync_metrics(); },
+                              [this] { mirror_.request_upload(); }, [this] { folder_.require_owned(); }});
+  if (saver_->writes_in_foreground() && job_.has_threads())
+    console_.info("There is little memory to spare, so training waits while a checkpoint is written.");
   if (resume_point.in_run_folder) mirror_.request_upload();
   // best.h5 is written again, because the one on disk may be newer than this checkpoint.
   if (const auto step = best_.history.best_step()) saver_->write_best(*step, std::nullopt);
-  replica_.peers->resume(step_);
+  replica_.peers->resume(step_, train_step_.weights());
 
   const auto rows = static_cast<double>(std::reduce(data_.rows_of_teams.begin(), data_.rows_of_teams.end()));
   display_.emplace(console_, step_, setup_.total_steps, rows / static_cast<double>(setup_.steps_per_epoch),
                    data_.spec.tokens.context);
   due_work_.emplace(job_, setup_, groups_,
-                    DueWorkQueue::Sinks{*evaluation_, best_, folder_, *saver_, *display_});
+                    DueWorkQueue::Sinks{*replica_.evaluation, best_, folder_, *saver_, *display_});
   groups_.training.during("start training").barrier();
   since_begin_ = uncounted_time_ = since_checkpoint_ = since_step_ = {};
+  if (options_.profile) start_profile();
 }
 
 bool Trainer::is_finished() const {
@@ -188,7 +188,7 @@ void Trainer::handle(DueWork due) {
     const auto difference = health_.compare_replicas(train_step_.weights(), step_);
     if (!failure_) failure_ = difference;
     due_work_->flush_checkpoints();
-    saver_->capture();
+    saver_->capture(is_finished() || stopped_by_);
     mention_costly_checkpoints();
     since_checkpoint_.lap();
   }
@@ -207,13 +207,18 @@ void Trainer::mention_costly_checkpoints() {
 }
 
 void Trainer::evaluate() {
-  const bool validates = !best_.candidate.empty();
+  const ProfileRegion region("evaluation");
+  const bool validates = data_.validates();
   if (data_.test || validates) due_work_->flush_all();
-  if (validates) {
-    copy(train_step_.weights(), best_.candidate);
-    replica_.peers->copy_merged_weights(best_.candidate);
+  const auto submit = [&](const Weights& weights) {
+    replica_.evaluation->submit(weights);
+    if (validates) best_.consider(weights.master(), *replica_.evaluation);
+  };
+  if (setup_.evaluation().has_same_weights) {
+    train_step_.with_other_weights([&](Floats flat) { replica_.peers->copy_merged_weights(flat); }, submit);
+  } else {
+    submit(train_step_.weights());
   }
-  evaluation_->submit(validates ? Floats(best_.candidate) : train_step_.weights());
   uncounted_time_.lap();
 }
 
@@ -289,14 +294,15 @@ std::optional<Evaluation> Trainer::evaluate_best() {
   const std::optional<Index> step = best_.history.best_step();
   if (!step || !data_.test) return std::nullopt;
   if (step == step_) return due_work_->report().evaluation;
-  evaluation_->submit(best_.best);
-  return evaluation_->result(true);
+  train_step_.with_other_weights([&](Floats flat) { copy_to_device(best_.best.span(), flat); },
+                                 [&](const Weights& best) { replica_.evaluation->submit(best); });
+  return replica_.evaluation->result(true);
 }
 
 Outcome Trainer::summarize() {
   RunSummary summary{.last = due_work_->report(),
                      .weights_hashes = all_gather_value(groups_.partners.during("finish training"),
-                                                        model_.layout().hash(train_step_.weights())),
+                                                        train_step_.weights().hash()),
                      .ranks = job_.size(),
                      .evaluators = topology_.evaluators(),
                      .task = name_of(data_.spec.task),
@@ -316,6 +322,7 @@ Outcome Trainer::summarize() {
                      .validation_majority_share = setup_.evaluation().validates_across_teams()
                                                       ? std::nullopt
                                                       : data_.validation_baseline.majority_share};
+  summary.profile = finish_profile();
   summary.checkpoints.pause_seconds += health_.comparing_seconds();
   if (summary.out_of_patience) {
     // The decision comes before the last evaluation's result, so that it never waits for the evaluators.

@@ -26,8 +26,9 @@ struct Outcome {
 /// after the loop, when all ranks are at the same step.
 class Trainer {
  public:
-  Trainer(Job& job, const Topology& topology, const TrainOptions& options, const RunSetup& setup,
-          const std::optional<EvaluatorLink>& evaluators, Interruptions& interruptions, const Mirror& mirror);
+  /// `spare_memory` is the bytes that the rank has left on the host.
+  Trainer(Job& job, const Topology& topology, const TrainOptions& options, Replica& replica,
+          double spare_memory, Interruptions& interruptions, const Mirror& mirror);
 
   Outcome run();
 
@@ -59,13 +60,12 @@ class Trainer {
   const TrainingData& data_;
   Interruptions& interruptions_;
   const Mirror& mirror_;
-  TeamGroups groups_;
-  const Model& model_;
-  Replica replica_;
+  Replica& replica_;
+  const TeamGroups& groups_;
   TrainStep& train_step_;
-  std::unique_ptr<EvaluationService> evaluation_;
+  BestWeights& best_;
+  double spare_memory_;
   TeamTotals totals_;
-  BestWeights best_;
   TeamHealth health_;
   RunState state_;
   RunFolder folder_;

@@ -1,20 +1,30 @@
 #include "codistill/train/validation_history.hpp"
 
 namespace codistill {
+namespace {
+
+double mean_validation_loss(const Evaluation& evaluation) {
+  double loss = 0;
+  for (const Metrics& team : evaluation.validation) loss += team.loss;
+  return loss / static_cast<double>(evaluation.validation.size());
+}
+
+}  // namespace
+
+bool ValidationHistory::is_best(const Evaluation& evaluation) const {
+  return !evaluation.validation.empty() && mean_validation_loss(evaluation) < best_loss_;
+}
 
 bool ValidationHistory::add(const Evaluation& evaluation, Index step, bool scheduled) {
   if (evaluation.validation.empty()) return false;
-  double loss = 0;
-  for (const Metrics& team : evaluation.validation) loss += team.loss;
-  loss /= static_cast<double>(evaluation.validation.size());
-
+  const double loss = mean_validation_loss(evaluation);
   // No comparison holds for a NaN, so it is never a gain.
   if (scheduled) {
     const bool gain = loss < best_scheduled_loss_;
     stale_evaluations_ = gain ? 0 : stale_evaluations_ + 1;
     if (gain) best_scheduled_loss_ = loss;
   }
-  if (!(loss < best_loss_)) return false;
+  if (!is_best(evaluation)) return false;
   best_loss_ = loss;
   best_step_ = static_cast<double>(step);
   return true;

@@ -16,6 +16,8 @@ class ValidationHistory {
   /// another step.
   bool add(const Evaluation& evaluation, Index step, bool scheduled);
 
+  /// What add() would return.
+  bool is_best(const Evaluation& evaluation) const;
   std::optional<Index> best_step() const;
   double best_loss() const { return best_loss_; }
 

@@ -20,7 +20,7 @@ safetensors::Metadata export_metadata(const SavedModel& model) {
   if (const auto own = architecture_of(spec).metadata) metadata.merge(own(spec));
   metadata.insert({{"format", "pt"},  // Loaders of the PyTorch world look for it.
                    {"codistill_format", "1"},
-                   {"architecture", spec.graph.empty() ? spec.model : "onnx"},
+                   {"architecture", spec.model},
                    {"models", specs_to_json({spec})},
                    {"task", name_of(model.data.task)},
                    {"data_schema", hdf5::text_in(model.data.attributes(), "data_schema")},
@@ -31,9 +31,9 @@ safetensors::Metadata export_metadata(const SavedModel& model) {
 }
 
 /// A state_dict has one beside each running variance. PyTorch reads it only where batch norm has no momentum.
-std::vector<safetensors::Entry> batch_counters(const ParameterLayout& layout) {
+std::vector<safetensors::Entry> batch_counters(const Graph& graph) {
   std::vector<safetensors::Entry> counters;
-  for (const TensorSpec& tensor : layout.tensors()) {
+  for (const TensorSpec& tensor : graph.parameters()) {
     if (tensor.name.ends_with(".running_var"))
       counters.push_back(
           {tensor.name.substr(0, tensor.name.rfind('.')) + safetensors::kBatchCounter, {}, "I64"});
@@ -74,8 +74,9 @@ void write_weights(const SavedModel& model, const Model& built, const std::strin
   if (model.data.targets) apply_target_scaling(model, built, stored, metadata);
   TensorNames names = match_tensors(stored, spec, built);
   // The counters come first, where they are aligned.
-  std::vector<safetensors::Entry> tensors = batch_counters(built.layout());
-  for (const TensorSpec& tensor : built.layout().tensors()) {
+  std::vector<safetensors::Entry> tensors = batch_counters(built.graph());
+  for (const int number : built.stored_order()) {
+    const TensorSpec& tensor = built.graph().parameters()[number];
     require_shape(stored, names[tensor.name], tensor.shape);
     tensors.push_back({tensor.name, tensor.shape});
   }
@@ -127,7 +128,8 @@ CommandResult export_model(const ModelChoice& choice, const std::string& output)
   mention_best(choice, model, console);
   if (!model.knows_inputs())
     throw bad_input("{} is a plain {}, so there is nothing to export. Give a checkpoint or a run folder.",
-                    model.file.url(), model.specs.front().graph.empty() ? "state_dict" : "ONNX file");
+                    model.file.url(),
+                    architecture_of(model.specs.front()).is_imported ? "ONNX file" : "state_dict");
   const Model built(model.specs.front().build());
   if (is_onnx_name(output)) {
     write_onnx(model, export_metadata(model), output);
@@ -141,7 +143,7 @@ CommandResult export_model(const ModelChoice& choice, const std::string& output)
       console.warn("{} holds safetensors, whatever its name says. Read it with safetensors.torch.load_file.",
                    output);
   }
-  const Index parameters = built.layout().parameter_count();
+  const Index parameters = built.parameter_count();
   return {fmt::format("Wrote {}: {}, from {}.", printable(output), counted(parameters, "parameter"),
                       printable(model.description())),
           json_text({{"output", output},

@@ -82,7 +82,8 @@ LocalCopy hdf5_file(const std::string& url, const Group& group, const Console& c
 }  // namespace
 
 std::string read_initial_weights(const std::string& url, const WeightReaders& readers, const ModelSpec& spec,
-                                 const Model& model, const safetensors::Metadata& metadata, Floats weights) {
+                                 const safetensors::Metadata& metadata, const Weights& weights) {
+  const Model& model = weights.model();
   const Group group = readers.ranks.during("read --init-from");
   const Console console(group.rank() == 0);
   const std::optional<LocalCopy> exported = copy_of_weights_file(group, url);
@@ -95,7 +96,7 @@ std::string read_initial_weights(const std::string& url, const WeightReaders& re
     // A language model's last layer is its embedding too, without which the other weights mean nothing.
     const std::vector<std::string> afresh =
         is_language_model ? std::vector<std::string>() : unfitting_last_layer(stored, names, model);
-    load_weights(stored, names, model, weights, console, afresh);
+    load_weights(stored, names, weights, console, afresh);
     if (!afresh.empty()) {
       console.info("{} has no last layer of this model's shape, so {} start afresh.", file.url(),
                    format_list(afresh));

@@ -16,6 +16,6 @@ struct WeightReaders {
 /// they were trained under other `metadata`. A last layer of another shape keeps the values that it has.
 /// Returns their StoredWeights::model_files.
 std::string read_initial_weights(const std::string& url, const WeightReaders& readers, const ModelSpec& spec,
-                                 const Model& model, const safetensors::Metadata& metadata, Floats weights);
+                                 const safetensors::Metadata& metadata, const Weights& weights);
 
 }  // namespace codistill

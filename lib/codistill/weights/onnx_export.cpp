@@ -99,7 +99,7 @@ TensorSpec add_output(OnnxBuilder& onnx, std::string y, const Graph& graph, cons
 
 void write_onnx(const SavedModel& model, const safetensors::Metadata& metadata, const std::string& path) {
   const ModelSpec& spec = model.specs.front();
-  const Model built(spec.build_unfused());
+  const Model built(spec.build_plain());
   const StoredWeights& stored = model.weights.front();
   const TensorNames names = match_tensors(stored, spec, built);
   OnnxBuilder onnx;

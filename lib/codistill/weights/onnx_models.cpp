@@ -70,7 +70,7 @@ InputNeeds OnnxModels::input_needs() const {
     };
     if (input.has_channels)
       needs.layout_for = [this, team](const Shape& shape) {
-        return layout_for_onnx(spec_of(team, {}, 0), shape);
+        return architecture_of(teams_[team]).layout_for(spec_of(team, {}, 0), shape);
       };
   }
   return needs;

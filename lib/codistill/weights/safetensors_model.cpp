@@ -5,7 +5,6 @@
 #include "codistill/data/find_layout.hpp"
 #include "codistill/data/limits.hpp"
 #include "codistill/models/hub_folder.hpp"
-#include "codistill/models/onnx.hpp"
 #include "codistill/weights/saved_model.hpp"
 
 // What a safetensors file's metadata says about its model, and the SavedModel that is read from it.
@@ -49,8 +48,8 @@ ModelSpec recognized_spec(const StoredWeights& stored, const std::optional<Locat
   if (hub_folder) {
     ModelSpec spec;
     read_settings(hub::read_model_settings(*hub_folder).value(), options_of(spec), stored.source);
-    spec.input_shape = {spec.context};
-    spec.outputs = spec.vocabulary;
+    spec.input_shape = {spec.size("context")};
+    spec.outputs = spec.size("vocabulary");
     return spec;
   }
   if (const auto spec = recognize_model(stored)) return *spec;
@@ -83,23 +82,16 @@ SampleLayout layout_of_images(const TableInfo& table, const std::string& model) 
   }
 }
 
-SampleLayout layout_for_graph(const ModelSpec& spec, const TableInfo& table) {
-  return input_of_onnx(spec.graph).has_channels ? layout_for_onnx(spec, table.sample_shape())
-                                                : SampleLayout{table.sample_shape()};
-}
-
 }  // namespace
 
 safetensors::Metadata weights_metadata(ModelSpec spec, const DataSpec& data, const std::vector<float>& offset,
                                        const std::vector<float>& scale) {
-  if (data.tokens) return {{"heads", std::to_string(spec.heads)}};
+  if (data.tokens) return {{"heads", spec.value("heads")}};
   safetensors::Metadata metadata{{"classes", hdf5::text_in(data.attributes(), "classes")}};
   add_normalization(metadata, "offset", offset, spec.sample_layout());
   add_normalization(metadata, "scale", scale, spec.sample_layout());
-  for (const Option& option : options_of(spec)) {
-    if (option.name == "activation" && !option.value.show().empty())
-      metadata[option.name] = option.value.show().front();
-  }
+  if (const std::string activation = spec.value("activation"); !activation.empty())
+    metadata["activation"] = activation;
   metadata[kTargetScaling] = json_text(data.targets.offsets) + json_text(data.targets.scales);
   if (!data.schema.label_columns.empty()) metadata["targets"] = json_text(data.schema.label_columns);
   if (!data.schema.columns.empty()) metadata["columns"] = json_text(data.schema.columns);
@@ -120,7 +112,7 @@ SavedModel::SavedModel(const LocalCopy& weights_file, const ModelChoice& choice)
   if (choice.best || choice.ensemble || choice.team.value_or(teams.front()) != teams.front())
     throw bad_input("{} holds one model, so there is none to choose with --best, --team or --ensemble.",
                     file.url());
-  if (knows_inputs() || !specs.front().graph.empty()) return;
+  if (knows_inputs() || architecture_of(specs.front()).is_imported) return;
   if (specs.front().outputs == 1) {
     throw bad_input(
         "{} has one output, and does not say what that means. Give it to `codistill train` as --init-from.",
@@ -186,13 +178,15 @@ void SavedModel::take_task(TaskKind task, const Schema& labels) {
 }
 
 std::optional<std::string> SavedModel::warning_about_outputs() const {
-  const auto warning = data.classes.empty() ? std::nullopt : warning_about_logits(specs.front().graph);
+  const auto find = architecture_of(specs.front()).warning_about_logits;
+  const auto warning = data.classes.empty() || find == nullptr ? std::nullopt : find(specs.front());
   return warning ? std::optional(file.url() + " " + *warning) : std::nullopt;
 }
 
 void SavedModel::take_inputs_from(const TableInfo& table) {
-  const SampleLayout layout = specs.front().graph.empty() ? layout_of_images(table, file.url())
-                                                          : layout_for_graph(specs.front(), table);
+  const auto layout_for = architecture_of(specs.front()).layout_for;
+  const SampleLayout layout = layout_for != nullptr ? layout_for(specs.front(), table.sample_shape())
+                                                    : layout_of_images(table, file.url());
   specs.front().input_shape = layout.shape;
   specs.front().layout = layout.axes;
   offset.assign(table.width, 0);

@@ -3,7 +3,6 @@
 #include "codistill/comm/agreement.hpp"
 #include "codistill/comm/sharing.hpp"
 #include "codistill/core/text.hpp"
-#include "codistill/models/onnx.hpp"
 #include "codistill/run/options/resolve.hpp"
 #include "codistill/run/run_folder.hpp"
 
@@ -58,8 +57,9 @@ void SavedModel::set_context(Index context) {
   if (!data.tokens)
     throw bad_input("--context is for language models, but {} is none. Drop it.", description());
   for (ModelSpec& spec : specs) {
-    spec.max_context = spec.longest_context();
-    spec.input_shape = {spec.context = context};
+    if (spec.value("max-context").empty()) spec.config["max-context"] = {spec.value("context")};
+    spec.config["context"] = {std::to_string(context)};
+    spec.input_shape = {context};
     spec.build();  // It checks the context.
   }
   describe_inputs();
@@ -72,10 +72,8 @@ void SavedModel::describe_inputs() {
     offset.assign(data.tokens.context, 0);
     scale.assign(data.tokens.context, 1);
   }
-  for (const ModelSpec& spec : specs) {
-    if (!spec.graph.empty())
-      data.index_limit = std::max(data.index_limit, input_of_onnx(spec.graph).index_limit);
-  }
+  for (const ModelSpec& spec : specs)
+    data.index_limit = std::max(data.index_limit, architecture_of(spec).index_limit(spec));
   data.normalize = options.normalize;
   // Of unlike teams, any that has a layout has the run's.
   data.layout = std::ranges::max(specs, {}, &ModelSpec::layout).sample_layout();
@@ -85,7 +83,7 @@ void SavedModel::describe_inputs() {
 }
 
 std::string SavedModel::description() const {
-  if (!step && !specs.front().graph.empty()) return file.url();
+  if (!step && architecture_of(specs.front()).is_imported) return file.url();
   if (!step) return fmt::format("the {} of {}", specs.front().model, file.url());
   return fmt::format(
       "{} of {} (step {})",
@@ -98,7 +96,7 @@ std::vector<std::string> SavedModel::files() const {
   std::vector<std::string> paths =
       path_exists(run + "/" + kCheckpointsName) ? files_of_run(run) : std::vector<std::string>();
   paths.insert(paths.begin(), file.path());
-  if (is_onnx_name(options.model)) paths.push_back(options.model);
+  if (architecture_of(options).is_imported) paths.push_back(options.model);
   return paths;
 }
 

@@ -202,8 +202,7 @@ void SavedTeachers::add_to_setup(SavedModel& teacher, const TrainOptions& option
           teacher.file.url()));
     }
   }
-  for (const ModelSpec& spec : teacher.specs)
-    setup_.models.emplace_back(spec.build(), 1, Arithmetic{options.precision, options.reproducible});
+  for (const ModelSpec& spec : teacher.specs) setup_.models.emplace_back(spec.build({options.precision}));
 }
 
 std::string SavedTeachers::load(const Group& group, const Teachers& teachers) const {
@@ -222,9 +221,9 @@ std::string SavedTeachers::load(const Group& group, const Teachers& teachers) co
       for (std::size_t i = 0; i < teacher.specs.size(); ++i, ++number) {
         const Model& model = setup_.models[number];
         const StoredWeights& stored = teacher.weights[i];
-        load_weights(stored, match_tensors(stored, teacher.specs[i], model), model,
-                     teachers.weights_of(number), console);
-        hasher.add(bytes_of(format_hash(model.layout().hash(teachers.weights_of(number)))));
+        const std::uint64_t hash = load_weights(stored, match_tensors(stored, teacher.specs[i], model),
+                                                teachers.weights_of(number), console);
+        hasher.add(bytes_of(format_hash(hash)));
       }
       hashes += (hashes.empty() ? "" : " ") + format_hash(hasher.value());
     }

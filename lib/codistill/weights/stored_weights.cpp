@@ -3,7 +3,9 @@
 #include <cmath>
 
 #include "codistill/checkpoint/format.hpp"
+#include "codistill/core/hash.hpp"
 #include "codistill/core/heartbeat.hpp"
+#include "codistill/core/host_access.hpp"
 #include "codistill/core/text.hpp"
 #include "codistill/models/hub_folder.hpp"
 #include "codistill/models/onnx.hpp"
@@ -49,12 +51,13 @@ void require_tied(const StoredWeights& stored, const std::string& first, const s
 
 std::string first_bytes(InputFile& file) { return file.text_at({0, std::min<Index>(file.size(), 16)}); }
 
-void copy_tensor(const StoredWeights& stored, const std::string& name, Floats to) {
+void copy_tensor(const StoredWeights& stored, const std::string& name, TypedSpan to, Hasher& hasher) {
   for (const Range piece : hdf5::pieces_of({0, to.size()}, hdf5::Type::float64)) {
     const std::vector<float> values = stored.read(name, piece);
     if (!std::ranges::all_of(values, [](float value) { return std::isfinite(value); }))
       throw bad_input("{}: the tensor {} holds NaN, or values too large for float32.", stored.source, name);
-    copy_to_device(values, to.subspan(piece));
+    hasher.add(std::as_bytes(std::span(values)));
+    write_from_host(values, to.subspan(piece));
     heartbeat();
   }
 }
@@ -163,19 +166,24 @@ void require_shape(const StoredWeights& stored, const std::string& name, const S
                   format_shape(found), format_shape(shape), advice);
 }
 
-void load_weights(const StoredWeights& stored, const TensorNames& names, const Model& model, Floats weights,
-                  const Console& console, const std::vector<std::string>& keep) {
-  for (const ParameterLayout::Entry& tensor : model.layout().tensors()) {
+std::uint64_t load_weights(const StoredWeights& stored, const TensorNames& names, const Weights& weights,
+                           const Console& console, const std::vector<std::string>& keep) {
+  Hasher hasher;
+  for (const int number : weights.model().stored_order()) {
+    const Parameter& tensor = weights.model().graph().parameters()[number];
     if (std::ranges::count(keep, tensor.name) > 0) continue;
     if (!names.contains(tensor.name)) {
-      zero(weights.subspan(tensor.range));
+      zero(weights.stored(number));
+      visit_on_host(weights.stored(number), [&](auto zeros) { hasher.add(std::as_bytes(zeros)); });
       console.info("{} has nothing for {}, so that starts at 0.", stored.source, tensor.name);
       continue;
     }
     const std::string& name = names.at(tensor.name);
     require_shape(stored, name, tensor.shape);
-    copy_tensor(stored, name, weights.subspan(tensor.range));
+    copy_tensor(stored, name, weights.stored(number), hasher);
   }
+  weights.update_working_copy();
+  return hasher.value();
 }
 
 std::optional<Location> hub_folder_of(const LocalCopy& safetensors_file) {

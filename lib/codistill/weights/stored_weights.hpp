@@ -2,7 +2,7 @@
 
 #include "codistill/core/console.hpp"
 #include "codistill/models/architecture.hpp"
-#include "codistill/nn/model.hpp"
+#include "codistill/nn/weights.hpp"
 #include "codistill/storage/hdf5_file.hpp"
 #include "codistill/storage/local_copy.hpp"
 
@@ -36,8 +36,9 @@ std::vector<std::string> unfitting_last_layer(const StoredWeights& stored, const
 void require_shape(const StoredWeights& stored, const std::string& name, const Shape& shape);
 
 /// Fills all tensors but those to `keep`. One that `names` lacks becomes 0. Another shape is bad input.
-void load_weights(const StoredWeights& stored, const TensorNames& names, const Model& model, Floats weights,
-                  const Console& console, const std::vector<std::string>& keep = {});
+/// Returns the hash of what it has read, as Weights::hash() would give it without rounding.
+std::uint64_t load_weights(const StoredWeights& stored, const TensorNames& names, const Weights& weights,
+                           const Console& console, const std::vector<std::string>& keep = {});
 
 /// The folder, if the file is the weights of one whose config.json describes a model.
 std::optional<Location> hub_folder_of(const LocalCopy& safetensors_file);

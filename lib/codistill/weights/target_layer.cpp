@@ -26,7 +26,7 @@ StoredWeights with_changed_layer(const std::string& layer, const TargetScaling& 
 
 std::string target_layer_of(const ModelSpec& spec, const Graph& graph) {
   const std::string& bias = graph.parameters().back().name;
-  return spec.graph.empty() && bias.ends_with(".bias") ? bias.substr(0, bias.rfind('.')) : "";
+  return !architecture_of(spec).is_imported && bias.ends_with(".bias") ? bias.substr(0, bias.rfind('.')) : "";
 }
 
 StoredWeights with_scaling_in(const std::string& layer, const TargetScaling& scaling, StoredWeights weights) {

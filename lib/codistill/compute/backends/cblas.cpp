@@ -8,6 +8,7 @@
 
 #include "codistill/compute/convolution.hpp"
 #include "codistill/compute/gemm.hpp"
+#include "codistill/compute/math_mode.hpp"
 #include "codistill/core/error.hpp"
 
 namespace codistill {
@@ -22,19 +23,15 @@ int blas_extent(Index extent) {
 
 }  // namespace
 
-void detail::vendor_gemm(const Gemm& p) {
+void detail::vendor_gemm(const FloatGemm& p) {
   cblas_sgemm(CblasRowMajor, p.a.transposed ? CblasTrans : CblasNoTrans,
               p.b.transposed ? CblasTrans : CblasNoTrans, blas_extent(p.m), blas_extent(p.n),
               blas_extent(p.k), 1, p.a.data, blas_extent(p.lda()), p.b.data, blas_extent(p.ldb()),
               p.accumulate ? 1 : 0, p.result, blas_extent(p.n));
 }
 
-void require_precision(Precision precision) {
-  if (precision == Precision::fp32) return;
-  throw bad_input("--precision {} needs {}, but this codistill is built with CBLAS. Use fp32.",
-                  precision == Precision::tf32 ? "tf32" : "bf16",
-                  precision == Precision::tf32 ? "a GPU" : "oneDNN or a GPU");
-}
+bool detail::try_vendor_gemm(const BFloat16Gemm& /*p*/) { return false; }
+BFloat16Support bfloat16_support() { return BFloat16Support::none; }
 
 std::string matrix_library() { return "CBLAS"; }
 

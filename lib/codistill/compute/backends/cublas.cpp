@@ -2,6 +2,7 @@
 
 #include "codistill/compute/attention.hpp"
 #include "codistill/compute/gemm.hpp"
+#include "codistill/compute/math_mode.hpp"
 #include "codistill/core/backends/cuda.hpp"
 #include "codistill/core/error.hpp"
 
@@ -26,44 +27,54 @@ cublasHandle_t handle() {
   return made;
 }
 
-cublasComputeType_t compute_type(Precision precision) {
-  if (precision == Precision::tf32) return CUBLAS_COMPUTE_32F_FAST_TF32;
-  return precision == Precision::bf16 ? CUBLAS_COMPUTE_32F_FAST_16BF : CUBLAS_COMPUTE_32F;
+cudaDataType type_of(DType dtype) { return dtype == DType::bfloat16 ? CUDA_R_16BF : CUDA_R_32F; }
+
+template <class Problem>
+Gemm with_dtypes(const Problem& p) {
+  return {p.m, p.n, p.k, {p.a.data, p.a.transposed}, {p.b.data, p.b.transposed}, p.result, p.accumulate};
+}
+
+// cuBLAS is column-major, so it sees each matrix transposed: it is asked for resultᵀ = bᵀ · aᵀ.
+void cublas_gemm(const Gemm& p, cublasComputeType_t compute_type) {
+  const float one = 1;
+  const float kept = p.accumulate ? 1 : 0;
+  check_cublas(cublasGemmEx_64(handle(), p.b.transposed ? CUBLAS_OP_T : CUBLAS_OP_N,
+                               p.a.transposed ? CUBLAS_OP_T : CUBLAS_OP_N, p.n, p.m, p.k, &one,
+                               p.b.data.address(), type_of(p.b.data.dtype()), p.ldb(), p.a.data.address(),
+                               type_of(p.a.data.dtype()), p.lda(), &kept, p.result.address(),
+                               type_of(p.result.dtype()), p.n, compute_type, CUBLAS_GEMM_DEFAULT),
+               "cublasGemmEx");
 }
 
 }  // namespace
 
-// cuBLAS is column-major, so it sees each matrix transposed: it is asked for resultᵀ = bᵀ · aᵀ.
-void detail::vendor_gemm(const Gemm& p) {
-  const float one = 1;
-  const float kept = p.accumulate ? 1 : 0;
-  check_cublas(cublasGemmEx_64(handle(), p.b.transposed ? CUBLAS_OP_T : CUBLAS_OP_N,
-                               p.a.transposed ? CUBLAS_OP_T : CUBLAS_OP_N, p.n, p.m, p.k, &one, p.b.data,
-                               CUDA_R_32F, p.ldb(), p.a.data, CUDA_R_32F, p.lda(), &kept, p.result,
-                               CUDA_R_32F, p.n, compute_type(p.precision), CUBLAS_GEMM_DEFAULT),
-               "cublasGemmEx");
+void detail::vendor_gemm(const FloatGemm& p) {
+  cublas_gemm(with_dtypes(p), math_mode().allows_tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F);
+}
+
+bool detail::try_vendor_gemm(const BFloat16Gemm& p) {
+  cublas_gemm(with_dtypes(p), CUBLAS_COMPUTE_32F);
+  return true;
 }
 
 // cuBLAS chooses its order of summation by the shape and by the operands' alignment.
-bool detail::try_sparse_gemm(const Gemm& p) {
-  if (p.in_order) reference_gemm(p);
-  return p.in_order;
+bool detail::try_sparse_gemm(const FloatGemm& p) {
+  if (math_mode().is_reproducible) reference_gemm(with_dtypes(p));
+  return math_mode().is_reproducible;
 }
 
 bool detail::try_tuned_attention(const Attention& /*p*/) { return false; }
 
-void require_precision(Precision precision) {
+BFloat16Support bfloat16_support() {
   constexpr int kAmpere = 8;
-  if (precision == Precision::fp32) return;
+
   int gpu = 0;
   int generation = 0;
   cuda::use_gpu_on_this_thread();
   cuda::check(cudaGetDevice(&gpu), "cudaGetDevice");
   cuda::check(cudaDeviceGetAttribute(&generation, cudaDevAttrComputeCapabilityMajor, gpu),
               "cudaDeviceGetAttribute");
-  if (generation >= kAmpere) return;
-  throw bad_input("--precision {} needs compute capability 8.0, but {} has {}.x. Use fp32.",
-                  precision == Precision::tf32 ? "tf32" : "bf16", cuda::device_name(), generation);
+  return generation >= kAmpere ? BFloat16Support::matrix_unit : BFloat16Support::none;
 }
 
 std::string matrix_library() {

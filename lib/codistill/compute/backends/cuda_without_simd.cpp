@@ -5,7 +5,10 @@
 // The kernels that only a CPU has.
 namespace codistill::detail {
 
-bool try_dense_gemm(const Gemm& /*p*/) { return false; }
+bool try_dense_gemm(const FloatGemm& /*p*/) { return false; }
+bool try_dense_gemm(const BFloat16Gemm& /*p*/) { return false; }
+bool try_pair_convolution(const Convolution& /*p*/) { return false; }
+Index pair_convolution_workspace(const Convolution& /*p*/) { return 0; }
 
 bool try_direct_convolution(const Convolution& /*p*/) { return false; }
 

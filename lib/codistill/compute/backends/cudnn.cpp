@@ -7,6 +7,7 @@
 
 #include "codistill/compute/convolution.hpp"
 #include "codistill/compute/layer_kernels.hpp"
+#include "codistill/compute/math_mode.hpp"
 #include "codistill/core/backends/cuda.hpp"
 #include "codistill/core/error.hpp"
 
@@ -41,13 +42,14 @@ std::vector<int> as_ints(Shape first, const Shape& rest = {}) {
 class CudnnPlan {
  public:
   explicit CudnnPlan(const Convolution& p) {
-    describe_tensor(x_, as_ints({p.batch, p.in_channels}, p.window.each(&WindowAxis::input)));
-    describe_tensor(y_, as_ints({p.batch, p.out_channels}, p.window.each(&WindowAxis::output)));
+    const cudnnDataType_t type = p.dtype == DType::bfloat16 ? CUDNN_DATA_BFLOAT16 : CUDNN_DATA_FLOAT;
+    describe_tensor(x_, type, as_ints({p.batch, p.in_channels}, p.window.each(&WindowAxis::input)));
+    describe_tensor(y_, type, as_ints({p.batch, p.out_channels}, p.window.each(&WindowAxis::output)));
     const auto shape =
         as_ints({p.out_channels, p.in_channels / p.groups}, p.window.each(&WindowAxis::kernel));
     const auto axes = static_cast<int>(shape.size());
     check_cudnn(cudnnCreateFilterDescriptor(&weight_), "cudnnCreateFilterDescriptor");
-    check_cudnn(cudnnSetFilterNdDescriptor(weight_, CUDNN_DATA_FLOAT, CUDNN_TENSOR_NHWC, axes, shape.data()),
+    check_cudnn(cudnnSetFilterNdDescriptor(weight_, type, CUDNN_TENSOR_NHWC, axes, shape.data()),
                 "cudnnSetFilterNdDescriptor");
     check_cudnn(cudnnCreateConvolutionDescriptor(&window_), "cudnnCreateConvolutionDescriptor");
     check_cudnn(cudnnSetConvolutionNdDescriptor(window_, axes - 2,
@@ -59,8 +61,9 @@ class CudnnPlan {
     check_cudnn(cudnnSetConvolutionGroupCount(window_, static_cast<int>(p.groups)),
                 "cudnnSetConvolutionGroupCount");
     // cuDNN's default rounds the operands to TF32.
-    check_cudnn(cudnnSetConvolutionMathType(
-                    window_, p.precision == Precision::fp32 ? CUDNN_FMA_MATH : CUDNN_DEFAULT_MATH),
+    check_cudnn(cudnnSetConvolutionMathType(window_, p.dtype == DType::bfloat16 ? CUDNN_TENSOR_OP_MATH
+                                                     : math_mode().allows_tf32  ? CUDNN_DEFAULT_MATH
+                                                                                : CUDNN_FMA_MATH),
                 "cudnnSetConvolutionMathType");
 
     if (p.pass == Convolution::forward) {
@@ -81,29 +84,30 @@ class CudnnPlan {
 
   void run(const Convolution& p) const {
     const Index in = p.in_channels / p.groups;
-    const Floats weight = p.workspace.first(p.weight_size());
+    const TypedSpan weight({p.workspace.data(), p.dtype}, p.weight_size());
     float* scratch = p.workspace.data() + weight_room(p);
     const std::size_t bytes = scratch_size(p) * sizeof(float);
     const int algorithm = algorithm_.value_or(0);
     const float one = 1, none = 0;
     if (p.pass != Convolution::backward_weight) transpose(p.weight, in, p.window.taps(), weight);
     if (p.pass == Convolution::forward) {
-      check_cudnn(cudnnConvolutionForward(cudnn_handle(), &one, x_, p.x.data(), weight_, weight.data(),
-                                          window_, static_cast<cudnnConvolutionFwdAlgo_t>(algorithm), scratch,
-                                          bytes, &none, y_, p.result.data()),
+      check_cudnn(cudnnConvolutionForward(cudnn_handle(), &one, x_, p.x.data().address(), weight_,
+                                          weight.data().address(), window_,
+                                          static_cast<cudnnConvolutionFwdAlgo_t>(algorithm), scratch, bytes,
+                                          &none, y_, p.result.data().address()),
                   "cudnnConvolutionForward");
     } else if (p.pass == Convolution::backward_data) {
-      check_cudnn(
-          cudnnConvolutionBackwardData(cudnn_handle(), &one, weight_, weight.data(), y_, p.y.data(), window_,
-                                       static_cast<cudnnConvolutionBwdDataAlgo_t>(algorithm), scratch, bytes,
-                                       p.accumulate ? &one : &none, x_, p.result.data()),
-          "cudnnConvolutionBackwardData");
+      check_cudnn(cudnnConvolutionBackwardData(
+                      cudnn_handle(), &one, weight_, weight.data().address(), y_, p.y.data().address(),
+                      window_, static_cast<cudnnConvolutionBwdDataAlgo_t>(algorithm), scratch, bytes,
+                      p.accumulate ? &one : &none, x_, p.result.data().address()),
+                  "cudnnConvolutionBackwardData");
     } else {
-      check_cudnn(
-          cudnnConvolutionBackwardFilter(cudnn_handle(), &one, x_, p.x.data(), y_, p.y.data(), window_,
-                                         static_cast<cudnnConvolutionBwdFilterAlgo_t>(algorithm), scratch,
-                                         bytes, &none, weight_, weight.data()),
-          "cudnnConvolutionBackwardFilter");
+      check_cudnn(cudnnConvolutionBackwardFilter(cudnn_handle(), &one, x_, p.x.data().address(), y_,
+                                                 p.y.data().address(), window_,
+                                                 static_cast<cudnnConvolutionBwdFilterAlgo_t>(algorithm),
+                                                 scratch, bytes, &none, weight_, weight.data().address()),
+                  "cudnnConvolutionBackwardFilter");
       transpose(weight, p.window.taps(), in, p.result, p.accumulate);
     }
   }
@@ -116,9 +120,10 @@ class CudnnPlan {
   }
 
  private:
-  static void describe_tensor(cudnnTensorDescriptor_t& descriptor, const std::vector<int>& shape) {
+  static void describe_tensor(cudnnTensorDescriptor_t& descriptor, cudnnDataType_t type,
+                              const std::vector<int>& shape) {
     check_cudnn(cudnnCreateTensorDescriptor(&descriptor), "cudnnCreateTensorDescriptor");
-    check_cudnn(cudnnSetTensorNdDescriptorEx(descriptor, CUDNN_TENSOR_NHWC, CUDNN_DATA_FLOAT,
+    check_cudnn(cudnnSetTensorNdDescriptorEx(descriptor, CUDNN_TENSOR_NHWC, type,
                                              static_cast<int>(shape.size()), shape.data()),
                 "cudnnSetTensorNdDescriptorEx");
   }
@@ -161,7 +166,9 @@ bool detail::try_vendor_convolution(const Convolution& p) {
   static std::map<Shape, CudnnPlan> plans;
   // cuDNN counts a tensor's elements in 32 bits.
   if (std::max({p.x_size(), p.y_size(), p.weight_size()}) > std::numeric_limits<int>::max()) return false;
-  const CudnnPlan& plan = plans.try_emplace(p.key(), p).first->second;
+  Shape key = p.key();
+  key.push_back(math_mode().allows_tf32 ? 1 : 0);
+  const CudnnPlan& plan = plans.try_emplace(key, p).first->second;
   if (plan.has_algorithm()) plan.run(p);
   return plan.has_algorithm();
 }

@@ -15,7 +15,7 @@ constexpr Index kDotColumns = 5;
 
 /// Dot products along k, which copy nothing and leave no lane idle however few the columns are. Rows and
 /// columns beyond the edge repeat the last one.
-void gemm_by_dot_products(const Gemm& p, Range rows, Range columns) {
+void gemm_by_dot_products(const FloatGemm& p, Range rows, Range columns) {
   std::array<const float*, kDotRows> a{};
   std::array<const float*, kDotColumns> b{};
   for (Index r = 0; r < kDotRows; ++r) a[r] = p.a.data + std::min(rows.first + r, rows.end() - 1) * p.k;
@@ -49,7 +49,7 @@ void gemm_by_dot_products(const Gemm& p, Range rows, Range columns) {
 }
 
 /// Copies only b, a cached panel at a time.
-void gemm_by_panels(const Gemm& p) {
+void gemm_by_panels(const FloatGemm& p) {
   constexpr Index kMostK = 512;
   thread_local std::vector<Lanes> scratch;
   for (const Range ks : Range{0, p.k}.blocks(in_whole_vectors(divide_up(p.k, divide_up(p.k, kMostK))))) {
@@ -67,11 +67,10 @@ void gemm_by_panels(const Gemm& p) {
 
 }  // namespace
 
-bool try_dense_gemm(const Gemm& p) {
+bool try_dense_gemm(const FloatGemm& p) {
   constexpr Index kLeastMultiplications = 1 << 18;
-  const bool is_candidate = kLanes > 4 && !p.a.transposed && p.b.transposed &&
-                            p.precision == Precision::fp32 && Device::threads() == 1 && p.k >= 8 * kLanes &&
-                            p.m * p.n * p.k >= kLeastMultiplications;
+  const bool is_candidate = kLanes > 4 && !p.a.transposed && p.b.transposed && Device::threads() == 1 &&
+                            p.k >= 8 * kLanes && p.m * p.n * p.k >= kLeastMultiplications;
   if (!is_candidate) return false;
   if (p.n > 2 && p.n < 2 * kLanes) {
     for (const Range rows : Range{0, p.m}.blocks(kDotRows)) {

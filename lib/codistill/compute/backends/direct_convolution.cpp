@@ -38,17 +38,17 @@ void convolve_tensor(const Convolution& p) {
       };
       for (Index group = 0; group < groups; ++group) {
         const Range samples = Range{0, p.batch}.share(group, groups);
-        Tiles tiles{
-            .rows = samples.count,
-            .columns = columns.count,
-            .a = (is_forward ? p.x : p.y).data() + samples.first * from.sample_size() + channels.first,
-            .a_row_stride = from.sample_size(),
-            .a_k_stride = 1,
-            .b = weight,
-            .b_stride = p.window.taps() * stride,
-            .c = p.result.data() + samples.first * to.sample_size() + columns.first,
-            .c_stride = to.sample_size(),
-            .accumulate = p.accumulate || channels.first > 0};
+        Tiles tiles{.rows = samples.count,
+                    .columns = columns.count,
+                    .a = (is_forward ? p.x : p.y).floats().data() + samples.first * from.sample_size() +
+                         channels.first,
+                    .a_row_stride = from.sample_size(),
+                    .a_k_stride = 1,
+                    .b = weight,
+                    .b_stride = p.window.taps() * stride,
+                    .c = p.result.floats().data() + samples.first * to.sample_size() + columns.first,
+                    .c_stride = to.sample_size(),
+                    .accumulate = p.accumulate || channels.first > 0};
         for (Site site{}; site.sample == 0; site.advance(to.grid), tiles.c += to.channels) {
           segments.clear();
           is_forward ? for_each_input(p.window, site, add_segment)
@@ -69,13 +69,8 @@ void find_runs(const Convolution& p, Range outputs, Index y_stride, std::vector<
   for (Site site = Site::at(p.window.outputs(), outputs.first); site.position < outputs.end();
        site.advance(p.window.outputs())) {
     for_each_input(p.window, site, [&](Index tap, Index input) {
-      const Segment own{input * p.in_channels, (site.position - outputs.first) * y_stride, 1};
-      Segment* last = runs[tap].empty() ? nullptr : &runs[tap].back();
-      if (last != nullptr && last->a + last->k * x_step == own.a && last->b + last->k * y_stride == own.b) {
-        ++last->k;
-      } else {
-        runs[tap].push_back(own);
-      }
+      append_segment(runs[tap], {input * p.in_channels, (site.position - outputs.first) * y_stride, 1},
+                     x_step, y_stride);
     });
   }
 }
@@ -92,10 +87,10 @@ void weight_gradient(const Convolution& p) {
       float* block = scratch_in(block_scratch, channels.count * taps * stride);  // [channel, tap, column]
       for (const Range outputs : Range{0, p.batch * p.window.outputs().size()}.blocks(kPositionsAtOnce)) {
         find_runs(p, outputs, stride, runs);
-        copy_block(p.y.data() + outputs.first * p.out_channels + columns.first, p.out_channels, outputs.count,
-                   columns.count, grad_y, stride);
+        copy_block(p.y.floats().data() + outputs.first * p.out_channels + columns.first, p.out_channels,
+                   outputs.count, columns.count, grad_y, stride);
         for (Index tap = 0; tap < taps; ++tap) {
-          gemm_tiles({channels.count, columns.count, p.x.data() + channels.first, 1,
+          gemm_tiles({channels.count, columns.count, p.x.floats().data() + channels.first, 1,
                       p.window.width.stride * p.in_channels, grad_y, stride, block + tap * stride,
                       taps * stride, outputs.first > 0},
                      runs[tap]);
@@ -122,7 +117,7 @@ bool is_faster_than_vendor(const Convolution& p) {
 
 bool try_direct_convolution(const Convolution& p) {
   // oneDNN chooses its instructions at run time, and shares its work among threads.
-  if (kLanes <= 4 || Device::threads() > 1 || p.groups > 1 || p.precision != Precision::fp32) return false;
+  if (kLanes <= 4 || Device::threads() > 1 || p.groups > 1 || p.dtype != DType::float32) return false;
   if (try_winograd_convolution(p)) return true;
   if (!is_faster_than_vendor(p)) return false;
   p.pass == Convolution::backward_weight ? weight_gradient(p) : convolve_tensor(p);

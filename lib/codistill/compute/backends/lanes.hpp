@@ -151,13 +151,9 @@ inline void transpose_8_by_4(const float* from, Index from_stride, float* to, In
 }
 
 #if defined(__AVX512F__)
-/// to[c, r] = from[r, c] for 16 rows and at most 16 columns, by interleaving the upper half of the rows with
-/// the lower four times. It writes whole cache lines.
-inline void transpose_16_rows(const float* from, Index from_stride, Index columns, float* to,
-                              Index to_stride) {
-  Lanes rows[16], mixed[16];
-#pragma GCC unroll 16
-  for (Index r = 0; r < 16; ++r) rows[r] = load_first_lanes(from + r * from_stride, columns);
+/// Transposes 16 × 16 floats, by interleaving the upper half of the rows with the lower four times.
+__attribute__((always_inline)) inline void transpose_in_registers(Lanes (&rows)[16]) {
+  Lanes mixed[16];
 #pragma GCC unroll 4
   for (int round = 0; round < 4; ++round) {
 #pragma GCC unroll 8
@@ -170,6 +166,15 @@ inline void transpose_16_rows(const float* from, Index from_stride, Index column
 #pragma GCC unroll 16
     for (Index r = 0; r < 16; ++r) rows[r] = mixed[r];
   }
+}
+
+/// to[c, r] = from[r, c] for 16 rows and at most 16 columns. It writes whole cache lines.
+inline void transpose_16_rows(const float* from, Index from_stride, Index columns, float* to,
+                              Index to_stride) {
+  Lanes rows[16];
+#pragma GCC unroll 16
+  for (Index r = 0; r < 16; ++r) rows[r] = load_first_lanes(from + r * from_stride, columns);
+  transpose_in_registers(rows);
 #pragma GCC unroll 16
   for (Index c = 0; c < 16; ++c) {
     if (c < columns) store_lanes(to + c * to_stride, rows[c]);

@@ -1,38 +1,27 @@
-#include <dnnl.hpp>
-#include <new>
+#include "codistill/compute/backends/onednn.hpp"
+
 #include <vector>
 
-#include "codistill/compute/bfloat16.hpp"
 #include "codistill/compute/detail/loops.hpp"
 #include "codistill/compute/gemm.hpp"
-#include "codistill/core/error.hpp"
+#include "codistill/compute/math_mode.hpp"
 
 namespace codistill {
 
 namespace {
 
-dnnl::memory::desc layout_of(Index rows, Index columns, bool transposed, dnnl::memory::data_type type) {
-  return {{rows, columns}, type, transposed ? dnnl::memory::format_tag::ba : dnnl::memory::format_tag::ab};
-}
-
-dnnl::memory rounded(Operand operand, Index rows, Index columns, std::vector<std::uint16_t>& scratch,
-                     const dnnl::engine& engine) {
-  const Index size = rows * columns;
-  scratch.resize(std::max<std::size_t>(scratch.size(), size));
-  to_bfloat16({operand.data, size}, {scratch.data(), size});
-  return {layout_of(rows, columns, operand.transposed, dnnl::memory::data_type::bf16), engine,
-          scratch.data()};
+dnnl::memory matrix_at(ConstTypedPointer values, Index rows, Index columns, bool transposed) {
+  using Tag = dnnl::memory::format_tag;
+  return onednn::view({{rows, columns}, onednn::type_of(values.dtype()), transposed ? Tag::ba : Tag::ab},
+                      values);
 }
 
 // oneDNN has a cache of primitives, so making one for a shape that it has seen is cheap.
-void gemm_in_bfloat16(const Gemm& p) {
-  static const dnnl::engine engine(dnnl::engine::kind::cpu, 0);
-  thread_local dnnl::stream stream(engine);
-  thread_local std::vector<std::uint16_t> a_scratch;
-  thread_local std::vector<std::uint16_t> b_scratch;
-  const dnnl::memory a = rounded(p.a, p.m, p.k, a_scratch, engine);
-  const dnnl::memory b = rounded(p.b, p.k, p.n, b_scratch, engine);
-  const dnnl::memory result(layout_of(p.m, p.n, false, dnnl::memory::data_type::f32), engine, p.result);
+bool gemm_in_bfloat16(const detail::BFloat16Gemm& p) {
+  const dnnl::engine& engine = onednn::engine();
+  const dnnl::memory a = matrix_at(p.a.data, p.m, p.k, p.a.transposed);
+  const dnnl::memory b = matrix_at(p.b.data, p.k, p.n, p.b.transposed);
+  const dnnl::memory result = matrix_at(p.result, p.m, p.n, false);
   dnnl::post_ops afterwards;
   if (p.accumulate) afterwards.append_sum(1.0F);
   dnnl::primitive_attr attributes;
@@ -43,18 +32,20 @@ void gemm_in_bfloat16(const Gemm& p) {
   const dnnl::matmul::primitive_desc plan({a.get_desc(), b.get_desc(), result.get_desc()}, attributes,
                                           engine);
 #endif
-  dnnl::matmul(plan).execute(stream, {{DNNL_ARG_SRC, a}, {DNNL_ARG_WEIGHTS, b}, {DNNL_ARG_DST, result}});
-  stream.wait();
+  dnnl::matmul(plan).execute(onednn::stream(),
+                             {{DNNL_ARG_SRC, a}, {DNNL_ARG_WEIGHTS, b}, {DNNL_ARG_DST, result}});
+  onednn::stream().wait();
+  return true;
 }
 
 /// With AVX2, oneDNN is about 10% slower for a transposed left operand. If that fits the cache, it is cheaper
 /// to transpose it first.
-bool gains_from_transposing_a(const Gemm& p) {
+bool gains_from_transposing_a(const detail::FloatGemm& p) {
   static const bool has_avx2_only = dnnl_get_effective_cpu_isa() == dnnl_cpu_isa_avx2;
   return has_avx2_only && p.a.transposed && p.n >= 512 && p.m * p.k <= 1 << 16;
 }
 
-Gemm with_a_transposed(Gemm p) {
+detail::FloatGemm with_a_transposed(detail::FloatGemm p) {
   constexpr Index kStrip = 8;
   thread_local std::vector<float> scratch;
   scratch.resize(std::max<std::size_t>(scratch.size(), p.m * p.k));
@@ -75,20 +66,21 @@ Gemm with_a_transposed(Gemm p) {
 
 }  // namespace
 
-void require_precision(Precision precision) {
-  if (precision == Precision::tf32) {
-    throw bad_input("--precision tf32 needs a GPU, but this codistill is built for CPUs. Use fp32.");
-  }
-  const bool has_bfloat16 =
-      (dnnl_get_effective_cpu_isa() & dnnl_cpu_isa_avx512_core_bf16) == dnnl_cpu_isa_avx512_core_bf16;
-  if (precision == Precision::bf16 && !has_bfloat16) {
-    throw bad_input(
-        "--precision bf16 needs a CPU with AVX512-BF16 or AMX, and this one has neither. Use fp32.");
-  }
+// It follows ONEDNN_MAX_CPU_ISA, which so turns off our own kernels for bfloat16 too.
+BFloat16Support bfloat16_support() {
+  const auto has = [](dnnl_cpu_isa_t wanted) { return (dnnl_get_effective_cpu_isa() & wanted) == wanted; };
+  static const BFloat16Support support = has(dnnl_cpu_isa_avx512_core_amx)    ? BFloat16Support::matrix_unit
+                                         : has(dnnl_cpu_isa_avx512_core_bf16) ? BFloat16Support::dot_product
+                                                                              : BFloat16Support::none;
+  return support;
 }
 
-void detail::vendor_gemm(const Gemm& p) {
-  if (p.precision == Precision::bf16) return gemm_in_bfloat16(p);
+bool detail::try_vendor_gemm(const BFloat16Gemm& p) {
+  return bfloat16_support() != BFloat16Support::none &&
+         onednn::attempt("a matrix multiplication", [&] { return gemm_in_bfloat16(p); });
+}
+
+void detail::vendor_gemm(const FloatGemm& p) {
   if (gains_from_transposing_a(p)) return vendor_gemm(with_a_transposed(p));
   const dnnl_status_t status =
       dnnl_sgemm(p.a.transposed ? 'T' : 'N', p.b.transposed ? 'T' : 'N', p.m, p.n, p.k, 1, p.a.data, p.lda(),

@@ -1,10 +1,9 @@
-#include <dnnl.hpp>
 #include <map>
-#include <new>
 
+#include "codistill/compute/backends/onednn.hpp"
 #include "codistill/compute/convolution.hpp"
 #include "codistill/compute/layer_kernels.hpp"
-#include "codistill/core/error.hpp"
+#include "codistill/compute/math_mode.hpp"
 
 // Activations are channels last in every layer, which oneDNN's kernels read in place. Weights are reordered
 // into the blocks that each kernel asks for.
@@ -13,12 +12,6 @@ namespace {
 
 using Descriptor = dnnl::memory::desc;
 using Tag = dnnl::memory::format_tag;
-constexpr auto kFloat32 = dnnl::memory::data_type::f32;
-
-const dnnl::engine& cpu_engine() {
-  static const dnnl::engine engine(dnnl::engine::kind::cpu, 0);
-  return engine;
-}
 
 Shape followed_by(Shape first, const Shape& rest) {
   first.insert(first.end(), rest.begin(), rest.end());
@@ -31,47 +24,56 @@ struct Geometry {
       : stride(p.window.each(&WindowAxis::stride)),
         gaps(p.window.each(&WindowAxis::dilation)),
         padding(p.window.each(&WindowAxis::padding)) {
+    const auto type = onednn::type_of(p.dtype);
+    const auto weight_type =
+        onednn::type_of(p.pass == Convolution::backward_weight ? DType::float32 : p.dtype);
     const bool is_volume = stride.size() == 3;
     const Tag channels_last = is_volume ? Tag::ndhwc : Tag::nhwc;
-    x = {followed_by({p.batch, p.in_channels}, p.window.each(&WindowAxis::input)), kFloat32, channels_last};
-    y = {followed_by({p.batch, p.out_channels}, p.window.each(&WindowAxis::output)), kFloat32, channels_last};
+    x = {followed_by({p.batch, p.in_channels}, p.window.each(&WindowAxis::input)), type, channels_last};
+    y = {followed_by({p.batch, p.out_channels}, p.window.each(&WindowAxis::output)), type, channels_last};
     Shape shape = followed_by({p.out_channels / p.groups, p.in_channels / p.groups},
                               p.window.each(&WindowAxis::kernel));
     if (p.groups > 1) shape.insert(shape.begin(), p.groups);
-    weight = {shape, kFloat32, shape.size() == 4 ? Tag::abcd : shape.size() == 5 ? Tag::abcde : Tag::abcdef};
-    any_weight = {shape, kFloat32, Tag::any};
+    weight = {shape, weight_type,
+              shape.size() == 4   ? Tag::abcd
+              : shape.size() == 5 ? Tag::abcde
+                                  : Tag::abcdef};
+    any_weight = {shape, weight_type, Tag::any};
+    forward_weight = {shape, type, Tag::any};
     for (Index& gap : gaps) --gap;
-    if (p.precision == Precision::bf16) attributes.set_fpmath_mode(dnnl::fpmath_mode::bf16);
   }
 
 #if DNNL_VERSION_MAJOR >= 3
   dnnl::convolution_forward::primitive_desc forward() const {
-    return {cpu_engine(), dnnl::prop_kind::forward_training,
-            kDirect,      x,
-            any_weight,   y,
-            stride,       gaps,
-            padding,      padding,
+    return {onednn::engine(), dnnl::prop_kind::forward_training,
+            kDirect,          x,
+            forward_weight,   y,
+            stride,           gaps,
+            padding,          padding,
             attributes};
   }
   template <class Pass>
   typename Pass::primitive_desc backward() const {
-    return {cpu_engine(), kDirect, x, any_weight, y, stride, gaps, padding, padding, forward(), attributes};
+    return {onednn::engine(), kDirect, x,         any_weight, y, stride, gaps,
+            padding,          padding, forward(), attributes};
   }
 #else
   dnnl::convolution_forward::primitive_desc forward() const {
-    return {{dnnl::prop_kind::forward_training, kDirect, x, any_weight, y, stride, gaps, padding, padding},
-            attributes,
-            cpu_engine()};
+    return {
+        {dnnl::prop_kind::forward_training, kDirect, x, forward_weight, y, stride, gaps, padding, padding},
+        attributes,
+        onednn::engine()};
   }
   template <class Pass>
   typename Pass::primitive_desc backward() const {
-    return {{kDirect, x, any_weight, y, stride, gaps, padding, padding}, attributes, cpu_engine(), forward()};
+    return {
+        {kDirect, x, any_weight, y, stride, gaps, padding, padding}, attributes, onednn::engine(), forward()};
   }
 #endif
 
   static constexpr auto kDirect = dnnl::algorithm::convolution_direct;
   Shape stride, gaps, padding;
-  Descriptor x, y, weight, any_weight;
+  Descriptor x, y, weight, any_weight, forward_weight;
   dnnl::primitive_attr attributes;
 };
 
@@ -84,6 +86,18 @@ bool overruns_in_onednn(const Convolution& p) {
   return (p.pass == Convolution::backward_weight && p.window.taps() == 1 && is_strided &&
           has_partial_block) ||
          std::ranges::any_of(axes, [](const WindowAxis& axis) { return axis.padding > axis.input; });
+}
+
+/// Shapes for which the bfloat16 kernels of oneDNN 2.6 give wrong gradients: that of x for a 1×1 convolution
+/// with an odd number of outputs, and that of the weight for a stride over 2, or a padded input no longer
+/// than the window.
+bool is_wrong_in_onednn(const Convolution& p) {
+  if (p.dtype != DType::bfloat16 || p.pass == Convolution::forward) return false;
+  if (p.pass == Convolution::backward_data) return p.window.taps() == 1 && p.out_channels / p.groups % 2 != 0;
+  return std::ranges::any_of(
+      std::array{p.window.depth, p.window.height, p.window.width}, [](const WindowAxis& axis) {
+        return axis.stride > 2 || (axis.padding > 0 && axis.input <= axis.dilation * (axis.kernel - 1) + 1);
+      });
 }
 
 /// One pass of one convolution, compiled.
@@ -108,7 +122,7 @@ class Primitive {
       take(plan, plan.diff_weights_desc());
     }
     const bool reads_weight = p.pass != Convolution::backward_weight;
-    reorder_ = dnnl::reorder({cpu_engine(), reads_weight ? geometry_.weight : blocked_, cpu_engine(),
+    reorder_ = dnnl::reorder({onednn::engine(), reads_weight ? geometry_.weight : blocked_, onednn::engine(),
                               reads_weight ? blocked_ : geometry_.weight});
   }
 
@@ -117,10 +131,10 @@ class Primitive {
   bool is_tuned() const { return is_tuned_; }
 
   /// Writes to `result`, whatever `p` says.
-  void run(const Convolution& p, Floats result) const {
-    thread_local dnnl::stream stream(cpu_engine());
-    const auto view = [](const Descriptor& layout, ConstFloats values) {
-      return dnnl::memory(layout, cpu_engine(), const_cast<float*>(values.data()));
+  void run(const Convolution& p, TypedSpan result) const {
+    dnnl::stream& stream = onednn::stream();
+    const auto view = [](const Descriptor& layout, ConstTypedSpan values) {
+      return onednn::view(layout, values.data());
     };
     const dnnl::memory blocked = blocked_weight();
     const auto reorder = [&](const dnnl::memory& from, const dnnl::memory& to) {
@@ -148,8 +162,8 @@ class Primitive {
   /// All layers share one buffer. It is not in the workspace, because only oneDNN knows its padding.
   dnnl::memory blocked_weight() const {
     thread_local dnnl::memory buffer;
-    if (!buffer || buffer.get_desc().get_size() < blocked_.get_size()) buffer = {blocked_, cpu_engine()};
-    return {blocked_, cpu_engine(), buffer.get_data_handle()};
+    if (!buffer || buffer.get_desc().get_size() < blocked_.get_size()) buffer = {blocked_, onednn::engine()};
+    return {blocked_, onednn::engine(), buffer.get_data_handle()};
   }
 
   Geometry geometry_;
@@ -167,21 +181,19 @@ Index detail::vendor_convolution_workspace(const Convolution& p, bool with_backw
 
 bool detail::try_vendor_convolution(const Convolution& p) {
   thread_local std::map<Shape, Primitive> compiled;
-  if (overruns_in_onednn(p)) return false;
+  if (overruns_in_onednn(p) || is_wrong_in_onednn(p) ||
+      (p.dtype == DType::bfloat16 && bfloat16_support() == BFloat16Support::none))
+    return false;
   limit_library_threads();
-  const Floats result = p.accumulate ? p.workspace.first(p.result.size()) : p.result;
-  try {
+  const TypedSpan result =
+      p.accumulate ? TypedSpan({p.workspace.data(), p.result.dtype()}, p.result.size()) : p.result;
+  return onednn::attempt("a convolution", [&] {
     const Primitive& primitive = compiled.try_emplace(p.key(), p).first->second;
     if (!primitive.is_tuned()) return false;
     primitive.run(p, result);
-  } catch (const dnnl::error& error) {
-    if (error.status == dnnl_out_of_memory) throw std::bad_alloc();
-    if (error.status == dnnl_unimplemented) return false;
-    throw Error(ExitCode::failed, "a convolution failed in oneDNN with status {}: {}.",
-                static_cast<int>(error.status), error.what());
-  }
-  if (p.accumulate) add_elements(p.result, result);
-  return true;
+    if (p.accumulate) add_elements(p.result, result);
+    return true;
+  });
 }
 
 std::string convolution_library() { return matrix_library(); }

@@ -5,8 +5,8 @@
 
 #include "codistill/compute/backends/tiles.hpp"
 #include "codistill/compute/detail/loops.hpp"
-#include "codistill/compute/detail/pairwise.hpp"
 #include "codistill/compute/gemm.hpp"
+#include "codistill/compute/math_mode.hpp"
 #include "codistill/core/device.hpp"
 
 // A CPU gemm for two cases that vendor libraries do not serve. Behind a ReLU, and in many data sets, most
@@ -27,13 +27,6 @@ constexpr Index kPanelRows = 512;
 constexpr Index kFewestRows = 32;
 constexpr Index kLineFloats = 16;
 
-/// A tile's range of k, within one grain.
-struct KBlock {
-  Range ks;
-  bool starts_grain;
-  PairwiseStep afterwards;
-};
-
 struct LeftOperand {
   const float* values;
   Index stride;
@@ -45,9 +38,7 @@ struct TileWork {
   Index rows;
   LeftOperand left;
   const float* tile;
-  const float* sums_so_far;  ///< Null at the start of a grain.
-  std::array<const float*, kPairwiseLevels> earlier_grains;
-  int earlier_count;
+  const float* sums_so_far;  ///< Null for the first tile.
   float* out;
   Index out_stride;
 };
@@ -77,11 +68,6 @@ void apply_tile(const TileWork& given) {
         sums[v] = multiply_add(factors[k], load_lanes(values + v * kLanes), sums[v]);
       }
     }
-    for (int i = 0; i < work.earlier_count; ++i) {
-#pragma GCC unroll 12
-      for (Index v = 0; v < Vectors; ++v)
-        sums[v] += load_lanes(work.earlier_grains[i] + row * kWidth + v * kLanes);
-    }
 #pragma GCC unroll 12
     for (Index v = 0; v < Vectors; ++v) store_lanes(out + v * kLanes, sums[v]);
   }
@@ -92,27 +78,11 @@ constexpr auto kTileKernels = []<Index... Fewer>(std::integer_sequence<Index, Fe
 }
 (std::make_integer_sequence<Index, kTileVectors>());
 
-const std::vector<KBlock>& k_blocks_of(const Gemm& p) {
-  thread_local std::vector<KBlock> blocks;
-  blocks.clear();
-  const Index grain_k = p.grain_k > 0 ? p.grain_k : p.k;
-  const Index grains = divide_up(p.k, grain_k);
-  for (Index grain = 0; grain < grains; ++grain) {
-    const Range ks = Range{0, p.k}.block(grain, grain_k);
-    const PairwiseStep step = pairwise_step(grain, grains);
-    for (Index i = 0; i < divide_up(ks.count, kTileK); ++i) {
-      blocks.push_back({ks.block(i, kTileK), i == 0, {0, kPairwiseLevels}});
-    }
-    blocks.back().afterwards = step;
-  }
-  return blocks;
-}
-
-LeftOperand prepare_left(const Gemm& p, const std::vector<KBlock>& blocks) {
+LeftOperand prepare_left(const FloatGemm& p) {
   constexpr Index kStrip = 16;
   thread_local std::vector<Lanes> scratch;
   thread_local std::vector<std::uint64_t> bits;
-  bits.resize(std::max<std::size_t>(bits.size(), blocks.size() * p.m));
+  bits.resize(std::max<std::size_t>(bits.size(), divide_up(p.k, kTileK) * p.m));
   // An odd number of cache lines, so that the rows do not compete for the same places in the cache.
   const Index stride = p.a.transposed ? (divide_up(p.k, kLineFloats) | 1) * kLineFloats : p.k;
   float* transposed = p.a.transposed ? scratch_in(scratch, p.m * stride) : nullptr;
@@ -122,46 +92,38 @@ LeftOperand prepare_left(const Gemm& p, const std::vector<KBlock>& blocks) {
     if (transposed)
       transpose(p.a.data + rows.first, p.m, p.k, rows.count, transposed + rows.first * stride, stride);
     for (Index row = rows.first; row < rows.end(); ++row) {
-      for (Index i = 0; i < std::ssize(blocks); ++i) {
-        const Range ks = blocks[i].ks;
-        nonzero[i * p.m + row] = nonzero_bits(values + row * stride + ks.first, ks.count);
+      for (const Range ks : Range{0, p.k}.blocks(kTileK)) {
+        nonzero[ks.first / kTileK * p.m + row] = nonzero_bits(values + row * stride + ks.first, ks.count);
       }
     }
   });
   return {values, stride, bits.data()};
 }
 
-void fill_tile(const Gemm& p, Range ks, Range columns, float* tile, Index width) {
+void fill_tile(const FloatGemm& p, Range ks, Range columns, float* tile, Index width) {
   if (p.b.transposed) {
     return transpose(p.b.data + columns.first * p.k + ks.first, p.k, columns.count, ks.count, tile, width);
   }
   copy_block(p.b.data + ks.first * p.n + columns.first, p.n, ks.count, columns.count, tile, width);
 }
 
-void gemm_panel(const Gemm& p, const std::vector<KBlock>& blocks, LeftOperand left, Range rows,
-                Range columns) {
-  thread_local std::vector<Lanes> tile_scratch;
-  thread_local std::array<std::vector<Lanes>, kPairwiseLevels + 1> sum_scratch;
+void gemm_panel(const FloatGemm& p, LeftOperand left, Range rows, Range columns) {
+  thread_local std::vector<Lanes> tile_scratch, sum_scratch;
   const Index vectors = divide_up(columns.count, kLanes);
   const Index width = vectors * kLanes;
-  const auto sums_at = [&](int level) { return scratch_in(sum_scratch.at(level), rows.count * width); };
+  float* waiting = scratch_in(sum_scratch, rows.count * width);
   float* tile = scratch_in(tile_scratch, kTileK * width);
   float* result = p.result + rows.first * p.n + columns.first;
   const bool writes_result = width == columns.count && !p.accumulate;
 
   TileWork work{.rows = rows.count, .tile = tile};
-  for (Index i = 0; i < std::ssize(blocks); ++i) {
-    const KBlock& block = blocks[i];
-    fill_tile(p, block.ks, columns, tile, width);
-    work.left = {left.values + rows.first * left.stride + block.ks.first, left.stride,
-                 left.nonzero + i * p.m + rows.first};
-    work.sums_so_far = block.starts_grain ? nullptr : work.out;
-    work.earlier_count = 0;
-    for (unsigned levels = block.afterwards.added_levels; levels != 0; levels &= levels - 1) {
-      work.earlier_grains.at(work.earlier_count++) = sums_at(std::countr_zero(levels));
-    }
-    const bool to_result = writes_result && &block == &blocks.back();
-    work.out = to_result ? result : sums_at(block.afterwards.kept_at);
+  for (const Range ks : Range{0, p.k}.blocks(kTileK)) {
+    fill_tile(p, ks, columns, tile, width);
+    work.left = {left.values + rows.first * left.stride + ks.first, left.stride,
+                 left.nonzero + ks.first / kTileK * p.m + rows.first};
+    work.sums_so_far = ks.first == 0 ? nullptr : waiting;
+    const bool to_result = writes_result && ks.end() == p.k;
+    work.out = to_result ? result : waiting;
     work.out_stride = to_result ? p.n : width;
     kTileKernels.at(vectors - 1)(work);
   }
@@ -183,7 +145,7 @@ Index least_percent_of_zeros() {
 }
 
 /// Estimated from a sample at fixed positions, so that a resumed run makes the same choice.
-bool has_enough_zeros(const Gemm& p) {
+bool has_enough_zeros(const FloatGemm& p) {
   constexpr Index kSamples = 256;
   Index zeros = 0;
   for (Index i = 1; i <= kSamples; ++i) {
@@ -193,21 +155,20 @@ bool has_enough_zeros(const Gemm& p) {
   return 100 * zeros >= least_percent_of_zeros() * kSamples;
 }
 
-Index panels_across(const Gemm& p) { return divide_up(p.n, kTileVectors * kLanes); }
+Index panels_across(const FloatGemm& p) { return divide_up(p.n, kTileVectors * kLanes); }
 
-bool is_faster_than_vendor(const Gemm& p) {
+bool is_faster_than_vendor(const FloatGemm& p) {
   const bool keeps_threads_busy = p.m / kFewestRows * panels_across(p) >= Device::threads();
   // The libraries choose their instructions at run time, so a portable build of this kernel cannot beat them.
-  return kLanes > 4 && p.precision == Precision::fp32 && keeps_threads_busy && p.n >= 8 * kLanes &&
-         p.k >= 32 && has_enough_zeros(p);
+  return kLanes > 4 && keeps_threads_busy && p.n >= 8 * kLanes && p.k >= 32 && has_enough_zeros(p);
 }
 
 }  // namespace
 
-bool try_sparse_gemm(const Gemm& p) {
-  if (!p.in_order && !is_faster_than_vendor(p)) return false;
-  const std::vector<KBlock>& blocks = k_blocks_of(p);
-  const LeftOperand left = prepare_left(p, blocks);
+bool try_sparse_gemm(const FloatGemm& p) {
+  if (!math_mode().is_reproducible && !is_faster_than_vendor(p)) return false;
+
+  const LeftOperand left = prepare_left(p);
   const Range vectors{0, divide_up(p.n, kLanes)};
   const Index across = panels_across(p);
   const Index threads = Device::threads();
@@ -216,7 +177,7 @@ bool try_sparse_gemm(const Gemm& p) {
   const Index down = divide_up(divide_up(p.m, kPanelRows), even) * even;
   launch("sparse gemm", down * across, [&](Index panel) {
     const Range share = vectors.share(panel % across, across);
-    gemm_panel(p, blocks, left, Range{0, p.m}.share(panel / across, down),
+    gemm_panel(p, left, Range{0, p.m}.share(panel / across, down),
                Range{share.first * kLanes, share.count * kLanes}.overlap({0, p.n}));
   });
   return true;

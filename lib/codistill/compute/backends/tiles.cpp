@@ -71,8 +71,7 @@ void gemm_tiles(Tiles tiles, std::span<const Segment> segments) {
   const auto& kernels = kKernels[divide_up(tiles.columns, kLanes) - 1];
   const Index most = tile_rows(tiles.columns);
   for (Index left = tiles.rows; left > 0;) {
-    // A tile of one or two rows cannot hide the latency of an addition, so the last two share what is left.
-    const Index rows = left >= 2 * most ? most : left > most ? left / 2 : left;
+    const Index rows = rows_of_next_tile(left, most);
     kernels[rows - 1](tiles, segments);
     tiles.a += rows * tiles.a_row_stride;
     tiles.c += rows * tiles.c_stride;

@@ -17,6 +17,16 @@ struct Segment {
   Index a, b, k;
 };
 
+/// Lengthens the last segment instead, where this one continues it in both operands.
+inline void append_segment(std::vector<Segment>& segments, Segment next, Index a_k_stride, Index b_stride) {
+  Segment* last = segments.empty() ? nullptr : &segments.back();
+  if (last != nullptr && last->a + last->k * a_k_stride == next.a && last->b + last->k * b_stride == next.b) {
+    last->k += next.k;
+  } else {
+    segments.push_back(next);
+  }
+}
+
 struct Tiles {
   Index rows, columns;
   const float* a;
@@ -33,6 +43,11 @@ void gemm_tiles(Tiles tiles, std::span<const Segment> segments);
 
 /// How many rows gemm_tiles() takes at once.
 constexpr Index tile_rows(Index columns) { return columns > kPanelWidth / 2 ? 6 : 8; }
+
+/// A tile of one or two rows cannot hide the latency of an addition, so the last two share what is left.
+constexpr Index rows_of_next_tile(Index left, Index most) {
+  return left >= 2 * most ? most : left > most ? left / 2 : left;
+}
 
 constexpr Index in_whole_vectors(Index columns) { return divide_up(columns, kLanes) * kLanes; }
 

@@ -10,7 +10,7 @@ namespace codistill::detail {
 inline void read_weight_block(const Convolution& p, Range channels, Range columns, float* block,
                               Index stride) {
   const Index taps = p.window.taps(), row = p.in_channels * taps;
-  const float* weight = p.weight.data();
+  const float* weight = p.weight.floats().data();
   if (p.pass == Convolution::forward) {
     transpose(weight + columns.first * row + channels.first * taps, row, columns.count, channels.count * taps,
               block, stride);
@@ -29,7 +29,7 @@ inline void write_weight_block(const Convolution& p, Range channels, Range colum
                                Index stride) {
   thread_local std::vector<Lanes> scratch;
   const Index taps = p.window.taps(), row = p.in_channels * taps, length = channels.count * taps;
-  float* result = p.result.data() + columns.first * row + channels.first * taps;
+  float* result = p.result.floats().data() + columns.first * row + channels.first * taps;
   float* transposed = p.accumulate ? scratch_in(scratch, columns.count * length) : result;
   const Index transposed_stride = p.accumulate ? length : row;
   // A few rows of the result at a time, which the CPU's prefetcher can follow.

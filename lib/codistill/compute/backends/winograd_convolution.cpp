@@ -247,14 +247,14 @@ bool try_winograd_convolution(const Convolution& p) {
   if (!gains_from_winograd(p)) return false;
   thread_local PointBuffers scratch;
   const Index above = p.window.height.padding, before = p.window.width.padding;
-  const Maps<const float> x{p.x.data(), p.window.inputs(), p.in_channels, above, before};
+  const Maps<const float> x{p.x.floats().data(), p.window.inputs(), p.in_channels, above, before};
   if (p.pass == Convolution::forward) {
-    convolve_maps(p, x, {p.result.data(), p.window.outputs(), p.out_channels}, scratch);
+    convolve_maps(p, x, {p.result.floats().data(), p.window.outputs(), p.out_channels}, scratch);
   } else if (p.pass == Convolution::backward_data) {
-    convolve_maps(p, {p.y.data(), p.window.outputs(), p.out_channels, 2 - above, 2 - before},
-                  {p.result.data(), x.grid, x.channels}, scratch);
+    convolve_maps(p, {p.y.floats().data(), p.window.outputs(), p.out_channels, 2 - above, 2 - before},
+                  {p.result.floats().data(), x.grid, x.channels}, scratch);
   } else {
-    sum_weight_gradient(p, x, {p.y.data(), p.window.outputs(), p.out_channels}, scratch);
+    sum_weight_gradient(p, x, {p.y.floats().data(), p.window.outputs(), p.out_channels}, scratch);
   }
   return true;
 }

@@ -17,6 +17,8 @@ class AttentionDropout {
         probability_(p.dropout),
         kept_(1 / (1 - p.dropout)) {}
 
+  KOKKOS_FORCEINLINE_FUNCTION bool is_on() const { return probability_ > 0; }
+
   /// A word for each of the keys from 4 · `quad` on. `head` counts through the batch.
   KOKKOS_FORCEINLINE_FUNCTION auto words(Index head, Index query, Index quad) const {
     return random_words(key_.seed, Draw::dropout, stream_, static_cast<std::uint32_t>(key_.step),
@@ -26,7 +28,7 @@ class AttentionDropout {
     return unit_interval(word) < probability_ ? 0 : kept_;
   }
   KOKKOS_FORCEINLINE_FUNCTION float factor(Index head, Index query, Index key) const {
-    return probability_ > 0 ? factor(words(head, query, key / 4).v[key % 4]) : 1;
+    return is_on() ? factor(words(head, query, key / 4).v[key % 4]) : 1;
   }
 
  private:

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <cstdint>
 
+#include "codistill/core/dtype.hpp"
 #include "codistill/core/kokkos.hpp"
 
 // Elementary functions without branches or calls, so that loops over them vectorise; the C library's do not.
@@ -12,6 +13,18 @@ namespace codistill::detail {
 KOKKOS_FORCEINLINE_FUNCTION float from_bits(std::uint32_t bits) { return __builtin_bit_cast(float, bits); }
 KOKKOS_FORCEINLINE_FUNCTION std::uint32_t to_bits(float value) {
   return __builtin_bit_cast(std::uint32_t, value);
+}
+
+/// For a value that T holds exactly, which saves the rounding.
+template <class T>
+KOKKOS_FORCEINLINE_FUNCTION T exactly(float value) {
+  if constexpr (std::is_same_v<T, BFloat16>) {
+    BFloat16 upper;
+    upper.bits = static_cast<std::uint16_t>(to_bits(value) >> 16);
+    return upper;
+  } else {
+    return value;
+  }
 }
 
 /// e^x = scale · (1 + fraction), with scale a power of two. For x in [-87, 88].

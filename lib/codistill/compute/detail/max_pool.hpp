@@ -10,12 +10,12 @@ namespace codistill::detail {
 /// The largest of transform(i, x) in a window, for each channel i of a site. As in PyTorch, the first of
 /// equal values wins, and so does a NaN.
 struct WindowMaximum {
-  template <class Transform>
-  KOKKOS_FORCEINLINE_FUNCTION WindowMaximum(const Window& window, const Site& site, const float* inputs,
+  template <class T, class Transform>
+  KOKKOS_FORCEINLINE_FUNCTION WindowMaximum(const Window& window, const Site& site, const T* inputs,
                                             Index channels, const Transform& transform) {
     bool is_first = true;
     for_each_input(window, site, [&](Index number, Index position) {
-      const float* x = inputs + position * channels + site.first_channel;
+      const T* x = inputs + position * channels + site.first_channel;
       Site::prefetch_after(x);
       const auto own_tap = static_cast<float>(number);
       if (is_first) {
@@ -51,8 +51,9 @@ KOKKOS_FORCEINLINE_FUNCTION float gradient_of_tap(Index tap, float chosen_tap, f
 
 /// The gradient at a site of the input: the sum of those of the outputs that chose it.
 struct UnpooledGradient {
+  template <class T>
   KOKKOS_FORCEINLINE_FUNCTION UnpooledGradient(const Window& window, const Site& site, const float* taps,
-                                               const float* grad_outputs, Index channels) {
+                                               const T* grad_outputs, Index channels) {
     bool is_first = true;
     for_each_output(window, site, [&](Index number, Index position) {
       const Index at = position * channels + site.first_channel;

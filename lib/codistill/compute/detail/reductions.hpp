@@ -4,7 +4,6 @@
 #include <cmath>
 
 #include "codistill/compute/detail/launch.hpp"
-#include "codistill/compute/detail/pairwise.hpp"
 
 // Reductions along the rows or the columns of a row-major matrix. On a GPU a Kokkos thread team shares a row,
 // or a tile of columns, and neighbouring threads read neighbouring values. On a CPU vector lanes do the same.
@@ -153,18 +152,16 @@ struct ColumnKernel {
   static constexpr Index kStrip = kDeviceIsHost ? 256 : 1;
   static constexpr int kPartialSums = kMostTeamThreads;
 
-  /// One thread goes down a strip of columns, grain by grain.
+  /// One thread goes down a strip of columns.
   KOKKOS_FORCEINLINE_FUNCTION void operator()(Index strip) const {
     const ColumnKernel local = *this;
     const Index first = strip * kStrip;
     const Index count = first + kStrip < width ? kStrip : width - first;
     float totals[kStrip] = {};
-    sum_pairwise<kStrip>(divide_up(rows, grain_rows), count, totals, [&](Index grain, float* sums) {
-      for (Index r = grain * local.grain_rows; r < (grain + 1) * local.grain_rows && r < local.rows; ++r) {
+    for (Index r = 0; r < local.rows; ++r) {
 #pragma omp simd
-        for (Index c = 0; c < count; ++c) sums[c] += local.term(r, first + c);
-      }
-    });
+      for (Index c = 0; c < count; ++c) totals[c] += local.term(r, first + c);
+    }
     for (Index c = 0; c < count; ++c) local.store(first + c, totals[c]);
   }
 
@@ -190,24 +187,23 @@ struct ColumnKernel {
 
   Term term;
   Store store;
-  Index rows, width, grain_rows;
+  Index rows, width;
   int tile;
 };
 
 /// store(c, the sum of term(r, c) over the rows) for each column of a matrix [rows, width], in one launch.
-/// Unless `grain_rows` is 0, the rows are summed in order, grain by grain, which is slow on a GPU.
 template <class Term, class Store>
-void sum_each_column(const char* label, Index rows, Index width, Index grain_rows, const Term& term,
-                     const Store& store) {
+void sum_each_column(const char* label, Index rows, Index width, const Term& term, const Store& store) {
   using Kernel = ColumnKernel<Term, Store>;
   constexpr Index kWarp = 32;
   const auto tile = static_cast<int>(std::bit_ceil<std::uint64_t>(std::min(width, kWarp)));
-  const Kernel kernel{term, store, rows, width, grain_rows > 0 ? grain_rows : std::max<Index>(rows, 1), tile};
-  if constexpr (!kDeviceIsHost) {
-    constexpr int kBytes = Kernel::kPartialSums * sizeof(float);
-    if (grain_rows == 0) return launch_teams(label, divide_up(width, tile), kMostTeamThreads, kBytes, kernel);
+  const Kernel kernel{term, store, rows, width, tile};
+  if constexpr (kDeviceIsHost) {
+    launch(label, divide_up(width, Kernel::kStrip), kernel);
+  } else {
+    launch_teams(label, divide_up(width, tile), kMostTeamThreads, Kernel::kPartialSums * sizeof(float),
+                 kernel);
   }
-  launch(label, divide_up(width, Kernel::kStrip), kernel);
 }
 
 }  // namespace codistill::detail

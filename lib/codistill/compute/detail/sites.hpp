@@ -48,18 +48,20 @@ struct Site {
 
   /// On a CPU, starts to load the channels that lie some lines of an image after `values`. Its own prefetcher
   /// falls behind a loop that alternates between lines or between tensors.
-  KOKKOS_FORCEINLINE_FUNCTION static void prefetch_after([[maybe_unused]] const float* values) {
+  template <class T>
+  KOKKOS_FORCEINLINE_FUNCTION static void prefetch_after([[maybe_unused]] const T* values,
+                                                         [[maybe_unused]] Index ahead = 2048) {
 #if !defined(__CUDA_ARCH__)
-    constexpr Index kAhead = 2048, kCacheLine = 16;
-    for (Index i = 0; i < kChannels; i += kCacheLine) __builtin_prefetch(values + kAhead + i, 0, 2);
+    constexpr Index kCacheLine = 64 / sizeof(T);
+    for (Index i = 0; i < kChannels; i += kCacheLine) __builtin_prefetch(values + ahead + i, 0, 2);
 #endif
   }
 
   /// to[i] = (or +=) value(i).
-  template <class Value>
-  KOKKOS_FORCEINLINE_FUNCTION void store(float* to, bool accumulate, const Value& value) const {
+  template <class T, class Value>
+  KOKKOS_FORCEINLINE_FUNCTION void store(T* to, bool accumulate, const Value& value) const {
     if (accumulate) {
-      for_each([&](Index i) { to[i] += value(i); });
+      for_each([&](Index i) { to[i] = to[i] + value(i); });
     } else {
       for_each([&](Index i) { to[i] = value(i); });
     }

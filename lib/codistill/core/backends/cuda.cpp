@@ -3,7 +3,6 @@
 #include <unistd.h>
 
 #include <csignal>
-#include <cstring>
 #include <thread>
 
 #include "codistill/core/clock.hpp"
@@ -58,11 +57,6 @@ const CopyStream& uploads() {
   static const auto* const one = new CopyStream;
   return *one;
 }
-const CopyStream& downloads() {
-  static const auto* const one = new CopyStream;
-  return *one;
-}
-
 void start_copy(void* to, const void* from, std::size_t bytes, cudaMemcpyKind kind, cudaStream_t stream) {
   cuda::check(cudaMemcpyAsync(to, from, bytes, kind, stream), "cudaMemcpyAsync");
 }
@@ -125,10 +119,6 @@ SideStream::SideStream() {
 Marker::Marker() : event_(std::make_shared<cuda::Event>()) {}
 
 void Marker::set() { static_cast<const cuda::Event*>(event_.get())->record(cuda::kernel_stream()); }
-
-void Marker::set_behind_downloads() {
-  static_cast<const cuda::Event*>(event_.get())->record(downloads().stream);
-}
 
 void Marker::wait() const {
   const auto& event = *static_cast<const cuda::Event*>(event_.get());
@@ -195,9 +185,7 @@ std::shared_ptr<void> allocate(const char* label, std::size_t bytes) {
         gpu.number, host_name(), format_bytes(static_cast<double>(bytes)), label);
   }
   cuda::check(status, "cudaMalloc");
-  std::shared_ptr<void> owner(memory, free_on_own_gpu<cudaFree>);
-  zero(memory, bytes);
-  return owner;
+  return {memory, free_on_own_gpu<cudaFree>};
 }
 
 void zero(void* device, std::size_t bytes) {
@@ -213,18 +201,11 @@ std::shared_ptr<void> allocate_pinned(std::size_t bytes) {
   cuda::use_gpu_on_this_thread();
   void* memory = nullptr;
   cuda::check(cudaMallocHost(&memory, bytes), "cudaMallocHost");
-  return {std::memset(memory, 0, bytes), free_on_own_gpu<cudaFreeHost>};
+  return {memory, free_on_own_gpu<cudaFreeHost>};
 }
 
 void download(void* pinned, const void* device, std::size_t bytes) {
   if (bytes > 0) start_copy(pinned, device, bytes, cudaMemcpyDeviceToHost, cuda::kernel_stream());
-}
-
-void download_in_background(void* pinned, const void* device, std::size_t bytes) {
-  if (bytes == 0) return;
-  downloads().event.record(cuda::kernel_stream());
-  downloads().event.hold_back(downloads().stream);
-  start_copy(pinned, device, bytes, cudaMemcpyDeviceToHost, downloads().stream);
 }
 
 void upload(void* device, const void* pinned, std::size_t bytes) {

@@ -1,5 +1,4 @@
 #include <cstring>
-#include <vector>
 
 #include "codistill/core/backend.hpp"
 #include "codistill/core/kokkos.hpp"
@@ -18,7 +17,7 @@ auto unmanaged(Byte* data, std::size_t bytes) {
 
 Marker::Marker() = default;
 void Marker::set() {}
-void Marker::set_behind_downloads() {}
+
 void Marker::wait() const {}
 
 namespace backend {
@@ -35,7 +34,7 @@ std::shared_ptr<void> allocate(const char* label, std::size_t bytes) {
     const auto view = std::make_shared<Kokkos::View<char*, MemorySpace>>(
         Kokkos::view_alloc(Kokkos::WithoutInitializing, std::string(label)), bytes);
     prefer_huge_pages(view->data(), bytes);
-    zero(view->data(), bytes);
+
     return {view, view->data()};
   } catch (const std::runtime_error&) {  // How Kokkos reports a failed allocation.
     throw std::bad_alloc();
@@ -51,17 +50,10 @@ void copy_on_device(void* to, const void* from, std::size_t bytes) {
                     unmanaged(static_cast<const char*>(from), bytes));
 }
 
-std::shared_ptr<void> allocate_pinned(std::size_t bytes) {
-  const auto memory = std::make_shared<std::vector<std::byte>>(bytes);
-  return {memory, memory->data()};
-}
+std::shared_ptr<void> allocate_pinned(std::size_t bytes) { return allocate("host memory", bytes); }
 
 void download(void* pinned, const void* device, std::size_t bytes) {
   if (bytes > 0) std::memcpy(pinned, device, bytes);
-}
-
-void download_in_background(void* pinned, const void* device, std::size_t bytes) {
-  download(pinned, device, bytes);
 }
 
 void upload(void* device, const void* pinned, std::size_t bytes) { download(device, pinned, bytes); }

@@ -29,8 +29,8 @@ TextBatches::TextBatches(const LoadedSet& set, const Sampler& sampler, Index max
       context_(set.text.format.context),
       part_(set.targets_in(sampler.span())),
       two_rows_(set.streamed ? allocated(set.streamed->buffer_for(2)) : HostRows()),
-      texts_(allocated({{.width = context_ + 1}, TaskKind::language_model, max_rows})),
-      store_(texts_.memory, std::get<float*>(texts_.features_at(0)), max_rows, context_ + 1,
+      texts_(std::make_shared<std::vector<std::int32_t>>(max_rows * (context_ + 1))),
+      store_(texts_, texts_->data(), max_rows, context_ + 1,
              Device::gpu() ? DataDevice::host : DataDevice::device),
       in_order_(all_rows(max_rows)),
       inputs_("batch inputs", max_rows * context_),
@@ -52,7 +52,7 @@ Index TextBatches::count_targets(Rows samples) const {
   return count;
 }
 
-void TextBatches::read_text(Range tokens, float* to) {
+void TextBatches::read_text(Range tokens, std::int32_t* to) {
   const TokenFormat& format = set_.text.format;
   const Index first_row = tokens.first / context_, last_row = (tokens.end() - 2) / context_;
   if (set_.streamed) set_.streamed->read(Range{first_row, last_row + 1 - first_row}, two_rows_, 0);
@@ -60,7 +60,7 @@ void TextBatches::read_text(Range tokens, float* to) {
                                                                    : set_.text.rows.features_at(first_row));
   for (Index i = 0, position = tokens.first % context_; i < tokens.count; ++i, ++position) {
     // The second row begins with the last token of the first.
-    to[i] = static_cast<float>(
+    to[i] = static_cast<std::int32_t>(
         format.load(rows + (position + (position > context_ ? 1 : 0)) * format.token_bytes()));
   }
   std::fill(to + tokens.count, to + context_ + 1, kNoTarget);
@@ -69,15 +69,15 @@ void TextBatches::read_text(Range tokens, float* to) {
 Batch TextBatches::gather(Rows samples) {
   for (Index r = 0; r < samples.size(); ++r) {
     const Range inputs = inputs_of(samples.on_host[r]);
-    read_text({inputs.first, inputs.count + 1}, std::get<float*>(texts_.features_at(r)));
+    read_text({inputs.first, inputs.count + 1}, texts_->data() + r * (context_ + 1));
   }
   store_.gather(in_order_.all().subspan({0, samples.size()}),
-                [&](ConstFloats texts, DeviceSpan<const Index> rows) {
+                [&](Tokens texts, DeviceSpan<const Index> rows) {
                   split_texts(texts, rows, context_, inputs_, targets_);
                 });
   const Index size = samples.size() * context_;
   return {.rows = samples.size(),
-          .inputs = inputs_.first(size),
+          .inputs = {inputs_.first(size)},
           .classes = targets_.first(size),
           .positions = context_,
           .padding = size - count_targets(samples)};

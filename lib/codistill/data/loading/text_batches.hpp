@@ -22,7 +22,7 @@ class TextBatches {
  private:
   /// The tokens that are its inputs. Each has the next as its target.
   Range inputs_of(Index sample) const;
-  void read_text(Range tokens, float* to);
+  void read_text(Range tokens, std::int32_t* to);
 
   const LoadedSet& set_;
   const Sampler& sampler_;
@@ -30,11 +30,11 @@ class TextBatches {
   Range part_;  ///< The tokens that may be inputs.
   Index offset_ = 0;
   HostRows two_rows_;  ///< Of a streamed set. A sample lies in at most two.
-  HostRows texts_;     ///< [max_rows, context + 1] as floats, on their way to the device.
-  RowStore<float> store_;
+  std::shared_ptr<std::vector<std::int32_t>>
+      texts_;  ///< [max_rows, context + 1], on their way to the device.
+  RowStore<std::int32_t> store_;
   RowList in_order_;
-  DeviceBuffer<float> inputs_;
-  DeviceBuffer<std::int32_t> targets_;
+  DeviceBuffer<std::int32_t> inputs_, targets_;
 };
 
 }  // namespace codistill

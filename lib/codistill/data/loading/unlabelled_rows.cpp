@@ -22,23 +22,24 @@ UnlabelledRows::UnlabelledRows(const LoadedSet& set, const Sampler& labelled, In
     : labelled_(labelled),
       input_size_(input_size),
       loader_(set, sampler_of(set, labelled, input_size), max_rows, {}, std::move(augmentation)),
-      inputs_("labelled and unlabelled inputs", 2 * max_rows * input_size) {}
+      inputs_("labelled and unlabelled inputs", 2 * max_rows * input_size,
+              set.text.format ? DType::int32 : DType::float32) {}
 
 Batch UnlabelledRows::interleave(Batch batch, Index step, Index first) {
   const Index steps = labelled_.steps_per_epoch();
   const Index used = step / steps * labelled_.rows() + step % steps * labelled_.batch_size();
-  spread_rows(batch.inputs, input_size_, inputs_);
+  spread_rows(batch.inputs.front(), input_size_, inputs_);
   for (Index row = 0; row < batch.rows;) {
     const Batch more = loader_.consecutive({used + first + row, batch.rows - row}, step,
                                            labelled_.batch_size() + first + row);
-    spread_rows(more.inputs, input_size_,
+    spread_rows(more.inputs.front(), input_size_,
                 inputs_.subspan({(2 * row + 1) * input_size_, (2 * more.rows - 1) * input_size_}));
     row += more.rows;
   }
   batch.rows *= 2;
-  batch.grain_rows *= 2;
+
   batch.padding *= 2;
-  batch.inputs = inputs_.first(batch.rows * input_size_);
+  batch.inputs.front() = inputs_.first(batch.rows * input_size_);
   batch.has_unlabelled = true;
   return batch;
 }

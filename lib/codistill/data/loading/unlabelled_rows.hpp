@@ -22,7 +22,7 @@ class UnlabelledRows {
   const Sampler& labelled_;
   Index input_size_;
   DataLoader loader_;
-  DeviceBuffer<float> inputs_;  ///< [2 * max_rows, input_size]
+  TypedBuffer inputs_;  ///< [2 * max_rows, input_size]
 };
 
 }  // namespace codistill

@@ -9,6 +9,9 @@ namespace {
 /// a + b, and then the epilogue.
 class Add final : public Operator {
  public:
+  const char* name() const override { return "add"; }
+  Autocast autocast() const override { return {.compute = Autocast::widest, .converts_inputs = true}; }
+
   Saves saves(const Shape& output_shape) const override { return epilogue_.saves(output_shape); }
 
   void forward(const OperatorCall& call) const override {

@@ -13,12 +13,17 @@ class CausalAttention final : public Operator {
  public:
   explicit CausalAttention(const Attention& shape) : shape_(shape) {}
 
+  const char* name() const override { return "attention"; }
+  Autocast autocast() const override { return {Autocast::bfloat16}; }
+
   Saves saves(const Shape& /*output_shape*/) const override {
-    return {.inputs = true, .output = true, .floats = shape_.heads * shape_.length};
+    return {.inputs = true, .output = true, .extra = shape_.heads * shape_.length};
   }
 
-  Index workspace_size(Index batch, bool is_training) const override {
-    return batch * attention_workspace(shape_, is_training);
+  Index workspace_size(const WorkspaceQuery& query) const override {
+    Attention p = shape_;
+    p.dtype = query.input_dtype;
+    return query.batch * attention_workspace(p, query.is_training);
   }
 
   void forward(const OperatorCall& call) const override { attend(problem_of(call)); }
@@ -53,12 +58,13 @@ class CausalAttention final : public Operator {
  private:
   Attention problem_of(const OperatorCall& call) const {
     Attention p = shape_;
-    p.batch = call.output.batch();
+    p.batch = call.batch;
+    p.dtype = call.output.dtype();
     p.dropout = call.is_training ? shape_.dropout : 0;
     p.key = call.key;
     p.qkv = call.inputs[0];
     p.y = call.output;
-    p.log_sums = call.saved;
+    p.log_sums = call.saved.floats();
     p.workspace = call.workspace;
     return p;
   }

@@ -14,9 +14,13 @@ class BinaryOperator final : public Operator {
         to_operand_{loops_over(y, strides_of(y), strides_of(a)),
                     loops_over(y, strides_of(y), strides_of(b))} {}
 
+  const char* name() const override { return "binary"; }
+  Autocast autocast() const override { return {Autocast::widest}; }
+
   Saves saves(const Shape& /*output_shape*/) const override { return {.inputs = !is_linear()}; }
-  Index workspace_size(Index batch, bool is_training) const override {
-    return is_training && !is_linear() ? batch * operands_.size() : 0;
+  Index workspace_size(const WorkspaceQuery& query) const override {
+    return query.is_training && !is_linear() ? Workspace::floats_for(query.output_size, query.output_dtype)
+                                             : 0;
   }
 
   void forward(const OperatorCall& call) const override {
@@ -28,10 +32,10 @@ class BinaryOperator final : public Operator {
       const Gradient& result = gradients.inputs[i];
       if (result.values.empty()) continue;
       // [batch, *output shape], which is then summed over the axes along which the operand was broadcast.
-      Floats full = gradients.output;
+      TypedSpan full = gradients.output;
       if (!is_linear()) {
         const bool is_final = result.values.size() == full.size() && !result.accumulate;
-        full = is_final ? result.values : call.workspace.first(full.size());
+        full = is_final ? result.values : Workspace(call.workspace).take(full.size(), full.dtype());
         binary_gradient(kind_, i, loops_for(call), call.inputs[0].data(), call.inputs[1].data(),
                         gradients.output, full);
         if (is_final) continue;

@@ -10,6 +10,9 @@ class Concat final : public Operator {
  public:
   Concat(Index axis, Index outer) : axis_(axis), outer_(outer) {}
 
+  const char* name() const override { return "concat"; }
+  Autocast autocast() const override { return {Autocast::widest}; }
+
   void forward(const OperatorCall& call) const override {
     Index column = 0;
     for (const ConstTensor& input : call.inputs) {

@@ -16,41 +16,51 @@ class Conv final : public Operator {
   Conv(const Convolution& shape, bool has_bias, bool is_transposed)
       : shape_(shape), has_bias_(has_bias), is_transposed_(is_transposed) {}
 
+  const char* name() const override { return "convolution"; }
+  Autocast autocast() const override { return {Autocast::bfloat16}; }
+
   Saves saves(const Shape& output_shape) const override {
     Saves saves = epilogue_.saves(output_shape);
-    saves.inputs = true;
+    saves.inputs_if_trained = true;
     return saves;
   }
 
-  Index workspace_size(Index batch, bool is_training) const override {
+  Index workspace_size(const WorkspaceQuery& query) const override {
+    const Index batch = query.batch;
+    const bool is_training = query.is_training;
     Convolution p = shape_;
     p.batch = batch;
+    p.dtype = query.input_dtype;
     return std::max(convolution_workspace(p, is_training || is_transposed_) +
-                        (is_training ? separate_gradient(batch) : 0),
+                        (is_training ? Workspace::floats_for(separate_gradient(batch), p.dtype) : 0),
                     has_bias_ && is_training ? ChannelSums::workspace_size(output_channels(batch)) : 0);
   }
 
   void forward(const OperatorCall& call) const override {
-    run(call, is_transposed_ ? Convolution::backward_data : Convolution::forward, {}, {call.output});
+    run(call, is_transposed_ ? Convolution::backward_data : Convolution::forward, {}, {call.output},
+        call.workspace);
     if (!has_bias_) return;
-    add_bias_and_activate(epilogue_.activation, call.parameters[1], call.output, call.saved);
+    add_bias_and_activate(epilogue_.activation, call.parameters[1].floats(), call.output, call.saved);
     epilogue_.apply_dropout(call);
   }
 
   void backward(const OperatorCall& call, const Gradients& gradients) const override {
-    if (has_bias_) {
-      epilogue_.backward(call, gradients.output);
+    epilogue_.backward(call, gradients.output);
+    if (has_bias_ && !gradients.parameters[1].values.empty()) {
       ChannelSums sums(output_channels(call.batch), call.workspace);
       sums.add_moments(gradients.output);
-      store_sums(sums.sum_over_batch(), gradients.parameters[1].values, gradients.parameters[1].accumulate);
+      store_sums(sums.sum_over_batch(), gradients.parameters[1].values.floats(),
+                 gradients.parameters[1].accumulate);
     }
     if (!gradients.parameters[0].values.empty())
-      run(call, Convolution::backward_weight, gradients.output, gradients.parameters[0]);
+      run(call, Convolution::backward_weight, gradients.output, gradients.parameters[0], call.workspace);
     const Gradient& grad_x = gradients.inputs[0];
     if (grad_x.values.empty()) return;
-    if (!is_transposed_) return run(call, Convolution::backward_data, gradients.output, grad_x);
-    const Floats apart = call.workspace.first(grad_x.values.size());
-    run(call, Convolution::forward, gradients.output, {apart}, separate_gradient(call.batch));
+    if (!is_transposed_)
+      return run(call, Convolution::backward_data, gradients.output, grad_x, call.workspace);
+    Workspace workspace(call.workspace);
+    const TypedSpan apart = workspace.take(grad_x.values.size(), grad_x.values.dtype());
+    run(call, Convolution::forward, gradients.output, {apart}, workspace.remainder());
     grad_x.store(apart);
   }
 
@@ -64,7 +74,6 @@ class Conv final : public Operator {
                         {{"group", shape_.groups}}, is_transposed_);
   }
 
-  BatchNeeds batch_needs() const override { return {.sums_by_grain = false}; }
   bool fuse(const Operator& next) override { return has_bias_ && epilogue_.fuse(next); }
 
  private:
@@ -75,22 +84,21 @@ class Conv final : public Operator {
 
   /// A forward pass cannot add to its result, so the gradient that it computes goes through the workspace.
   Index separate_gradient(Index batch) const {
-    return is_transposed_ ? aligned_size(batch * shape_.window.outputs().size() * shape_.out_channels) : 0;
+    return is_transposed_ ? batch * shape_.window.outputs().size() * shape_.out_channels : 0;
   }
 
-  void run(const OperatorCall& call, Convolution::Pass pass, ConstFloats grad_y, const Gradient& result,
-           Index workspace_in_use = 0) const {
+  void run(const OperatorCall& call, Convolution::Pass pass, ConstTypedSpan grad_y, const Gradient& result,
+           Floats workspace) const {
     Convolution p = shape_;
     p.batch = call.batch;
-    p.precision = call.arithmetic.precision;
-    p.in_order = call.arithmetic.reproducible;
+    p.dtype = call.output.dtype();
     p.pass = pass;
-    p.x = is_transposed_ ? grad_y : ConstFloats(call.inputs[0]);
+    p.x = is_transposed_ ? grad_y : ConstTypedSpan(call.inputs[0]);
     p.weight = call.parameters[0];
-    p.y = is_transposed_ ? ConstFloats(call.inputs[0]) : grad_y;
+    p.y = is_transposed_ ? ConstTypedSpan(call.inputs[0]) : grad_y;
     p.result = result.values;
     p.accumulate = result.accumulate;
-    p.workspace = call.workspace.subspan({workspace_in_use, call.workspace.size() - workspace_in_use});
+    p.workspace = workspace;
     convolve(p);
   }
 
@@ -112,8 +120,8 @@ Value conv(const std::string& name, const Value& x, Index out_channels, const Wi
   const auto uniform = uniform_initializer(static_cast<double>(weight_shape[1]) * taps);
   const auto normal = normal_initializer(std::sqrt(2 / (static_cast<double>(out_channels) * taps)));
   std::vector<Parameter> parameters{
-      {{name + ".weight", weight_shape}, Parameter::weight, options.kaiming_normal ? normal : uniform}};
-  if (options.bias) parameters.push_back({{name + ".bias", {out_channels}}, Parameter::bias, uniform});
+      {{name + ".weight", weight_shape}, Parameter::trained, options.kaiming_normal ? normal : uniform}};
+  if (options.bias) parameters.push_back({{name + ".bias", {out_channels}}, Parameter::trained, uniform});
   return conv(x, sliding.over(x.shape), out_channels, options.groups, parameters);
 }
 

@@ -10,19 +10,22 @@ namespace {
 class Embedding final : public Operator {
  public:
   Embedding(Index rows, Index width) : rows_(rows), width_(width) {}
+
+  const char* name() const override { return "embedding"; }
+  Autocast autocast() const override { return {.reads_bfloat16_weight = true}; }
+
   Saves saves(const Shape& /*output_shape*/) const override { return {.inputs = true}; }
-  BatchNeeds batch_needs() const override { return {.sums_by_grain = false}; }
 
   void forward(const OperatorCall& call) const override {
-    look_up_embeddings(call.inputs[0], call.parameters[0], width_, call.output);
+    look_up_embeddings(call.inputs[0].as<std::int32_t>(), call.parameters[0], width_, call.output.floats());
   }
 
   void backward(const OperatorCall& call, const Gradients& gradients) const override {
     const Gradient& table = gradients.parameters[0];
+    if (table.values.empty()) return;
     if (!table.accumulate) zero(table.values);
-    add_embedding_gradients(call.inputs[0], gradients.output, width_, table.values);
-    // Tokens have no gradient, even if they were computed from a weight.
-    if (!gradients.inputs[0].accumulate) zero(gradients.inputs[0].values);
+    add_embedding_gradients(call.inputs[0].as<std::int32_t>(), gradients.output.floats(), width_,
+                            table.values.floats());
   }
 
   std::string to_onnx(OnnxBuilder& onnx) const override {
@@ -38,15 +41,20 @@ class Embedding final : public Operator {
 class PositionEmbedding final : public Operator {
  public:
   explicit PositionEmbedding(Index positions) : positions_(positions) {}
+
+  const char* name() const override { return "embedding"; }
+
   void forward(const OperatorCall& call) const override {
-    add_to_each_row(call.inputs[0], call.parameters[0].first(call.output.sample_size()), call.output);
+    add_to_each_row(call.inputs[0].floats(), call.parameters[0].floats().first(call.output.sample_size()),
+                    call.output.floats());
   }
 
   void backward(const OperatorCall& call, const Gradients& gradients) const override {
     const Gradient& table = gradients.parameters[0];
-    if (!table.accumulate) zero(table.values);  // For the positions beyond the samples' length.
-    sum_columns(gradients.output, table.values.first(call.output.sample_size()), true, call.grain_size);
     gradients.inputs[0].store(gradients.output);
+    if (table.values.empty()) return;
+    if (!table.accumulate) zero(table.values);  // For the positions beyond the samples' length.
+    sum_columns(gradients.output, table.values.floats().first(call.output.sample_size()), true);
   }
 
   std::string to_onnx(OnnxBuilder& onnx) const override {
@@ -64,15 +72,15 @@ class PositionEmbedding final : public Operator {
 
 Value embedding(const std::string& name, const Value& tokens, Index vocabulary, Index width, double std_dev) {
   return embedding(tokens,
-                   {{name + ".weight", {vocabulary, width}}, Parameter::weight, normal_initializer(std_dev)},
+                   {{name + ".weight", {vocabulary, width}}, Parameter::trained, normal_initializer(std_dev)},
                    width);
 }
 
 Value embedding(const Value& tokens, const Parameter& table, Index width) {
   Shape shape = tokens.shape;
   shape.push_back(width);
-  return tokens.graph->add(std::make_unique<Embedding>(element_count(table.shape) / width, width), {tokens},
-                           shape, {table});
+  return tokens.graph->add(std::make_unique<Embedding>(element_count(table.shape) / width, width),
+                           {to_indices(tokens)}, shape, {table});
 }
 
 Value add_position_embedding(const std::string& name, const Value& x, Index positions, double std_dev) {
@@ -80,7 +88,7 @@ Value add_position_embedding(const std::string& name, const Value& x, Index posi
     throw std::logic_error("a position embedding needs a row for each position of a sequence");
   return x.graph->add(
       std::make_unique<PositionEmbedding>(positions), {x}, x.shape,
-      {{{name + ".weight", {positions, x.shape[1]}}, Parameter::weight, normal_initializer(std_dev)}});
+      {{{name + ".weight", {positions, x.shape[1]}}, Parameter::trained, normal_initializer(std_dev)}});
 }
 
 }  // namespace codistill

@@ -10,8 +10,11 @@ class LayerNorm final : public Operator {
  public:
   explicit LayerNorm(double epsilon) : epsilon_(epsilon) {}
 
+  const char* name() const override { return "layer norm"; }
+  Autocast autocast() const override { return {.converts_inputs = true, .converts_output = true}; }
+
   Saves saves(const Shape& output_shape) const override {
-    return {.inputs = true, .floats = 2 * element_count(output_shape) / output_shape.back()};
+    return {.inputs = true, .extra = 2 * element_count(output_shape) / output_shape.back()};
   }
 
   void forward(const OperatorCall& call) const override {
@@ -19,12 +22,10 @@ class LayerNorm final : public Operator {
   }
 
   void backward(const OperatorCall& call, const Gradients& gradients) const override {
-    const Index grain_rows = call.grain_size * (call.inputs[0].sample_size() / call.inputs[0].width());
     const Gradient &grad_x = gradients.inputs[0], &weight = gradients.parameters[0],
                    &bias = gradients.parameters[1];
-    layer_norm_weight_gradient(inputs_of(call), gradients.output, weight.values, weight.accumulate,
-                               grain_rows);
-    sum_columns(gradients.output, bias.values, bias.accumulate, grain_rows);
+    layer_norm_weight_gradient(inputs_of(call), gradients.output, weight.values.floats(), weight.accumulate);
+    sum_columns(gradients.output, bias.values.floats(), bias.accumulate);
     layer_norm_input_gradient(inputs_of(call), gradients.output, grad_x.values, grad_x.accumulate);
   }
 
@@ -36,7 +37,7 @@ class LayerNorm final : public Operator {
 
  private:
   static LayerNormInputs inputs_of(const OperatorCall& call) {
-    return {call.inputs[0], call.parameters[0], call.parameters[1], call.saved};
+    return {call.inputs[0], call.parameters[0].floats(), call.parameters[1].floats(), call.saved.floats()};
   }
 
   double epsilon_;
@@ -50,8 +51,8 @@ Value layer_norm(const Value& x, double epsilon, const std::vector<Parameter>& p
 
 Value layer_norm(const std::string& name, const Value& x) {
   return layer_norm(x, NormOptions().epsilon,
-                    {{{name + ".weight", {x.shape.back()}}, Parameter::weight, constant_initializer(1)},
-                     {{name + ".bias", {x.shape.back()}}, Parameter::bias, constant_initializer(0)}});
+                    {{{name + ".weight", {x.shape.back()}}, Parameter::trained, constant_initializer(1)},
+                     {{name + ".bias", {x.shape.back()}}, Parameter::trained, constant_initializer(0)}});
 }
 
 }  // namespace codistill

@@ -1,3 +1,4 @@
+#include "codistill/compute/gemm.hpp"
 #include "codistill/nn/onnx_builder.hpp"
 #include "codistill/nn/ops.hpp"
 
@@ -9,41 +10,54 @@ class Linear final : public Operator {
  public:
   Linear(bool is_transposed, bool has_bias) : is_transposed_(is_transposed), has_bias_(has_bias) {}
 
+  const char* name() const override { return "linear"; }
+  Autocast autocast() const override { return {.compute = Autocast::bfloat16, .converts_output = true}; }
+
   Saves saves(const Shape& output_shape) const override {
     Saves saves = epilogue_.saves(output_shape);
-    saves.inputs = true;
+    saves.inputs_if_trained = true;
     return saves;
+  }
+
+  /// For a float32 output's gradient, which the products take in bfloat16.
+  Index workspace_size(const WorkspaceQuery& query) const override {
+    const bool rounds = query.is_training && query.output_dtype != query.input_dtype;
+    return rounds ? Workspace::floats_for(query.output_size, query.input_dtype) : 0;
   }
 
   void forward(const OperatorCall& call) const override {
     const ConstTensor& x = call.inputs[0];
     const Operand weight{call.parameters[0].data(), !is_transposed_};
-    run(call, {x.rows(), call.output.width(), x.width(), {x.data()}, weight, call.output.data()});
+    gemm({x.rows(), call.output.width(), x.width(), {x.data()}, weight, call.output.data()});
     if (!has_bias_) return;
-    add_bias_and_activate(epilogue_.activation, call.parameters[1], call.output, call.saved);
+    add_bias_and_activate(epilogue_.activation, call.parameters[1].floats(), call.output, call.saved);
     epilogue_.apply_dropout(call);
   }
 
   void backward(const OperatorCall& call, const Gradients& gradients) const override {
     const ConstTensor& x = call.inputs[0];
     const Index in = x.width(), out = call.output.width();
-    const Index grain_rows = call.grain_size * (x.sample_size() / in);
-    const float* grad_y = gradients.output.data();
     const Gradient& grad_weight = gradients.parameters[0];
     const Gradient& grad_x = gradients.inputs[0];
 
     epilogue_.backward(call, gradients.output);
+    ConstTypedPointer grad_y = gradients.output.data();
+    if (grad_y.dtype() != x.dtype()) {
+      const TypedSpan rounded = Workspace(call.workspace).take(gradients.output.size(), x.dtype());
+      cast(gradients.output, rounded);
+      grad_y = rounded.data();
+    }
     Gemm of_weight = is_transposed_ ? Gemm{in, out, x.rows(), {x.data(), true}, {grad_y}}
                                     : Gemm{out, in, x.rows(), {grad_y, true}, {x.data()}};
     of_weight.result = grad_weight.values.data();
     of_weight.accumulate = grad_weight.accumulate;
-    if (!grad_weight.values.empty()) run(call, of_weight, grain_rows);
+    if (!grad_weight.values.empty()) gemm(of_weight);
     if (has_bias_)
-      sum_columns(gradients.output, gradients.parameters[1].values, gradients.parameters[1].accumulate,
-                  grain_rows);
+      sum_columns(gradients.output, gradients.parameters[1].values.floats(),
+                  gradients.parameters[1].accumulate);
     if (grad_x.values.empty()) return;
     const Operand weight{call.parameters[0].data(), is_transposed_};
-    run(call, {x.rows(), in, out, {grad_y}, weight, grad_x.values.data(), grad_x.accumulate});
+    gemm({x.rows(), in, out, {grad_y}, weight, grad_x.values.data(), grad_x.accumulate});
   }
 
   std::string to_onnx(OnnxBuilder& onnx) const override {
@@ -60,13 +74,6 @@ class Linear final : public Operator {
   bool fuse(const Operator& next) override { return has_bias_ && epilogue_.fuse(next); }
 
  private:
-  static void run(const OperatorCall& call, Gemm p, Index grain_k = 0) {
-    p.precision = call.arithmetic.precision;
-    p.in_order = call.arithmetic.reproducible;
-    p.grain_k = grain_k;
-    gemm(p);
-  }
-
   bool is_transposed_, has_bias_;
   Epilogue epilogue_;
 };
@@ -80,11 +87,12 @@ Value linear(const std::string& name, const Value& x, Index out_features, const 
   const Shape weight_shape =
       options.transposed ? Shape{in_features, out_features} : Shape{out_features, in_features};
   std::vector<Parameter> parameters{{{name + ".weight", weight_shape},
-                                     Parameter::weight,
+                                     Parameter::trained,
                                      is_normal ? normal_initializer(options.std_dev) : uniform}};
   if (options.bias)
-    parameters.push_back(
-        {{name + ".bias", {out_features}}, Parameter::bias, is_normal ? constant_initializer(0) : uniform});
+    parameters.push_back({{name + ".bias", {out_features}},
+                          Parameter::trained,
+                          is_normal ? constant_initializer(0) : uniform});
   return linear(x, parameters, options.transposed);
 }
 

@@ -1,3 +1,4 @@
+#include "codistill/compute/gemm.hpp"
 #include "codistill/nn/onnx_builder.hpp"
 #include "codistill/nn/ops.hpp"
 
@@ -8,6 +9,9 @@ namespace {
 class MatMul final : public Operator {
  public:
   MatMul(Index m, Index n, Index k) : m_(m), n_(n), k_(k) {}
+
+  const char* name() const override { return "matmul"; }
+  Autocast autocast() const override { return {Autocast::bfloat16}; }
 
   Saves saves(const Shape& /*output_shape*/) const override { return {.inputs = true}; }
 
@@ -29,9 +33,7 @@ class MatMul final : public Operator {
   }
 
  private:
-  void run(const OperatorCall& call, Gemm p) const {
-    p.precision = call.arithmetic.precision;
-    p.in_order = call.arithmetic.reproducible;
+  void run(const OperatorCall& call, const Gemm& p) const {
     batched_gemm(p, call.inputs[0].size() / (m_ * k_));
   }
 

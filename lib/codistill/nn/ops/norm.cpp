@@ -21,27 +21,32 @@ class Norm final : public Operator {
         groups_(groups),
         options_(options) {}
 
+  const char* name() const override { return "norm"; }
+  Autocast autocast() const override { return {Autocast::widest}; }
+
   Saves saves(const Shape& output_shape) const override {
     return {.inputs = true,
-            .floats = NormCoefficients::kArrays * channels_ + (pool_ ? 2 * element_count(output_shape) : 0)};
+            .extra = NormCoefficients::kArrays * channels_ + (pool_ ? 2 * element_count(output_shape) : 0)};
   }
 
-  Index workspace_size(Index batch, bool /*is_training*/) const override {
-    return coefficients_size(batch) +
-           ChannelSums::workspace_size({batch, std::max(positions_, output_positions()), channels_});
+  Index workspace_size(const WorkspaceQuery& query) const override {
+    return coefficients_size(query.batch) +
+           ChannelSums::workspace_size({query.batch, std::max(positions_, output_positions()), channels_});
   }
 
   void forward(const OperatorCall& call) const override {
     const NormCoefficients coefficients = coefficients_of(call);
-    NormParameters parameters{options_, call.parameters[0], call.parameters[1]};
+    NormParameters parameters{options_, call.parameters[0].floats(), call.parameters[1].floats()};
     ChannelSums sums = sums_of(call, positions_);
     if (groups_ > 0) {
       sums.add_moments(call.inputs[0]);
       group_norm_coefficients(sums.of_samples(), groups_, parameters, coefficients);
     } else {
-      parameters.running_mean = call.parameters[2];
-      parameters.running_var = call.parameters[3];
-      if (call.is_training) {
+      if (!call.is_recomputing || has_frozen_statistics_) {
+        parameters.running_mean = call.parameters[2].floats();
+        parameters.running_var = call.parameters[3].floats();
+      }
+      if (call.is_training && !has_frozen_statistics_) {
         sums.add_moments(call.inputs[0]);
         batch_norm_coefficients(over_team(call, sums.sum_over_batch(positions_)), parameters, coefficients);
       } else {
@@ -57,20 +62,25 @@ class Norm final : public Operator {
     const std::optional<FusedPool> pool = pool_of(call);
     // Only the inputs that won the pooling have a gradient, so the sums need no others.
     ChannelSums sums = sums_of(call, output_positions());
-    sums.add_gradients(gradients.output, pool ? ConstFloats(pool->inputs) : ConstFloats(call.inputs[0]),
+    sums.add_gradients(gradients.output, pool ? ConstTypedSpan(pool->inputs) : ConstTypedSpan(call.inputs[0]),
                        coefficients.scale, coefficients.shift, floor_);
     standardize_sums(coefficients, sums.of_samples());
     const Doubles totals = sums.sum_over_batch(positions_);
-    store_sums(totals.first(channels_), gradients.parameters[1].values, gradients.parameters[1].accumulate);
-    store_sums(totals.subspan({channels_, channels_}), gradients.parameters[0].values,
+    store_sums(totals.first(channels_), gradients.parameters[1].values.floats(),
+               gradients.parameters[1].accumulate);
+    store_sums(totals.subspan({channels_, channels_}), gradients.parameters[0].values.floats(),
                gradients.parameters[0].accumulate);
 
     const Index size = call.batch * channels_;
     const NormBackwardFactors factors{call.workspace.first(size), call.workspace.subspan({size, size})};
     if (groups_ > 0) {
-      group_norm_backward_factors(sums.of_samples(), groups_, call.parameters[0], coefficients, factors);
+      group_norm_backward_factors(sums.of_samples(), groups_, call.parameters[0].floats(), coefficients,
+                                  factors);
+    } else if (has_frozen_statistics_) {
+      zero(call.workspace.first(2 * size));
     } else {
-      batch_norm_backward_factors(over_team(call, totals), call.parameters[0], coefficients, factors);
+      batch_norm_backward_factors(over_team(call, totals), call.parameters[0].floats(), coefficients,
+                                  factors);
     }
     const Gradient& grad_x = gradients.inputs[0];
     normalize_backward(coefficients, factors, pool ? &*pool : nullptr, call.inputs[0], gradients.output,
@@ -115,17 +125,18 @@ class Norm final : public Operator {
   }
 
   BatchNeeds batch_needs() const override {
-    return {.has_batch_statistics = groups_ == 0,
-            .least_rows = groups_ == 0 && positions_ == 1 ? 2 : 1,
-            .sums_by_grain = false};
+    const bool uses_batch = groups_ == 0 && !has_frozen_statistics_;
+    return {.has_batch_statistics = uses_batch, .least_rows = uses_batch && positions_ == 1 ? 2 : 1};
   }
+
+  void freeze_statistics() override { has_frozen_statistics_ = true; }
 
  private:
   Index output_positions() const { return pool_ ? pool_->outputs().size() : positions_; }
   Index coefficients_size(Index batch) const { return NormCoefficients::kArrays * batch * channels_; }
 
   NormCoefficients coefficients_of(const OperatorCall& call) const {
-    return {{call.batch, positions_, channels_}, call.is_training ? call.saved : call.workspace};
+    return {{call.batch, positions_, channels_}, call.is_training ? call.saved.floats() : call.workspace};
   }
 
   ChannelSums sums_of(const OperatorCall& call, Index positions) const {
@@ -138,7 +149,9 @@ class Norm final : public Operator {
     if (!pool_) return std::nullopt;
     if (!call.is_training) return FusedPool{*pool_};
     const Range taps{coefficients_size(call.batch), call.batch * call.output.sample_size()};
-    return FusedPool{*pool_, call.saved.subspan(taps), call.saved.subspan({taps.end(), taps.count})};
+    const Floats saved = call.saved.floats();
+    return FusedPool{
+        *pool_, saved.subspan(taps), {{saved.data() + taps.end(), call.output.dtype()}, taps.count}};
   }
 
   static Doubles over_team(const OperatorCall& call, Doubles sums) {
@@ -149,33 +162,35 @@ class Norm final : public Operator {
   Index channels_, positions_, groups_;
   NormOptions options_;
   float floor_ = -INFINITY;
+  bool has_frozen_statistics_ = false;
   std::optional<Window> pool_;
 };
 
-Parameter per_channel(const std::string& name, const Value& x, Parameter::Kind kind, float value) {
-  return {{name, {x.shape.back()}}, kind, constant_initializer(value)};
+Parameter per_channel(const std::string& name, const Value& x, Parameter::Role role, float value) {
+  return {{name, {x.shape.back()}}, role, constant_initializer(value)};
 }
 
 }  // namespace
 
-Value norm(const Value& x, Index groups, NormOptions options, const std::vector<Parameter>& parameters) {
+Value norm(const Value& x, Index groups, NormOptions options, std::vector<Parameter> parameters) {
+  if (groups == 0) parameters[3].is_variance = true;
   return x.graph->add(std::make_unique<Norm>(x.shape, groups, options), {x}, x.shape, parameters);
 }
 
 Value batch_norm(const std::string& name, const Value& x) {
   return norm(x, 0, {},
-              {per_channel(name + ".weight", x, Parameter::weight, 1),
-               per_channel(name + ".bias", x, Parameter::bias, 0),
-               per_channel(name + ".running_mean", x, Parameter::buffer, 0),
-               per_channel(name + ".running_var", x, Parameter::buffer, 1)});
+              {per_channel(name + ".weight", x, Parameter::trained, 1),
+               per_channel(name + ".bias", x, Parameter::trained, 0),
+               per_channel(name + ".running_mean", x, Parameter::statistic, 0),
+               per_channel(name + ".running_var", x, Parameter::statistic, 1)});
 }
 
 Value group_norm(const std::string& name, const Value& x, Index groups) {
   if (groups < 1 || x.shape.back() % groups != 0)
     throw std::logic_error("the groups of a norm must divide its channels");
   return norm(x, groups, {},
-              {per_channel(name + ".weight", x, Parameter::weight, 1),
-               per_channel(name + ".bias", x, Parameter::bias, 0)});
+              {per_channel(name + ".weight", x, Parameter::trained, 1),
+               per_channel(name + ".bias", x, Parameter::trained, 0)});
 }
 
 }  // namespace codistill

@@ -9,6 +9,9 @@ class Pointwise final : public Operator {
  public:
   explicit Pointwise(Epilogue epilogue) : epilogue_(epilogue) {}
 
+  const char* name() const override { return "activation"; }
+  Autocast autocast() const override { return {Autocast::widest}; }
+
   Saves saves(const Shape& output_shape) const override { return epilogue_.saves(output_shape); }
 
   void forward(const OperatorCall& call) const override {

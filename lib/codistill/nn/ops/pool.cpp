@@ -12,15 +12,18 @@ class MaxPool final : public Operator {
  public:
   explicit MaxPool(const Window& window) : window_(window) {}
 
-  Saves saves(const Shape& output_shape) const override { return {.floats = element_count(output_shape)}; }
+  const char* name() const override { return "pooling"; }
+  Autocast autocast() const override { return {Autocast::widest}; }
+
+  Saves saves(const Shape& output_shape) const override { return {.extra = element_count(output_shape)}; }
 
   void forward(const OperatorCall& call) const override {
-    max_pool_forward(window_, call.output.width(), call.inputs[0], call.output, call.saved);
+    max_pool_forward(window_, call.output.width(), call.inputs[0], call.output, call.saved.floats());
   }
 
   void backward(const OperatorCall& call, const Gradients& gradients) const override {
     const Gradient& grad_x = gradients.inputs[0];
-    max_pool_backward(window_, call.output.width(), call.saved, gradients.output, grad_x.values,
+    max_pool_backward(window_, call.output.width(), call.saved.floats(), gradients.output, grad_x.values,
                       grad_x.accumulate);
   }
 
@@ -37,6 +40,9 @@ class MaxPool final : public Operator {
 class AveragePool final : public Operator {
  public:
   explicit AveragePool(const Window& window) : window_(window) {}
+
+  const char* name() const override { return "pooling"; }
+  Autocast autocast() const override { return {Autocast::widest}; }
 
   void forward(const OperatorCall& call) const override {
     average_pool_forward(window_, call.output.width(), call.inputs[0], call.output);

@@ -13,15 +13,17 @@ class Resample final : public Operator {
         inner_(element_count({shape.begin() + axis + 1, shape.end()})),
         rows_(std::move(rows)) {}
 
+  const char* name() const override { return "resample"; }
+
   void forward(const OperatorCall& call) const override {
-    apply_along_axis(call.parameters[0], std::ssize(rows_), columns_, inner_, call.inputs[0], call.output,
-                     false);
+    apply_along_axis(call.parameters[0].floats(), std::ssize(rows_), columns_, inner_,
+                     call.inputs[0].floats(), call.output.floats(), false);
   }
 
   void backward(const OperatorCall& call, const Gradients& gradients) const override {
     const Gradient& grad_x = gradients.inputs[0];
-    apply_along_axis(call.parameters[1], columns_, std::ssize(rows_), inner_, gradients.output, grad_x.values,
-                     grad_x.accumulate);
+    apply_along_axis(call.parameters[1].floats(), columns_, std::ssize(rows_), inner_,
+                     gradients.output.floats(), grad_x.values.floats(), grad_x.accumulate);
   }
 
   /// A weighted Gather for the first entries of all rows, one for the second, and so on.

@@ -8,15 +8,17 @@ class SoftmaxOperator final : public Operator {
  public:
   explicit SoftmaxOperator(bool is_log) : is_log_(is_log) {}
 
+  const char* name() const override { return "softmax"; }
+
   Saves saves(const Shape& /*output_shape*/) const override { return {.output = true}; }
 
   void forward(const OperatorCall& call) const override {
-    is_log_ ? log_softmax(call.inputs[0], call.output.width(), 1, call.output)
-            : softmax_forward(call.inputs[0], call.output.width(), call.output);
+    is_log_ ? log_softmax(call.inputs[0].floats(), call.output.width(), 1, call.output.floats())
+            : softmax_forward(call.inputs[0].floats(), call.output.width(), call.output.floats());
   }
 
   void backward(const OperatorCall& call, const Gradients& gradients) const override {
-    softmax_backward(call.output, call.output.width(), is_log_, gradients.output);
+    softmax_backward(call.output.floats(), call.output.width(), is_log_, gradients.output.floats());
     gradients.inputs[0].store(gradients.output);
   }
 

@@ -12,6 +12,8 @@ class Sum final : public Operator {
         scale_(is_mean ? static_cast<float>(element_count(to)) / static_cast<float>(element_count(from))
                        : 1) {}
 
+  const char* name() const override { return "sum"; }
+
   void forward(const OperatorCall& call) const override {
     copy_strided(loops_for(call), call.inputs[0].data(), call.output.data(), false, scale_);
   }

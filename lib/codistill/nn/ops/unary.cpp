@@ -1,3 +1,5 @@
+#include <array>
+
 #include "codistill/nn/onnx_builder.hpp"
 #include "codistill/nn/ops.hpp"
 
@@ -8,7 +10,18 @@ class UnaryOperator final : public Operator {
  public:
   explicit UnaryOperator(Unary function) : function_(function) {}
 
-  Saves saves(const Shape& output_shape) const override { return {.floats = element_count(output_shape)}; }
+  const char* name() const override { return "unary"; }
+
+  /// As in PyTorch on a GPU, functions that need range or precision stay float32.
+  Autocast autocast() const override {
+    constexpr std::array kNeedFloat32{Unary::exp, Unary::log, Unary::reciprocal, Unary::softplus,
+                                      Unary::sqrt};
+    return {std::ranges::count(kNeedFloat32, function_.kind) > 0 ? Autocast::float32 : Autocast::widest};
+  }
+
+  Saves saves(const Shape& output_shape) const override {
+    return {.extra = element_count(output_shape), .extra_has_output_dtype = true};
+  }
 
   void forward(const OperatorCall& call) const override {
     apply_unary(function_, call.inputs[0], call.output, call.saved);

@@ -16,21 +16,28 @@ class View final : public Operator {
         source_size_(source_size),
         of_parameter_(of_parameter) {}
 
-  Index workspace_size(Index /*batch*/, bool is_training) const override {
-    return of_parameter_ && is_training ? loops_.size() : 0;
+  const char* name() const override { return "copy"; }
+  Autocast autocast() const override {
+    return of_parameter_ ? Autocast{.converts_inputs = true} : Autocast{Autocast::widest};
+  }
+
+  Index workspace_size(const WorkspaceQuery& query) const override {
+    return of_parameter_ && query.is_training ? loops_.size() : 0;
   }
 
   void forward(const OperatorCall& call) const override {
-    const float* source = of_parameter_ ? call.parameters[0].data() : call.inputs[0].data();
-    copy_strided(loops_.within({call.output.batch(), of_parameter_ ? 0 : source_size_, loops_.size()}),
+    const ConstTypedPointer source =
+        of_parameter_ ? ConstTypedPointer(call.parameters[0].data()) : call.inputs[0].data();
+    copy_strided(loops_.within({call.batch, of_parameter_ ? 0 : source_size_, loops_.size()}),
                  source + view_.offset, call.output.data(), false);
   }
 
   void backward(const OperatorCall& call, const Gradients& gradients) const override {
     const Gradient& result = of_parameter_ ? gradients.parameters[0] : gradients.inputs[0];
     if (result.values.empty()) return;
-    const Floats gradient = of_parameter_ ? call.workspace.first(loops_.size()) : gradients.output;
-    if (of_parameter_) sum_columns(gradients.output, gradient, false, call.grain_size);
+    const TypedSpan gradient =
+        of_parameter_ ? TypedSpan(call.workspace.first(loops_.size())) : gradients.output;
+    if (of_parameter_) sum_columns(gradients.output, gradient.floats(), false);
     Index reached = 1;
     for (int i = 0; i < loops_.count; ++i) reached *= loops_.axes[i].first == 0 ? 1 : loops_.axes[i].extent;
     if (reached < source_size_ && !result.accumulate) zero(result.values);
@@ -126,7 +133,7 @@ Value copy_view(const Value& x, const StridedView& view) {
 // It takes the graph's input only for the size of the batch.
 Value copy_view(Graph& graph, const Parameter& parameter, const StridedView& view) {
   return graph.add(std::make_unique<View>(view, element_count(parameter.shape), true),
-                   {{&graph, 0, graph.input_shape()}}, view.extents, {parameter});
+                   {{&graph, 0, graph.inputs().front().shape}}, view.extents, {parameter});
 }
 
 Value to_channels_last(const Value& x) { return rotate_axes(x, 1); }

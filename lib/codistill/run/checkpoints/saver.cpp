@@ -28,6 +28,7 @@ Saver::Saver(Job& job, const TeamGroups& groups, const RunState& state, const Re
       training_(state.training, writer_rank_in(groups)),
       validation_(state.validation, writer_rank_in(groups)),
       best_(state.best, writer_rank_in(groups)),
+      makes_copies_(has_room_for_copies()),
       index_(Location(options_.store.folder()), read_header),
       io_(job.has_threads()) {
   if (resume_point.checkpoint) {
@@ -39,16 +40,31 @@ Saver::Saver(Job& job, const TeamGroups& groups, const RunState& state, const Re
 
 Saver::~Saver() { failure(true); }
 
-void Saver::capture() {
+// Only where they take at most half of what every rank has left, since others may need the node's memory too.
+bool Saver::has_room_for_copies() const {
+  const auto bytes =
+      static_cast<double>(training_.copy_bytes() + validation_.copy_bytes() + best_.copy_bytes());
+  return reduced(group_, 2 * bytes <= options_.spare_memory ? 1 : 0, Reduction::min) == 1;
+}
+
+void Saver::capture(Snapshot& snapshot) const {
+  if (makes_copies_) snapshot.keep_a_copy();
+  snapshot.capture();
+}
+
+void Saver::capture(bool is_last) {
   const Stopwatch paused;
   collect(checkpoint_write_, true);
-  training_.capture();
+  // No step is left to run beside the last write, so it is not worth the memory of a first copy.
+  if (is_last && !has_captured_) makes_copies_ = false;
+  has_captured_ = true;
+  capture(training_);
   costs_.pause_seconds += paused.seconds();
 }
 
 void Saver::write_checkpoint(Index step, std::optional<Error> error) {
   const Stopwatch paused;
-  validation_.capture();
+  capture(validation_);
   checkpoint_write_ = submit(std::move(error), [this, step] {
     const Stopwatch writing;
     StoredCheckpoint next{};
@@ -78,7 +94,7 @@ void Saver::write_checkpoint(Index step, std::optional<Error> error) {
 
 void Saver::write_best(Index step, std::optional<Error> error) {
   collect(best_write_, true);
-  best_.capture();
+  capture(best_);
   best_write_ = submit(std::move(error),
                        [this, step] { publish(options_.store.best_path(), attributes_at(step), {&best_}); });
 }
@@ -92,7 +108,7 @@ void Saver::publish(const std::string& path, const hdf5::Attributes& attributes,
 }
 
 std::future<void> Saver::submit(std::optional<Error> error, std::function<void()> write) {
-  return io_.submit([this, error = std::move(error), write = std::move(write)] {
+  std::future<void> done = io_.submit([this, error = std::move(error), write = std::move(write)] {
     if (std::exchange(broken_, true)) return;
     ending_the_job_on_lone_failures(job_, [&] {
       propagate_error(group_, error, false);
@@ -100,6 +116,8 @@ std::future<void> Saver::submit(std::optional<Error> error, std::function<void()
     });
     broken_ = false;
   });
+  if (!makes_copies_) done.wait();
+  return done;
 }
 
 void Saver::collect(std::future<void>& write, bool wait) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <cmath>
 #include <future>
 #include <optional>
 
@@ -23,7 +24,8 @@ struct SaverOptions {
   CheckpointStore store;
   Index keep;
   Index steps_per_epoch;
-  hdf5::Attributes attributes;  ///< Those that all checkpoints of the run share.
+  hdf5::Attributes attributes;     ///< Those that all checkpoints of the run share.
+  double spare_memory = INFINITY;  ///< The bytes that this rank has left on the host.
   // Rank 0 calls these on the I/O thread, around each numbered checkpoint.
   std::function<void()> before_write = [] {};
   std::function<void()> after_write = [] {};
@@ -31,17 +33,21 @@ struct SaverOptions {
   std::function<void()> require_owned = [] {};
 };
 
-/// Writes checkpoints on an I/O thread while training goes on. All training ranks ask for the same ones in
-/// the same order, though not at the same time. An `error` on any rank makes that write fail with it. After a
-/// failed write, no other is tried.
+/// Writes checkpoints on an I/O thread, while training goes on if there is memory for a copy of the state.
+/// All training ranks ask for the same ones in the same order, though not at the same time. An `error` on any
+/// rank makes that write fail with it. After a failed write, no other is tried.
 class Saver {
  public:
   Saver(Job& job, const TeamGroups& groups, const RunState& state, const ResumePoint& resume_point,
         SaverOptions options);
   ~Saver();
 
+  /// If so, each write returns only when it is done, and all ranks must ask for it after the same step,
+  /// before the state changes.
+  bool writes_in_foreground() const { return !makes_copies_ || !job_.has_threads(); }
+
   /// Copies the training state, as soon as the previous checkpoint no longer needs the copy.
-  void capture();
+  void capture(bool is_last = false);
   /// Writes what was captured, with the validation state as it is now, and prunes.
   void write_checkpoint(Index step, std::optional<Error> error);
   void write_best(Index step, std::optional<Error> error);
@@ -58,6 +64,8 @@ class Saver {
  private:
   std::future<void> submit(std::optional<Error> error, std::function<void()> write);
   void collect(std::future<void>& write, bool wait);
+  bool has_room_for_copies() const;
+  void capture(Snapshot& snapshot) const;
   hdf5::Attributes attributes_at(Index step) const;
   void note_newest(const std::string& path, Index step);
   void publish(const std::string& path, const hdf5::Attributes& attributes,
@@ -69,6 +77,8 @@ class Saver {
   Group group_;
   std::set<std::string> damaged_;
   Snapshot training_, validation_, best_;
+  bool makes_copies_;
+  bool has_captured_ = false;
   std::future<void> checkpoint_write_, best_write_;
   std::optional<Error> failure_;
   CheckpointCosts costs_;

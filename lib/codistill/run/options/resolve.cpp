@@ -4,7 +4,7 @@
 #include "codistill/config/config_file.hpp"
 #include "codistill/core/error.hpp"
 #include "codistill/core/text.hpp"
-#include "codistill/models/onnx.hpp"
+#include "codistill/models/architecture.hpp"
 #include "codistill/run/options/conflicts.hpp"
 #include "codistill/run/options/team_options.hpp"
 #include "codistill/storage/files.hpp"
@@ -15,7 +15,7 @@ namespace {
 void refuse_options_of_other_models(const TrainOptions& o, Settings given) {
   bool has_channels = false;
   for (const TrainOptions& team : options_of_teams(o)) {
-    for (const std::string& name : architecture_of(team).options) given.erase(name);
+    for (const Option& option : architecture_of(team).options({})) given.erase(option.name);
     has_channels = has_channels || architecture_of(team).has_channels;
   }
   refuse_unused_options(o, given);
@@ -67,8 +67,8 @@ void add_changes(TrainOptions& before, TrainOptions& now, Index team, std::vecto
     const std::string is = value_text(option);
     const bool is_idle =
         (option.name == "grains" && !now.reproducible) ||
-        (option.name == "model" && is_onnx_name(before.model) &&
-         is_onnx_name(now.model)) ||  // Their graphs are compared.
+        (option.name == "model" && architecture_of(before).is_imported &&
+         architecture_of(now).is_imported) ||  // Their graphs are compared.
         (&architecture_of(before) != &architecture_of(now) &&
          std::ranges::count(sizes, option.name, &Option::name) > 0 && option.name != "model");
     if (option.rule != Option::fixed || was == is || is_idle) continue;
@@ -113,6 +113,10 @@ TrainOptions resolve_options(Settings command_line, const std::string& config_pa
   const std::string configured_model = options.model;
   const std::string configured_out = options.out;
   apply_settings(command_line, "", options);
+  // An ONNX file's names mean nothing to a built-in model that the command line puts in its place.
+  if (architecture_of({configured_model}).is_imported && !architecture_of(options).is_imported &&
+      !command_line.contains("freeze"))
+    options.freeze.clear();
   if (!command_line.contains("mirror")) require_own_mirror(options, configured_out);
   if (!options.teams) {
     const bool needs_two = options.distill != Distill::none || options.sync != Sync::none;

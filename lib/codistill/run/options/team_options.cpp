@@ -91,8 +91,9 @@ void resolve_team(Settings& settings, const TrainOptions& run, const Settings& g
   if (const auto check = architecture_of(team).check) check(team);
   require_same_samples(team, run);
   // The run's config leaves out what its own --model does not use.
-  for (const std::string& key : architecture_of(team).options) {
-    const bool is_lost = given.contains(key) && !has(architecture_of(run).options, key);
+  for (const Option& option : architecture_of(team).options({})) {
+    const std::string& key = option.name;
+    const bool is_lost = given.contains(key) && !architecture_of(run).uses(key);
     if ((folder || is_lost) && !value_of(key, team).empty()) settings[key];
   }
   for (auto& [key, values] : settings) values = {value_of(key, team)};
@@ -144,6 +145,14 @@ std::vector<TrainOptions> options_of_teams(const TrainOptions& run) {
   for (Index number = 0; TrainOptions & team : teams) {
     read_team_settings(team.team_settings[number++], team);
     uses_sgd.insert(team.optimizer == OptimizerKind::sgd);
+  }
+  // An ONNX file and a built-in model have other names for their weights, so the run's --freeze is for the
+  // file.
+  const bool has_file =
+      std::ranges::any_of(teams, [](const TrainOptions& team) { return architecture_of(team).is_imported; });
+  for (Index number = 0; TrainOptions & team : teams) {
+    if (!team.team_settings[number++].contains("freeze") && has_file && !architecture_of(team).is_imported)
+      team.freeze.clear();
   }
   if (uses_sgd.size() == 1) return teams;
   // The run's --momentum is for the teams with sgd, and its --betas for the others.

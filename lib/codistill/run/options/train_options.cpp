@@ -60,8 +60,7 @@ Options model_options(TrainOptions& o) {
       {"init-from", kFree, path(o.init_from, "FILE"),
        "Start from the weights in this checkpoint, run folder, HDF5, safetensors or ONNX file"},
       {"seed", kFixed, integer(o.seed, "N", 0, kLargestSeed), "Seed of the initial weights and of dropout"},
-      {"precision", kFixed, choice(o.precision, {"fp32", "tf32", "bf16"}),
-       "Precision of matrix multiplications; weights stay float32"}};
+      precision_option(o.precision)};
   return joined({options_of(static_cast<ModelOptions&>(o)), rest});
 }
 
@@ -86,6 +85,10 @@ Options training_options(TrainOptions& o) {
        "Batch size of a whole team, which is divided among its ranks"},
       {"accumulate", kFree, integer(o.accumulate, "K", 1),
        "Accumulate each batch's gradient over K micro-batches, to save memory"},
+      shown_unless(
+          "false",
+          {"recompute", kFree, flag(o.recompute),
+           "Keep only each block's input, and run the block again in the backward pass, to save memory"}),
       {"epochs", kFree, integer(o.epochs, "N", 1),
        "Length of the run in epochs, including those already done"},
       {"steps", kFree, integer(o.steps, "N", 1), "Length of the run in steps, instead of --epochs"},
@@ -153,6 +156,9 @@ Options job_options(TrainOptions& o) {
            "Use the last N ranks only for evaluation, so that training does not pause for it"},
           {"time-limit", kFree, duration(o.time_limit, 0.1), "Save and exit with code 75 within this time",
            "Slurm's time limit"},
+          shown_unless("false", {"profile", kFree, flag(o.profile),
+                                 "Print the share of a step that each kind of operator, the loss, the "
+                                 "optimizer, the data and each wait take"}),
           timeout_option(o.timeout),
           transport_option(o.transport)};
 }
@@ -160,8 +166,9 @@ Options job_options(TrainOptions& o) {
 }  // namespace
 
 TokenFormat token_format_of(const ModelOptions& options) {
-  return architecture_of(options).is_language_model ? TokenFormat{options.context, options.vocabulary}
-                                                    : TokenFormat();
+  return architecture_of(options).is_language_model
+             ? TokenFormat{options.size("context"), options.size("vocabulary")}
+             : TokenFormat();
 }
 
 Option timeout_option(double& seconds) {
@@ -172,6 +179,11 @@ Option timeout_option(double& seconds) {
 Option transport_option(TransportChoice& transport) {
   return {"transport", kFree, choice(transport, {"auto", "mpi", "nccl"}),
           "Communication library; auto is nccl on GPUs and mpi on CPUs"};
+}
+
+Option precision_option(Precision& precision) {
+  return {"precision", kFixed, choice(precision, {"fp32", "tf32", "bf16"}),
+          "Precision of the arithmetic; bf16 is PyTorch's autocast, and tf32 rounds a GPU's matrix products"};
 }
 
 Option keep_option(Index& checkpoints) {

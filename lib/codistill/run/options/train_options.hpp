@@ -33,6 +33,8 @@ struct TrainOptions : DataOptions,
   std::string init_from;
   Index seed = 42;
   Precision precision = Precision::fp32;
+  bool recompute = false;
+  bool profile = false;
 
   double lr = 1e-3;
   Decay schedule = Decay::constant;
@@ -67,6 +69,7 @@ TokenFormat token_format_of(const ModelOptions& options);
 // Those that other commands have too.
 Option timeout_option(double& seconds);
 Option transport_option(TransportChoice& transport);
+Option precision_option(Precision& precision);
 Option keep_option(Index& checkpoints);
 
 }  // namespace codistill

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "codistill/core/index.hpp"
+#include "codistill/core/profile.hpp"
 
 namespace codistill {
 
@@ -80,6 +81,7 @@ struct RunSummary {
 
   std::optional<Evaluation> of_best = {};  ///< Of the weights of best_step, if there is a test set.
   std::optional<double> test_majority_share = {}, validation_majority_share = {};
+  std::vector<ProfileEntry> profile = {};  ///< Of rank 0 in this launch.
 
   /// All teams' samples over the slowest team's time.
   double samples_per_second() const;

@@ -52,6 +52,16 @@ std::string table_of_best(const Evaluation& best) {
   return format_table(rows);
 }
 
+std::string table_of_profile(const std::vector<ProfileEntry>& profile) {
+  double total = 0;
+  for (const ProfileEntry& entry : profile) total += entry.seconds;
+  std::vector<Row> rows{{"part of a step on rank 0", "share", "seconds", "calls"}};
+  for (const auto& [name, seconds, calls] : profile)
+    rows.push_back({name, fmt::format("{:.1f}%", 100 * seconds / total), fmt::format("{:.3f}", seconds),
+                    format_count(calls)});
+  return format_table(rows);
+}
+
 std::optional<BestTeam> winner_of(const RunSummary& summary) {
   std::vector<MetricLine> teams;
   for (std::size_t team = 0; team < summary.differences.size(); ++team) {
@@ -116,6 +126,8 @@ std::string summary_json(const RunSummary& summary) {
   document["checkpoints"] = {{"count", summary.checkpoints.count},
                              {"pause_seconds", summary.checkpoints.pause_seconds},
                              {"write_seconds", summary.checkpoints.write_seconds}};
+  for (const auto& [name, seconds, calls] : summary.profile)
+    document["profile"].push_back({{"name", name}, {"seconds", seconds}, {"calls", calls}});
   return json_text(document, 2);
 }
 
@@ -166,6 +178,7 @@ std::string summary_table(const RunSummary& summary) {
   }
   if (summary.of_best && summary.best_step != summary.last.step)
     text += "\n" + table_of_best(*summary.of_best);
+  if (!summary.profile.empty()) text += "\n" + table_of_profile(summary.profile);
   return text + fmt::format("\n{} at {}.", counted(summary.last.step, "step"),
                             format_throughput(summary.samples_per_second(), summary.context));
 }

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "codistill/core/tensor.hpp"
+
+namespace codistill {
+
+/// to = (or +=) from, between float32 and bfloat16 in any combination. Without `accumulate` it also copies
+/// int32, and turns float32 into int32, where what is no index becomes -1.
+void cast(ConstTypedSpan from, TypedSpan to, bool accumulate = false);
+
+}  // namespace codistill

@@ -1,0 +1,23 @@
+#include "codistill/core/error.hpp"
+#include "codistill/onnx/onnx.hpp"
+
+namespace codistill {
+namespace {
+
+Error no_onnx() {
+  return bad_input("this codistill was built without ONNX. Build it with -DCODISTILL_ONNX=ON.");
+}
+
+}  // namespace
+
+OnnxFile read_onnx(const Location& /*file*/) { throw no_onnx(); }
+OnnxInput input_of_onnx(const std::string& /*graph*/) { throw no_onnx(); }
+std::optional<std::string> warning_about_logits(const std::string& /*graph*/) { return std::nullopt; }
+std::map<std::string, ConstantTensor> buffers_of_onnx(const std::string& /*graph*/) { throw no_onnx(); }
+Value import_onnx(const std::string& /*graph*/, const Value& /*x*/, const OnnxImport& /*options*/) {
+  throw no_onnx();
+}
+std::map<std::string, bool> onnx_operators() { return {}; }
+std::string serialize_onnx(const OnnxExport& /*model*/) { throw no_onnx(); }
+
+}  // namespace codistill

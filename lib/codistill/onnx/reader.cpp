@@ -1,0 +1,340 @@
+#include <fmt/ranges.h>
+
+#include <climits>
+#include <cstring>
+#include <filesystem>
+
+#include "codistill/core/text.hpp"
+#include "codistill/onnx/importer.hpp"
+#include "codistill/onnx/onnx.hpp"
+#include "codistill/onnx/roles.hpp"
+#include "codistill/storage/url.hpp"
+
+// From a user's file to OnnxFile.
+namespace codistill {
+namespace importing {
+namespace {
+
+constexpr int kMostNodes = 100'000;
+/// Constants go into every checkpoint and export.
+constexpr Index kMostConstantBytes = 40'000'000;
+
+using Nodes = google::protobuf::RepeatedPtrField<proto::NodeProto>;
+
+proto::ModelProto parse_file(const Location& file) {
+  const auto status = file.status();
+  if (!status) throw bad_input("it does not exist");
+  if (const auto path = file.local_path(); status->is_folder || (path && !is_regular_file(*path)))
+    throw bad_input("it is not a regular file");
+  if (status->bytes > INT_MAX) {
+    throw bad_input("it has {}, but an ONNX file holds at most 2 GB. Export it with external_data=True",
+                    format_bytes(static_cast<double>(status->bytes)));
+  }
+  const std::string text = file.read_text();
+  proto::ModelProto model;
+  if (model.ParseFromString(text) && model.has_graph() && model.opset_import_size() > 0) return model;
+  if (text.starts_with("PK\3\4"))
+    throw bad_input("it is a zip archive, as torch.save writes them. Write the model with torch.onnx.export");
+  if (text.starts_with("version https://git-lfs"))
+    throw bad_input("it is only a pointer of Git LFS. Run git lfs pull");
+  throw bad_input("it is damaged, cut short, or no ONNX model. Export or copy it again");
+}
+
+/// Moves the nodes of both branches of each If into the graph. Its condition is a constant by the time that
+/// it is imported, and what the other branch computes is then dropped.
+void flatten_branches(Nodes& nodes, proto::GraphProto& graph, Nodes& flat) {
+  for (proto::NodeProto& node : nodes) {
+    if (node.op_type() == "If" && node.output_size() == 1 && node.input_size() == 1) {
+      for (const char* wanted : {"then_branch", "else_branch"}) {
+        for (proto::AttributeProto& branch : *node.mutable_attribute()) {
+          if (branch.name() != wanted || branch.g().output_size() != 1) continue;
+          flatten_branches(*branch.mutable_g()->mutable_node(), graph, flat);
+          graph.mutable_initializer()->MergeFrom(branch.g().initializer());
+          node.add_input(branch.g().output(0).name());
+        }
+      }
+      node.clear_attribute();
+    }
+    flat.Add()->Swap(&node);
+  }
+}
+
+/// Leaves one input and one output. Those of our own exports lie inside the normalisation and the softmax.
+void choose_ends(proto::ModelProto& model) {
+  proto::GraphProto& graph = *model.mutable_graph();
+  std::set<std::string> stored;
+  for (const proto::TensorProto& tensor : graph.initializer()) stored.insert(tensor.name());
+  auto& inputs = *graph.mutable_input();
+  inputs.erase(std::remove_if(inputs.begin(), inputs.end(),
+                              [&](const auto& input) { return stored.contains(input.name()); }),
+               inputs.end());
+  if (inputs.size() != 1 || graph.output_size() != 1) {
+    throw bad_input(
+        "it has {} and {}, but must have one of each. Wrap it in a module whose forward takes and returns "
+        "one tensor",
+        counted(inputs.size(), "input"), counted(graph.output_size(), "output"));
+  }
+  const auto& type = inputs[0].type().tensor_type();
+  if (type.shape().dim_size() < 2)
+    throw bad_input("its input must have the batch as its first axis, and at least one more");
+  if (type.elem_type() == proto::TensorProto::DOUBLE)
+    throw bad_input("it computes in float64. Export model.float()");
+  type_of(type.elem_type());
+  for (const proto::NodeProto& node : graph.node()) {
+    if (model.producer_name() != "codistill" || node.output_size() != 1) continue;
+    if (node.output(0) == kOnnxModelInput) inputs[0].set_name(kOnnxModelInput);
+    if (node.output(0) == kOnnxModelOutput) graph.mutable_output(0)->set_name(kOnnxModelOutput);
+  }
+  for (const proto::ValueInfoProto& info : graph.value_info()) {
+    if (info.name() == kOnnxModelInput && inputs[0].name() == kOnnxModelInput &&
+        info.type().tensor_type().shape().dim_size() >= 2)
+      inputs[0] = info;
+  }
+}
+
+/// Drops the nodes and initializers that do not lead to the output.
+void prune(proto::GraphProto& graph) {
+  std::set<std::string> needed{graph.output(0).name()};
+  const auto is_needed = [&](const std::string& name) {
+    return !name.empty() && name != graph.input(0).name() && needed.contains(name);
+  };
+  Nodes kept;
+  for (auto node = graph.mutable_node()->rbegin(); node != graph.mutable_node()->rend(); ++node) {
+    if (std::none_of(node->output().begin(), node->output().end(), is_needed)) continue;
+    needed.insert(node->input().begin(), node->input().end());
+    if (node->name().empty()) node->set_name(node->output(0));
+    kept.Add()->Swap(&*node);
+  }
+  std::reverse(kept.pointer_begin(), kept.pointer_end());
+  graph.mutable_node()->Swap(&kept);
+  auto& tensors = *graph.mutable_initializer();
+  tensors.erase(std::remove_if(tensors.begin(), tensors.end(),
+                               [&](const auto& tensor) { return !is_needed(tensor.name()); }),
+                tensors.end());
+}
+
+void require_known_operators(const proto::GraphProto& graph) {
+  std::map<std::string, std::vector<std::string>> unknown;
+  for (const proto::NodeProto& node : graph.node()) {
+    const bool is_standard = node.domain().empty() || node.domain() == "ai.onnx";
+    if (is_standard && operator_table().contains(node.op_type())) continue;
+    unknown[percent_encoded((is_standard ? "" : node.domain() + ".") + node.op_type()).substr(0, 80)]
+        .push_back(excerpt(node.name()));
+  }
+  if (unknown.empty()) return;
+  std::vector<std::string> items;
+  items.reserve(unknown.size());
+  for (const auto& [type, nodes] : unknown)
+    items.push_back(
+        fmt::format("{} at {} {}", type, nodes.size() == 1 ? "node" : "nodes", format_list(nodes, 5)));
+  throw bad_input("it has operators that codistill lacks: {}. docs/onnx.md lists those that it has",
+                  fmt::join(items, "; "));
+}
+
+/// The older exporter stores weights of equal values once, and the others as an Identity of it. It stores
+/// tied weights under one name. So each of these is a weight of its own.
+void separate_equal_weights(proto::GraphProto& graph) {
+  std::map<std::string, int> stored;
+  for (int i = 0; i < graph.initializer_size(); ++i) stored[graph.initializer(i).name()] = i;
+  for (proto::NodeProto& node : *graph.mutable_node()) {
+    if (node.op_type() != "Identity" || !node.name().starts_with("Identity_") || node.input_size() != 1 ||
+        node.output_size() != 1 || !stored.contains(node.input(0)))
+      continue;
+    proto::TensorProto& copy = *graph.add_initializer() = graph.initializer(stored.at(node.input(0)));
+    copy.set_name(node.output(0));
+    node.clear_output();
+  }
+}
+
+/// A checkpoint stores a weight under its name, where a slash would make a folder.
+void encode_names(proto::GraphProto& graph) {
+  std::map<std::string, std::string> encoded;
+  for (proto::TensorProto& tensor : *graph.mutable_initializer()) {
+    const std::string name = tensor.name() == "." ? "%2E" : percent_encoded(tensor.name(), ":% ");
+    if (!encoded.emplace(tensor.name(), name).second)
+      throw bad_input("it has two tensors named {}", excerpt(tensor.name()));
+    tensor.set_name(name);
+  }
+  for (proto::NodeProto& node : *graph.mutable_node()) {
+    for (std::string& input : *node.mutable_input())
+      input = encoded.contains(input) ? encoded.at(input) : input;
+  }
+}
+
+/// Reads tensors' bytes, from the model or from a data file beside it.
+class TensorBytes {
+ public:
+  explicit TensorBytes(Location model) : model_(std::move(model)) {}
+
+  /// It checks that the whole tensor is there.
+  std::string read(const proto::TensorProto& tensor, Range bytes) {
+    const Index size = bytes_of_values(tensor);
+    if (tensor.data_location() != proto::TensorProto::EXTERNAL) {
+      const std::string_view listed(reinterpret_cast<const char*>(tensor.float_data().data()),
+                                    tensor.float_data_size() * sizeof(float));
+      const std::string_view all = tensor.has_raw_data() ? std::string_view(tensor.raw_data()) : listed;
+      if (std::ssize(all) != size)
+        throw bad_input("the tensor {} has {}, but its shape needs {}", excerpt(tensor.name()),
+                        counted(std::ssize(all), "byte"), size);
+      return std::string(all.substr(bytes.first, bytes.count));
+    }
+    std::map<std::string, std::string> external{{"offset", "0"}, {"length", std::to_string(size)}};
+    for (const auto& entry : tensor.external_data()) external[entry.key()] = entry.value();
+    InputFile& file = open(external["location"]);
+    const Index offset = parse_number<Index>(external["offset"]).value_or(-1);
+    if (offset < 0 || offset > file.size() - size || parse_number<Index>(external["length"]) != size) {
+      throw bad_input(
+          "its data file {} does not hold the tensor {}. It is cut short, or belongs to another model",
+          excerpt(external["location"]), excerpt(tensor.name()));
+    }
+    return bytes.count == 0 ? "" : file.text_at({offset + bytes.first, bytes.count});
+  }
+
+  /// Afterwards its values lie in the message, and are known to fit its shape.
+  void take_in(proto::TensorProto& tensor) {
+    constant_bytes_ += bytes_of_values(tensor);
+    if (constant_bytes_ > kMostConstantBytes)
+      throw bad_input("its buffers and constants take more than {}", format_bytes(kMostConstantBytes));
+    if (tensor.data_location() == proto::TensorProto::EXTERNAL)
+      tensor.set_raw_data(read(tensor, {0, bytes_of_values(tensor)}));
+    tensor.clear_data_location();
+    tensor.clear_external_data();
+    constant_of(tensor);
+  }
+
+ private:
+  InputFile& open(const std::string& name) {
+    if (files_.contains(name)) return *files_.at(name);
+    const auto elsewhere = [&] {
+      return bad_input("it keeps weights in {}, but they may lie only in a file beside the model",
+                       excerpt(name));
+    };
+    if (name.empty() || name == "." || name == ".." ||
+        name.find_first_of(std::string("/\\\0", 3)) != std::string::npos)
+      throw elsewhere();
+    const Location file = model_.parent() / name;
+    if (!file.exists())
+      throw bad_input("its weights lie in {}, which is missing. Copy that file too, and keep its name",
+                      excerpt(name));
+    if (const auto path = file.local_path()) {
+      // A link may lead only to where the model's own link leads, as in the cache of the Hugging Face hub.
+      namespace fs = std::filesystem;
+      const bool is_beside = !fs::is_symlink(*path) || fs::canonical(*path).parent_path() ==
+                                                           fs::canonical(*model_.local_path()).parent_path();
+      if (!is_beside || !is_regular_file(*path)) throw elsewhere();
+    }
+    return *(files_[name] = file.open());
+  }
+
+  Location model_;
+  std::map<std::string, std::unique_ptr<InputFile>> files_;
+  Index constant_bytes_ = 0;
+};
+
+/// These come from files that are newer than the library. A recent ONNX may be built on protobuf's lite
+/// runtime, which cannot discard them.
+template <class Message>
+void discard_unknown_fields(Message& message) {
+  if constexpr (requires { message.DiscardUnknownFields(); }) message.DiscardUnknownFields();
+}
+
+/// Only what decides the arithmetic, so that a model that is exported again gives the same bytes.
+proto::ModelProto stripped(const proto::ModelProto& model, const Roles& roles, TensorBytes& bytes) {
+  proto::ModelProto result;
+  if (model.producer_name() == "pytorch" || model.producer_name() == "codistill")
+    result.set_producer_name(model.producer_name());
+  for (const auto& opset : model.opset_import()) {
+    if (result.opset_import_size() == 0 && (opset.domain().empty() || opset.domain() == "ai.onnx"))
+      result.add_opset_import()->set_version(opset.version());
+  }
+  if (result.opset_import_size() == 0) throw bad_input("it names no opset");
+  proto::GraphProto& graph = *result.mutable_graph();
+  graph.add_input()->set_name(model.graph().input(0).name());
+  *graph.mutable_input(0)->mutable_type() = model.graph().input(0).type();
+  for (auto& axis :
+       *graph.mutable_input(0)->mutable_type()->mutable_tensor_type()->mutable_shape()->mutable_dim())
+    axis.clear_dim_param();
+  graph.add_output()->set_name(model.graph().output(0).name());
+  for (const proto::NodeProto& source : model.graph().node()) {
+    proto::NodeProto& node = *graph.add_node();
+    node.set_op_type(source.op_type());
+    node.set_name(source.name());
+    *node.mutable_input() = source.input();
+    *node.mutable_output() = source.output();
+    *node.mutable_attribute() = source.attribute();
+    for (proto::AttributeProto& attribute : *node.mutable_attribute()) {
+      if (attribute.has_t()) bytes.take_in(*attribute.mutable_t());
+    }
+  }
+  for (const proto::TensorProto& source : model.graph().initializer()) {
+    proto::TensorProto& tensor = *graph.add_initializer();
+    const std::string& role = roles.by_name.at(source.name());
+    if (role == kWeightRole || role == kStatisticRole) {
+      if (source.data_type() != proto::TensorProto::FLOAT)
+        throw bad_input("the weight {} is not float32. Export model.float()", excerpt(source.name()));
+      bytes.read(source, {});
+      tensor.set_name(source.name());
+      *tensor.mutable_dims() = source.dims();
+    } else {
+      bytes.take_in(tensor = source);
+    }
+    tensor.set_doc_string(role);
+  }
+  discard_unknown_fields(result);
+  return result;
+}
+
+OnnxFile read_model(const Location& file) {
+  const auto model = std::make_shared<proto::ModelProto>(parse_file(file));
+  proto::GraphProto& graph = *model->mutable_graph();
+  Nodes flat;
+  flatten_branches(*graph.mutable_node(), graph, flat);
+  graph.mutable_node()->Swap(&flat);
+  if (graph.node_size() > kMostNodes)
+    throw bad_input("it has {}, but the limit is {}", counted(graph.node_size(), "node"),
+                    format_count(kMostNodes));
+  choose_ends(*model);
+  if (model->producer_name() == "pytorch") separate_equal_weights(graph);
+  prune(graph);
+  require_known_operators(graph);
+  encode_names(graph);
+  const Roles roles(*model);
+  const auto bytes = std::make_shared<TensorBytes>(file);
+  OnnxFile result{stripped(*model, roles, *bytes).SerializeAsString(),
+                  {file.url()},
+                  {},
+                  roles.warnings,
+                  roles.unsure,
+                  roles.has_norms_in_evaluation};
+  if (const auto warning = warning_about_logits(result.graph)) result.warnings.push_back(*warning);
+  for (const auto& entry : model->metadata_props()) result.weights.metadata[entry.key()] = entry.value();
+  std::map<std::string, const proto::TensorProto*> weights;
+  for (const proto::TensorProto& tensor : graph.initializer()) {
+    const std::string& role = roles.by_name.at(tensor.name());
+    if (role != kWeightRole && role != kStatisticRole) continue;
+    result.weights.tensors.push_back({tensor.name(), shape_of(tensor)});
+    weights[tensor.name()] = &tensor;
+  }
+  result.read = [model, bytes, weights](const std::string& name, Range elements) {
+    constexpr Index kSize = sizeof(float);
+    const std::string raw = bytes->read(*weights.at(name), {elements.first * kSize, elements.count * kSize});
+    std::vector<float> values(elements.count);
+    std::memcpy(values.data(), raw.data(), raw.size());
+    return values;
+  };
+  return result;
+}
+
+}  // namespace
+}  // namespace importing
+
+OnnxFile read_onnx(const Location& file) {
+  try {
+    return importing::read_model(file);
+  } catch (const Error& error) {
+    if (error.code() != ExitCode::bad_input) throw;
+    throw bad_input("{} cannot be used: {}.", file.url(), error.what());
+  }
+}
+
+}  // namespace codistill
