@@ -145,3 +145,11 @@ def test_eval_counts_each_position(tmp_path):
     assert ".h5" in run("predict --checkpoint run --data data.h5 --output out.csv", expect=2, cwd=tmp_path).error
     write_h5(tmp_path / "turned.h5", x=x, y=y.transpose(0, 2, 1))
     assert "[12, 8]" in run("eval --checkpoint run --data turned.h5", expect=2, cwd=tmp_path).error
+
+
+def test_a_built_in_team_beside_an_onnx_model_resumes_also_from_an_earlier_release(tmp_path):
+    teams = "--distill weights --team 1:model=mlp --team 1:hidden=2 --optimizer sgd"
+    options = f"--model {cases.FOLDER}/tokens.onnx --data {cases.write_data(cases.CASES['tokens'], tmp_path)} {teams}"
+    folder = train(tmp_path / "run", f"{options} --steps 3 --resume {SAMPLES}/mixed-teams-1/checkpoint-000000.h5", 2)
+    assert 'model = "mlp"' in (folder.path / "config.toml").read_text()
+    assert "at step 3" in run(f"train --out {folder.path} {options} --steps 4", 2).stderr

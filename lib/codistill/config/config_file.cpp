@@ -98,7 +98,8 @@ std::string format_tables(const Option& outer, const Options& options) {
     const TableEntry entry = TableEntry::parse(shown).value();
     if (std::exchange(table, entry.table) != entry.table)
       text += fmt::format("\n[{}.{}]\n", outer.name, table);
-    const Form form = std::ranges::find(options, entry.key, &Option::name)->value.form;
+    const OptionValue& value = std::ranges::find(options, entry.key, &Option::name)->value;
+    const Form form = !value.is_path ? value.form : value.is_path(entry.value) ? Form::path : Form::text;
     text +=
         fmt::format("{} = {}\n", entry.key, as_toml(entry.value, entry.value.empty() ? Form::text : form));
   }

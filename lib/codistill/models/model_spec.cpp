@@ -76,6 +76,7 @@ OptionValue model_value(std::string& model) {
   };
   value.show = [&model] { return std::vector{model}; };
   if (is_onnx_name(model)) value.form = OptionValue::Form::path;
+  value.is_path = [](const std::string& text) { return is_onnx_name(text); };
   return value;
 }
 

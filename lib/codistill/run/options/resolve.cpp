@@ -143,6 +143,12 @@ TrainOptions options_in(const hdf5::Attributes& attributes, const std::string& s
   TrainOptions options;
   const std::string config = require_attribute<std::string>(attributes, "config", source);
   apply_settings(parse_config(config, options_of(options), source), source, options);
+  // Beside an ONNX --model, earlier releases stored a team's built-in model as if it were a path.
+  for (auto& [team, settings] : options.team_settings) {
+    if (const auto model = settings.find("model");
+        model != settings.end() && !is_onnx_name(model->second.back()))
+      model->second = {file_name(model->second.back())};
+  }
   return options;
 }
 
