@@ -46,6 +46,12 @@ def test_the_other_weights_take_the_step_that_they_would_have_taken(model, modul
     assert with_state == {name for name in start if name not in frozen and "running" not in name}
 
 
+def test_wildcards_stand_for_tensors_or_else_for_modules(jobs, tmp_path):
+    folder = train(tmp_path, f"{jobs['mlp']} --steps 1 --freeze 'layers.[01],*.bias'")
+    with h5py.File(folder.checkpoints[-1]) as file:
+        assert list(file["teams/0/optimizer/exp_avg"]) == ["layers.2.weight"]
+
+
 def test_a_frozen_batch_norm_keeps_its_statistics(jobs, tmp_path):
     weights = train(tmp_path, f"{jobs['cnn']} --steps 3 --freeze norms.0").weights()
     assert not weights["norms.0.running_mean"].any() and (weights["norms.0.running_var"] == 1).all()

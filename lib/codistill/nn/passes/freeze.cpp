@@ -18,8 +18,12 @@ std::vector<bool> match_frozen(const std::vector<std::string>& patterns,
   std::vector<bool> is_frozen(names.size());
   for (const std::string& pattern : patterns) {
     bool has_matched = false;
-    for (std::size_t i = 0; i < names.size(); ++i) {
-      if (is_named_by(pattern, names[i])) is_frozen[i] = has_matched = true;
+    // Wildcards stand for modules only where they fit no tensor, so that "*.weight" means just those.
+    for (const std::string& tried : {pattern, pattern + ".*"}) {
+      if (has_matched) break;
+      for (std::size_t i = 0; i < names.size(); ++i) {
+        if (is_named_by(tried, names[i])) is_frozen[i] = has_matched = true;
+      }
     }
     if (!has_matched) {
       throw bad_input("--freeze names {}, but no weight or module has that name. The weights are {}",
