@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from harness import BUILD, RunFolder, run, train
+from harness import BUILD, Launch, RunFolder, run, train
 from texts import GPT2, write_text
 
 
@@ -32,6 +32,13 @@ def test_each_part_of_a_step_is_counted_and_printed(options, tmp_path):
 
     plain = train(tmp_path / "plain", options, 4)
     assert plain.hashes == [team["weights_hash"] for team in summary["teams"]] and "profile" not in plain.summary
+
+
+def test_a_run_that_is_stopped_prints_its_profile(data, tmp_path):
+    with Launch(f"train --out {tmp_path} --data {data} --steps 1e8 --checkpoint-every 1e8 --profile") as job:
+        job.wait_until(lambda: "epoch" in job.stderr and (tmp_path / "metrics.jsonl").exists())
+        job.process.terminate()
+        assert re.search(r"^linear backward +[\d.]+%", job.finish(75).stdout, re.MULTILINE)
 
 
 def test_a_kokkos_tool_sees_the_same_names(options, tmp_path):

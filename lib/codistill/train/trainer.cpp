@@ -250,8 +250,8 @@ void Trainer::end_steps() {
   train_step_.finish();
   due_work_->flush_all();
   display_->clear();
-  // It explains any write that has failed, and the mirror must not get another job's files.
   saver_->failure(true);
+  // A lost folder explains any write that has failed, and the mirror must not get another job's files.
   on_first_rank(groups_.training.during("finish training"), [&] { folder_.require_owned(); });
   try {
     throw_any_failure();
@@ -287,7 +287,8 @@ Outcome Trainer::stop() {
       "Stopped by {} at step {} of {}, and saved {}. {}", stopped_by_.value(), step_, setup_.total_steps,
       saver_->newest_path(),
       options_.resume == "never" ? "Drop --resume never to continue." : "Run the same command to continue.");
-  return {ExitCode::stopped, stop_json(step_, setup_.total_steps, *stopped_by_, saver_->newest_path())};
+  return {ExitCode::stopped, stop_json(step_, setup_.total_steps, *stopped_by_, saver_->newest_path()),
+          options_.profile ? table_of_profile(finish_profile()) : ""};
 }
 
 std::optional<Evaluation> Trainer::evaluate_best() {

@@ -96,7 +96,8 @@ std::string summary_json(const RunSummary& summary);
 Index steps_of_summary(const std::string& json);
 bool is_summary_of(const std::string& json, Index step, const std::string& test_fingerprint);
 
-/// What --json prints in its place when a run stops early.
+std::string table_of_profile(const std::vector<ProfileEntry>& profile);
+/// What --json prints in place of the summary when a run stops early.
 std::string stop_json(Index step, Index total_steps, const std::string& cause, const std::string& checkpoint);
 
 /// Each team's loss and accuracy, for a person.

@@ -52,16 +52,6 @@ std::string table_of_best(const Evaluation& best) {
   return format_table(rows);
 }
 
-std::string table_of_profile(const std::vector<ProfileEntry>& profile) {
-  double total = 0;
-  for (const ProfileEntry& entry : profile) total += entry.seconds;
-  std::vector<Row> rows{{"part of a step on rank 0", "share", "seconds", "calls"}};
-  for (const auto& [name, seconds, calls] : profile)
-    rows.push_back({name, fmt::format("{:.1f}%", 100 * seconds / total), fmt::format("{:.3f}", seconds),
-                    format_count(calls)});
-  return format_table(rows);
-}
-
 std::optional<BestTeam> winner_of(const RunSummary& summary) {
   std::vector<MetricLine> teams;
   for (std::size_t team = 0; team < summary.differences.size(); ++team) {
@@ -73,6 +63,16 @@ std::optional<BestTeam> winner_of(const RunSummary& summary) {
 }
 
 }  // namespace
+
+std::string table_of_profile(const std::vector<ProfileEntry>& profile) {
+  double total = 0;
+  for (const ProfileEntry& entry : profile) total += entry.seconds;
+  std::vector<Row> rows{{"part of a step on rank 0", "share", "seconds", "calls"}};
+  for (const auto& [name, seconds, calls] : profile)
+    rows.push_back({name, fmt::format("{:.1f}%", 100 * seconds / total), fmt::format("{:.3f}", seconds),
+                    format_count(calls)});
+  return format_table(rows);
+}
 
 double RunSummary::samples_per_second() const {
   double samples = 0;
