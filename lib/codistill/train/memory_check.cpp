@@ -10,14 +10,21 @@ namespace {
 
 /// Under `ulimit -v`, libraries crash when they cannot map their threads' stacks, their generated
 /// code or their scratch memory. So this much address space stays theirs.
-double address_space_left() {
-  constexpr double kForLibraries = 192e6, kForEachThread = 24e6;
-  return available_process_memory() - kForLibraries - kForEachThread * (Device::threads() - 1);
+double address_space_for_libraries(double needed) {
+  constexpr double kLeast = 64e6, kForLargeModels = 128e6, kForEachThread = 24e6;
+  return kLeast + std::min(needed, kForLargeModels) + kForEachThread * (Device::threads() - 1);
 }
 
-MemoryBudget::Amounts limits_of(const JobDevice& device, double node_share) {
-  const double on_host = std::max(0.0, std::min(node_share, address_space_left()));
+MemoryBudget::Amounts limits_of(const JobDevice& device, double on_host) {
   return {.device = device.free_gpu_memory().value_or(on_host), .host = on_host};
+}
+
+double needed_on_host(const MemoryBudget& budget) {
+  return Device::gpu() ? budget.needed().host : budget.needed().device;
+}
+
+double address_space_left(const MemoryBudget& budget) {
+  return available_process_memory() - address_space_for_libraries(needed_on_host(budget));
 }
 
 }  // namespace
@@ -25,16 +32,21 @@ MemoryBudget::Amounts limits_of(const JobDevice& device, double node_share) {
 MemoryCheck::MemoryCheck(const Job& job, const JobDevice& device)
     : neighbours_(job.ranks_on_this_host()),
       node_share_(available_node_memory() / neighbours_),
-      budget_(limits_of(device, node_share_)) {}
+      address_space_(available_process_memory()),
+      budget_(
+          limits_of(device, std::clamp(address_space_ - address_space_for_libraries(0), 0.0, node_share_))) {}
 
 std::optional<Error> MemoryCheck::failure(const RunSetup& setup, int team) const {
   // Memory that ranks share takes more address space than its share.
-  const double lacking = std::max(0.0, -address_space_left());
+  const double lacking = Device::gpu() ? 0 : std::max(0.0, -address_space_left(budget_));
   if (budget_.fits() && lacking == 0) return std::nullopt;
   const MemoryBudget::Amounts needs = budget_.needed(), limits = budget_.limits();
   const bool is_on_host = Device::gpu() && needs.device <= limits.device;
   const double needed = is_on_host ? needs.host : needs.device;
-  const double limit = is_on_host ? limits.host : limits.device;
+  const double usable = std::clamp(address_space_ - address_space_for_libraries(needed), 0.0, limits.host);
+  const double limit = Device::gpu() && !is_on_host
+                           ? limits.device
+                           : std::min(usable, is_on_host ? limits.host : limits.device);
   const std::string available = format_bytes(budget_.fits() ? std::max(0.0, needed - lacking) : limit);
   const std::string supply =
       Device::gpu() && !is_on_host
@@ -45,17 +57,22 @@ std::optional<Error> MemoryCheck::failure(const RunSetup& setup, int team) const
           : fmt::format("`ulimit -v` leaves it {} on node {}, beside the program and its libraries",
                         available, host_name());
   const Model& model = setup.models[team];
+  const TrainOptions& options = setup.teams[team];
+  const char* others = !setup.teachers.saved().empty()       ? " with its teachers"
+                       : options.distill == Distill::weights ? " with its peers"
+                                                             : "";
   return bad_input(
-      "a model of {:.3g} parameters ({}) needs about {} of memory on each rank, but {}. Use a smaller model "
-      "or --batch-size, --recompute, or fewer ranks on each node.",
+      "a model of {:.3g} parameters ({}){} needs about {} of memory on each rank, but {}. Use a smaller "
+      "model "
+      "or --batch-size, {}or fewer ranks on each node.",
       static_cast<double>(model.parameter_count()),
-      architecture_of(setup.specs[team]).describe(setup.specs[team]), format_bytes(needed), supply);
+      architecture_of(setup.specs[team]).describe(setup.specs[team]), others, format_bytes(needed), supply,
+      options.recompute ? "" : "--recompute, ");
 }
 
 double MemoryCheck::commit() {
   budget_.commit();
-  const double taken = Device::gpu() ? budget_.needed().host : budget_.needed().device;
-  return std::min(node_share_ - taken, address_space_left());
+  return std::min(node_share_ - needed_on_host(budget_), address_space_left(budget_));
 }
 
 }  // namespace codistill

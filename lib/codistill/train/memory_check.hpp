@@ -19,6 +19,7 @@ class MemoryCheck {
  private:
   int neighbours_;  ///< The ranks on this node.
   double node_share_;
+  double address_space_;  ///< That was left at the start.
   MemoryBudget budget_;
 };
 
