@@ -140,9 +140,9 @@ def test_a_failed_transfer_ends_evaluators_and_check_with_its_own_message(data, 
     assert 'the probe "all-reduce" failed' in error and "ncclAllReduce failed on GPU 1" in error
 
 
-def test_a_failed_exchange_of_weights_between_teams_is_reported(data, tmp_path):
-    arguments = f"train --data {data} --out {tmp_path} {EVERYTHING} --steps 1000"
-    error = run(arguments, 2, 4, env={"MOCK_CUDA_FAIL": "ncclSend 1 3"}, **MOCK_GPU).error
+def test_a_failed_exchange_of_frozen_weights_between_teams_is_reported(data, tmp_path):
+    arguments = f"train --data {data} --out {tmp_path} {EVERYTHING} --freeze layers.0 --steps 1000"
+    error = run(arguments, 2, 4, env={"MOCK_CUDA_FAIL": "ncclSend 1 1"}, **MOCK_GPU).error
     assert "ncclSend or ncclRecv failed on GPU 1" in error
 
 

@@ -40,13 +40,14 @@ def test_nccl_and_cublas_get_buffers_at_multiples_of_16_bytes(mode, tmp_path):
         assert [line for line in lines if "unaligned" in line] == []
 
 
-def test_every_communicator_that_a_rank_starts_is_used(data, tmp_path):
-    arguments = f"--data {data} --test-data {data} --hidden 4 --steps 2 --teams 3 --distill weights"
+@pytest.mark.parametrize(("frozen", "on_leaders"), [("", 1), ("--freeze layers.0", 2)])
+def test_every_communicator_that_a_rank_starts_is_used(frozen, on_leaders, data, tmp_path):
+    arguments = f"--data {data} --test-data {data} --hidden 4 --steps 2 --teams 3 --distill weights {frozen}"
     started = []
     for lines in traces(tmp_path, arguments, 6):
         started.append({line[1] for line in lines if line[0] == "ncclCommInitRankConfig"})
         assert started[-1] == {line[1] for line in lines if line[0].startswith("nccl") and "Init" not in line[0]}
-    assert [len(communicators) for communicators in started] == [2, 1] * 3  # The team's, and the team leaders'.
+    assert [len(communicators) for communicators in started] == [on_leaders, 1] * 3
 
 
 def test_the_staged_transport_moves_a_slice_where_that_is_all_a_rank_needs(data, tmp_path):

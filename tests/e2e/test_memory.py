@@ -77,15 +77,17 @@ def test_the_planned_need_is_what_a_run_allocates(ranks, options, data, tmp_path
 
 
 @needs_the_mock
-@pytest.mark.parametrize(("ranks", "options"), [(1, ""), (2, DILOCO)])
-def test_a_gpu_holds_four_and_a_half_copies_of_the_weights(ranks, options, data, tmp_path):
+@pytest.mark.parametrize(
+    ("ranks", "options", "of_peers"), [(1, "", 0), (2, DILOCO, 0), (2, "--distill weights --distill-overlap", 0.5)]
+)
+def test_a_gpu_holds_four_and_a_half_copies_of_the_weights(ranks, options, of_peers, data, tmp_path):
     small, large = (
         device_bytes(
             tmp_path / str(layers), f"--data {data} --hidden {'300,' * layers}300 {EVERYTHING} {options}", ranks
         )
         for layers in (3, 9)
     )
-    assert (large - small) / (6 * 301 * 300 * 4) == pytest.approx(4.5, abs=0.05)
+    assert (large - small) / (6 * 301 * 300 * 4) == pytest.approx(4.5 + of_peers, abs=0.05)
 
 
 @pytest.fixture

@@ -33,6 +33,12 @@ void visit_on_host(ConstTypedSpan values, const std::function<void(std::span<con
     visit(read_on_host(values.subspan(block), Memory::device, scratch));
 }
 
+void copy_through_host(ConstTypedSpan from, Memory from_memory, TypedSpan to, Memory to_memory) {
+  std::vector<float> scratch;
+  for (const Range block : Range{0, from.size()}.blocks(kHostBlock))
+    write_from_host(read_on_host(from.subspan(block), from_memory, scratch), to.subspan(block), to_memory);
+}
+
 void update_on_host(TypedSpan values,
                     const std::function<void(std::span<float> block, Index first)>& update) {
   if (values.dtype() == DType::float32 && detail::device_is_host())

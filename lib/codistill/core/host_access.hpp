@@ -22,4 +22,7 @@ void visit_on_host(ConstTypedSpan values, const std::function<void(std::span<con
 /// Lets the host change the values, in order. `first` is the index of the block's first one.
 void update_on_host(TypedSpan values, const std::function<void(std::span<float> block, Index first)>& update);
 
+/// Converts between the dtypes, a block at a time. It returns when that is done.
+void copy_through_host(ConstTypedSpan from, Memory from_memory, TypedSpan to, Memory to_memory);
+
 }  // namespace codistill

@@ -71,9 +71,12 @@ void Weights::update_working_copy(Range range) const {
   if (!working_copy_.empty()) cast(master_.subspan(range), working_copy_.subspan(range));
 }
 
-void Weights::assign(ConstTypedSpan flat) const {
+void Weights::assign(ConstTypedSpan flat, Memory memory) const {
   for (int i = 0; i < std::ssize(single_); ++i) {
-    if (model_->range_of(i).count > 0) cast(flat.subspan(model_->range_of(i)), stored(i));
+    const ConstTypedSpan values = flat.subspan(model_->range_of(i));
+    if (values.empty()) continue;
+    memory == Memory::device ? cast(values, stored(i))
+                             : copy_through_host(values, memory, stored(i), Memory::device);
   }
   update_working_copy();
 }

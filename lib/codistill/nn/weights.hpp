@@ -27,6 +27,8 @@ class Weights {
   DeviceSpan<BFloat16> working_copy() const { return working_copy_; }
   /// The frozen parameters, in one buffer for each dtype.
   const std::array<TypedBuffer, 2>& frozen() const { return frozen_; }
+  /// Likewise all others, if there is no master copy.
+  const std::array<TypedBuffer, 2>& others() const { return others_; }
 
   /// As the operators read it.
   TypedSpan operand(int parameter) const;
@@ -38,7 +40,7 @@ class Weights {
   void update_working_copy() const { update_working_copy({0, working_copy_.size()}); }
   void update_working_copy(Range range) const;
   /// Takes all but the frozen parameters from a flat buffer in the model's layout.
-  void assign(ConstTypedSpan flat) const;
+  void assign(ConstTypedSpan flat, Memory memory = Memory::device) const;
 
   /// XXH3-64 of the stored parameters as float32, in Model::stored_order().
   std::uint64_t hash() const;

@@ -6,9 +6,13 @@
 namespace codistill {
 namespace {
 
+bool has_frozen_parameters(const Model& model) {
+  return std::ranges::any_of(model.graph().parameters(), &Parameter::is_frozen);
+}
+
 /// Runs copies of the other teams' weights on this team's batches. Weights cross the link between two teams
-/// once, between their leaders, and then spread inside the team. Frozen ones do so only with a launch's first
-/// exchange.
+/// once, from one leader's host to the other's, and then spread inside the team. Frozen ones do so only with
+/// a launch's first exchange, and from device to device.
 ///
 /// A team saves only what it sent itself: the copy that the others use, and the one in flight. So a
 /// checkpoint never waits for a transfer, and a resume sends both again.
@@ -21,17 +25,22 @@ class WeightPeers final : public Peers {
         layout_(setup.models[own_].layout()),
         students_(setup.students()),
         step_transfers_(setup.transfers),
-        wire_("own weights on the wire", layout_.size(), options.wire_dtype()),
-        in_use_(options.distill_overlap ? wire_.buffer().size() : 0) {
-    if (groups_.team.rank() == 0)
-      leaders_ = setup.job.make_group("team leaders", groups_.partners.members()).during(kLabel);
+        dtype_(options.wire_dtype()),
+        wire_(layout_.size() * size_of(dtype_)),
+        in_use_(options.distill_overlap ? wire_.size() : 0) {
+    if (groups_.team.rank() == 0) {
+      leaders_ =
+          setup.job.make_group("team leaders", groups_.partners.members(), Traffic::light).during(kLabel);
+      if (std::ranges::any_of(setup.models, has_frozen_parameters))
+        leaders_devices_ =
+            setup.job.make_group("team leaders' devices", groups_.partners.members()).during(kLabel);
+    }
     if (!setup.is_student(own_)) return;
     networks_ = Network::sharing_memory(setup.models, setup.max_rows);
     for (int team = 0; team < groups_.partners.size(); ++team) {
       if (team == own_) continue;
       const Model& model = setup.models[team];
-      peers_.push_back(
-          {team, Weights(model), {"a peer's weights on the wire", model.layout().size(), wire_.dtype()}});
+      peers_.push_back({team, Weights(model), Wire(leaders_ ? model.layout().size() * size_of(dtype_) : 0)});
     }
     outputs_ = {"peers' outputs",
                 std::ssize(peers_) * aligned_size(setup.models[own_].graph().chunk_size(setup.max_rows))};
@@ -44,11 +53,11 @@ class WeightPeers final : public Peers {
     const Stopwatch waited;
     const bool used_at_once = !options_.distill_overlap || since_first == 0;
     if (!used_at_once) use_weights_in_flight();
-    cast(weights.master(), wire_);
+    copy_through_host(weights.master(), Memory::device, values_of(wire_), Memory::host);
     send(weights);
     if (used_at_once) use_weights_in_flight();
     traffic.wait_seconds += waited.seconds();
-    Index bytes = layout_.value_count() * size_of(wire_.dtype());
+    Index bytes = layout_.value_count() * size_of(dtype_);
     for (const TypedBuffer& frozen : weights.frozen()) bytes += since_first == 0 ? frozen.buffer().size() : 0;
     traffic.bytes_sent += static_cast<double>(leaders_ ? std::ssize(students_) * bytes : 0);
   }
@@ -69,8 +78,10 @@ class WeightPeers final : public Peers {
   }
 
   void add_to(State& state) override {
-    if (options_.distill_overlap) add_flat(state, "shared/in_use", layout_, {in_use(), Memory::host});
-    add_flat(state, options_.distill_overlap ? "shared/in_flight" : "shared/in_use", layout_, wire_);
+    if (options_.distill_overlap)
+      add_flat(state, "shared/in_use", layout_, {values_of(in_use_), Memory::host});
+    add_flat(state, options_.distill_overlap ? "shared/in_flight" : "shared/in_use", layout_,
+             {values_of(wire_), Memory::host});
   }
 
   void resume(Index step, const Weights& weights) override {
@@ -91,19 +102,29 @@ class WeightPeers final : public Peers {
  private:
   static constexpr const char* kLabel = "exchange weights";
 
+  using Wire = PinnedBuffer<std::uint8_t>;
+
   struct Peer {
     int team;
     Weights weights;
-    TypedBuffer wire;
+    Wire wire;  ///< Only on a leader.
   };
 
-  /// What an exchange carries of one team.
-  std::vector<DeviceBuffer<std::uint8_t>> payload(const Weights& weights, const TypedBuffer& wire) const {
-    std::vector buffers{wire.buffer()};
-    for (const TypedBuffer& frozen : weights.frozen()) {
-      if (!has_frozen_weights_ && !frozen.empty()) buffers.push_back(frozen.buffer());
+  TypedSpan values_of(const Wire& wire) const {
+    return {{wire.data(), dtype_}, wire.size() / size_of(dtype_)};
+  }
+
+  /// Those of the buffers that hold anything.
+  static std::vector<DeviceBuffer<std::uint8_t>> bytes_of(std::span<const TypedBuffer> buffers) {
+    std::vector<DeviceBuffer<std::uint8_t>> all;
+    for (const TypedBuffer& buffer : buffers) {
+      if (!buffer.empty()) all.push_back(buffer.buffer());
     }
-    return buffers;
+    return all;
+  }
+
+  std::vector<DeviceBuffer<std::uint8_t>> unsent_frozen(const Weights& weights) const {
+    return bytes_of(has_frozen_weights_ ? std::span<const TypedBuffer>() : weights.frozen());
   }
 
   // Team by team on every leader: NCCL deadlocks otherwise.
@@ -111,11 +132,14 @@ class WeightPeers final : public Peers {
     if (!leaders_) return;
     for (int team = 0; team < groups_.partners.size(); ++team) {
       if (const auto peer = std::ranges::find(peers_, team, &Peer::team); peer != peers_.end()) {
-        for (const auto& buffer : payload(peer->weights, peer->wire))
-          transfers_.push_back(leaders_->start_receive(buffer, team));
+        transfers_.push_back(leaders_->start_receive(peer->wire, team));
+        for (const auto& buffer : unsent_frozen(peer->weights))
+          transfers_.push_back(leaders_devices_->start_receive(buffer, team));
       }
       if (std::ranges::count(students_, team) == 0) continue;
-      for (const auto& buffer : payload(own, wire_)) transfers_.push_back(leaders_->start_send(buffer, team));
+      transfers_.push_back(leaders_->start_send(wire_, team));
+      for (const auto& buffer : unsent_frozen(own))
+        transfers_.push_back(leaders_devices_->start_send(buffer, team));
     }
     poll_transfers();
   }
@@ -125,31 +149,25 @@ class WeightPeers final : public Peers {
   }
 
   void receive() {
-    for (Request& transfer : transfers_) step_transfers_.add(std::move(transfer));
-    transfers_.clear();
-    step_transfers_.before_next_kernel();
+    finish();
     for (const Peer& peer : peers_) {
-      for (const auto& buffer : payload(peer.weights, peer.wire))
-        step_transfers_.add(groups_.team.during(kLabel).start_broadcast(buffer, 0));
+      if (leaders_) peer.weights.assign(values_of(peer.wire), Memory::host);
+      for (const auto& buffers : {bytes_of(peer.weights.others()), unsent_frozen(peer.weights)}) {
+        for (const auto& buffer : buffers)
+          step_transfers_.add(groups_.team.during(kLabel).start_broadcast(buffer, 0));
+      }
     }
     step_transfers_.before_next_kernel();
-    for (const Peer& peer : peers_) peer.weights.assign(peer.wire);
     has_frozen_weights_ = true;
   }
 
   void use_weights_in_flight() {
     receive();
-    if (options_.distill_overlap) in_use_.download(wire_.buffer());
+    std::copy_n(wire_.data(), in_use_.size(), in_use_.data());
   }
 
-  TypedSpan in_use() const { return {{in_use_.data(), wire_.dtype()}, wire_.size()}; }
-
   void swap_wire_with_copy_in_use() const {
-    update_on_host(wire_, [&](std::span<float> block, Index first) {
-      (in_use().data() + first).visit([&](auto* kept) {
-        for (std::size_t i = 0; i < block.size(); ++i) block[i] = std::exchange(kept[i], block[i]);
-      });
-    });
+    std::swap_ranges(wire_.data(), wire_.data() + wire_.size(), in_use_.data());
   }
 
   ExchangeOptions options_;
@@ -157,11 +175,13 @@ class WeightPeers final : public Peers {
   int own_;
   const ParameterLayout& layout_;  ///< Of this team.
   std::vector<int> students_;
-  std::optional<Group> leaders_;  ///< The first rank of each team, and only on those.
+  std::optional<Group> leaders_;          ///< The first rank of each team, and only on those.
+  std::optional<Group> leaders_devices_;  ///< The same ranks, if any weights are frozen.
   StepTransfers& step_transfers_;
-  TypedBuffer wire_;  ///< What this team sent last.
+  DType dtype_;
+  Wire wire_;  ///< What this team sent last.
   /// With --distill-overlap, what it sent before that. Only checkpoints read it.
-  PinnedBuffer<std::uint8_t> in_use_;
+  Wire in_use_;
   std::vector<Peer> peers_;        ///< None unless this team is a student.
   std::vector<Network> networks_;  ///< By team.
   DeviceBuffer<float> outputs_;
