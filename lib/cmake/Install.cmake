@@ -8,7 +8,7 @@ install(DIRECTORY jobs DESTINATION ${CMAKE_INSTALL_DATADIR}/codistill COMPONENT 
         FILES_MATCHING PATTERN *.sbatch PATTERN *.toml PATTERN study*.py PATTERN spack_repo EXCLUDE PATTERN __pycache__ EXCLUDE)
 install(FILES app/completion.bash DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions RENAME codistill
         COMPONENT program)
-install(FILES README.md TYPE DOC COMPONENT program)
+install(FILES README.md CHANGELOG.md TYPE DOC COMPONENT program)
 install(FILES LICENSE TYPE DOC RENAME copyright COMPONENT program)
 install(DIRECTORY docs TYPE DOC COMPONENT program)
 

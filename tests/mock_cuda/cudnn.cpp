@@ -88,23 +88,33 @@ template <class Product>
 void for_each_product(const ConvolutionCall& c, const Product& product) {
   const auto &x = c.x.shape, &w = c.w.shape, &y = c.y.shape;
   const long taps = w[2] * w[3] * w[4];
-  for (long output = 0; output < y[0] * y[2] * y[3] * y[4]; ++output) {
-    for (long tap = 0; tap < taps; ++tap) {
-      long input = output / (y[2] * y[3] * y[4]);
-      for (long axis = 2, outputs = y[3] * y[4], inner = w[3] * w[4]; axis < 5 && input >= 0; ++axis) {
-        const long at = output / outputs % y[axis] * c.window.stride[axis] +
-                        tap / inner % w[axis] * c.window.dilation[axis] - c.window.padding[axis];
-        input = at >= 0 && at < x[axis] ? input * x[axis] + at : -1;
-        if (axis == 4) break;
-        outputs /= y[axis + 1];
-        inner /= w[axis + 1];
-      }
-      for (long k = 0; input >= 0 && k < w[0]; ++k) {
-        const long first = input * x[1] + k / (w[0] / c.window.groups) * w[1];
-        for (long i = 0; i < w[1]; ++i) product({first + i, (k * taps + tap) * w[1] + i, output * y[1] + k});
+  // visit(output, tap, input), each counted on from those of the axes before.
+  const auto along = [&](int axis, long outputs, long taps_before, long inputs, const auto& visit) {
+    for (long output = 0; output < y[axis]; ++output) {
+      for (long tap = 0; tap < w[axis]; ++tap) {
+        const long at =
+            output * c.window.stride[axis] + tap * c.window.dilation[axis] - c.window.padding[axis];
+        if (at >= 0 && at < x[axis])
+          visit(outputs * y[axis] + output, taps_before * w[axis] + tap, inputs * x[axis] + at);
       }
     }
-  }
+  };
+  const long of_group = w[0] / c.window.groups;
+  const auto over_channels = [&](long output, long tap, long input) {
+    for (long group = 0, k = 0; k < w[0]; ++group) {
+      for (const long end = k + of_group; k < end; ++k) {
+        for (long i = 0; i < w[1]; ++i)
+          product({input * x[1] + group * w[1] + i, (k * taps + tap) * w[1] + i, output * y[1] + k});
+      }
+    }
+  };
+  const auto over_width = [&](long output, long tap, long input) {
+    along(4, output, tap, input, over_channels);
+  };
+  const auto over_height = [&](long output, long tap, long input) {
+    along(3, output, tap, input, over_width);
+  };
+  for (long sample = 0; sample < y[0]; ++sample) along(2, sample, 0, sample, over_height);
 }
 
 bool shapes_fit(const ConvolutionCall& c) {

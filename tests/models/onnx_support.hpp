@@ -67,7 +67,6 @@ inline std::vector<float> outputs_of(const OnnxFile& file, Graph graph, const st
   for (const ParameterLayout::Entry& tensor : model.layout().tensors())
     copy_to_device(file.read(tensor.name, {0, tensor.range.count}), weights.flat.subspan(tensor.range));
   const Index rows = std::ssize(inputs) / model.graph().input_size();
-
   const auto on_device = DeviceBuffer<float>::adopt("inputs", inputs);
   const Batch batch{rows, {on_device}};
   return mode == Mode::training ? SumPass(weights, batch).outputs : inferred(weights, batch);

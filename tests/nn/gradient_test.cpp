@@ -36,7 +36,6 @@ class Problem {
         model_(std::move(graph), static_cast<int>(draws_.between(1, 4))),
         network_(model_, Mode::training, rows_),
         objective_(spec_, width_, rows_ * positions_),
-
         targets_(on_device(draws_.floats(rows_ * positions_ * width_))),
         peer_outputs_(draws_.floats(peers_ * rows_ * positions_ * width_, 3)),
         inputs_(draws_, model_.graph(), rows_, vocabulary),

@@ -141,7 +141,6 @@ void weight_gradient(const Convolution& p) {
     for (Index group = 0; group < p.groups; ++group) {
       unfold_inputs(p.window, block, p.x.as<T>(), {p.in_channels, p.groups, group}, columns);
       const T* grad_y = p.y.data().as<T>() + block.first * p.out_channels + group * plan.n;
-
       if (p.groups > 1) copy_rows(block.count, plan.n, grad_y, p.out_channels, of_group, plan.n, false);
       multiply({plan.n,
                 plan.k,

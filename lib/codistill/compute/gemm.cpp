@@ -121,7 +121,7 @@ void gemm(const Gemm& p) {
 
 void batched_gemm(const Gemm& p, Index count) {
   // One plain launch on a GPU, since a launch for each matrix would cost more than its arithmetic.
-  if (!detail::kDeviceIsHost) return plain_gemm<float>("batched gemm", p, count);
+  if (!detail::device_is_host()) return plain_gemm<float>("batched gemm", p, count);
   for (Index i = 0; i < count; ++i) {
     gemm({p.m,
           p.n,

@@ -120,7 +120,6 @@ void copy_values(const StridedLoops& loops, const T* from, T* to, bool accumulat
 template <class T>
 void combine_values(Binary kind, const StridedLoops& loops, const T* a, const T* b, T* result) {
   const Lines lines(loops, false);
-
   lines.for_each(
       "binary operator", KOKKOS_LAMBDA(const Site& site) {
         const BinaryOperands in(lines, site, a, b);
@@ -148,7 +147,6 @@ template <class T>
 void differentiate_binary(Binary kind, int operand, const StridedLoops& loops, const T* a, const T* b,
                           const T* from, T* to) {
   const Lines lines(loops, false);
-
   lines.for_each(
       "gradient of a binary operator", KOKKOS_LAMBDA(const Site& site) {
         const BinaryOperands in(lines, site, a, b);

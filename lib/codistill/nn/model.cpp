@@ -37,7 +37,8 @@ ParameterLayout Model::lay_out(int team_size, BucketOptions options) {
 std::vector<int> Model::stored_order() const {
   std::vector<int> numbers(ranges_.size());
   std::iota(numbers.begin(), numbers.end(), 0);
-  std::ranges::stable_partition(numbers, [&](int number) { return graph_.is_trained(number); });
+  std::stable_partition(numbers.begin(), numbers.end(),
+                        [&](int number) { return graph_.is_trained(number); });
   return numbers;
 }
 

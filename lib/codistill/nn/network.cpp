@@ -49,11 +49,7 @@ Network::Scratch::Scratch(std::span<const Model> models, Mode mode, Index max_ba
 }
 
 Network::Network(const Model& model, Mode mode, Index max_batch, Scratch scratch)
-    : model_(model),
-      schedule_(model, mode),
-      plan_(schedule_),
-
-      scratch_(std::move(scratch)) {
+    : model_(model), schedule_(model, mode), plan_(schedule_), scratch_(std::move(scratch)) {
   const Graph& graph = model.graph();
   if (!graph.constants().empty()) constants_ = DeviceBuffer<float>::adopt("constants", graph.constants());
   if (graph.has_head()) {

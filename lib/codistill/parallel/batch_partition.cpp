@@ -6,7 +6,6 @@ namespace codistill {
 
 BatchPartition::BatchPartition(const BatchOptions& options, int team_size, Index max_rows, BatchNeeds needs)
     : team_size_(team_size),
-
       grains_(options.reproducible ? options.grains : 0),
       cuts_first_(needs.has_batch_statistics),
       micro_batches_(std::min(options.accumulate, cuts_first_ ? max_rows : divide_up(max_rows, team_size))) {

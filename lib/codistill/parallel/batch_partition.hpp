@@ -56,7 +56,6 @@ class BatchPartition {
   Range grains_of(int rank) const { return Range{0, grains_}.share(rank, team_size_); }
 
   int team_size_;
-
   Index grains_;
   /// Whether a batch is cut into micro-batches before it is divided among the ranks. Statistics over the
   /// team's micro-batch then do not depend on the number of ranks.

@@ -26,7 +26,6 @@ Teachers::Mapping::Mapping(const ColumnMap& map, Index row_width, Index max_rows
 
 Teachers::Teachers(const TeacherSetup& setup, Index input_size, Index max_rows)
     : setup_(setup),
-
       networks_(Network::sharing_memory(setup.models, max_rows)),
       outputs_("teachers' outputs",
                std::ssize(setup.models) * aligned_size(setup.models.front().graph().chunk_size(max_rows))) {

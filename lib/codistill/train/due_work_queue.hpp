@@ -76,7 +76,6 @@ class DueWorkQueue {
   const TeamGroups& groups_;
   Group leaders_;
   Sinks sinks_;
-
   std::deque<Entry> entries_;
   StepReport report_;
   std::optional<Error> failure_;

@@ -73,12 +73,10 @@ Replica::Replica(Job& job, const Topology& topology, const RunSetup& run_setup,
 StepOptions Replica::step_options() const {
   const int team = groups.index;
   const TrainOptions& options = setup.teams[team];
-
   return {.loss = setup.losses[team],
           .optimizer = options,
           .schedule = setup.schedules[team],
           .seed = seed_for_team(options.seed, team),
-
           .may_share_memory = options.transport == TransportChoice::automatic,
           .teachers = setup.is_student(team) ? teachers.get() : nullptr,
           .first_distill_step = options.distill_burn_in,

@@ -29,7 +29,6 @@ struct StepOptions {
   OptimizerOptions optimizer;
   LrSchedule schedule;
   std::uint64_t seed = 0;  ///< Of dropout.
-
   bool may_share_memory = true;
   Teachers* teachers = nullptr;
   Index first_distill_step = 0;

@@ -84,8 +84,8 @@ SampleLayout layout_of_images(const TableInfo& table, const std::string& model) 
 
 }  // namespace
 
-safetensors::Metadata weights_metadata(ModelSpec spec, const DataSpec& data, const std::vector<float>& offset,
-                                       const std::vector<float>& scale) {
+safetensors::Metadata weights_metadata(const ModelSpec& spec, const DataSpec& data,
+                                       const std::vector<float>& offset, const std::vector<float>& scale) {
   if (data.tokens) return {{"heads", spec.value("heads")}};
   safetensors::Metadata metadata{{"classes", hdf5::text_in(data.attributes(), "classes")}};
   add_normalization(metadata, "offset", offset, spec.sample_layout());

@@ -23,8 +23,8 @@ inline constexpr const char* kTargetScaling = "target_scaling";
 
 /// What a model's weights take for granted, as an export states it: the activation, the normalisation, and
 /// the classes and columns. Equal texts mean the same.
-safetensors::Metadata weights_metadata(ModelSpec spec, const DataSpec& data, const std::vector<float>& offset,
-                                       const std::vector<float>& scale);
+safetensors::Metadata weights_metadata(const ModelSpec& spec, const DataSpec& data,
+                                       const std::vector<float>& offset, const std::vector<float>& scale);
 
 /// A checkpoint, a safetensors file or an ONNX file, seen as the models in it. It needs no device.
 struct SavedModel {

@@ -67,7 +67,6 @@ bool detail::try_tuned_attention(const Attention& /*p*/) { return false; }
 
 BFloat16Support bfloat16_support() {
   constexpr int kAmpere = 8;
-
   int gpu = 0;
   int generation = 0;
   cuda::use_gpu_on_this_thread();

@@ -34,7 +34,6 @@ std::shared_ptr<void> allocate(const char* label, std::size_t bytes) {
     const auto view = std::make_shared<Kokkos::View<char*, MemorySpace>>(
         Kokkos::view_alloc(Kokkos::WithoutInitializing, std::string(label)), bytes);
     prefer_huge_pages(view->data(), bytes);
-
     return {view, view->data()};
   } catch (const std::runtime_error&) {  // How Kokkos reports a failed allocation.
     throw std::bad_alloc();
