@@ -51,7 +51,6 @@ Index Snapshot::copy_bytes() const {
 }
 
 void Snapshot::keep_a_copy() {
-  if (!copies_.empty()) return;
   memory_ = PinnedBuffer<std::uint8_t>(copy_bytes());
   std::uint8_t* next = memory_.data();
   for (Piece& piece : pieces_) {

@@ -29,7 +29,7 @@ class Snapshot {
 
   /// What a copy takes on the host.
   Index copy_bytes() const;
-  /// Allocates the copy that capture() fills from now on, unless there is one.
+  /// Allocates it now, so that capture() only copies.
   void keep_a_copy();
 
   /// Starts any copy, behind the kernels launched so far. The pieces can be read once wait() has returned.

@@ -88,6 +88,12 @@ RunSetup::RunSetup(const TrainOptions& options, const Topology& topology, const 
   require_batch_statistics(options, *this);
 }
 
+bool RunSetup::saves_after(Index steps_done) const {
+  const values::Cadence cadence = teams.front().checkpoint_every;
+  if (cadence.seconds > 0 || data.validates()) return true;
+  return steps_done - steps_done % period_of(cadence) + period_of(cadence) < total_steps;
+}
+
 bool RunSetup::evaluation_is_due(Index steps_done) const {
   const TrainOptions& o = teams.front();
   if (o.sync == Sync::none || !data.validates()) return is_due(o.eval_every, steps_done);

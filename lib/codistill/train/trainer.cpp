@@ -124,13 +124,15 @@ void Trainer::begin(const ResumePoint& resume_point) {
   recorded.forget_found();
   folder_.begin(step_, config(), resume_point.run_id);
   mirror_.set_owner(folder_.token());
+  // No step runs beside a launch's last write, so that alone is not worth the memory of a copy.
+  const bool saves_between_steps = setup_.saves_after(step_);
   // Without the sync, a power cut could lose lines that a resume from that checkpoint would never write
   // again.
   saver_.emplace(job_, groups_, state_, resume_point,
                  SaverOptions{folder_.checkpoints(), options_.keep, setup_.steps_per_epoch, attributes,
-                              spare_memory_, [this] { folder_.sync_metrics(); },
+                              saves_between_steps ? spare_memory_ : 0, [this] { folder_.sync_metrics(); },
                               [this] { mirror_.request_upload(); }, [this] { folder_.require_owned(); }});
-  if (saver_->writes_in_foreground() && job_.has_threads())
+  if (saves_between_steps && saver_->writes_in_foreground() && job_.has_threads())
     console_.info("There is little memory to spare, so training waits while a checkpoint is written.");
   if (resume_point.in_run_folder) mirror_.request_upload();
   // best.h5 is written again, because the one on disk may be newer than this checkpoint.
@@ -188,7 +190,7 @@ void Trainer::handle(DueWork due) {
     const auto difference = health_.compare_replicas(train_step_.weights(), step_);
     if (!failure_) failure_ = difference;
     due_work_->flush_checkpoints();
-    saver_->capture(is_finished() || stopped_by_);
+    saver_->capture();
     mention_costly_checkpoints();
     since_checkpoint_.lap();
   }

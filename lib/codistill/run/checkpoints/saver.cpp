@@ -28,7 +28,7 @@ Saver::Saver(Job& job, const TeamGroups& groups, const RunState& state, const Re
       training_(state.training, writer_rank_in(groups)),
       validation_(state.validation, writer_rank_in(groups)),
       best_(state.best, writer_rank_in(groups)),
-      makes_copies_(has_room_for_copies()),
+      has_copies_(keep_copies()),
       index_(Location(options_.store.folder()), read_header),
       io_(job.has_threads()) {
   if (resume_point.checkpoint) {
@@ -41,30 +41,24 @@ Saver::Saver(Job& job, const TeamGroups& groups, const RunState& state, const Re
 Saver::~Saver() { failure(true); }
 
 // Only where they take at most half of what every rank has left, since others may need the node's memory too.
-bool Saver::has_room_for_copies() const {
+bool Saver::keep_copies() {
   const auto bytes =
       static_cast<double>(training_.copy_bytes() + validation_.copy_bytes() + best_.copy_bytes());
-  return reduced(group_, 2 * bytes <= options_.spare_memory ? 1 : 0, Reduction::min) == 1;
+  if (reduced(group_, 2 * bytes <= options_.spare_memory ? 1 : 0, Reduction::min) == 0) return false;
+  for (Snapshot* snapshot : {&training_, &validation_, &best_}) snapshot->keep_a_copy();
+  return true;
 }
 
-void Saver::capture(Snapshot& snapshot) const {
-  if (makes_copies_) snapshot.keep_a_copy();
-  snapshot.capture();
-}
-
-void Saver::capture(bool is_last) {
+void Saver::capture() {
   const Stopwatch paused;
   collect(checkpoint_write_, true);
-  // No step is left to run beside the last write, so it is not worth the memory of a first copy.
-  if (is_last && !has_captured_) makes_copies_ = false;
-  has_captured_ = true;
-  capture(training_);
+  training_.capture();
   costs_.pause_seconds += paused.seconds();
 }
 
 void Saver::write_checkpoint(Index step, std::optional<Error> error) {
   const Stopwatch paused;
-  capture(validation_);
+  validation_.capture();
   checkpoint_write_ = submit(std::move(error), [this, step] {
     const Stopwatch writing;
     StoredCheckpoint next{};
@@ -94,7 +88,7 @@ void Saver::write_checkpoint(Index step, std::optional<Error> error) {
 
 void Saver::write_best(Index step, std::optional<Error> error) {
   collect(best_write_, true);
-  capture(best_);
+  best_.capture();
   best_write_ = submit(std::move(error),
                        [this, step] { publish(options_.store.best_path(), attributes_at(step), {&best_}); });
 }
@@ -116,7 +110,7 @@ std::future<void> Saver::submit(std::optional<Error> error, std::function<void()
     });
     broken_ = false;
   });
-  if (!makes_copies_) done.wait();
+  if (!has_copies_) done.wait();
   return done;
 }
 

@@ -44,10 +44,10 @@ class Saver {
 
   /// If so, each write returns only when it is done, and all ranks must ask for it after the same step,
   /// before the state changes.
-  bool writes_in_foreground() const { return !makes_copies_ || !job_.has_threads(); }
+  bool writes_in_foreground() const { return !has_copies_ || !job_.has_threads(); }
 
   /// Copies the training state, as soon as the previous checkpoint no longer needs the copy.
-  void capture(bool is_last = false);
+  void capture();
   /// Writes what was captured, with the validation state as it is now, and prunes.
   void write_checkpoint(Index step, std::optional<Error> error);
   void write_best(Index step, std::optional<Error> error);
@@ -64,8 +64,7 @@ class Saver {
  private:
   std::future<void> submit(std::optional<Error> error, std::function<void()> write);
   void collect(std::future<void>& write, bool wait);
-  bool has_room_for_copies() const;
-  void capture(Snapshot& snapshot) const;
+  bool keep_copies();
   hdf5::Attributes attributes_at(Index step) const;
   void note_newest(const std::string& path, Index step);
   void publish(const std::string& path, const hdf5::Attributes& attributes,
@@ -77,8 +76,7 @@ class Saver {
   Group group_;
   std::set<std::string> damaged_;
   Snapshot training_, validation_, best_;
-  bool makes_copies_;
-  bool has_captured_ = false;
+  bool has_copies_;
   std::future<void> checkpoint_write_, best_write_;
   std::optional<Error> failure_;
   CheckpointCosts costs_;
