@@ -173,7 +173,7 @@ def test_a_failure_while_the_peers_keep_their_communicators_open_keeps_its_messa
     limit = '[ "$OMPI_COMM_WORLD_RANK" = 1 ] && ulimit -v 900000'
     wrapper.write_text(f'#!/bin/sh\n{limit}\nexec {MOCK_GPU["executable"]} "$@"\n')
     wrapper.chmod(0o755)
-    arguments = f"train --data {data} --out {tmp_path}/run --hidden 8000,8000 --steps 1 --timeout 10s"
+    arguments = f"train --data {data} --out {tmp_path}/run --hidden 10000,10000 --steps 1 --timeout 10s"
     result = run(arguments, 2, 2, executable=wrapper, env={"MALLOC_ARENA_MAX": "2", "OMP_NUM_THREADS": "1"})
     assert "GPU 1" in result.error and "out of memory" in result.error
 

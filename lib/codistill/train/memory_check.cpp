@@ -38,11 +38,11 @@ MemoryCheck::MemoryCheck(const Job& job, const JobDevice& device)
 
 std::optional<Error> MemoryCheck::failure(const RunSetup& setup, int team) const {
   // Memory that ranks share takes more address space than its share.
-  const double lacking = Device::gpu() ? 0 : std::max(0.0, -address_space_left(budget_));
+  const double lacking = std::max(0.0, -address_space_left(budget_));
   if (budget_.fits() && lacking == 0) return std::nullopt;
   const MemoryBudget::Amounts needs = budget_.needed(), limits = budget_.limits();
   const bool is_on_host = Device::gpu() && needs.device <= limits.device;
-  const double needed = is_on_host ? needs.host : needs.device;
+  const double needed = is_on_host ? std::max(needs.host, lacking) : needs.device;
   const double usable = std::clamp(address_space_ - address_space_for_libraries(needed), 0.0, limits.host);
   const double limit = Device::gpu() && !is_on_host
                            ? limits.device
