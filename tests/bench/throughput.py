@@ -68,7 +68,9 @@ def compare(options, scratch, cores):
         results = in_turn(options.repeats, **measures)
 
         best = max(results.keys() & {"eager", "compiled", "processes"}, key=lambda way: np.median(results[way]))
-        cells = [spread(results["ours"]), spread(results[best]), spread(results["ours"] / results[best], ".2f"), best]
+        form = ",.0f" if min(results[best]) > 30 else ".2f"
+        cells = [spread(results["ours"], form), spread(results[best], form)]
+        cells += [spread(results["ours"] / results[best], ".2f"), best]
         if times_gemms:
             limit, share = np.median(results["gemms"], axis=0)
             cells += [f"{limit:,.0f}", f"{share:.0%}"]
