@@ -101,7 +101,7 @@ add_tests() {
 
 add_libraries() {
   local needed name path
-  local left_out='^(libc|libm|libdl|librt|libpthread|libresolv|libutil|libcuda|libcudart|libcublas|libcublasLt|libcudnn|libnccl)\.so'
+  local left_out='^(libc|libm|libdl|librt|libpthread|libresolv|libutil|libcuda|libcudart|libcublasLt|libnvrtc|libcudnn|libnccl)\.so'
   needed=$(ldd "${programs[@]}" | awk '$2 == "=>" { print $1, $3 }' | sort -u | grep -Ev "$left_out")
   while read -r name path; do
     [[ -f $path ]] || die "the library $name is missing here."
@@ -135,4 +135,4 @@ xz --threads=0 "$scratch/bundle.tar"
 mv "$scratch/bundle.tar.xz" "$archive"
 glibc=$(objdump -p "$bundle"/lib/* "$bundle"/libexec/* | grep -oE 'GLIBC_[0-9.]+' | sort -uV | tail -n 1)
 echo "$archive has $(($(stat -c %s "$archive") / 1000000 + 1)) MB, and needs glibc ${glibc#*_} or later."
-objdump -p "$bundle/libexec/codistill" | awk '$1 == "NEEDED" && $2 ~ /^lib(cu(dart|blas|dnn)|nccl)/ { print "It also needs " $2 "." }'
+objdump -p "$bundle/libexec/codistill" | awk '$1 == "NEEDED" && $2 ~ /^lib(cu(dart|blas|dnn)|nccl|nvrtc)/ { print "It also needs " $2 "." }'

@@ -19,6 +19,8 @@ test_packages=(
 lint_packages=(git clang-format clang-tidy shellcheck)
 # What the tests need and Debian lacks.
 test_python_packages=(safetensors==0.8.0 tensorboard==2.22.0 onnxruntime==1.32.0)
+# Only its C++ headers are used, and only where the CUDA toolkit is installed.
+cudnn_frontend=nvidia-cudnn-frontend==1.35.0
 test_server=seaweedfs=4.18
 # Debian and conda-forge have no Hadoop. This is Spark's last release that holds a name node and a data node, of 2.7.3.
 test_hadoop=pyspark==2.4.8
@@ -137,6 +139,13 @@ install_python_packages() {
     "$folder/bin/python" -m ensurepip >/dev/null &&
     "$folder/bin/python" -m pip install --quiet --disable-pip-version-check "$@" &&
     echo "$*" >"$folder/installed"
+}
+
+install_cudnn_frontend() {
+  local folder=$1 package=$2
+  [[ -d $folder/include ]] && return
+  install_python_packages "$folder/python" --no-deps --no-compile --target "$folder/package" "$package" &&
+    mv "$folder/package/include" "$folder/include" && rm -r "$folder/python" "$folder/package"
 }
 
 install_s3_server() {

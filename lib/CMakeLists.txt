@@ -64,8 +64,19 @@ if(CODISTILL_CUDA)
   target_sources(codistill_core PRIVATE codistill/core/backends/cuda.cpp codistill/core/backends/cuda_driver.cpp)
   target_sources(codistill_comm PRIVATE codistill/comm/backends/nccl_communicator.cpp
                  codistill/comm/backends/nccl_launch_queue.cpp codistill/comm/backends/nccl_transport.cpp)
-  target_sources(codistill_compute PRIVATE codistill/compute/backends/cublas.cpp codistill/compute/backends/cudnn.cpp
-                 codistill/compute/backends/cuda_without_simd.cpp)
+  # These hold no kernel. Apart from Kokkos they are spared nvcc, which would take minutes for cudnn-frontend.
+  file(GLOB vendor_sources CONFIGURE_DEPENDS codistill/compute/backends/cu*.cpp)
+  add_library(codistill_vendor OBJECT ${vendor_sources})
+  set_target_properties(codistill_vendor PROPERTIES UNITY_BUILD OFF)
+  target_link_libraries(codistill_vendor PRIVATE codistill_core codistill::cuda_headers)
+  if(TARGET codistill::cudnn_frontend)
+    target_sources(codistill_vendor PRIVATE codistill/compute/backends/cudnn_frontend/attention.cpp)
+    target_link_libraries(codistill_vendor PRIVATE codistill::cudnn_frontend)
+  else()
+    message(STATUS "Without cudnn-frontend, attention is not fused. Set CUDNN_FRONTEND_ROOT to use it.")
+    target_sources(codistill_vendor PRIVATE codistill/compute/backends/no_cudnn_frontend.cpp)
+  endif()
+  target_sources(codistill_compute PRIVATE $<TARGET_OBJECTS:codistill_vendor>)
   target_link_libraries(codistill_core PRIVATE codistill::cuda ${CMAKE_DL_LIBS})
   target_link_libraries(codistill_comm PRIVATE codistill::cuda)
   # Takes cuda_driver.cpp's functions before Kokkos asks for them, and then drops the driver's library.
@@ -73,7 +84,7 @@ if(CODISTILL_CUDA)
 else()
   target_sources(codistill_core PRIVATE codistill/core/backends/host.cpp)
   target_sources(codistill_comm PRIVATE codistill/comm/backends/host.cpp)
-  set(cpu_kernels ${CODISTILL_MATMUL} dense_gemm direct_convolution gather_bytes simd_attention sparse_gemm tiles
+  set(cpu_kernels ${CODISTILL_MATMUL} cpu_gemm cpu_without_cuda dense_gemm direct_convolution gather_bytes simd_attention sparse_gemm tiles
                   winograd_convolution avx512_bf16/attention avx512_bf16/convolution avx512_bf16/gemm
                   avx512_bf16/pairs)
   list(TRANSFORM cpu_kernels REPLACE .+ codistill/compute/backends/\\0.cpp)

@@ -1,10 +1,11 @@
 #include <gmock/gmock.h>
 
 #include <array>
+#include <cmath>
 
-#include "codistill/compute/gemm.hpp"
 #include "codistill/compute/layer_kernels.hpp"
 #include "codistill/compute/math_mode.hpp"
+#include "codistill/compute/strided_gemm.hpp"
 #include "support/values.hpp"
 
 namespace codistill {
@@ -81,10 +82,64 @@ TEST(DenseGemm, ThinAndShortLayersAgreeWithThePlainKernel) {
       const std::vector<float> before = draws.floats(m * n);
       const auto fastest = on_device(before), plain = on_device(before);
       gemm({m, n, k, {a.data()}, {b.data(), true}, fastest.data(), accumulate});
-      reference_gemm({m, n, k, {a.data()}, {b.data(), true}, plain.data(), accumulate});
+      reference_gemm(with_strides({m, n, k, {a.data()}, {b.data(), true}, plain.data(), accumulate}));
       ASSERT_THAT(to_host(fastest), ::testing::Pointwise(::testing::FloatNear(1e-4), to_host(plain)))
           << m << " x " << n << " x " << k;
     }
+  }
+}
+
+/// Random matrices [count, rows, columns], with NaNs in the gaps between their rows and between each other.
+struct SpacedMatrices {
+  SpacedMatrices(Draws& draws, Index count, Index rows, Index columns, bool transposed)
+      : width(transposed ? rows : columns),
+        row_stride(padded_width(width) + (width > 1024 ? 0 : draws.between(0, 3))),
+        matrix_stride((transposed ? columns : rows) * row_stride + draws.between(0, 3)),
+        is_transposed(transposed),
+        values(count * matrix_stride, NAN) {
+    for (Index i = 0; i < count * rows * columns; ++i)
+      at(i / (rows * columns), i / columns % rows, i % columns) = draws.floats(1).front();
+    memory = on_device(values);
+  }
+
+  float& at(Index matrix, Index row, Index column) {
+    return values[matrix * matrix_stride +
+                  (is_transposed ? column * row_stride + row : row * row_stride + column)];
+  }
+  template <class Pointer>
+  StridedMatrices<Pointer> view() const {
+    return {memory.data(), row_stride, matrix_stride, is_transposed};
+  }
+
+  Index width, row_stride, matrix_stride;
+  bool is_transposed;
+  std::vector<float> values;
+  DeviceBuffer<float> memory;
+};
+
+TEST(StridedGemm, AgreesWithSumsOnTheHostAndTouchesNoGap) {
+  Draws draws(7);
+  for (int trial = 0; trial < 32; ++trial) {
+    // In three quarters of the trials, one extent is as odd and as wide as a vocabulary, so a GPU cuts it in
+    // two.
+    const auto extent = [&](int number) {
+      return trial / 8 == number ? 1024 + draws.between(1, 7) : draws.between(1, 12);
+    };
+    const Index m = extent(1), n = extent(2), k = extent(3), count = draws.between(1, 3);
+    const bool accumulate = (trial & 4) != 0;
+    SpacedMatrices a(draws, count, m, k, (trial & 1) != 0), b(draws, count, k, n, (trial & 2) != 0),
+        result(draws, count, m, n, false);
+    strided_gemm({m, n, k, a.view<ConstTypedPointer>(), b.view<ConstTypedPointer>(),
+                  result.view<TypedPointer>(), accumulate, count});
+    for (Index at = 0; at < count * m * n; ++at) {
+      const Index matrix = at / (m * n), i = at / n % m, j = at % n;
+      double sum = accumulate ? result.at(matrix, i, j) : 0;
+      for (Index l = 0; l < k; ++l) sum += a.at(matrix, i, l) * b.at(matrix, l, j);
+      result.at(matrix, i, j) = static_cast<float>(sum);
+    }
+    ASSERT_THAT(to_host(result.memory),
+                ::testing::Pointwise(::testing::NanSensitiveFloatNear(1e-4), result.values))
+        << trial;
   }
 }
 

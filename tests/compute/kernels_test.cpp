@@ -3,9 +3,9 @@
 
 #include "codistill/compute/batch.hpp"
 #include "codistill/compute/cast.hpp"
-#include "codistill/compute/gemm.hpp"
 #include "codistill/compute/layer_kernels.hpp"
 #include "codistill/compute/metric_kernels.hpp"
+#include "codistill/compute/strided_gemm.hpp"
 #include "support/ranks.hpp"
 #include "support/values.hpp"
 
@@ -53,7 +53,7 @@ TEST(Gemm, AgreesWithSumsOnTheHostForRandomShapes) {
     const auto before = draws.floats(rows * columns);
     const auto device_a = on_device(a);
     const auto device_b = on_device(b);
-    for (const auto implementation : {gemm, reference_gemm}) {
+    for (const auto implementation : {gemm, +[](const Gemm& p) { reference_gemm(with_strides(p)); }}) {
       const auto result = on_device(before);
       implementation({rows,
                       columns,

@@ -45,6 +45,37 @@ TEST(SumColumns, AgreesWithTheHostForAnyShape) {
   }
 }
 
+// A GPU moves aligned tensors in packs, and others value by value.
+TEST(SumColumns, FollowAnActivationsGradientWithTheSameBitsAtAnyAlignment) {
+  Draws draws(7);
+  for (int trial = 0; trial < 12; ++trial) {
+    SCOPED_TRACE(trial);
+    const Index width = std::array<Index, 3>{8, 21, 136}.at(trial % 3),
+                rows = draws.between(1, 30'000 / width);
+    const DType dtype = trial % 2 == 0 ? DType::float32 : DType::bfloat16;
+    const bool is_relu = trial < 6;
+    const auto gradients = testing::rounded(draws.floats(rows * width), dtype),
+               saved = testing::rounded(draws.floats(rows * width), dtype);
+    std::vector<float> expected(rows * width), expected_sums(width, 1);
+    for (Index i = 0; i < rows * width; ++i)
+      expected[i] = gradients[i] * (is_relu ? static_cast<float>(saved[i] > 0) : saved[i]);
+    expected = testing::rounded(expected, dtype);
+    for (Index i = 0; i < rows * width; ++i) expected_sums[i % width] += expected[i];
+
+    const auto sums_at = [&](Index offset) {
+      const TypedBuffer memory("gradients", offset + rows * width, dtype);
+      const TypedSpan values = memory.subspan({offset, rows * width});
+      write_from_host(gradients, values);
+      const auto sums = on_device(std::vector<float>(width, 1));
+      (is_relu ? relu_backward : multiply_elements)(values, on_device(saved, dtype), {sums, true});
+      EXPECT_EQ(testing::as_floats(values), expected);
+      return to_host(sums);
+    };
+    ASSERT_THAT(sums_at(0), ::testing::Pointwise(::testing::FloatNear(2e-4), expected_sums));
+    ASSERT_EQ(sums_at(1), sums_at(0));
+  }
+}
+
 TEST(LogSoftmax, AgreesWithTheHostForAnyWidth) {
   Draws draws(2);
   constexpr Index kRows = 4;

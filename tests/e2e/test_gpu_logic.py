@@ -105,7 +105,7 @@ def test_each_rank_may_see_only_its_own_gpu(tmp_path):
     [
         ("ncclCommInitRankConfig", 1, 4, "network error"),
         ("ncclAllGather", 7, 4, "network error"),
-        ("cublasGemmEx", 20, 1, "failed to launch"),
+        ("cublasLtMatmul", 20, 1, "failed to launch"),
         ("cudaMallocHost", 1, 2, "out of memory"),
     ],
 )
@@ -126,7 +126,7 @@ def test_a_failed_transfer_is_reported_while_the_host_waits_to_send_a_batch(tmp_
 def test_a_rank_whose_kernels_wait_for_a_stuck_peer_is_not_blamed(tmp_path):
     large = write_rows(tmp_path / "large.h5", rows=20_000)
     # In the sixth step: the first line of metrics has ended the warm-up, and the next is not due.
-    env = {"MOCK_CUDA_HANG": "cublasGemmEx 1 220", "MOCK_CUDA_FREE_BYTES": "1000000"}
+    env = {"MOCK_CUDA_HANG": "cublasLtMatmul 1 220", "MOCK_CUDA_FREE_BYTES": "1000000"}
     arguments = f"train --data {large} --out {tmp_path}/run --hidden 8 --accumulate 8 --log-every 4 --timeout 3s"
     error = run(arguments, 2, 4, env=env, **MOCK_GPU).error
     assert re.match(r"error: rank 1 \(.*\) has made no progress .* Rank 0 waits in .a transfer between GPUs", error)

@@ -2,9 +2,12 @@
 
 from collections import Counter
 
+import numpy as np
 import pytest
-from harness import train, write_rows
+from harness import RunFolder, train, write_rows
+from images import CNN, write_images
 from test_gpu_logic import MOCK_GPU, pytestmark  # noqa: F401
+from texts import GPT2, write_text
 
 
 def traces(folder, arguments, ranks=None):
@@ -28,6 +31,36 @@ def test_a_default_step_has_at_most_14_launches_and_no_copy(data, tmp_path):
     assert {line[0] for line in step} == {"kernel"}
     assert (step["kernel", "gemm"], step["kernel", "loss"], step["kernel", "adam"]) == (5, 1, 1)
     assert step.total() <= 14
+
+
+@pytest.mark.parametrize("model", ["text", "images"])
+def test_the_host_never_lets_the_device_run_dry_in_a_step(model, tmp_path):
+    text, images = write_text(tmp_path / "text.txt"), write_images(tmp_path / "images.h5")
+    options = f"--data {text} {GPT2}" if model == "text" else f"--data {images} {CNN}"
+    three, four = (
+        Counter(line[0] for line in traces(tmp_path / str(steps), f"{options} --batch-size 2 --steps {steps}")[0])
+        for steps in (3, 4)
+    )
+    assert three["stall"] > 0, "the end of a run waits, so the trace shows such waits"
+    assert "kernel" in four - three and set(four - three) <= {"kernel", "memset", "copy", "upload"}
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_an_odd_vocabulary_gives_cublas_only_aligned_rows_and_the_cpus_result(precision, tmp_path):
+    np.save(tmp_path / "tokens.npy", np.random.default_rng(0).integers(0, 1031, 400))
+    options = f"--data {tmp_path}/tokens.npy --test-data {tmp_path}/tokens.npy --model gpt2 --layers 1 --width 8"
+    options += f" --heads 1 --context 8 --vocabulary 1031 --batch-size 4 --steps 3 --precision {precision}"
+    options += " --optimizer sgd --lr 1 --label-smoothing 0.1"
+    start = train(tmp_path / "start", f"{options} --lr 0").weights()["transformer.wte.weight"]
+    # With a teacher, the logits are also copied to rows without padding.
+    for name, more in {"alone": "", "taught": f"--teacher {tmp_path}/start"}.items():
+        lines = traces(tmp_path / name, f"{options} {more}")[0]
+        assert [line for line in lines if "odd" in line] == []
+        on_gpu, on_cpu = RunFolder(tmp_path / name / "run"), train(tmp_path / f"{name}-cpu", f"{options} {more}")
+        found, expected = (folder.weights()["transformer.wte.weight"] for folder in (on_gpu, on_cpu))
+        tolerance = 1e-4 if precision == "fp32" else 0.03
+        assert np.linalg.norm(found - expected) < tolerance * np.linalg.norm(expected - start)
+        assert on_gpu.metrics[-1]["test_loss"] == pytest.approx(on_cpu.metrics[-1]["test_loss"], rel=tolerance / 10)
 
 
 @pytest.mark.parametrize("mode", ["--distill logit", "--distill weights --exchange-dtype bf16", "--reproducible"])

@@ -13,6 +13,7 @@ from test_inference import peak_megabytes
 
 CLASSES = 100_000
 EVERYTHING = "--precision bf16 --validation-fraction 0.1 --eval-every 1 --checkpoint-every 1 --steps 2 --batch-size 8"
+SCRATCH = 32 << 20
 DILOCO = "--sync diloco --sync-every 1"
 
 
@@ -47,7 +48,12 @@ def planned_bytes(folder, arguments, ranks):
 
 
 def device_bytes(folder, arguments, ranks=None):
-    return sum(int(line[1]) for line in traces(folder, arguments, ranks)[0] if line[0] == "cudaMalloc")
+    """Without the scratch memory, and the trials of the kernels, which precede the measuring of the free memory."""
+    lines = traces(folder, arguments, ranks)[0]
+    measured = max(i for i, line in enumerate(lines) if line == ["cudaMemGetInfo"])
+    assert lines[:measured].count(["cudaMalloc", str(SCRATCH)]) == 1
+    freed = sum(int(line[1]) for line in lines[:measured] if line[0] == "cudaFree")
+    return sum(int(line[1]) for line in lines if line[0] == "cudaMalloc") - freed - SCRATCH
 
 
 @needs_the_mock

@@ -75,6 +75,6 @@ def test_labels_with_a_shape_can_be_streamed(name, tmp_path):
 
 
 @needs_the_mock
-@pytest.mark.parametrize("name", ["encoder", "field", "mobilenet", "tokens", "unet", "volume"])
+@pytest.mark.parametrize("name", ["encoder", "encoder-23", "field", "mobilenet", "tokens", "unet", "volume"])
 def test_case_over_cudnn_and_nccl(name, tmp_path):
     assert assert_matches_pytorch(name, tmp_path, 2, **MOCK_GPU).summary["transport"] == "nccl"

@@ -34,6 +34,8 @@ std::vector<int> visible_cards() {
 
 }  // namespace
 
+thread_local cudaError_t last_error = cudaSuccess;
+
 std::recursive_mutex& mutex() {
   static auto* const one = new std::recursive_mutex;  // The device's thread outlives main().
   return *one;
@@ -88,8 +90,11 @@ int current_card() {
 
 const char* cudaGetErrorString(cudaError_t error) {
   if (error == cudaErrorNoDevice) return "no CUDA-capable device is detected";
+  if (error == cudaErrorLaunchOutOfResources) return "too many resources requested for launch";
   return error == cudaErrorMemoryAllocation ? "out of memory" : "an error of the mock";
 }
+
+cudaError_t cudaGetLastError() { return std::exchange(mock::last_error, cudaSuccess); }
 
 cudaError_t cudaGetDeviceCount(int* count) {
   *count = static_cast<int>(mock::visible_cards().size());
@@ -118,6 +123,7 @@ cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int /*d
 }
 
 cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
+  mock::trace("cudaMemGetInfo");
   *free = *total = std::stoull(mock::setting("MOCK_CUDA_FREE_BYTES", "8000000000"));
   return cudaSuccess;
 }

@@ -1,177 +1,99 @@
 #include <cudnn.h>
 
 #include <algorithm>
-#include <array>
+#include <cstring>
+#include <map>
 #include <vector>
 
+#include "convolution.hpp"
 #include "mock.hpp"
 
-// Each array has the two leading axes and then three spatial ones, of which an image lacks the first.
 struct cudnnContext {
   bool has_stream = false;
-};
-struct cudnnTensorStruct {
-  std::array<long, 5> shape;
-  cudnnDataType_t type;
-};
-struct cudnnFilterStruct {
-  std::array<long, 5> shape;
-  cudnnDataType_t type;
-};
-struct cudnnConvolutionStruct {
-  std::array<long, 5> padding, stride, dilation;
-  long groups = 1;
-  cudnnMathType_t math = CUDNN_DEFAULT_MATH;
 };
 
 namespace {
 
-template <class Descriptor>
-cudnnStatus_t create_descriptor(Descriptor** descriptor) {
-  static std::deque<Descriptor> all;
-  *descriptor = &all.emplace_back();
-  return CUDNN_STATUS_SUCCESS;
-}
+/// The engines, in the order of the heuristics. Only the last two may run.
+enum class Engine {
+  not_deterministic,
+  needs_much_memory,
+  fails_to_build,
+  refuses_to_run,
+  tensor_cores,
+  plain
+};
+constexpr long kEngineBytes = 4096;
 
-std::array<long, 5> spatial_axes(const int* values, int count, long absent) {
-  mock::require(count == 2 || count == 3, "cuDNN convolves over two or three axes");
-  return {0, 0, count == 3 ? values[0] : absent, values[count - 2], values[count - 1]};
-}
-
-cudnnStatus_t set_shape(std::array<long, 5>& shape, cudnnTensorFormat_t format, cudnnDataType_t type,
-                        int axes, const int* extents) {
-  mock::require(format == CUDNN_TENSOR_NHWC && (type == CUDNN_DATA_FLOAT || type == CUDNN_DATA_BFLOAT16),
-                "cuDNN gets float32 or bfloat16 with their channels last");
-  shape = spatial_axes(extents + 2, axes - 2, 1);
-  std::copy_n(extents, 2, shape.begin());
-  return std::ranges::min(shape) > 0 ? CUDNN_STATUS_SUCCESS : CUDNN_STATUS_BAD_PARAM;
-}
-
-// The algorithms that the heuristics list: 0 is not deterministic, 1 needs too much memory, 2 is not
-// supported, and 3 is the one to take.
-constexpr int kUsableAlgorithm = 3;
-constexpr std::size_t kUsableBytes = 4096;
-
-template <class Candidate>
-cudnnStatus_t list_algorithms(int* count, Candidate* candidates) {
-  *count = mock::setting("MOCK_CUDA_NO_CUDNN_ALGORITHM", "").empty() ? 4 : 3;
-  for (int i = 0; i < *count; ++i) {
-    candidates[i].algo = static_cast<decltype(Candidate::algo)>(i);
-    candidates[i].status = i == 2 ? CUDNN_STATUS_NOT_SUPPORTED : CUDNN_STATUS_SUCCESS;
-    candidates[i].determinism = i == 0 ? CUDNN_NON_DETERMINISTIC : CUDNN_DETERMINISTIC;
+/// Any descriptor of the graph API.
+struct BackendDescriptor {
+  const std::vector<long>& numbers(cudnnBackendAttributeName_t name) const { return attributes.at(name); }
+  const BackendDescriptor& child(cudnnBackendAttributeName_t name) const {
+    return *__builtin_bit_cast(const BackendDescriptor*, numbers(name).at(0));
   }
-  return CUDNN_STATUS_SUCCESS;
-}
 
-cudnnStatus_t workspace_of(int algorithm, std::size_t* bytes) {
-  *bytes = algorithm == 1 ? std::size_t{1} << 40 : kUsableBytes;
-  return CUDNN_STATUS_SUCCESS;
-}
-
-struct ConvolutionCall {
-  const char* name;
-  cudnnHandle_t handle;
-  cudnnTensorStruct x;
-  cudnnFilterStruct w;
-  cudnnTensorStruct y;
-  cudnnConvolutionStruct window;
-  int algorithm;
-  void* workspace;
-  std::size_t bytes;
-  float alpha, beta;
-  std::array<const void*, 3> tensors;  ///< x, w and y.
-  int result;                          ///< Which of them is written.
+  cudnnBackendDescriptorType_t type;
+  std::map<cudnnBackendAttributeName_t, std::vector<long>> attributes = {};  ///< The bits of each value.
+  bool is_final = false;
+  Engine engine = Engine::plain;
+  const BackendDescriptor* graph = nullptr;
 };
 
-/// product(the indices in x, w and y) for each multiplication of the convolution.
-template <class Product>
-void for_each_product(const ConvolutionCall& c, const Product& product) {
-  const auto &x = c.x.shape, &w = c.w.shape, &y = c.y.shape;
-  const long taps = w[2] * w[3] * w[4];
-  // visit(output, tap, input), each counted on from those of the axes before.
-  const auto along = [&](int axis, long outputs, long taps_before, long inputs, const auto& visit) {
-    for (long output = 0; output < y[axis]; ++output) {
-      for (long tap = 0; tap < w[axis]; ++tap) {
-        const long at =
-            output * c.window.stride[axis] + tap * c.window.dilation[axis] - c.window.padding[axis];
-        if (at >= 0 && at < x[axis])
-          visit(outputs * y[axis] + output, taps_before * w[axis] + tap, inputs * x[axis] + at);
-      }
-    }
-  };
-  const long of_group = w[0] / c.window.groups;
-  const auto over_channels = [&](long output, long tap, long input) {
-    for (long group = 0, k = 0; k < w[0]; ++group) {
-      for (const long end = k + of_group; k < end; ++k) {
-        for (long i = 0; i < w[1]; ++i)
-          product({input * x[1] + group * w[1] + i, (k * taps + tap) * w[1] + i, output * y[1] + k});
-      }
-    }
-  };
-  const auto over_width = [&](long output, long tap, long input) {
-    along(4, output, tap, input, over_channels);
-  };
-  const auto over_height = [&](long output, long tap, long input) {
-    along(3, output, tap, input, over_width);
-  };
-  for (long sample = 0; sample < y[0]; ++sample) along(2, sample, 0, sample, over_height);
+BackendDescriptor& behind(cudnnBackendDescriptor_t handle) {
+  return *static_cast<BackendDescriptor*>(handle);
 }
 
-bool shapes_fit(const ConvolutionCall& c) {
-  const auto &x = c.x.shape, &w = c.w.shape, &y = c.y.shape;
-  bool fit = c.x.type == c.w.type && c.x.type == c.y.type && x[0] == y[0] && x[1] == w[1] * c.window.groups &&
-             y[1] == w[0];
-  for (int axis = 2; axis < 5; ++axis) {
-    const long span = (w[axis] - 1) * c.window.dilation[axis] + 1;
-    fit = fit && y[axis] == 1 + (x[axis] + 2 * c.window.padding[axis] - span) / c.window.stride[axis];
+mock::Convolution::Axes spatial_axes(const std::vector<long>& values, std::size_t skipped, long absent) {
+  const std::size_t count = values.size() - skipped;
+  mock::require(count == 2 || count == 3, "cuDNN convolves over two or three axes");
+  return {values[0], values[1], count == 3 ? values[skipped] : absent, values.rbegin()[1], values.back()};
+}
+
+mock::Convolution::Axes shape_of(const BackendDescriptor& tensor) {
+  const auto &shape = tensor.numbers(CUDNN_ATTR_TENSOR_DIMENSIONS),
+             &strides = tensor.numbers(CUDNN_ATTR_TENSOR_STRIDES);
+  bool is_dense = strides[1] == 1;
+  long stride = shape[1];
+  for (std::size_t axis = shape.size() - 1; axis >= 2; stride *= shape[axis--])
+    is_dense = is_dense && strides[axis] == stride;
+  mock::require(is_dense && strides[0] == stride, "cuDNN gets dense tensors with their channels last");
+  return spatial_axes(shape, 2, 1);
+}
+
+mock::Convolution convolution_of(const BackendDescriptor& operation, const BackendDescriptor& arguments) {
+  const int result = operation.type == CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR         ? 2
+                     : operation.type == CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_DATA_DESCRIPTOR ? 0
+                                                                                                      : 1;
+  // By the result: x, the weight, y and the window.
+  constexpr cudnnBackendAttributeName_t kNames[3][4] = {
+      {CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DX, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_W,
+       CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DY, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_CONV_DESC},
+      {CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_X, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_DW,
+       CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_DY, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_CONV_DESC},
+      {CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X, CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_W,
+       CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_Y, CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_CONV_DESC}};
+  const BackendDescriptor& window = operation.child(kNames[result][3]);
+  mock::require(window.numbers(CUDNN_ATTR_CONVOLUTION_CONV_MODE)[0] == CUDNN_CROSS_CORRELATION &&
+                    window.numbers(CUDNN_ATTR_CONVOLUTION_COMP_TYPE)[0] == CUDNN_DATA_FLOAT,
+                "a convolution is PyTorch's, in float32");
+  mock::Convolution c{.result = result,
+                      .padding = spatial_axes(window.numbers(CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS), 0, 0),
+                      .stride = spatial_axes(window.numbers(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES), 0, 1),
+                      .dilation = spatial_axes(window.numbers(CUDNN_ATTR_CONVOLUTION_DILATIONS), 0, 1)};
+  const auto& ids = arguments.numbers(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS);
+  for (int i = 0; i < 3; ++i) {
+    const BackendDescriptor& tensor = operation.child(kNames[result][i]);
+    const auto index = std::ranges::find(ids, tensor.numbers(CUDNN_ATTR_TENSOR_UNIQUE_ID)[0]) - ids.begin();
+    const long address = arguments.numbers(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS).at(index);
+    c.shapes.at(i) = shape_of(tensor);
+    c.tensors.at(i) = __builtin_bit_cast(void*, address);
+    c.is_bfloat16 = tensor.numbers(CUDNN_ATTR_TENSOR_DATA_TYPE)[0] == CUDNN_DATA_BFLOAT16;
+    mock::require(mock::is_device_memory(c.tensors.at(i)) &&
+                      address % tensor.numbers(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT)[0] == 0,
+                  "cuDNN gets device memory, aligned as it was told");
   }
-  return fit;
+  return c;
 }
-
-cudnnStatus_t launch_convolution(const ConvolutionCall& c) {
-  const std::lock_guard lock(mock::mutex());
-  mock::current_card();
-  mock::require(c.handle->has_stream, "cuDNN runs on the kernels' stream");
-  mock::require(c.algorithm == kUsableAlgorithm && c.bytes >= kUsableBytes,
-                "cuDNN gets a deterministic algorithm that fits");
-  for (const void* memory : {c.tensors[0], c.tensors[1], c.tensors[2], static_cast<const void*>(c.workspace)})
-    mock::require(mock::is_device_memory(memory), "cuDNN gets device memory");
-  if (mock::is_told_to_fail(c.name)) return CUDNN_STATUS_EXECUTION_FAILED;
-  if (!shapes_fit(c)) return CUDNN_STATUS_BAD_PARAM;
-  mock::trace("kernel convolution" +
-              mock::alignment_of({c.tensors[0], c.tensors[1], c.tensors[2], c.workspace}));
-  mock::enqueue(nullptr, [c] {
-    mock::unprotect_device_memory();
-    std::fill_n(static_cast<unsigned char*>(c.workspace), c.bytes, 0xFF);
-    const auto size_of = [&](int i) {
-      const auto shape = std::array{c.x.shape, c.w.shape, c.y.shape}.at(i);
-      return shape[0] * shape[1] * shape[2] * shape[3] * shape[4];
-    };
-    std::vector<double> sums(size_of(c.result));
-    const bool is_narrow = c.x.type == CUDNN_DATA_BFLOAT16;
-    const unsigned kept_bits = c.window.math == CUDNN_FMA_MATH ? ~0U : ~0U << 13;  // Or those of TF32.
-    const auto factors = [&](int i) {
-      std::vector<float> values(size_of(i));
-      for (long at = 0; float& value : values)
-        value = __builtin_bit_cast(
-            float, __builtin_bit_cast(unsigned, mock::load(c.tensors[i], at++, is_narrow)) & kept_bits);
-      return values;
-    };
-    const int left = (c.result + 1) % 3, right = (c.result + 2) % 3;
-    const std::vector<float> a = factors(left), b = factors(right);
-    for_each_product(
-        c, [&](const std::array<long, 3>& at) { sums[at[c.result]] += a[at[left]] * b[at[right]]; });
-    void* result = const_cast<void*>(c.tensors[c.result]);
-    for (long i = 0; i < std::ssize(sums); ++i) {
-      const float before = c.beta == 0 ? 0 : c.beta * mock::load(result, i, is_narrow);
-      mock::store(result, i, is_narrow, c.alpha * static_cast<float>(sums[i]) + before);
-    }
-    return true;
-  });
-  return CUDNN_STATUS_SUCCESS;
-}
-
-float scalar_at(const void* address) { return *static_cast<const float*>(address); }
 
 }  // namespace
 
@@ -182,7 +104,9 @@ const char* cudnnGetErrorString(cudnnStatus_t status) {
 
 cudnnStatus_t cudnnCreate(cudnnHandle_t* handle) {
   mock::current_card();
-  return create_descriptor(handle);
+  static cudnnContext context;
+  *handle = &context;
+  return CUDNN_STATUS_SUCCESS;
 }
 
 cudnnStatus_t cudnnSetStream(cudnnHandle_t handle, cudaStream_t stream) {
@@ -190,146 +114,95 @@ cudnnStatus_t cudnnSetStream(cudnnHandle_t handle, cudaStream_t stream) {
   return CUDNN_STATUS_SUCCESS;
 }
 
-cudnnStatus_t cudnnCreateTensorDescriptor(cudnnTensorDescriptor_t* made) { return create_descriptor(made); }
-cudnnStatus_t cudnnCreateFilterDescriptor(cudnnFilterDescriptor_t* made) { return create_descriptor(made); }
-cudnnStatus_t cudnnCreateConvolutionDescriptor(cudnnConvolutionDescriptor_t* made) {
-  return create_descriptor(made);
-}
-
-cudnnStatus_t cudnnSetTensorNdDescriptorEx(cudnnTensorDescriptor_t tensor, cudnnTensorFormat_t format,
-                                           cudnnDataType_t type, int axes, const int extents[]) {
-  tensor->type = type;
-  return set_shape(tensor->shape, format, type, axes, extents);
-}
-
-cudnnStatus_t cudnnSetFilterNdDescriptor(cudnnFilterDescriptor_t filter, cudnnDataType_t type,
-                                         cudnnTensorFormat_t format, int axes, const int extents[]) {
-  filter->type = type;
-  return set_shape(filter->shape, format, type, axes, extents);
-}
-
-cudnnStatus_t cudnnSetConvolutionNdDescriptor(cudnnConvolutionDescriptor_t window, int axes,
-                                              const int padding[], const int stride[], const int dilation[],
-                                              cudnnConvolutionMode_t mode, cudnnDataType_t type) {
-  mock::require(mode == CUDNN_CROSS_CORRELATION && type == CUDNN_DATA_FLOAT,
-                "a convolution is PyTorch's, in float32");
-  *window = {spatial_axes(padding, axes, 0), spatial_axes(stride, axes, 1), spatial_axes(dilation, axes, 1)};
+cudnnStatus_t cudnnBackendCreateDescriptor(cudnnBackendDescriptorType_t type,
+                                           cudnnBackendDescriptor_t* made) {
+  *made = new BackendDescriptor{type};
   return CUDNN_STATUS_SUCCESS;
 }
 
-cudnnStatus_t cudnnSetConvolutionGroupCount(cudnnConvolutionDescriptor_t window, int groups) {
-  window->groups = groups;
+cudnnStatus_t cudnnBackendDestroyDescriptor(cudnnBackendDescriptor_t handle) {
+  delete &behind(handle);
   return CUDNN_STATUS_SUCCESS;
 }
 
-cudnnStatus_t cudnnSetConvolutionMathType(cudnnConvolutionDescriptor_t window, cudnnMathType_t math) {
-  window->math = math;
+cudnnStatus_t cudnnBackendSetAttribute(cudnnBackendDescriptor_t handle, cudnnBackendAttributeName_t name,
+                                       cudnnBackendAttributeType_t type, int64_t count, const void* values) {
+  if (behind(handle).is_final) return CUDNN_STATUS_BAD_PARAM;
+  const bool is_wide = type == CUDNN_TYPE_INT64 || type == CUDNN_TYPE_VOID_PTR || type == CUDNN_TYPE_HANDLE ||
+                       type == CUDNN_TYPE_BACKEND_DESCRIPTOR;
+  const std::size_t bytes = is_wide ? 8 : 4;
+  std::vector<long>& numbers = behind(handle).attributes[name] = std::vector<long>(count);
+  for (long i = 0; i < count; ++i)
+    std::memcpy(&numbers[i], static_cast<const char*>(values) + i * bytes, bytes);
+  const bool names_unfinished = type == CUDNN_TYPE_BACKEND_DESCRIPTOR && !behind(handle).child(name).is_final;
+  return names_unfinished ? CUDNN_STATUS_BAD_PARAM : CUDNN_STATUS_SUCCESS;
+}
+
+cudnnStatus_t cudnnBackendFinalize(cudnnBackendDescriptor_t handle) {
+  BackendDescriptor& descriptor = behind(handle);
+  if (descriptor.type == CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR) {
+    descriptor.engine = descriptor.child(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG).engine;
+    descriptor.graph = descriptor.child(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG).graph;
+  }
+  descriptor.is_final = descriptor.engine != Engine::fails_to_build;
+  return descriptor.is_final ? CUDNN_STATUS_SUCCESS : CUDNN_STATUS_NOT_SUPPORTED;
+}
+
+cudnnStatus_t cudnnBackendGetAttribute(cudnnBackendDescriptor_t handle, cudnnBackendAttributeName_t name,
+                                       cudnnBackendAttributeType_t /*type*/, int64_t /*most*/, int64_t* count,
+                                       void* values) {
+  const BackendDescriptor& descriptor = behind(handle);
+  if (!descriptor.is_final) return CUDNN_STATUS_NOT_INITIALIZED;
+  const auto describe = [&](long i, Engine engine, const BackendDescriptor* graph) {
+    BackendDescriptor& result = behind(static_cast<cudnnBackendDescriptor_t*>(values)[i]);
+    result = {.type = result.type, .is_final = true, .engine = engine, .graph = graph};
+  };
+  *count = 1;
+  if (name == CUDNN_ATTR_ENGINEHEUR_RESULTS) {
+    *count = mock::setting("MOCK_CUDA_NO_CUDNN_ALGORITHM", "").empty() ? 6 : 3;
+    for (long i = 0; i < *count; ++i)
+      describe(i, static_cast<Engine>(i), &descriptor.child(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH));
+  } else if (name == CUDNN_ATTR_ENGINECFG_ENGINE) {
+    describe(0, descriptor.engine, descriptor.graph);
+  } else if (name == CUDNN_ATTR_ENGINE_NUMERICAL_NOTE) {
+    *count =
+        descriptor.engine == Engine::not_deterministic || descriptor.engine == Engine::tensor_cores ? 1 : 0;
+    *static_cast<cudnnBackendNumericalNote_t*>(values) = descriptor.engine == Engine::tensor_cores
+                                                             ? CUDNN_NUMERICAL_NOTE_TENSOR_CORE
+                                                             : CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC;
+  } else if (name == CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE) {
+    *static_cast<long*>(values) = descriptor.engine == Engine::needs_much_memory ? 1L << 40 : kEngineBytes;
+  } else {
+    return CUDNN_STATUS_BAD_PARAM;
+  }
   return CUDNN_STATUS_SUCCESS;
 }
 
-cudnnStatus_t cudnnGetConvolutionForwardAlgorithm_v7(cudnnHandle_t, cudnnTensorDescriptor_t,
-                                                     cudnnFilterDescriptor_t, cudnnConvolutionDescriptor_t,
-                                                     cudnnTensorDescriptor_t, int, int* count,
-                                                     cudnnConvolutionFwdAlgoPerf_t* candidates) {
-  return list_algorithms(count, candidates);
-}
-
-cudnnStatus_t cudnnGetConvolutionBackwardDataAlgorithm_v7(cudnnHandle_t, cudnnFilterDescriptor_t,
-                                                          cudnnTensorDescriptor_t,
-                                                          cudnnConvolutionDescriptor_t,
-                                                          cudnnTensorDescriptor_t, int, int* count,
-                                                          cudnnConvolutionBwdDataAlgoPerf_t* candidates) {
-  return list_algorithms(count, candidates);
-}
-
-cudnnStatus_t cudnnGetConvolutionBackwardFilterAlgorithm_v7(cudnnHandle_t, cudnnTensorDescriptor_t,
-                                                            cudnnTensorDescriptor_t,
-                                                            cudnnConvolutionDescriptor_t,
-                                                            cudnnFilterDescriptor_t, int, int* count,
-                                                            cudnnConvolutionBwdFilterAlgoPerf_t* candidates) {
-  return list_algorithms(count, candidates);
-}
-
-cudnnStatus_t cudnnGetConvolutionForwardWorkspaceSize(cudnnHandle_t, cudnnTensorDescriptor_t,
-                                                      cudnnFilterDescriptor_t, cudnnConvolutionDescriptor_t,
-                                                      cudnnTensorDescriptor_t,
-                                                      cudnnConvolutionFwdAlgo_t algorithm, size_t* bytes) {
-  return workspace_of(algorithm, bytes);
-}
-
-cudnnStatus_t cudnnGetConvolutionBackwardDataWorkspaceSize(
-    cudnnHandle_t, cudnnFilterDescriptor_t, cudnnTensorDescriptor_t, cudnnConvolutionDescriptor_t,
-    cudnnTensorDescriptor_t, cudnnConvolutionBwdDataAlgo_t algorithm, size_t* bytes) {
-  return workspace_of(algorithm, bytes);
-}
-
-cudnnStatus_t cudnnGetConvolutionBackwardFilterWorkspaceSize(
-    cudnnHandle_t, cudnnTensorDescriptor_t, cudnnTensorDescriptor_t, cudnnConvolutionDescriptor_t,
-    cudnnFilterDescriptor_t, cudnnConvolutionBwdFilterAlgo_t algorithm, size_t* bytes) {
-  return workspace_of(algorithm, bytes);
-}
-
-cudnnStatus_t cudnnConvolutionForward(cudnnHandle_t handle, const void* alpha,
-                                      cudnnTensorDescriptor_t x_shape, const void* x,
-                                      cudnnFilterDescriptor_t w_shape, const void* w,
-                                      cudnnConvolutionDescriptor_t window,
-                                      cudnnConvolutionFwdAlgo_t algorithm, void* workspace, size_t bytes,
-                                      const void* beta, cudnnTensorDescriptor_t y_shape, void* y) {
-  return launch_convolution({"cudnnConvolutionForward",
-                             handle,
-                             *x_shape,
-                             *w_shape,
-                             *y_shape,
-                             *window,
-                             algorithm,
-                             workspace,
-                             bytes,
-                             scalar_at(alpha),
-                             scalar_at(beta),
-                             {x, w, y},
-                             2});
-}
-
-cudnnStatus_t cudnnConvolutionBackwardData(cudnnHandle_t handle, const void* alpha,
-                                           cudnnFilterDescriptor_t w_shape, const void* w,
-                                           cudnnTensorDescriptor_t y_shape, const void* y,
-                                           cudnnConvolutionDescriptor_t window,
-                                           cudnnConvolutionBwdDataAlgo_t algorithm, void* workspace,
-                                           size_t bytes, const void* beta, cudnnTensorDescriptor_t x_shape,
-                                           void* x) {
-  return launch_convolution({"cudnnConvolutionBackwardData",
-                             handle,
-                             *x_shape,
-                             *w_shape,
-                             *y_shape,
-                             *window,
-                             algorithm,
-                             workspace,
-                             bytes,
-                             scalar_at(alpha),
-                             scalar_at(beta),
-                             {x, w, y},
-                             0});
-}
-
-cudnnStatus_t cudnnConvolutionBackwardFilter(cudnnHandle_t handle, const void* alpha,
-                                             cudnnTensorDescriptor_t x_shape, const void* x,
-                                             cudnnTensorDescriptor_t y_shape, const void* y,
-                                             cudnnConvolutionDescriptor_t window,
-                                             cudnnConvolutionBwdFilterAlgo_t algorithm, void* workspace,
-                                             size_t bytes, const void* beta, cudnnFilterDescriptor_t w_shape,
-                                             void* w) {
-  return launch_convolution({"cudnnConvolutionBackwardFilter",
-                             handle,
-                             *x_shape,
-                             *w_shape,
-                             *y_shape,
-                             *window,
-                             algorithm,
-                             workspace,
-                             bytes,
-                             scalar_at(alpha),
-                             scalar_at(beta),
-                             {x, w, y},
-                             1});
+cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t plan,
+                                  cudnnBackendDescriptor_t arguments) {
+  const std::lock_guard lock(mock::mutex());
+  mock::current_card();
+  const Engine engine = behind(plan).engine;
+  mock::require(handle->has_stream, "cuDNN runs on the kernels' stream");
+  mock::require(engine >= Engine::refuses_to_run, "cuDNN gets a deterministic engine that fits");
+  if (engine == Engine::refuses_to_run || !mock::setting("MOCK_CUDA_CUDNN_REFUSES", "").empty())
+    return CUDNN_STATUS_NOT_SUPPORTED_SHAPE;
+  if (mock::is_told_to_fail("cudnnBackendExecute")) return CUDNN_STATUS_EXECUTION_FAILED;
+  mock::Convolution c =
+      convolution_of(behind(plan).graph->child(CUDNN_ATTR_OPERATIONGRAPH_OPS), behind(arguments));
+  if (!c.has_fitting_shapes()) return CUDNN_STATUS_BAD_PARAM;
+  c.is_tf32 = engine == Engine::tensor_cores;
+  c.factor = mock::setting("MOCK_CUDA_WRONG", "") == "convolution" ? 1.1F : 1;
+  auto* workspace =
+      __builtin_bit_cast(char*, behind(arguments).numbers(CUDNN_ATTR_VARIANT_PACK_WORKSPACE)[0]);
+  mock::require(mock::is_device_memory(workspace + kEngineBytes - 1), "cuDNN gets a workspace on the device");
+  mock::trace("kernel convolution" +
+              mock::alignment_of({c.tensors[0], c.tensors[1], c.tensors[2], workspace}));
+  mock::enqueue(nullptr, [c, workspace] {
+    mock::unprotect_device_memory();
+    std::memset(workspace, 0xFF, kEngineBytes);
+    c.compute();
+    return true;
+  });
+  return CUDNN_STATUS_SUCCESS;
 }

@@ -49,6 +49,8 @@ bool run_to_barrier(int threads, bool backwards) {
 }  // namespace
 
 void launch_kernel(const char* label, std::function<void()> kernel) {
+  const std::lock_guard lock(mutex());
+  if (is_told_to_fail("kernel")) return void(last_error = cudaErrorLaunchOutOfResources);
   trace(std::string("kernel ") + label);
   enqueue(nullptr, [kernel = std::move(kernel)] {
     unprotect_device_memory();

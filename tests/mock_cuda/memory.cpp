@@ -44,15 +44,16 @@ void watch_for_faults() {
   sigaction(SIGSEGV, &action, &earlier_handler);
 }
 
-/// Fresh memory holds NaNs, since CUDA does not zero it.
+/// Fresh memory holds NaNs, since CUDA does not zero it. Of a large block only the start does, since each
+/// page that has been touched slows every change of its protection.
 cudaError_t allocate(const char* call, Blocks& blocks, void** memory, std::size_t bytes, int protection) {
   const std::lock_guard lock(mutex());
   current_card();
-  if (is_told_to_fail(call)) return cudaErrorMemoryAllocation;
+  if (is_told_to_fail(call)) return last_error = cudaErrorMemoryAllocation;
   *memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (*memory == MAP_FAILED) return cudaErrorMemoryAllocation;
+  if (*memory == MAP_FAILED) return last_error = cudaErrorMemoryAllocation;
   trace(fmt::format("{} {}", call, bytes));
-  std::memset(*memory, 0xFF, bytes);
+  std::memset(*memory, 0xFF, bytes < (32 << 20) ? bytes : 1 << 18);
   mprotect(*memory, bytes, protection);
   blocks[static_cast<const char*>(*memory)] = bytes;
   return cudaSuccess;
@@ -64,7 +65,9 @@ cudaError_t release(Blocks& blocks, void* memory) {
     const std::lock_guard lock(mutex());
     require(spinning_kernels == 0, "a communicator that has failed is aborted before memory is freed");
     if (!move_streams_on()) continue;
-    munmap(memory, blocks.extract(static_cast<const char*>(memory)).mapped());
+    const std::size_t bytes = blocks.extract(static_cast<const char*>(memory)).mapped();
+    if (&blocks == &device_blocks) trace(fmt::format("cudaFree {}", bytes));
+    munmap(memory, bytes);
     return cudaSuccess;
   }
 }

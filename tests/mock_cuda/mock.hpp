@@ -16,12 +16,14 @@
 //   MOCK_CUDA_GPUS, CUDA_VISIBLE_DEVICES   the GPUs
 //   MOCK_CUDA_FREE_BYTES                   their memory
 //   MOCK_CUDA_NCCL_VERSION                 as ncclGetVersion gives it
-//   MOCK_CUDA_NO_CUDNN_ALGORITHM           cuDNN lists none that can be used
+//   MOCK_CUDA_NO_CUDNN_ALGORITHM           cuDNN lists no engine that can be used
+//   MOCK_CUDA_CUDNN_REFUSES                every engine refuses to run
 //   MOCK_CUDA_TEAM_THREADS                 the most threads in a team. The default is 5, for speed.
-//   MOCK_CUDA_FAIL="CALL RANK N"           the Nth such call on that rank fails
-//   MOCK_CUDA_STOP="CALL RANK N"           it stops the process
-//   MOCK_CUDA_HANG="CALL RANK N"           it never returns
-//   MOCK_CUDA_TRACE=PATH                   each rank lists its launches, copies and NCCL calls in PATH.RANK
+//   MOCK_CUDA_FAIL="CALL RANK N"           the Nth such call on that rank fails. The call "kernel" is a
+//   launch. MOCK_CUDA_WRONG=WHAT                   "gemm", "bias", "batched" or "convolution" gives wrong
+//   results MOCK_CUDA_STOP="CALL RANK N"           it stops the process MOCK_CUDA_HANG="CALL RANK N" it never
+//   returns MOCK_CUDA_TRACE=PATH                   each rank lists its launches, copies and NCCL calls in
+//   PATH.RANK
 
 struct CUstream_st {
   /// Each returns whether it has finished.
@@ -48,6 +50,8 @@ std::string alignment_of(std::initializer_list<const void*> addresses);
 bool is_told_to_fail(const std::string& call);
 /// For tests: the next call of this name fails.
 void fail_next(const std::string& call);
+/// What cudaGetLastError returns.
+extern thread_local cudaError_t last_error;
 /// The card that this thread has chosen, whatever its number here.
 int current_card();
 
@@ -64,6 +68,11 @@ void protect_device_memory();
 
 /// NCCL kernels whose communicator has reported an error, and has not been aborted.
 extern int spinning_kernels;
+
+/// TF32 keeps 10 bits of each operand's fraction.
+inline float as_tf32(float value) {
+  return __builtin_bit_cast(float, (__builtin_bit_cast(unsigned, value) + (1U << 12)) >> 13 << 13);
+}
 
 /// An element of an array of float32, or of bfloat16.
 inline float load(const void* values, long index, bool is_bfloat16) {

@@ -139,6 +139,9 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
 // Only the work up to the event runs, so that one wait does not make up for another that is missing.
 cudaError_t cudaEventQuery(cudaEvent_t event) {
   const std::lock_guard lock(mutex());
+  // The kernels' stream runs dry if the host waits for the last thing on it.
+  if (event->stream == mock::streams().kernels && event->position == mock::end_of(*event->stream))
+    mock::trace("stall");
   const bool happened = mock::run_until(*event);
   if (!happened) mock::run_side_streams();  // The peer may need another of this rank's transfers first.
   mock::protect_device_memory();

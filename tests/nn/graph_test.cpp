@@ -133,6 +133,29 @@ TEST(Schedule, GivesNoGradientToWhatPrecedesAllParameters) {
   EXPECT_THAT(backward, ElementsAre(std::pair(2, true), std::pair(1, false)));
 }
 
+TEST(Schedule, LetsTheInputsOfASumShareItsGradientWhereNoneOverwritesAnother) {
+  // For each input of the last sum, whether it shares.
+  const auto sharing = [](const std::function<Value(const Value&)>& sum) {
+    const Model model(
+        Graph({4}, [&](const Value& x) { return linear("last", sum(linear("first", x, 4)), 2); }));
+    std::vector<bool> shares;
+    for (const Schedule::Step& step : Schedule(model, Mode::training).steps) {
+      for (std::size_t i = 0; step.grad_inputs.size() == 2 && i < 2; ++i)
+        shares.push_back(step.grad_inputs[i].buffer == step.grad_output);
+    }
+    return shares;
+  };
+  EXPECT_THAT(sharing([](const Value& x) { return x + linear("b", linear("a", x, 4), 4); }),
+              ElementsAre(true, true));
+  // The layer would add to the gradient that it reads.
+  EXPECT_THAT(sharing([](const Value& x) { return x + linear("a", x, 4); }), ElementsAre(true, false));
+  // The activation overwrites its gradient.
+  EXPECT_THAT(sharing([](const Value& x) {
+                return x + activation(linear("b", linear("a", x, 4), 4), Activation::tanh);
+              }),
+              ElementsAre(true, false));
+}
+
 TEST(MemoryPlan, ATransformerNeedsMemoryInProportionToItsContextAndNoneForAllItsLogits) {
   const auto bytes = [](Index context, Index vocabulary) {
     const ModelOptions sizes = model_with("gpt2", {{"dropout", "0.1"},
@@ -143,7 +166,10 @@ TEST(MemoryPlan, ATransformerNeedsMemoryInProportionToItsContextAndNoneForAllIts
     const Network network(model, Mode::training, 4);
     return counted.needed().device;
   };
-  EXPECT_NEAR(bytes(12'800, 256) / bytes(128, 256), 100, 2);
+  const double growth = bytes(12'800, 256) / bytes(128, 256);
+  EXPECT_LT(growth, 102);
+  // On a GPU, attention limits its workspace by taking fewer long samples at once.
+  EXPECT_GT(growth, detail::device_is_host() ? 98 : 90);
   EXPECT_LT(bytes(12'800, 50'000) - bytes(12'800, 256), 4 * 12'800 * 50'000.0 * sizeof(float) / 40);
 }
 

@@ -122,6 +122,10 @@ class Checker {
     };
     probes.push_back(measuring("matrix rate", "no rank far below the median", measure_matrix_rates,
                                speeds_.flops, unless(true, "")));
+    if (backend::is_gpu()) {
+      probes.push_back(measuring("bf16 matrix rate", "what the tensor cores reach", measure_bf16_matrix_rates,
+                                 speeds_.bf16_flops, unless(true, "")));
+    }
     probes.push_back(measuring("all-reduce speed", "latency and bus bandwidth by size", measure_all_reduce,
                                speeds_.all_reduce, unless(job_.size() > 1, "needs two ranks")));
     probes.push_back(measuring("links", "no pair of nodes far below the median", measure_links, speeds_.links,

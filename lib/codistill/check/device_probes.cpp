@@ -4,6 +4,8 @@
 #include "codistill/check/probe.hpp"
 #include "codistill/compute/convolution.hpp"
 #include "codistill/compute/math_mode.hpp"
+#include "codistill/compute/strided_gemm.hpp"
+#include "codistill/core/device.hpp"
 #include "codistill/nn/network.hpp"
 #include "codistill/nn/ops.hpp"
 #include "codistill/optim/optimizer.hpp"
@@ -75,7 +77,7 @@ Fault matrix_multiplication(const Group& /*group*/) {
     const ScopedMathMode mode({.is_reproducible = in_order});
     gemm(problem);
     problem.result = plain.data();
-    reference_gemm(problem);
+    reference_gemm(with_strides(problem));
     const std::string what = in_order ? "the fixed-order gemm" : "the gemm of " + matrix_library();
     Fault fault = compare(what, to_host(vendors), to_host(plain), 1e-4);
     if (!fault.empty()) return fault;
@@ -124,6 +126,11 @@ Fault convolutions(const Group& /*group*/) {
        compare_convolution({{{4, 3, 1, 1}, {4, 3, 1, 1}, {5, 3, 1, 1}}, 4, 8, 1, 2}, "a 3-D convolution")});
 }
 
+Fault vendor_forms(const Group& /*group*/) {
+  const std::optional<Error> failure = failure_of(verify_all_forms);
+  return failure ? failure->what() : "";
+}
+
 }  // namespace
 
 DeviceBuffer<float> random_floats(Index count, std::uint64_t seed) {
@@ -133,11 +140,17 @@ DeviceBuffer<float> random_floats(Index count, std::uint64_t seed) {
 }
 
 std::vector<Probe> device_probes() {
-  return {{Stage::device, "linear layer", "outputs sum to 3.0; weight gradients 4 and 6", linear_layer},
-          {Stage::device, "Adam step", "weights 0.5 to 0.499; biases 1.0 to 0.999", adam_step},
-          {Stage::device, "matrix product", "the library's equals a plain Kokkos one", matrix_multiplication},
-          {Stage::device, "convolution", "the library's equals a plain Kokkos one", convolutions,
-           convolution_library().empty() ? "this build has only the plain one" : ""}};
+  std::vector<Probe> probes{
+      {Stage::device, "linear layer", "outputs sum to 3.0; weight gradients 4 and 6", linear_layer},
+      {Stage::device, "Adam step", "weights 0.5 to 0.499; biases 1.0 to 0.999", adam_step},
+      {Stage::device, "matrix product", "the library's equals a plain Kokkos one", matrix_multiplication},
+      {Stage::device, "convolution", "the library's equals a plain Kokkos one", convolutions,
+       convolution_library().empty() ? "this build has only the plain one" : ""}};
+  // First, since the other probes would meet the same mismatch as an error.
+  if (backend::is_gpu())
+    probes.insert(probes.begin(), {Stage::device, "cuBLAS and cuDNN",
+                                   "each form equals its plain one, in each precision", vendor_forms});
+  return probes;
 }
 
 }  // namespace codistill

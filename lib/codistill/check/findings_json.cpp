@@ -25,6 +25,7 @@ Json speed_json(const Findings& findings) {
                 {"bytes_per_second", speed.bytes_per_second}};
   };
   return {{"matrix_gflops", list_of(speeds.flops, [](double flops) { return flops / 1e9; })},
+          {"bf16_matrix_tflops", list_of(speeds.bf16_flops, [](double flops) { return flops / 1e12; })},
           {"all_reduce", list_of(speeds.all_reduce, size)},
           {"links", list_of(speeds.links, link)}};
 }

@@ -13,11 +13,14 @@ std::string format_time(double seconds) {
 
 std::string rank_table(const Findings& findings) {
   const std::vector<double>& flops = findings.speeds.flops;
-  TextTable table{{"rank", "node", "device", "cores", flops.empty() ? "" : "GFLOP/s"}};
+  const std::vector<double>& bf16 = findings.speeds.bf16_flops;
+  TextTable table{{"rank", "node", "device", "cores", flops.empty() ? "" : "GFLOP/s",
+                   bf16.empty() ? "" : "bf16 TFLOP/s"}};
   for (std::size_t i = 0; i < findings.environments.size(); ++i) {
     const RankEnvironment& rank = findings.environments[i];
     table.push_back({std::to_string(i), rank.host, rank.device + (rank.gpu.empty() ? "" : " " + rank.gpu),
-                     format_cores(rank.cores), flops.empty() ? "" : fmt::format("{:.1f}", flops[i] / 1e9)});
+                     format_cores(rank.cores), flops.empty() ? "" : fmt::format("{:.1f}", flops[i] / 1e9),
+                     bf16.empty() ? "" : fmt::format("{:.1f}", bf16[i] / 1e12)});
   }
   return fmt::format("{}; transport {}\n\n{}\n\n", findings.environments.front().versions, findings.transport,
                      format_table(table));

@@ -7,6 +7,8 @@
 #include "codistill/check/probe.hpp"
 #include "codistill/comm/sharing.hpp"
 #include "codistill/compute/gemm.hpp"
+#include "codistill/compute/layer_kernels.hpp"
+#include "codistill/compute/math_mode.hpp"
 #include "codistill/core/device.hpp"
 #include "codistill/core/text.hpp"
 
@@ -44,17 +46,26 @@ std::vector<int> first_ranks_of_nodes(const Group& all) {
   return firsts;
 }
 
-}  // namespace
-
-std::vector<double> measure_matrix_rates(const Group& all) {
-  const Index side = Device::kind() == "gpu" ? 4096 : 384;
-  const auto factor = random_floats(side * side, 0);
-  const DeviceBuffer<float> result("result", side * side);
+double matrix_rate(const Group& all, Index side, DType dtype, bool is_possible = true) {
+  const TypedBuffer factor("factor", side * side, dtype), result("result", side * side, dtype);
+  fill_uniform(factor, 1, 0, 0);
   all.barrier();  // The ranks of a node compute at the same time, as they do in training.
+  if (!is_possible) return 0;
   const double seconds = best_seconds(40, [&] {
     gemm({side, side, side, {factor.data()}, {factor.data()}, result.data()});
   });
-  return all_gather_value(all, 2 * static_cast<double>(side * side * side) / seconds);
+  return 2 * static_cast<double>(side * side * side) / seconds;
+}
+
+}  // namespace
+
+std::vector<double> measure_matrix_rates(const Group& all) {
+  return all_gather_value(all, matrix_rate(all, Device::gpu() ? 4096 : 384, DType::float32));
+}
+
+std::vector<double> measure_bf16_matrix_rates(const Group& all) {
+  return all_gather_value(
+      all, matrix_rate(all, 6144, DType::bfloat16, bfloat16_support() != BFloat16Support::none));
 }
 
 std::vector<AllReduceSpeed> measure_all_reduce(const Group& all) {

@@ -22,13 +22,15 @@ struct LinkSpeed {
 };
 
 struct Speeds {
-  std::vector<double> flops;  ///< FLOP/s of each rank's gemm.
+  std::vector<double> flops;       ///< FLOP/s of each rank's gemm.
+  std::vector<double> bf16_flops;  ///< The same in bfloat16, on GPUs that have it.
   std::vector<AllReduceSpeed> all_reduce;
   std::vector<LinkSpeed> links;
 };
 
 // All ranks call these, and get the same figures.
 std::vector<double> measure_matrix_rates(const Group& all);
+std::vector<double> measure_bf16_matrix_rates(const Group& all);
 std::vector<AllReduceSpeed> measure_all_reduce(const Group& all);
 /// Between the first ranks of the nodes.
 std::vector<LinkSpeed> measure_links(const Group& all);

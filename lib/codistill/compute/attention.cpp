@@ -1,159 +1,81 @@
 #include "codistill/compute/attention.hpp"
 
-#include "codistill/compute/cast.hpp"
-#include "codistill/compute/detail/attention_dropout.hpp"
 #include "codistill/compute/detail/loops.hpp"
-#include "codistill/compute/detail/math.hpp"
-#include "codistill/compute/detail/reductions.hpp"
+#include "codistill/compute/math_mode.hpp"
 
 namespace codistill {
 namespace {
 
-constexpr Index kQueriesAtOnce = 32;
-
-Index block_size(const Attention& p) {
-  return p.batch * p.heads * std::min(kQueriesAtOnce, p.length) * p.length;
-}
-
-template <class T>
-KOKKOS_FORCEINLINE_FUNCTION float dot(const T* a, const T* b, Index count) {
-  float sum = 0;
-  for (Index i = 0; i < count; ++i) sum += a[i] * b[i];
-  return sum;
-}
-
-/// Some queries of every head. Their weights are a matrix [batch · heads · queries, length] in the workspace.
-template <class T>
-struct QueryBlock {
-  KOKKOS_FORCEINLINE_FUNCTION Index head_of(Index row) const { return row / queries.count; }
-  KOKKOS_FORCEINLINE_FUNCTION Index query_of(Index row) const { return queries.first + row % queries.count; }
-
-  /// The sum over the keys that this row's query sees of factors[row, key] · (that part of qkv)[key, d].
-  KOKKOS_FORCEINLINE_FUNCTION float sum_over_keys(const float* factors, Index row, int part, Index d) const {
-    float sum = 0;
-    for (Index key = 0; key <= query_of(row); ++key)
-      sum += factors[row * p.length + key] * qkv[p.in_qkv(head_of(row), key, part) + d];
-    return sum;
-  }
-
-  KOKKOS_FORCEINLINE_FUNCTION float score(Index row, Index key) const {
-    return scale * dot(qkv + p.in_qkv(head_of(row), query_of(row), 0), qkv + p.in_qkv(head_of(row), key, 1),
-                       p.head_size);
-  }
-
-  Attention p;
-  Range queries;
-  const T* qkv = p.qkv.data().template as<T>();
-  Index rows = p.batch * p.heads * queries.count;
-  float scale = 1 / std::sqrt(static_cast<float>(p.head_size));
-  detail::AttentionDropout dropout{p};
-};
-
-template <class T>
-void attend_forward(const QueryBlock<T>& block) {
-  const Attention& p = block.p;
-  float* weights = p.workspace.data();
-  T* y = p.y.data().as<T>();
-  float* log_sums = p.log_sums.empty() ? nullptr : p.log_sums.data();
-  detail::for_each_row(
-      "attention weights", block.rows, block.queries.end(), KOKKOS_LAMBDA(const detail::Row& all) {
-        const Index row = all.index(), head = block.head_of(row), query = block.query_of(row);
-        const detail::Row keys = all.first(query + 1);
-        float* own = weights + row * block.p.length;
-        keys.for_each([&](Index key) { own[key] = block.score(row, key); });
-        const float largest = keys.max([&](Index key) { return own[key]; });
-        const double sum = keys.sum([&](Index key) { return detail::exponential(own[key] - largest); });
-        const float log_sum = largest + detail::logarithm(static_cast<float>(sum));
-        keys.for_each([&](Index key) {
-          own[key] = detail::exponential(own[key] - log_sum) * block.dropout.factor(head, query, key);
-        });
-        if (log_sums != nullptr) keys.once([&] { log_sums[head * block.p.length + query] = log_sum; });
-      });
+void fill_document_offsets(const Attention& p, Index* in_qkv, Index* in_y, std::int32_t* lengths) {
   detail::for_each(
-      "attention outputs", block.rows, p.head_size, KOKKOS_LAMBDA(Index row, Index d) {
-        y[block.p.in_y(block.head_of(row), block.query_of(row)) + d] =
-            block.sum_over_keys(weights, row, 2, d);
+      "document offsets", p.batch + 1, KOKKOS_LAMBDA(Index i) {
+        in_qkv[i] = p.starts[i] * p.qkv_width();
+        in_y[i] = p.starts[i] * p.width();
+        lengths[i] = i < p.batch ? p.starts[i + 1] - p.starts[i] : 0;
       });
-}
-
-template <class T>
-void attend_backward(const QueryBlock<T>& block, float* grad_qkv) {
-  const Attention& p = block.p;
-  float *weights = p.workspace.data(), *grad_scores = weights + block_size(p);
-  const T *y = p.y.data().as<T>(), *grad_y = p.grad_y.data().as<T>();
-  const float* log_sums = p.log_sums.data();
-  detail::for_each_row(
-      "attention score gradients", block.rows, block.queries.end(), KOKKOS_LAMBDA(const detail::Row& all) {
-        const Attention& a = block.p;
-        const Index row = all.index(), head = block.head_of(row), query = block.query_of(row);
-        const T* own_grad = grad_y + a.in_y(head, query);
-        const float mean = dot(own_grad, y + a.in_y(head, query), a.head_size);
-        all.first(query + 1).for_each([&](Index key) {
-          const float weight = detail::exponential(block.score(row, key) - log_sums[head * a.length + query]);
-          const float kept = block.dropout.factor(head, query, key);
-          const float grad_weight = kept * dot(own_grad, block.qkv + a.in_qkv(head, key, 2), a.head_size);
-          weights[row * a.length + key] = weight * kept;
-          grad_scores[row * a.length + key] = block.scale * weight * (grad_weight - mean);
-        });
-      });
-  detail::for_each(
-      "attention query gradients", block.rows, p.head_size, KOKKOS_LAMBDA(Index row, Index d) {
-        grad_qkv[block.p.in_qkv(block.head_of(row), block.query_of(row), 0) + d] +=
-            block.sum_over_keys(grad_scores, row, 1, d);
-      });
-  const Index keys = block.queries.end();
-  detail::for_each(
-      "attention key and value gradients", p.batch * p.heads * keys, p.head_size,
-      KOKKOS_LAMBDA(Index item, Index d) {
-        const Attention& a = block.p;
-        const Index head = item / keys, key = item % keys;
-        float of_key = 0, of_value = 0;
-        for (Index query = key > block.queries.first ? key : block.queries.first; query < keys; ++query) {
-          const Index at = (head * block.queries.count + query - block.queries.first) * a.length + key;
-          of_key += grad_scores[at] * block.qkv[a.in_qkv(head, query, 0) + d];
-          of_value += weights[at] * grad_y[a.in_y(head, query) + d];
-        }
-        grad_qkv[a.in_qkv(head, key, 1) + d] += of_key;
-        grad_qkv[a.in_qkv(head, key, 2) + d] += of_value;
-      });
-}
-
-/// Each block of queries adds to the gradient, so in bfloat16 that is first summed in the workspace.
-Index separate_gradient(const Attention& p) {
-  return p.dtype == DType::bfloat16 ? p.batch * p.length * 3 * p.width() : 0;
-}
-
-template <class T>
-void attend_in_blocks(const Attention& p, float* grad_qkv) {
-  for (const Range queries : Range{0, p.length}.blocks(kQueriesAtOnce))
-    p.grad_qkv.empty() ? attend_forward<T>({p, queries}) : attend_backward<T>({p, queries}, grad_qkv);
 }
 
 }  // namespace
 
-// A CPU always has a tuned form.
-Index attention_workspace(const Attention& p, bool with_backward) {
-  return detail::kDeviceIsHost ? 0 : plain_attention_workspace(p, with_backward);
+Attention Attention::of_samples(Range samples) const {
+  Attention part = *this;
+  part.batch = samples.count;
+  part.key.first_row += samples.first;
+  const auto cut = [&](auto& tensor, Index of_sample) {
+    if (!tensor.empty()) tensor = tensor.subspan({samples.first * of_sample, samples.count * of_sample});
+  };
+  cut(part.log_sums, heads * length);
+  if (starts != nullptr) {
+    part.starts += samples.first;
+    return part;
+  }
+  cut(part.qkv, length * qkv_width());
+  cut(part.grad_qkv, length * qkv_width());
+  cut(part.y, length * width());
+  cut(part.grad_y, length * width());
+  return part;
 }
 
-Index plain_attention_workspace(const Attention& p, bool with_backward) {
-  return with_backward ? 2 * block_size(p) + separate_gradient(p) : block_size(p);
+Index attention_workspace(const Attention& p, bool with_backward) {
+  if (detail::kDeviceIsHost) return p.is_usual() ? 0 : plain_attention_workspace(p, with_backward);
+  if (math_mode().is_reproducible) return plain_attention_workspace(p, with_backward);
+  return std::max(detail::attention_in_blocks_workspace(p, with_backward),
+                  detail::fused_attention_workspace(p, with_backward));
+}
+
+Form attention_form(const Attention& p, bool with_backward) {
+  if (math_mode().is_reproducible) return Form::plain;
+  return detail::has_fused_attention(p, with_backward) ? detail::fused_form(p) : Form::attention_in_blocks;
+}
+
+Form detail::fused_form(const Attention& p) {
+  if (!p.is_causal) return Form::fused_unmasked_attention;
+  return p.is_packed() ? Form::fused_packed_attention : Form::fused_attention;
 }
 
 void attend(const Attention& p) {
-  if (!detail::try_tuned_attention(p)) plain_attend(p);
+  if (p.batch == 0) return;
+  if (detail::kDeviceIsHost) {
+    if (!detail::try_tuned_attention(p)) plain_attend(p);
+  } else if (math_mode().is_reproducible) {
+    use_form(Form::plain, p.dtype);
+    plain_attend(p);
+  } else if (!detail::try_tuned_attention(p)) {
+    detail::attend_in_blocks(p);
+  }
 }
 
-void plain_attend(const Attention& p) {
-  if (p.dtype == DType::float32) {
-    if (!p.accumulate) zero(p.grad_qkv);
-    return attend_in_blocks<float>(p, p.grad_qkv.floats().data());
-  }
-  const Floats sums =
-      p.grad_qkv.empty() ? Floats() : p.workspace.subspan({2 * block_size(p), separate_gradient(p)});
-  zero(sums);
-  attend_in_blocks<BFloat16>(p, sums.data());
-  if (!sums.empty()) cast(sums, p.grad_qkv, p.accumulate);
+Index detail::samples_at_once(Index batch, Index floats_of_sample) {
+  constexpr Index kFloats = 160 << 20;
+  return std::max<Index>(1, std::min(batch, kFloats / floats_of_sample));
+}
+
+detail::DocumentOffsets::DocumentOffsets(const Attention& p, Workspace& workspace) {
+  const auto take = [&] { return workspace.take(2 * (p.batch + 1), DType::int32).data().address(); };
+  in_qkv = static_cast<Index*>(take());
+  in_y = static_cast<Index*>(take());
+  lengths = static_cast<std::int32_t*>(take());
+  fill_document_offsets(p, in_qkv, in_y, lengths);
 }
 
 }  // namespace codistill

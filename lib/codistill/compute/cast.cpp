@@ -5,15 +5,34 @@
 namespace codistill {
 namespace {
 
+using detail::Run;
+
+template <class From, class To>
+KOKKOS_FORCEINLINE_FUNCTION void cast_run(Index count, const From* from, To* to, bool accumulate) {
+  if (accumulate) {
+    detail::zip(
+        count, [](Index, float value, To& sum) { sum = sum + value; }, from, to);
+  } else {
+    detail::zip(
+        count, [](Index, float value, To& result) { result = value; }, from, detail::written(to));
+  }
+}
+
 template <class From, class To>
 void cast_values(const From* from, To* to, Index count, bool accumulate) {
-  if (accumulate) {
-    detail::for_each(
-        "add elements", count, KOKKOS_LAMBDA(Index i) { to[i] = to[i] + from[i]; });
-  } else {
-    detail::for_each(
-        "cast", count, KOKKOS_LAMBDA(Index i) { to[i] = static_cast<float>(from[i]); });
-  }
+  detail::for_each_run(
+      accumulate ? "add elements" : "cast", count,
+      KOKKOS_LAMBDA(const Run& run) { cast_run(run.count, from + run.first, to + run.first, accumulate); });
+}
+
+template <class From, class To>
+void cast_rows(Index rows, Index width, const From* from, Index from_stride, To* to, Index to_stride,
+               bool accumulate) {
+  detail::for_each_run(
+      "copy rows", rows, width, KOKKOS_LAMBDA(const Run& run) {
+        cast_run(run.count, from + run.row * from_stride + run.column, to + run.row * to_stride + run.column,
+                 accumulate);
+      });
 }
 
 void cast_to_indices(const float* from, std::int32_t* to, Index count) {
@@ -31,6 +50,14 @@ void cast(ConstTypedSpan from, TypedSpan to, bool accumulate) {
     return cast_to_indices(from.floats().data(), to.as<std::int32_t>().data(), from.size());
   from.data().visit([&](auto* source) {
     to.data().visit([&](auto* target) { cast_values(source, target, from.size(), accumulate); });
+  });
+}
+
+void copy_rows(Index rows, Index width, StridedRows<ConstTypedPointer> from, StridedRows<TypedPointer> to,
+               bool accumulate) {
+  from.data.visit([&](auto* source) {
+    to.data.visit(
+        [&](auto* target) { cast_rows(rows, width, source, from.stride, target, to.stride, accumulate); });
   });
 }
 

@@ -8,4 +8,15 @@ namespace codistill {
 /// int32, and turns float32 into int32, where what is no index becomes -1.
 void cast(ConstTypedSpan from, TypedSpan to, bool accumulate = false);
 
+/// A matrix whose rows begin `stride` values apart.
+template <class Pointer>
+struct StridedRows {
+  Pointer data;
+  Index stride;
+};
+
+/// cast() between such matrices [rows, width].
+void copy_rows(Index rows, Index width, StridedRows<ConstTypedPointer> from, StridedRows<TypedPointer> to,
+               bool accumulate = false);
+
 }  // namespace codistill

@@ -1,9 +1,10 @@
 #include "codistill/compute/convolution.hpp"
 
-#include "codistill/compute/detail/loops.hpp"
+#include "codistill/compute/cast.hpp"
 #include "codistill/compute/detail/sites.hpp"
 #include "codistill/compute/layer_kernels.hpp"
 #include "codistill/compute/math_mode.hpp"
+#include "codistill/compute/strided_gemm.hpp"
 #include "codistill/core/heartbeat.hpp"
 
 namespace codistill {
@@ -53,9 +54,9 @@ void unfold_inputs(const Window& window, Range block, DeviceSpan<const T> x, Gro
       "unfold inputs", block, window.outputs(), channels.own.count, KOKKOS_LAMBDA(const Site& site) {
         T* row = to + (site.position - block.first) * window.taps() * channels.own.count + site.first_channel;
         detail::for_each_input(window, site, [&](Index tap, Index input) {
-          site.for_each([&](Index i) {
-            row[tap * channels.own.count + i] = from[input * channels.all + site.first_channel + i];
-          });
+          site.store(
+              row + tap * channels.own.count, false, [](Index, T value) { return value; },
+              from + input * channels.all + site.first_channel);
         });
       });
 }
@@ -71,21 +72,10 @@ void unfold_outputs(const Window& window, Range block, DeviceSpan<const T> y, Gr
       "unfold outputs", block, window.inputs(), channels.own.count, KOKKOS_LAMBDA(const Site& site) {
         T* row = to + (site.position - block.first) * window.taps() * channels.own.count + site.first_channel;
         detail::for_each_output(window, site, [&](Index tap, Index output) {
-          site.for_each([&](Index i) {
-            row[tap * channels.own.count + i] = from[output * channels.all + site.first_channel + i];
-          });
+          site.store(
+              row + tap * channels.own.count, false, [](Index, T value) { return value; },
+              from + output * channels.all + site.first_channel);
         });
-      });
-}
-
-/// Between matrices whose rows begin so many values apart.
-template <class T>
-void copy_rows(Index rows, Index width, const T* from, Index from_stride, T* to, Index to_stride,
-               bool accumulate) {
-  detail::for_each(
-      "copy a group", rows, width, KOKKOS_LAMBDA(Index r, Index c) {
-        to[r * to_stride + c] =
-            from[r * from_stride + c] + (accumulate ? static_cast<float>(to[r * to_stride + c]) : 0);
       });
 }
 
@@ -124,7 +114,7 @@ void convolve_tensor(const Convolution& p) {
                 {weight.data() + group * plan.k * plan.n, is_forward},
                 product,
                 p.accumulate && p.groups == 1});
-      if (p.groups > 1) copy_rows(block.count, plan.n, product, plan.n, result, channels, p.accumulate);
+      if (p.groups > 1) copy_rows(block.count, plan.n, {product, plan.n}, {result, channels}, p.accumulate);
     }
   }
 }
@@ -141,7 +131,7 @@ void weight_gradient(const Convolution& p) {
     for (Index group = 0; group < p.groups; ++group) {
       unfold_inputs(p.window, block, p.x.as<T>(), {p.in_channels, p.groups, group}, columns);
       const T* grad_y = p.y.data().as<T>() + block.first * p.out_channels + group * plan.n;
-      if (p.groups > 1) copy_rows(block.count, plan.n, grad_y, p.out_channels, of_group, plan.n, false);
+      if (p.groups > 1) copy_rows(block.count, plan.n, {grad_y, p.out_channels}, {of_group, plan.n});
       multiply({plan.n,
                 plan.k,
                 block.count,
@@ -154,7 +144,30 @@ void weight_gradient(const Convolution& p) {
   transpose(gradient, p.window.taps(), p.in_channels / p.groups, p.result, p.accumulate);
 }
 
+/// With one tap and no stride, x is already the matrix that a convolution multiplies.
+bool is_matrix_product(const Convolution& p) {
+  const auto is_plain = [](const WindowAxis& axis) { return axis.kernel == 1 && axis.tiles_input(); };
+  return !detail::kDeviceIsHost && p.groups == 1 && is_plain(p.window.depth) && is_plain(p.window.height) &&
+         is_plain(p.window.width);
+}
+
+void multiply_directly(const Convolution& p) {
+  const Index rows = p.batch * p.window.inputs().size(), in = p.in_channels, out = p.out_channels;
+  const TypedPointer result = p.result.data();
+  if (p.pass == Convolution::forward)
+    return gemm({rows, out, in, {p.x.data()}, {p.weight.data(), true}, result});
+  if (p.pass == Convolution::backward_data)
+    return gemm({rows, in, out, {p.y.data()}, {p.weight.data()}, result, p.accumulate});
+  gemm({out, in, rows, {p.y.data(), true}, {p.x.data()}, result, p.accumulate});
+}
+
 }  // namespace
+
+Form convolution_form(const Convolution& p) {
+  if (is_matrix_product(p)) return gemm_form();
+  return !math_mode().is_reproducible && detail::has_vendor_convolution(p) ? Form::vendor_convolution
+                                                                           : Form::unfolded_convolution;
+}
 
 Index convolution_workspace(const Convolution& p, bool with_backward) {
   return std::max({Unfolding(p, false).workspace_size(p), Unfolding(p, with_backward).workspace_size(p),
@@ -163,10 +176,13 @@ Index convolution_workspace(const Convolution& p, bool with_backward) {
 }
 
 void convolve(const Convolution& p) {
+  if (is_matrix_product(p)) return multiply_directly(p);
   const bool is_done = p.batch > 0 && !math_mode().is_reproducible &&
                        (detail::try_pair_convolution(p) || detail::try_direct_convolution(p) ||
                         detail::try_vendor_convolution(p));
-  if (!is_done) plain_convolve(p);
+  if (is_done) return;
+  use_form(Form::unfolded_convolution, p.dtype);
+  plain_convolve(p);
 }
 
 void plain_convolve(const Convolution& p) {

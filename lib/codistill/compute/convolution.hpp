@@ -1,5 +1,6 @@
 #pragma once
 
+#include "codistill/compute/forms.hpp"
 #include "codistill/compute/gemm.hpp"
 #include "codistill/compute/window.hpp"
 
@@ -39,6 +40,9 @@ struct Convolution {
 /// The floats that any of its passes needs, or only the forward one.
 Index convolution_workspace(const Convolution& p, bool with_backward);
 
+/// How a GPU computes this pass. It needs no tensors.
+Form convolution_form(const Convolution& p);
+
 /// By the vendor's library where it can, and else in the plain form.
 void convolve(const Convolution& p);
 
@@ -53,6 +57,8 @@ namespace detail {
 // What a file of backends/ provides, beside the function above. The batch is not empty.
 
 Index vendor_convolution_workspace(const Convolution& p, bool with_backward);
+/// Only a GPU's library is asked in advance.
+bool has_vendor_convolution(const Convolution& p);
 /// Returns false if the library has no tuned way to compute this one.
 bool try_vendor_convolution(const Convolution& p);
 /// Computes one of a shape for which it is faster than the vendor. Returns false for others.

@@ -33,10 +33,6 @@ using Operand = BasicOperand<ConstTypedPointer>;
 using Gemm = BasicGemm<ConstTypedPointer, TypedPointer>;
 
 void gemm(const Gemm& p);
-/// The same for `count` problems, whose operands and results each lie one after another.
-void batched_gemm(const Gemm& p, Index count);
-/// The same in a plain Kokkos kernel that sums in order. It is slow, and serves to check the others.
-void reference_gemm(const Gemm& p);
 
 /// "oneDNN 2.6.3".
 std::string matrix_library();
@@ -49,7 +45,11 @@ using BFloat16Gemm = BasicGemm<const BFloat16*, TypedPointer>;
 /// Left alone, a library starts a thread for each core of the node in every rank.
 void limit_library_threads();
 
-// What each file of backends/ provides, beside matrix_library(). No dimension is 0.
+// What files of backends/ provide, beside matrix_library(). No dimension is 0.
+
+void device_gemm(const Gemm& p);
+
+// The rest is for CPUs.
 
 void vendor_gemm(const FloatGemm& p);
 /// Returns false if the library cannot multiply bfloat16 on this device.

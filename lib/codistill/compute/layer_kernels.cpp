@@ -1,13 +1,16 @@
 #include "codistill/compute/layer_kernels.hpp"
 
 #include "codistill/compute/cast.hpp"
+#include "codistill/compute/detail/column_sums.hpp"
 #include "codistill/compute/detail/loops.hpp"
 #include "codistill/compute/detail/math.hpp"
-#include "codistill/compute/detail/reductions.hpp"
 #include "codistill/core/random.hpp"
 
 namespace codistill {
 namespace {
+
+using detail::Run;
+using detail::written;
 
 struct Activated {
   float value;
@@ -25,7 +28,7 @@ KOKKOS_FORCEINLINE_FUNCTION Activated activated(float z) {
     // (1 + tanh(u)) / 2 is the logistic function of 2u.
     constexpr float kLinear = 1.59576912F, kCubic = 0.044715F * kLinear;
     const float exponent = -z * (kLinear + kCubic * z * z);
-    const float share = 1 / (1 + detail::exponential(exponent > 80 ? 80 : exponent));
+    const float share = detail::reciprocal(1 + detail::exponential(exponent > 80 ? 80 : exponent));
     return {z * share, share + z * share * (1 - share) * (kLinear + 3 * kCubic * z * z)};
   } else if constexpr (Kind == Activation::tanh) {
     const float value = detail::hyperbolic_tangent(z);
@@ -35,54 +38,49 @@ KOKKOS_FORCEINLINE_FUNCTION Activated activated(float z) {
   }
 }
 
-template <Activation Kind, class T>
-void activate_in_place(ConstFloats biases, DeviceSpan<T> values, T* derivative) {
-  const Index width = biases.size();
-  const float* bias = biases.data();
-  T* value = values.data();
-  if (derivative == nullptr) {
-    detail::for_each(
-        "activate", values.size() / width, width, KOKKOS_LAMBDA(Index r, Index c) {
-          value[r * width + c] = activated<Kind>(value[r * width + c] + bias[c]).value;
-        });
+/// outputs = activation(the sum of the inputs). `derivatives` may be null.
+template <Activation Kind, class T, class... Inputs>
+KOKKOS_FORCEINLINE_FUNCTION void activate_run(const Run& run, T* outputs, T* derivatives, Inputs... inputs) {
+  if (derivatives == nullptr) {
+    run.for_each(
+        [](Index, T& y, const auto&... x) { y = activated<Kind>((static_cast<float>(x) + ...)).value; },
+        written(outputs), inputs...);
   } else {
-    detail::for_each(
-        "activate with derivatives", values.size() / width, width, KOKKOS_LAMBDA(Index r, Index c) {
-          const Activated result = activated<Kind>(value[r * width + c] + bias[c]);
-          value[r * width + c] = result.value;
-          derivative[r * width + c] = result.derivative;
-        });
+    run.for_each(
+        [](Index, T& y, T& derivative, const auto&... x) {
+          const Activated result = activated<Kind>((static_cast<float>(x) + ...));
+          derivative = result.derivative;
+          y = result.value;
+        },
+        written(outputs), written(derivatives), inputs...);
   }
 }
 
-template <class T>
-struct OneInput {
-  KOKKOS_FORCEINLINE_FUNCTION float operator()(Index i) const { return x[i]; }
-  const T* x;
-};
+template <Activation Kind, class T>
+void activate_in_place(ConstFloats biases, DeviceSpan<T> values, T* derivatives) {
+  const float* bias = biases.data();
+  T* y = values.data();
+  const T* x = y;
+  detail::for_each_run(
+      "add bias and activate", values.size() / biases.size(), biases.size(), KOKKOS_LAMBDA(const Run& run) {
+        activate_run<Kind>(run, y, derivatives, x, detail::per_column(bias));
+      });
+}
 
-template <class A, class B>
-struct TwoInputs {
-  KOKKOS_FORCEINLINE_FUNCTION float operator()(Index i) const { return a[i] + b[i]; }
-  const A* a;
-  const B* b;
-};
+template <Activation Kind, class T>
+void activate_into(DeviceSpan<T> outputs, T* derivatives, const T* x) {
+  T* y = outputs.data();
+  detail::for_each_run(
+      "activate", outputs.size(),
+      KOKKOS_LAMBDA(const Run& run) { activate_run<Kind>(run, y, derivatives, x); });
+}
 
-/// outputs[i] = activation(input(i)).
-template <Activation Kind, class T, class Input>
-void activate_into(DeviceSpan<T> outputs, T* derivative, Input input) {
-  T* output = outputs.data();
-  if (derivative == nullptr) {
-    detail::for_each(
-        "activate", outputs.size(), KOKKOS_LAMBDA(Index i) { output[i] = activated<Kind>(input(i)).value; });
-  } else {
-    detail::for_each(
-        "activate with derivatives", outputs.size(), KOKKOS_LAMBDA(Index i) {
-          const Activated result = activated<Kind>(input(i));
-          derivative[i] = result.derivative;
-          output[i] = result.value;
-        });
-  }
+template <Activation Kind, class T, class Other>
+void activate_into(DeviceSpan<T> outputs, T* derivatives, const T* a, const Other* b) {
+  T* y = outputs.data();
+  detail::for_each_run(
+      "add and activate", outputs.size(),
+      KOKKOS_LAMBDA(const Run& run) { activate_run<Kind>(run, y, derivatives, a, b); });
 }
 
 /// run(the activation as a constant).
@@ -97,10 +95,12 @@ void visit_activation(Activation activation, const Run& run) {
   }
 }
 
-template <class T, class Input>
-void activate_into(Activation activation, DeviceSpan<T> outputs, TypedSpan derivatives, Input input) {
-  visit_activation(activation,
-                   [&](auto kind) { activate_into<kind()>(outputs, derivatives.data_or_null<T>(), input); });
+template <class T, class... Inputs>
+void activate_sum(Activation activation, DeviceSpan<T> outputs, TypedSpan derivatives,
+                  const Inputs*... inputs) {
+  visit_activation(activation, [&](auto kind) {
+    activate_into<kind()>(outputs, derivatives.data_or_null<T>(), inputs...);
+  });
 }
 
 template <class T>
@@ -177,32 +177,68 @@ void transpose_values(DeviceSpan<const From> from, Index rows, Index columns, To
       });
 }
 
-template <class T>
-void mask_gradients(DeviceSpan<T> gradients, const T* activation) {
+/// The gradient before an activation. What that has saved is its derivative, or a ReLU's output.
+template <bool IsRelu, class T>
+KOKKOS_FORCEINLINE_FUNCTION T gradient_before(float gradient, float saved) {
+  return IsRelu ? detail::exactly<T>(saved <= 0 ? 0 : gradient) : T(gradient * saved);
+}
+
+template <bool IsRelu, class T>
+void pass_gradients(DeviceSpan<T> gradients, const T* saved) {
   T* gradient = gradients.data();
-  detail::for_each(
-      "relu backward", gradients.size(), KOKKOS_LAMBDA(Index i) {
-        const float passed = gradient[i];
-        gradient[i] = detail::exactly<T>(activation[i] <= 0 ? 0 : passed);
+  detail::for_each_run(
+      IsRelu ? "relu backward" : "multiply elements", gradients.size(), KOKKOS_LAMBDA(const Run& run) {
+        run.for_each([](Index, T& value, float other) { value = gradient_before<IsRelu, T>(value, other); },
+                     gradient, saved);
       });
 }
 
-template <class T>
-void multiply_values(DeviceSpan<T> values, const T* factor) {
-  T* value = values.data();
-  detail::for_each(
-      "multiply elements", values.size(), KOKKOS_LAMBDA(Index i) { value[i] = value[i] * factor[i]; });
-}
+struct StoreSum {
+  KOKKOS_FORCEINLINE_FUNCTION void operator()(Index /*block*/, Index c, double total, double /*same*/) const {
+    detail::store_sum(sums, c, total, accumulate);
+  }
+
+  float* sums;
+  bool accumulate;
+};
 
 template <class T>
 void sum_columns_of(DeviceSpan<const T> matrix, Floats sums, bool accumulate) {
-  const Index width = sums.size();
-  const T* value = matrix.data();
-  float* sum = sums.data();
-  detail::sum_each_column(
-      "sum columns", matrix.size() / width, width,
-      KOKKOS_LAMBDA(Index r, Index c) { return static_cast<float>(value[r * width + c]); },
-      KOKKOS_LAMBDA(Index c, float total) { sum[c] = accumulate ? sum[c] + total : total; });
+  const T* values = matrix.data();
+  detail::sum_each_column<float, 1>(
+      "sum columns", {.rows = matrix.size() / sums.size(), .width = sums.size()},
+      KOKKOS_LAMBDA(const detail::Strip& strip, float* sum, float* /*same*/) {
+        strip.for_each([&](Index, Index i, float value) { sum[i] += value; }, values);
+      },
+      StoreSum{sums.data(), accumulate});
+}
+
+template <bool IsRelu, class T>
+void pass_and_sum_gradients(DeviceSpan<T> gradients, const T* saved, Floats sums, bool accumulate) {
+  T* gradient = gradients.data();
+  detail::sum_each_column<float, 1>(
+      "activation backward and column sums", {.rows = gradients.size() / sums.size(), .width = sums.size()},
+      KOKKOS_LAMBDA(const detail::Strip& strip, float* sum, float* /*same*/) {
+        strip.for_each(
+            [&](Index, Index i, T& value, float other) {
+              value = gradient_before<IsRelu, T>(value, other);
+              sum[i] += value;
+            },
+            gradient, saved);
+      },
+      StoreSum{sums.data(), accumulate});
+}
+
+template <bool IsRelu>
+void activation_backward(TypedSpan gradients, ConstTypedSpan saved, Floats sums, bool accumulate) {
+  gradients.visit([&]<class T>(DeviceSpan<T> typed) {
+    // A CPU sums narrow strips of columns, which would leave its other threads idle.
+    if constexpr (!detail::kDeviceIsHost) {
+      if (!sums.empty()) return pass_and_sum_gradients<IsRelu>(typed, saved.data().as<T>(), sums, accumulate);
+    }
+    pass_gradients<IsRelu>(typed, saved.data().as<T>());
+    sum_columns(gradients, sums, accumulate);
+  });
 }
 
 }  // namespace
@@ -228,7 +264,7 @@ void add_bias_and_activate(Activation activation, ConstFloats bias, TypedSpan va
 
 void activate(Activation activation, ConstTypedSpan inputs, TypedSpan outputs, TypedSpan derivatives) {
   outputs.visit([&]<class T>(DeviceSpan<T> typed) {
-    activate_into(activation, typed, derivatives, OneInput<T>{inputs.data().as<T>()});
+    activate_sum(activation, typed, derivatives, inputs.data().as<T>());
   });
 }
 
@@ -236,11 +272,11 @@ void add_and_activate(Activation activation, ConstTypedSpan a, ConstTypedSpan b,
                       TypedSpan derivatives) {
   if (a.dtype() != outputs.dtype()) std::swap(a, b);
   if (b.dtype() != outputs.dtype()) {
-    return activate_into(activation, outputs.floats(), derivatives,
-                         TwoInputs<float, BFloat16>{a.data().as<float>(), b.data().as<BFloat16>()});
+    return activate_sum(activation, outputs.floats(), derivatives, a.data().as<float>(),
+                        b.data().as<BFloat16>());
   }
   outputs.visit([&]<class T>(DeviceSpan<T> typed) {
-    activate_into(activation, typed, derivatives, TwoInputs<T, T>{a.data().as<T>(), b.data().as<T>()});
+    activate_sum(activation, typed, derivatives, a.data().as<T>(), b.data().as<T>());
   });
 }
 
@@ -255,8 +291,8 @@ void add_elements(TypedSpan values, ConstTypedSpan others) {
   cast(others.first(values.size()), values, true);
 }
 
-void multiply_elements(TypedSpan values, ConstTypedSpan factors) {
-  values.visit([&]<class T>(DeviceSpan<T> typed) { multiply_values(typed, factors.data().as<T>()); });
+void multiply_elements(TypedSpan values, ConstTypedSpan factors, SumTarget column_sums) {
+  activation_backward<false>(values, factors, column_sums.values, column_sums.accumulate);
 }
 
 void transpose(ConstTypedSpan from, Index rows, Index columns, TypedSpan to, bool accumulate) {
@@ -265,8 +301,8 @@ void transpose(ConstTypedSpan from, Index rows, Index columns, TypedSpan to, boo
   });
 }
 
-void relu_backward(TypedSpan gradients, ConstTypedSpan activations) {
-  gradients.visit([&]<class T>(DeviceSpan<T> typed) { mask_gradients(typed, activations.data().as<T>()); });
+void relu_backward(TypedSpan gradients, ConstTypedSpan activations, SumTarget column_sums) {
+  activation_backward<true>(gradients, activations, column_sums.values, column_sums.accumulate);
 }
 
 void sum_columns(ConstTypedSpan matrix, Floats sums, bool accumulate) {

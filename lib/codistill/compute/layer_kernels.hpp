@@ -18,6 +18,12 @@ struct DropoutKey {
   Index first_row = 0;
 };
 
+/// Where a sum for each column goes, such as a bias's gradient.
+struct SumTarget {
+  Floats values = {};  ///< Empty if the sums are not needed.
+  bool accumulate = false;
+};
+
 /// Uniform in ±bound, a function of the seed, the stream's number and the element's index.
 void fill_uniform(TypedSpan values, float bound, std::uint64_t seed, int stream);
 /// The same from a normal distribution with mean 0.
@@ -39,13 +45,16 @@ void dropout(float probability, DropoutKey key, int stream, Index width, TypedSp
              TypedSpan derivatives);
 
 void add_elements(TypedSpan values, ConstTypedSpan others);
-void multiply_elements(TypedSpan values, ConstTypedSpan factors);
+
+/// sum_columns() of the results follows, on a GPU in the same pass.
+void multiply_elements(TypedSpan values, ConstTypedSpan factors, SumTarget column_sums = {});
 
 /// From [matrices, rows, columns] to [matrices, columns, rows], in any dtypes.
 void transpose(ConstTypedSpan from, Index rows, Index columns, TypedSpan to, bool accumulate = false);
 
-/// ReLU's derivative, from its results: zeroes the gradients of the units that were off.
-void relu_backward(TypedSpan gradients, ConstTypedSpan activations);
+/// ReLU's derivative, from its results: zeroes the gradients of the units that were off. The sums are as
+/// above.
+void relu_backward(TypedSpan gradients, ConstTypedSpan activations, SumTarget column_sums = {});
 
 /// sums[c] = (or +=) the sum of matrix[r, c] over the rows.
 void sum_columns(ConstTypedSpan matrix, Floats sums, bool accumulate);

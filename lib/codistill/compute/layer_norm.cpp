@@ -1,5 +1,6 @@
 #include "codistill/compute/layer_norm.hpp"
 
+#include "codistill/compute/detail/column_sums.hpp"
 #include "codistill/compute/detail/reductions.hpp"
 
 namespace codistill {
@@ -17,11 +18,13 @@ void normalize_rows(const LayerNormInputs& p, const X* inputs, double epsilon, D
       "layer norm", y.size() / width, width, KOKKOS_LAMBDA(const detail::Row& row) {
         const X* x = inputs + row.index() * width;
         Y* out = outputs + row.index() * width;
-        const auto mean =
-            static_cast<float>(share * row.sum([&](Index c) { return static_cast<float>(x[c]); }));
-        const double variance = share * row.sum([&](Index c) { return (x[c] - mean) * (x[c] - mean); });
+        const auto mean = static_cast<float>(share * row.sum([](Index, float value) { return value; }, x));
+        const double variance =
+            share * row.sum([&](Index, float value) { return (value - mean) * (value - mean); }, x);
         const float inverse_std = 1 / std::sqrt(static_cast<float>(variance + epsilon));
-        row.for_each([&](Index c) { out[c] = (x[c] - mean) * inverse_std * weight[c] + bias[c]; });
+        row.for_each([&](Index, Y& result, float value, float factor,
+                         float shift) { result = (value - mean) * inverse_std * factor + shift; },
+                     detail::written(out), x, weight, bias);
         if (moments == nullptr) return;
         row.once([&] {
           moments[2 * row.index()] = mean;
@@ -41,35 +44,51 @@ void differentiate_rows(const LayerNormInputs& p, const Y* from, DeviceSpan<X> g
       "layer norm backward", grad_x.size() / width, width, KOKKOS_LAMBDA(const detail::Row& row) {
         const Index at = row.index() * width;
         const float mean = moments[2 * row.index()], inverse_std = moments[2 * row.index() + 1];
-        const auto standardized = [&](Index c) { return (inputs[at + c] - mean) * inverse_std; };
-        const auto grad = [&](Index c) { return from[at + c] * weight[c]; };
-        const auto mean_grad = static_cast<float>(share * row.sum(grad));
-        const auto mean_product =
-            static_cast<float>(share * row.sum([&](Index c) { return grad(c) * standardized(c); }));
-        const auto result = [&](Index c) {
-          return inverse_std * (grad(c) - mean_grad - mean_product * standardized(c));
+        const X* x = inputs + at;
+        const Y* grad_y = from + at;
+        const auto standardized = [&](float value) { return (value - mean) * inverse_std; };
+        const auto mean_grad = static_cast<float>(
+            share * row.sum([](Index, float grad, float factor) { return grad * factor; }, grad_y, weight));
+        const auto mean_product = static_cast<float>(
+            share * row.sum([&](Index, float grad, float factor,
+                                float value) { return grad * factor * standardized(value); },
+                            grad_y, weight, x));
+        const auto result = [&](float grad, float factor, float value) {
+          return inverse_std * (grad * factor - mean_grad - mean_product * standardized(value));
         };
         if (accumulate) {
-          row.for_each([&](Index c) { to[at + c] = to[at + c] + result(c); });
+          row.for_each([&](Index, X& sum, const auto&... values) { sum = sum + result(values...); }, to + at,
+                       grad_y, weight, x);
         } else {
-          row.for_each([&](Index c) { to[at + c] = result(c); });
+          row.for_each([&](Index, X& out, const auto&... values) { out = result(values...); },
+                       detail::written(to + at), grad_y, weight, x);
         }
       });
 }
 
 template <class X, class Y>
-void sum_weight_gradients(const LayerNormInputs& p, const X* x, DeviceSpan<const Y> grad_y,
-                          Floats grad_weight, bool accumulate) {
+void sum_parameter_gradients(const LayerNormInputs& p, const X* x, DeviceSpan<const Y> grad_y,
+                             SumTarget of_weights, SumTarget of_biases) {
   const Index width = p.weight.size();
   const float* moments = p.moments.data();
-  const Y* grad = grad_y.data();
-  float* sum = grad_weight.data();
-  detail::sum_each_column(
-      "layer norm weight gradient", grad_y.size() / width, width,
-      KOKKOS_LAMBDA(Index r, Index c) {
-        return grad[r * width + c] * (x[r * width + c] - moments[2 * r]) * moments[2 * r + 1];
+  const Y* grads = grad_y.data();
+  float* weight = of_weights.values.empty() ? nullptr : of_weights.values.data();
+  float* bias = of_biases.values.empty() ? nullptr : of_biases.values.data();
+  const bool adds_to_weight = of_weights.accumulate, adds_to_bias = of_biases.accumulate;
+  detail::sum_each_column<float, 2>(
+      "layer norm parameter gradients", {.rows = grad_y.size() / width, .width = width},
+      KOKKOS_LAMBDA(const detail::Strip& strip, float* of_weight, float* of_bias) {
+        strip.for_each(
+            [&](Index row, Index i, float grad, float value) {
+              of_weight[i] += grad * (value - moments[2 * row]) * moments[2 * row + 1];
+              of_bias[i] += grad;
+            },
+            grads, x);
       },
-      KOKKOS_LAMBDA(Index c, float total) { sum[c] = accumulate ? sum[c] + total : total; });
+      KOKKOS_LAMBDA(Index /*block*/, Index c, double of_weight, double of_bias) {
+        detail::store_sum(weight, c, of_weight, adds_to_weight);
+        detail::store_sum(bias, c, of_bias, adds_to_bias);
+      });
 }
 
 }  // namespace
@@ -85,11 +104,11 @@ void layer_norm_input_gradient(const LayerNormInputs& p, ConstTypedSpan grad_y, 
       [&](auto* from) { grad_x.visit([&](auto to) { differentiate_rows(p, from, to, accumulate); }); });
 }
 
-void layer_norm_weight_gradient(const LayerNormInputs& p, ConstTypedSpan grad_y, Floats grad_weight,
-                                bool accumulate) {
-  if (grad_weight.empty()) return;
+void layer_norm_parameter_gradients(const LayerNormInputs& p, ConstTypedSpan grad_y, SumTarget of_weights,
+                                    SumTarget of_biases) {
+  if (of_weights.values.empty() && of_biases.values.empty()) return;
   p.x.data().visit([&](auto* x) {
-    grad_y.visit([&](auto from) { sum_weight_gradients(p, x, from, grad_weight, accumulate); });
+    grad_y.visit([&](auto from) { sum_parameter_gradients(p, x, from, of_weights, of_biases); });
   });
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "codistill/core/tensor.hpp"
+#include "codistill/compute/layer_kernels.hpp"
 
 namespace codistill {
 
@@ -16,8 +16,7 @@ void layer_norm_forward(const LayerNormInputs& p, double epsilon, TypedSpan y);
 void layer_norm_input_gradient(const LayerNormInputs& p, ConstTypedSpan grad_y, TypedSpan grad_x,
                                bool accumulate);
 
-///  The bias's gradient is the sum of grad_y's rows.
-void layer_norm_weight_gradient(const LayerNormInputs& p, ConstTypedSpan grad_y, Floats grad_weight,
-                                bool accumulate);
+void layer_norm_parameter_gradients(const LayerNormInputs& p, ConstTypedSpan grad_y, SumTarget of_weights,
+                                    SumTarget of_biases);
 
 }  // namespace codistill

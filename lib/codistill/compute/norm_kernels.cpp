@@ -1,13 +1,11 @@
 #include "codistill/compute/norm_kernels.hpp"
 
+#include <cmath>
+
 #include "codistill/compute/detail/loops.hpp"
-#include "codistill/compute/detail/math.hpp"
-#include "codistill/compute/detail/max_pool.hpp"
 
 namespace codistill {
 namespace {
-
-using detail::Site;
 
 struct MeanAndVariance {
   KOKKOS_FORCEINLINE_FUNCTION static MeanAndVariance of(double sum, double squares, double count) {
@@ -47,112 +45,6 @@ struct CoefficientTable {
   float *mean, *inverse_std, *scale, *shift;
 };
 
-/// Written so that a NaN stays one.
-KOKKOS_FORCEINLINE_FUNCTION float at_least(float floor, float value) {
-  return value <= floor ? floor : value;
-}
-
-template <class T>
-void normalize_values(const NormCoefficients& coefficients, float floor, const FusedPool* pool,
-                      const T* input, DeviceSpan<T> y) {
-  const Index channels = coefficients.shape.channels;
-  const float *scale = coefficients.scale.data(), *shift = coefficients.shift.data();
-  T* output = y.data();
-  const Range positions{0, y.size() / channels};
-  if (pool == nullptr) {
-    return detail::for_each_site(
-        "normalize", positions, {1, 1, coefficients.shape.positions}, channels,
-        KOKKOS_LAMBDA(const Site& site) {
-          const Index at = site.position * channels + site.first_channel;
-          const Index own = site.sample * channels + site.first_channel;
-          site.for_each([&](Index i) {
-            output[at + i] = at_least(floor, input[at + i] * scale[own + i] + shift[own + i]);
-          });
-        });
-  }
-  const Window window = pool->window;
-  float* taps = pool->taps.empty() ? nullptr : pool->taps.data();
-  T* winners = pool->inputs.data().as<T>();
-  detail::for_each_site(
-      "normalize and pool", positions, window.outputs(), channels, KOKKOS_LAMBDA(const Site& site) {
-        const Index at = site.position * channels + site.first_channel;
-        const Index own = site.sample * channels + site.first_channel;
-        const detail::WindowMaximum maximum(window, site, input, channels, [&](Index i, float value) {
-          return value * scale[own + i] + shift[own + i];
-        });
-        Site::prefetch_after(output + at);
-        site.for_each([&](Index i) { output[at + i] = at_least(floor, maximum.value[i]); });
-        if (taps == nullptr) return;
-        Site::prefetch_after(taps + at);
-        Site::prefetch_after(winners + at);
-        site.for_each([&](Index i) {
-          taps[at + i] = maximum.tap[i];
-          winners[at + i] = detail::exactly<T>(maximum.input[i]);
-        });
-      });
-}
-
-/// Writes grad_x at one position, from grad_y there.
-template <class T>
-struct InputGradient {
-  template <class G>
-  KOKKOS_FORCEINLINE_FUNCTION void operator()(const Site& site, Index position, const G* gradient) const {
-    const Index at = position * channels + site.first_channel;
-    const Index own = site.sample * channels + site.first_channel;
-    Site::prefetch_after(input + at);
-    Site::prefetch_after(to + at);
-    site.store(to + at, accumulate, [&](Index i) {
-      return gradient[i] * scale[own + i] + (input[at + i] * x_factor[own + i] + offset[own + i]);
-    });
-  }
-
-  const T* input;
-  const float *scale, *x_factor, *offset;
-  T* to;
-  Index channels;
-  bool accumulate;
-};
-
-template <class T>
-void differentiate_norm(const NormCoefficients& coefficients, NormBackwardFactors factors,
-                        const FusedPool* pool, const T* input, const T* from, DeviceSpan<T> grad_x,
-                        bool accumulate) {
-  const Index channels = coefficients.shape.channels;
-  const float* scale = coefficients.scale.data();
-  const float *x_factor = factors.x_factor.data(), *offset = factors.offset.data();
-  const InputGradient<T> store{input, scale, x_factor, offset, grad_x.data(), channels, accumulate};
-  const Range positions{0, grad_x.size() / channels};
-  if (pool == nullptr) {
-    return detail::for_each_site(
-        "normalize backward", positions, {1, 1, coefficients.shape.positions}, channels,
-        KOKKOS_LAMBDA(const Site& site) {
-          store(site, site.position, from + site.position * channels + site.first_channel);
-        });
-  }
-  const Window window = pool->window;
-  const float* taps = pool->taps.data();
-  // Finding an input's windows costs more than its arithmetic, so where it can, the loop goes by window.
-  if (window.tiles_input()) {
-    return detail::for_each_site(
-        "unpool windows and normalize backward", {0, positions.count / window.taps()}, window.outputs(),
-        channels, KOKKOS_LAMBDA(const Site& site) {
-          const Index at = site.position * channels + site.first_channel;
-          Site::prefetch_after(taps + at);
-          Site::prefetch_after(from + at);
-          detail::for_each_input(window, site, [&](Index tap, Index position) {
-            alignas(Site::kAlignment) float share[Site::kChannels];
-            site.for_each(
-                [&](Index i) { share[i] = detail::gradient_of_tap(tap, taps[at + i], from[at + i]); });
-            store(site, position, share);
-          });
-        });
-  }
-  detail::for_each_site(
-      "unpool and normalize backward", positions, window.inputs(), channels, KOKKOS_LAMBDA(const Site& site) {
-        store(site, site.position, detail::UnpooledGradient(window, site, taps, from, channels).value);
-      });
-}
-
 }  // namespace
 
 void batch_norm_coefficients(Doubles moments, const NormParameters& parameters, const NormCoefficients& out) {
@@ -161,15 +53,17 @@ void batch_norm_coefficients(Doubles moments, const NormParameters& parameters, 
   const double* sums = moments.data();
   const float *weight = parameters.weight.data(), *bias = parameters.bias.data();
   float *running_mean = parameters.running_mean.data(), *running_var = parameters.running_var.data();
-  detail::for_each(
-      "batch norm coefficients", out.shape.batch, channels, KOKKOS_LAMBDA(Index n, Index c) {
-        table.set(n * channels + c, MeanAndVariance::of(sums[c], sums[channels + c], sums[2 * channels]),
-                  weight[c], bias[c]);
-      });
-  if (parameters.running_mean.empty()) return;
   const double momentum = parameters.momentum;
+  const auto set = KOKKOS_LAMBDA(Index n, Index c) {
+    table.set(n * channels + c, MeanAndVariance::of(sums[c], sums[channels + c], sums[2 * channels]),
+              weight[c], bias[c]);
+  };
+  // One row of coefficients shares the launch of the running statistics.
+  const bool shares_launch = out.shape.batch == 1 && !parameters.running_mean.empty();
+  if (!shares_launch) detail::for_each("batch norm coefficients", out.shape.batch, channels, set);
   detail::for_each(
-      "running statistics", channels, KOKKOS_LAMBDA(Index c) {
+      "running statistics", parameters.running_mean.size(), KOKKOS_LAMBDA(Index c) {
+        if (shares_launch) set(0, c);
         const double count = sums[2 * channels];
         if (count < 2) return;  // The last batch of an epoch may be too small to have a variance.
         const auto batch = MeanAndVariance::of(sums[c], sums[channels + c], count);
@@ -211,13 +105,6 @@ void group_norm_coefficients(Doubles moments, Index groups, const NormParameters
         for (Index c = group.first; c < group.end(); ++c)
           table.set(n * channels + c, of_group, weight[c], bias[c]);
       });
-}
-
-void normalize(const NormCoefficients& coefficients, float floor, const FusedPool* pool, ConstTypedSpan x,
-               TypedSpan y) {
-  y.visit([&]<class T>(DeviceSpan<T> typed) {
-    normalize_values(coefficients, floor, pool, x.data().as<T>(), typed);
-  });
 }
 
 void standardize_sums(const NormCoefficients& coefficients, Doubles sums) {
@@ -268,16 +155,6 @@ void group_norm_backward_factors(Doubles sums, Index groups, ConstFloats weight,
         for (Index c = group.first; c < group.end(); ++c)
           table.set_backward_factors(n * channels + c, of_grad / count, of_product / count, x_factor, offset);
       });
-}
-
-void normalize_backward(const NormCoefficients& coefficients, NormBackwardFactors factors,
-                        const FusedPool* pool, ConstTypedSpan x, ConstTypedSpan grad_y, TypedSpan grad_x,
-                        bool accumulate) {
-  if (grad_x.empty()) return;
-  grad_x.visit([&]<class T>(DeviceSpan<T> typed) {
-    differentiate_norm(coefficients, factors, pool, x.data().as<T>(), grad_y.data().as<T>(), typed,
-                       accumulate);
-  });
 }
 
 }  // namespace codistill

@@ -8,7 +8,7 @@
 //   y = x · scale + shift, and grad_x = grad_y · scale + x · x_factor + offset.
 namespace codistill {
 
-/// Each is [batch, channels].
+/// Each is [batch, channels]. With a batch of 1, they hold for all samples.
 struct NormCoefficients {
   static constexpr Index kArrays = 4;
 
@@ -75,8 +75,8 @@ void batch_norm_backward_factors(Doubles sums, ConstFloats weight, const NormCoe
 void group_norm_backward_factors(Doubles sums, Index groups, ConstFloats weight,
                                  const NormCoefficients& coefficients, NormBackwardFactors out);
 
-/// `grad_y` has passed through ChannelSums::add_gradients.
-void normalize_backward(const NormCoefficients& coefficients, NormBackwardFactors factors,
+/// With a pool, ChannelSums::add_gradients has zeroed the values of `grad_y` that the floor stops.
+void normalize_backward(const NormCoefficients& coefficients, NormBackwardFactors factors, float floor,
                         const FusedPool* pool, ConstTypedSpan x, ConstTypedSpan grad_y, TypedSpan grad_x,
                         bool accumulate);
 

@@ -17,8 +17,8 @@ void max_forward(const Window& window, Index channels, DeviceSpan<const T> x, De
         const detail::WindowMaximum maximum(window, site, input, channels,
                                             [](Index, float value) { return value; });
         const Index at = site.position * channels + site.first_channel;
-        site.for_each([&](Index i) { output[at + i] = maximum.value[i]; });
-        if (tap != nullptr) site.for_each([&](Index i) { tap[at + i] = maximum.tap[i]; });
+        site.store(output + at, false, [&](Index i) { return maximum.value[i]; });
+        if (tap != nullptr) site.store(tap + at, false, [&](Index i) { return maximum.tap[i]; });
       });
 }
 
@@ -46,7 +46,8 @@ void average_forward(const Window& window, Index channels, DeviceSpan<const T> x
       "average pool", {0, y.size() / channels}, window.outputs(), channels, KOKKOS_LAMBDA(const Site& site) {
         double sums[Site::kChannels] = {};  // A window may be a whole volume.
         detail::for_each_input(window, site, [&](Index /*tap*/, Index position) {
-          site.for_each([&](Index i) { sums[i] += from[position * channels + site.first_channel + i]; });
+          site.for_each([&](Index i, float value) { sums[i] += value; },
+                        from + position * channels + site.first_channel);
         });
         site.store(to + site.position * channels + site.first_channel, false,
                    [&](Index i) { return static_cast<float>(sums[i] / taps); });
@@ -64,7 +65,8 @@ void average_backward(const Window& window, Index channels, DeviceSpan<const T> 
       KOKKOS_LAMBDA(const Site& site) {
         float sums[Site::kChannels] = {};
         detail::for_each_output(window, site, [&](Index /*tap*/, Index position) {
-          site.for_each([&](Index i) { sums[i] += from[position * channels + site.first_channel + i]; });
+          site.for_each([&](Index i, float value) { sums[i] += value; },
+                        from + position * channels + site.first_channel);
         });
         site.store(to + site.position * channels + site.first_channel, accumulate,
                    [&](Index i) { return sums[i] * share; });

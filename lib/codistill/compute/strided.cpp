@@ -50,15 +50,17 @@ struct Lines {
   Axis inner;
 };
 
-/// body(i, offset of lane i). The usual strides get loops of their own, which need no gather.
-template <class Body>
-KOKKOS_FORCEINLINE_FUNCTION void for_each_lane(const Site& site, Index stride, const Body& body) {
+/// body(i, the value of lane i). The usual strides get loops of their own, which need no gather. Like
+/// Site::for_each, it takes a pointer or a written() one.
+template <class Tensor, class Body>
+KOKKOS_FORCEINLINE_FUNCTION void for_each_lane(const Site& site, Tensor values, Index stride,
+                                               const Body& body) {
   if (stride == 1) {
-    site.for_each([&](Index i) { body(i, i); });
+    site.for_each(body, values);
   } else if (stride == 0) {
-    site.for_each([&](Index i) { body(i, 0); });
+    site.for_each([&](Index i) { body(i, values[0]); });
   } else {
-    site.for_each([&](Index i) { body(i, i * stride); });
+    site.for_each([&](Index i) { body(i, values[i * stride]); });
   }
 }
 
@@ -68,8 +70,9 @@ struct BinaryOperands {
   KOKKOS_FORCEINLINE_FUNCTION BinaryOperands(const Lines& lines, const Site& site, const T* first,
                                              const T* second) {
     const Axis start = lines.start_of(site);
-    for_each_lane(site, lines.inner.first, [&](Index i, Index at) { a[i] = first[start.first + at]; });
-    for_each_lane(site, lines.inner.second, [&](Index i, Index at) { b[i] = second[start.second + at]; });
+    for_each_lane(site, first + start.first, lines.inner.first, [&](Index i, float value) { a[i] = value; });
+    for_each_lane(site, second + start.second, lines.inner.second,
+                  [&](Index i, float value) { b[i] = value; });
   }
 
   float a[Site::kChannels], b[Site::kChannels];
@@ -96,23 +99,24 @@ void copy_values(const StridedLoops& loops, const T* from, T* to, bool accumulat
         const Axis start = lines.start_of(site);
         float values[Site::kChannels];
         if (terms.inner.extent == 1) {
-          for_each_lane(site, lines.inner.first,
-                        [&](Index i, Index at) { values[i] = from[start.first + at]; });
+          for_each_lane(site, from + start.first, lines.inner.first,
+                        [&](Index i, float value) { values[i] = value; });
         } else {
           double sums[Site::kChannels] = {};  // A sum may cover a whole volume.
           for (Index line = 0; line < terms.outer.size(); ++line) {
             const T* term = from + start.first + Lines::offsets_at(terms.outer, line).first;
             for (Index k = 0; k < terms.inner.extent; ++k, term += terms.inner.first)
-              for_each_lane(site, lines.inner.first, [&](Index i, Index at) { sums[i] += term[at]; });
+              for_each_lane(site, term, lines.inner.first, [&](Index i, float value) { sums[i] += value; });
           }
           site.for_each([&](Index i) { values[i] = static_cast<float>(sums[i]); });
         }
         T* out = to + start.second;
         if (accumulate) {
-          for_each_lane(site, lines.inner.second,
-                        [&](Index i, Index at) { out[at] = out[at] + scale * values[i]; });
+          for_each_lane(site, out, lines.inner.second,
+                        [&](Index i, T& sum) { sum = sum + scale * values[i]; });
         } else {
-          for_each_lane(site, lines.inner.second, [&](Index i, Index at) { out[at] = scale * values[i]; });
+          for_each_lane(site, detail::written(out), lines.inner.second,
+                        [&](Index i, T& result) { result = scale * values[i]; });
         }
       });
 }
@@ -125,7 +129,7 @@ void combine_values(Binary kind, const StridedLoops& loops, const T* a, const T*
         const BinaryOperands in(lines, site, a, b);
         T* out = result + site.position * lines.inner.extent + site.first_channel;
         const auto each = [&](const auto& f) {
-          site.for_each([&](Index i) { out[i] = f(in.a[i], in.b[i]); });
+          site.store(out, false, [&](Index i) { return f(in.a[i], in.b[i]); });
         };
         switch (kind) {
           case Binary::add: return each([](float p, float q) { return p + q; });
@@ -152,7 +156,8 @@ void differentiate_binary(Binary kind, int operand, const StridedLoops& loops, c
         const BinaryOperands in(lines, site, a, b);
         const Index at = site.position * lines.inner.extent + site.first_channel;
         const auto each = [&](const auto& f) {
-          site.for_each([&](Index i) { to[at + i] = from[at + i] * f(in.a[i], in.b[i]); });
+          site.store(
+              to + at, false, [&](Index i, float grad) { return grad * f(in.a[i], in.b[i]); }, from + at);
         };
         const auto by = [&](const auto& by_a, const auto& by_b) { operand == 0 ? each(by_a) : each(by_b); };
         const auto zero = [](float, float) { return 0.0F; };

@@ -3,9 +3,12 @@
 #include "codistill/compute/detail/loops.hpp"
 #include "codistill/compute/detail/sites.hpp"
 #include "codistill/compute/detail/softmax.hpp"
+#include "codistill/compute/scratch.hpp"
 
 namespace codistill {
 namespace {
+
+using detail::Run;
 
 /// An imported model may compute its tokens, so the checks of the data cannot cover them all.
 KOKKOS_FORCEINLINE_FUNCTION bool is_row(std::int32_t token, Index rows) { return token >= 0 && token < rows; }
@@ -15,11 +18,63 @@ void look_up_rows(Tokens tokens, DeviceSpan<const T> table, Index width, float* 
   const std::int32_t* token = tokens.data();
   const T* from = table.data();
   const Index rows = table.size() / width;
+  detail::for_each_run(
+      "look up embeddings", tokens.size(), width, KOKKOS_LAMBDA(const Run& run) {
+        const bool exists = is_row(token[run.row], rows);
+        run.for_each([&](Index, float& result, float value) { result = exists ? value : NAN; },
+                     detail::written(to), detail::per_column(from + (exists ? token[run.row] : 0) * width));
+      });
+}
+
+/// A column belongs to one thread.
+void add_by_column(Tokens tokens, const float* from, Index width, Floats grad_table) {
+  const std::int32_t* token = tokens.data();
+  float* to = grad_table.data();
+  const Index count = tokens.size(), rows = grad_table.size() / width;
+  detail::for_each_site(
+      "add embedding gradients", {0, 1}, {}, width, KOKKOS_LAMBDA(const detail::Site& site) {
+        for (Index i = 0; i < count; ++i) {
+          if (!is_row(token[i], rows)) continue;
+          float* row = to + token[i] * width + site.first_channel;
+          site.for_each([&](Index c) { row[c] += from[i * width + site.first_channel + c]; });
+        }
+      });
+}
+
+/// Sorts the positions by their tokens, by counting. Each element of the table then belongs to one thread.
+void add_by_token(Tokens tokens, const float* from, Index width, Floats grad_table) {
+  const std::int32_t* token = tokens.data();
+  float* to = grad_table.data();
+  const Index count = tokens.size(), rows = grad_table.size() / width;
+  std::int32_t* sorted = detail::scratch<std::int32_t>(2 * count);
+  std::int32_t* repeats = sorted + count;  // At the first of equal tokens, their number. Elsewhere 0.
+  constexpr Index kColumnsOfAThread = 8;   // In packs.
+  detail::for_each_row(
+      "sort tokens", count, count / kColumnsOfAThread, KOKKOS_LAMBDA(const detail::Row& part) {
+        const detail::Row all = part.first(count);
+        const Index i = all.index();
+        const std::int32_t own = token[i];
+        const auto number_of = [&](const auto& holds) {
+          return static_cast<std::int32_t>(
+              all.sum([&](Index j, std::int32_t other) { return holds(j, other) ? 1.0F : 0.0F; }, token));
+        };
+        const std::int32_t lower = number_of([&](Index, std::int32_t other) { return other < own; });
+        const std::int32_t before =
+            number_of([&](Index j, std::int32_t other) { return other == own && j < i; });
+        const std::int32_t equal = number_of([&](Index, std::int32_t other) { return other == own; });
+        all.once([&] {
+          sorted[lower + before] = static_cast<std::int32_t>(i);
+          repeats[lower + before] = before == 0 && is_row(own, rows) ? equal : 0;
+        });
+      });
   detail::for_each(
-      "look up embeddings", tokens.size(), width, KOKKOS_LAMBDA(Index i, Index c) {
-        const bool exists = is_row(token[i], rows);
-        const float value = from[(exists ? token[i] : 0) * width + c];
-        to[i * width + c] = exists ? value : NAN;
+      "add embedding gradients", count, width, KOKKOS_LAMBDA(Index first, Index c) {
+        const Index end = first + repeats[first];
+        if (end == first) return;
+        float& element = to[token[sorted[first]] * width + c];
+        float sum = element;
+        for (Index i = first; i < end; ++i) sum += from[sorted[i] * width + c];
+        element = sum;
       });
 }
 
@@ -43,29 +98,23 @@ void look_up_embeddings(Tokens tokens, ConstTypedSpan table, Index width, Floats
   table.visit([&](auto typed) { look_up_rows(tokens, typed, width, y.data()); });
 }
 
-// A column belongs to one thread, so no addition is atomic, and their order is fixed.
+// No addition is atomic, so their order is fixed.
 void add_embedding_gradients(Tokens tokens, ConstFloats grad_y, Index width, Floats grad_table) {
-  const std::int32_t* token = tokens.data();
-  const float* from = grad_y.data();
-  float* to = grad_table.data();
-  const Index count = tokens.size(), rows = grad_table.size() / width;
-  detail::for_each_site(
-      "add embedding gradients", {0, 1}, {}, width, KOKKOS_LAMBDA(const detail::Site& site) {
-        for (Index i = 0; i < count; ++i) {
-          if (!is_row(token[i], rows)) continue;
-          float* row = to + token[i] * width + site.first_channel;
-          site.for_each([&](Index c) { row[c] += from[i * width + site.first_channel + c]; });
-        }
-      });
+  if (detail::kDeviceIsHost) return add_by_column(tokens, grad_y.data(), width, grad_table);
+  constexpr Index kSortedAtOnce = 4096;  // The sort takes the square of this.
+  for (const Range block : Range{0, tokens.size()}.blocks(kSortedAtOnce))
+    add_by_token(tokens.subspan(block), grad_y.data() + block.first * width, width, grad_table);
 }
 
 void add_to_each_row(ConstFloats x, ConstFloats row, Floats y) {
   const float *from = x.data(), *added = row.data();
   float* to = y.data();
   const Index width = row.size();
-  detail::for_each(
-      "add to each row", x.size() / width, width,
-      KOKKOS_LAMBDA(Index r, Index c) { to[r * width + c] = from[r * width + c] + added[c]; });
+  detail::for_each_run(
+      "add to each row", x.size() / width, width, KOKKOS_LAMBDA(const Run& run) {
+        run.for_each([](Index, float& sum, float a, float b) { sum = a + b; }, detail::written(to), from,
+                     detail::per_column(added));
+      });
 }
 
 void target_log_probabilities(ConstFloats logits, DeviceSpan<const std::int32_t> targets, Index width,

@@ -44,6 +44,8 @@ std::optional<GpuIdentity> choose_gpu(Placement placement);
 void use_gpu_on_this_thread();
 /// Once Kokkos has started: the stream of its kernels.
 void use_stream(void* stream);
+/// Throws if the device has rejected this thread's last launch, which Kokkos does not notice.
+void check_launch(const char* label);
 /// Nothing where the device's memory is the host's.
 std::optional<double> free_gpu_memory();
 

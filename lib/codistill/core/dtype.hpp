@@ -19,8 +19,12 @@ struct BFloat16 {
   BFloat16() = default;
   /// Rounds to the nearest, ties to even, as PyTorch does.
   CODISTILL_ANYWHERE BFloat16(float value) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+    asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+#else
     const auto all = __builtin_bit_cast(std::uint32_t, value);
     bits = static_cast<std::uint16_t>((value != value ? 0x7FC00000 : all + 0x7FFF + (all >> 16 & 1)) >> 16);
+#endif
   }
   CODISTILL_ANYWHERE operator float() const { return __builtin_bit_cast(float, std::uint32_t{bits} << 16); }
 

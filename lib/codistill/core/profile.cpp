@@ -44,11 +44,16 @@ void start_profile() { profile.emplace(); }
 std::vector<ProfileEntry> finish_profile() {
   std::vector<ProfileEntry> entries;
   if (!profile) return entries;
-  for (const auto& [name, entry] : profile->entries) entries.push_back({name, entry.seconds, entry.calls});
+  for (const auto& [name, entry] : profile->entries)
+    entries.push_back({name, entry.seconds, entry.calls, entry.forms});
   profile.reset();
   std::sort(entries.begin(), entries.end(),
             [](const auto& a, const auto& b) { return a.seconds > b.seconds; });
   return entries;
+}
+
+void note_form(const char* form) {
+  if (profile && !profile->open.empty()) profile->open.back().entry->forms.insert(form);
 }
 
 ProfileRegion::ProfileRegion(const char* name, const char* suffix, Kind kind)

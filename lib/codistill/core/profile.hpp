@@ -1,5 +1,6 @@
 #pragma once
 
+#include <set>
 #include <string>
 #include <vector>
 
@@ -11,6 +12,7 @@ struct ProfileEntry {
   std::string name;
   double seconds = 0;
   Index calls = 0;
+  std::set<std::string> forms = {};  ///< See note_form().
 };
 
 /// From now on, the time in each region of a training step is added up. On a GPU each region then waits for
@@ -18,6 +20,9 @@ struct ProfileEntry {
 void start_profile();
 /// Stops, and returns the entries, the longest first. Their seconds add up to those of the steps.
 std::vector<ProfileEntry> finish_profile();
+
+/// Records how the innermost region computes, as in "cuDNN".
+void note_form(const char* form);
 
 /// A Kokkos profiling region, as Kokkos Tools show it, and an entry of --profile under the same name. Only
 /// for the main thread.

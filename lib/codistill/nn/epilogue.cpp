@@ -13,7 +13,7 @@ bool Epilogue::fuse(const Operator& next) {
 }
 
 Saves Epilogue::saves(const Shape& output_shape) const {
-  if (dropout_probability == 0 && activation == Activation::none) return {};
+  if (is_identity()) return {};
   // ReLU's derivative can be read off its output, which the next layer usually keeps anyway.
   if (dropout_probability == 0 && activation == Activation::relu) return {.output = true};
   return {.extra = element_count(output_shape), .extra_has_output_dtype = true};
@@ -24,11 +24,13 @@ void Epilogue::apply_dropout(const OperatorCall& call) const {
   dropout(dropout_probability, call.key, dropout_stream, call.output.sample_size(), call.output, call.saved);
 }
 
-void Epilogue::backward(const OperatorCall& call, TypedSpan grad_output) const {
+void Epilogue::backward(const OperatorCall& call, TypedSpan grad_output, const Gradient& bias) const {
   if (!call.saved.empty()) {
-    multiply_elements(grad_output, call.saved);
+    multiply_elements(grad_output, call.saved, bias.as_sums());
   } else if (activation == Activation::relu) {
-    relu_backward(grad_output, call.output);
+    relu_backward(grad_output, call.output, bias.as_sums());
+  } else {
+    sum_columns(grad_output, bias.values.floats(), bias.accumulate);
   }
 }
 

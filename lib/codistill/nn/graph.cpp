@@ -1,6 +1,7 @@
 #include "codistill/nn/graph.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <stdexcept>
 
 #include "codistill/core/error.hpp"
@@ -112,8 +113,12 @@ Index Graph::input_size() const {
 // Each chunk reads the head's weight twice and adds to its gradient, so it needs enough rows to repay that.
 Index Graph::chunk_rows(Index batch) const {
   constexpr Index kLeastRows = 256, kValues = 1 << 22;
-  const Index rows = std::max(kLeastRows, kValues / output_width()) * (detail::device_is_host() ? 1 : 4);
-  return has_head_ ? std::min(rows, output_rows(batch)) : output_rows(batch);
+  if (!has_head_) return output_rows(batch);
+  Index rows = std::max(kLeastRows, kValues / output_width());
+  // A GPU needs many more, so there a chunk may be several times as large as that weight.
+  const auto width = static_cast<std::uint64_t>(nodes_.back().inputs.front().shape.back());
+  if (!detail::device_is_host()) rows = 4 * std::max(rows, static_cast<Index>(std::bit_ceil(width)));
+  return std::min(rows, output_rows(batch));
 }
 
 }  // namespace codistill

@@ -1,7 +1,11 @@
 #include "codistill/nn/network.hpp"
 
+#include <fmt/ranges.h>
+
+#include <set>
 #include <stdexcept>
 
+#include "codistill/compute/strided_gemm.hpp"
 #include "codistill/core/heartbeat.hpp"
 #include "codistill/core/profile.hpp"
 
@@ -14,19 +18,24 @@ Index arena_bytes(std::span<const Model> models, Mode mode) {
   return bytes;
 }
 
+WorkspaceQuery query_of(const Graph& graph, const Graph::Node& node, Mode mode, Index batch) {
+  const bool is_head = graph.has_head() && &node == &graph.nodes().back();
+  return {.batch = is_head ? graph.chunk_rows(batch) : batch,
+          .is_training = mode == Mode::training,
+          .input_dtype = graph.dtypes()[node.inputs.front().id],
+          .output_dtype = graph.dtypes()[node.output.id],
+          .output_size = is_head ? graph.chunk_size(batch) : batch * element_count(node.output.shape)};
+}
+
 Index workspace_size(const Graph& graph, Mode mode, Index batch) {
   Index size = 0;
-  for (const Graph::Node& node : graph.nodes()) {
-    const bool is_head = graph.has_head() && &node == &graph.nodes().back();
-    size = std::max(
-        size, node.op->workspace_size({.batch = is_head ? graph.chunk_rows(batch) : batch,
-                                       .is_training = mode == Mode::training,
-                                       .input_dtype = graph.dtypes()[node.inputs.front().id],
-                                       .output_dtype = graph.dtypes()[node.output.id],
-                                       .output_size = is_head ? graph.chunk_size(batch)
-                                                              : batch * element_count(node.output.shape)}));
-  }
+  for (const Graph::Node& node : graph.nodes())
+    size = std::max(size, node.op->workspace_size(query_of(graph, node, mode, batch)));
   return size;
+}
+
+bool can_take_head_loss(const Graph& graph) {
+  return !detail::device_is_host() && graph.has_head() && graph.nodes().back().op->takes_padded_output();
 }
 
 /// The size is 0 without a head.
@@ -57,7 +66,9 @@ Network::Network(const Model& model, Mode mode, Index max_batch, Scratch scratch
     head_output_shape_ = {graph.output_width()};
   }
   if (mode == Mode::training) {
-    own_outputs_ = {"outputs", graph.chunk_size(max_batch)};
+    own_outputs_ = {"outputs", can_take_head_loss(graph)
+                                   ? graph.chunk_rows(max_batch) * padded_width(graph.output_width())
+                                   : graph.chunk_size(max_batch)};
   } else {
     head_input_ = {"the head's input", head_input_of(graph).size * max_batch, head_input_of(graph).dtype};
   }
@@ -99,9 +110,10 @@ void Network::start(const Weights& weights, const Batch& batch) {
 
 void Network::write_outputs(Range rows, Floats outputs) {
   chunk_ = rows;
-  outputs_ = outputs.first(model_.graph().has_head() ? rows.count * model_.graph().output_width()
-                                                     : batch_ * model_.graph().output_size());
-  is_in_head_ = model_.graph().has_head();
+  const Graph& graph = model_.graph();
+  is_in_head_ = graph.has_head();
+  outputs_ = {{outputs.data(), head_loss_ != nullptr ? head_input_of(graph).dtype : DType::float32},
+              is_in_head_ ? rows.count * head_output_shape_.back() : batch_ * graph.output_size()};
   run(schedule_.chunked);
   is_in_head_ = false;
 }
@@ -112,15 +124,17 @@ void Network::infer(const Weights& weights, const Batch& batch, Floats outputs) 
 }
 
 void Network::train(const Weights& weights, const Batch& batch, DropoutKey key, const Loss& loss,
-                    const GradientSink& sink) {
+                    const GradientSink& sink, const HeadLoss& head_loss) {
+  const Graph& graph = model_.graph();
+  head_loss_ = head_loss && can_take_head_loss(graph) ? &head_loss : nullptr;
+  head_output_shape_ = {head_loss_ != nullptr ? padded_width(graph.output_width()) : graph.output_width()};
   call_.key = key;
   loss_ = &loss;
   sink_ = &sink;
   start(weights, batch);
-  const Range rows{0, model_.graph().output_rows(batch.rows)};
+  const Range rows{0, graph.output_rows(batch.rows)};
   if (rows.count == 0) write_outputs(rows, own_outputs_);  // It zeroes the gradients.
-  for (const Range chunk : rows.blocks(model_.graph().chunk_rows(batch.rows)))
-    write_outputs(chunk, own_outputs_);
+  for (const Range chunk : rows.blocks(graph.chunk_rows(batch.rows))) write_outputs(chunk, own_outputs_);
   run({schedule_.chunked.end(), std::ssize(schedule_.steps) - schedule_.chunked.end()});
 }
 
@@ -128,7 +142,11 @@ void Network::run(Range steps) {
   for (const Schedule::Step& step : std::span(schedule_.steps).subspan(steps.first, steps.count)) {
     if (step.kind == Schedule::Step::loss) {
       if (!step.inputs.empty()) cast(buffer(step.inputs.front()), outputs_);
-      if (loss_ != nullptr) (*loss_)(chunk_, outputs_);
+      if (head_loss_ != nullptr) {
+        (*head_loss_)({chunk_, outputs_, model_.graph().output_width(), head_output_shape_.back()});
+      } else if (loss_ != nullptr) {
+        (*loss_)(chunk_, outputs_.floats());
+      }
     } else if (step.kind == Schedule::Step::reduce) {
       if (sink_->on_complete) sink_->on_complete(model_.layout().buckets()[step.index]);
     } else {
@@ -203,6 +221,26 @@ Tensor Network::tensor(int number, const Graph::Edge& edge, const Shape& row_sha
   if (number == Schedule::kNone) return {{{nullptr, model_.graph().dtypes()[edge.id]}, range.count}, &shape};
   const bool is_chunk = schedule_.buffers[number].owner == Schedule::Buffer::output;
   return {is_chunk ? buffer(number) : buffer(number).subspan(range), &shape};
+}
+
+std::string verify_forms(const Model& model, Index batch) {
+  if (detail::device_is_host()) return {};
+  std::map<std::string, std::map<Form, int>> counts;  // Of the nodes of each kind.
+  for (const Graph::Node& node : model.graph().nodes()) {
+    const WorkspaceQuery query = query_of(model.graph(), node, Mode::training, batch);
+    const std::vector<Form> forms = node.op->forms(query);
+    for (const Form form : std::set(forms.begin(), forms.end())) {
+      verify_form(form, query.input_dtype);
+      ++counts[node.op->name()][form];
+    }
+  }
+  std::vector<std::string> kinds;
+  for (const auto& [name, of_forms] : counts) {
+    std::vector<std::string> parts;
+    for (const auto& [form, count] : of_forms) parts.push_back(fmt::format("{} ({})", name_of(form), count));
+    kinds.push_back(fmt::format("{}: {}", name, fmt::join(parts, ", ")));
+  }
+  return fmt::format("{}", fmt::join(kinds, "; "));
 }
 
 }  // namespace codistill

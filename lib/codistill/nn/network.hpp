@@ -1,6 +1,6 @@
 #pragma once
 
-#include "codistill/compute/batch.hpp"
+#include "codistill/compute/head_loss.hpp"
 #include "codistill/nn/memory_plan.hpp"
 #include "codistill/nn/weights.hpp"
 
@@ -15,6 +15,9 @@ class Network {
  public:
   /// Overwrites these rows of the output with their gradient.
   using Loss = std::function<void(Range rows, Floats outputs)>;
+
+  /// The same for logits as the head's product leaves them, which saves a GPU two copies of them.
+  using HeadLoss = std::function<void(const HeadLogits& logits)>;
 
   struct GradientSink {
     Floats gradients;  ///< Flat, in the model's layout.
@@ -32,8 +35,9 @@ class Network {
   static Index shared_bytes(std::span<const Model> models);
 
   /// The forward pass, with dropout and an update of the running statistics, the loss, and the backward pass.
+  /// If there is a `head_loss`, the network may call that instead of `loss`.
   void train(const Weights& weights, const Batch& batch, DropoutKey key, const Loss& loss,
-             const GradientSink& sink);
+             const GradientSink& sink, const HeadLoss& head_loss = {});
 
   /// Inference up to the head. The weights and the batch's memory must last until the last write_outputs().
   void start(const Weights& weights, const Batch& batch);
@@ -73,11 +77,16 @@ class Network {
   Index batch_ = 0;
   Range chunk_;  ///< Of the output's rows.
   bool is_in_head_ = false;
-  Floats outputs_;
+  TypedSpan outputs_;
   const Loss* loss_ = nullptr;
+  const HeadLoss* head_loss_ = nullptr;  ///< Null unless it is the one to call.
   const GradientSink* sink_ = nullptr;
   OperatorCall call_;
   Gradients gradients_;
 };
+
+/// Verifies the forms in which a GPU will train a model, and lists them, as in "linear: cuBLASLt (49)".
+/// On a CPU it is empty.
+std::string verify_forms(const Model& model, Index batch);
 
 }  // namespace codistill

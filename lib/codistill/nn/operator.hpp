@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "codistill/compute/cast.hpp"
+#include "codistill/compute/forms.hpp"
 #include "codistill/compute/layer_kernels.hpp"
 #include "codistill/compute/metric_kernels.hpp"
 #include "codistill/compute/window.hpp"
@@ -34,14 +35,18 @@ struct Gradient {
   TypedSpan values;  ///< Empty if it is not needed.
   bool accumulate = false;
 
+  /// Of a parameter.
+  SumTarget as_sums() const { return {values.floats(), accumulate}; }
+
   /// For a gradient that has been computed elsewhere, in either dtype.
   void store(ConstTypedSpan gradient) const {
-    if (!values.empty()) cast(gradient, values, accumulate);
+    const bool is_there = values.data().address() == gradient.data().address() && !accumulate;
+    if (!values.empty() && !is_there) cast(gradient, values, accumulate);
   }
 };
 
 struct Gradients {
-  TypedSpan output;  ///< The operator may overwrite it.
+  TypedSpan output;  ///< The operator may overwrite it, unless it keeps_gradient().
   std::vector<Gradient> inputs;
   std::vector<Gradient> parameters;
 };
@@ -99,11 +104,21 @@ class Operator {
   virtual Saves saves(const Shape& /*output_shape*/) const { return {}; }
   /// In floats.
   virtual Index workspace_size(const WorkspaceQuery& /*query*/) const { return 0; }
+  /// How a GPU computes its passes, if that is by more than our own kernels.
+  virtual std::vector<Form> forms(const WorkspaceQuery& /*query*/) const { return {}; }
   virtual BatchNeeds batch_needs() const { return {}; }
   virtual void forward(const OperatorCall& call) const = 0;
   virtual void backward(const OperatorCall& call, const Gradients& gradients) const = 0;
   /// Adds the nodes that compute it in evaluation, and returns the name of its output. No pass has run.
   virtual std::string to_onnx(OnnxBuilder& onnx) const;
+
+  /// Whether its backward pass leaves the gradient of every input in that of the output. They can then share
+  /// memory.
+  virtual bool passes_gradient() const { return false; }
+  /// Whether its backward pass only reads the gradient of its output.
+  virtual bool keeps_gradient() const { return false; }
+  /// Whether, as a head, it also takes an output that has its input's dtype and rows of padded_width().
+  virtual bool takes_padded_output() const { return false; }
 
   /// From now on it uses its running statistics in training too, and leaves them as they are.
   virtual void freeze_statistics() {}
@@ -127,8 +142,10 @@ struct Epilogue {
   Saves saves(const Shape& output_shape) const;
   /// The operator's kernel applies the activation, and writes its derivatives to call.saved. This follows it.
   void apply_dropout(const OperatorCall& call) const;
-  /// Turns the gradient of the output into that of the values before the activation, in place.
-  void backward(const OperatorCall& call, TypedSpan grad_output) const;
+  /// Turns the gradient of the output into that of the values before the activation, in place. A bias gets
+  /// the sums of that gradient's columns.
+  void backward(const OperatorCall& call, TypedSpan grad_output, const Gradient& bias = {}) const;
+  bool is_identity() const { return activation == Activation::none && dropout_probability == 0; }
 };
 
 }  // namespace codistill

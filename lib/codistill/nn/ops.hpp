@@ -39,6 +39,8 @@ Value add_position_embedding(const std::string& name, const Value& x, Index posi
 
 /// [length, 3 · width] to [length, width]. A position has its queries, keys and values one after another.
 Value causal_attention(const Value& qkv, Index heads, double dropout_probability);
+/// The same without dropout. A CPU is slow at this unless it is causal, with a scale of 1 / √(a head's size).
+Value attention(const Value& qkv, Index heads, bool is_causal, float scale);
 
 /// These two are views, and add no node.
 inline Value reshape(const Value& x, Shape shape) { return {x.graph, x.id, std::move(shape)}; }

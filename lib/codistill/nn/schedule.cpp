@@ -1,6 +1,7 @@
 #include "codistill/nn/schedule.hpp"
 
 #include <set>
+#include <utility>
 
 namespace codistill {
 namespace {
@@ -19,6 +20,7 @@ class ScheduleBuilder {
         values_(graph_.value_count(), kNone),
         gradients_(values_),
         saved_(graph_.nodes().size(), kNone),
+        readers_(graph_.count_readers()),
         last_reader_(values_.size()),
         needs_gradient_(values_.size()),
         parameter_has_gradient_(graph_.parameters().size()) {
@@ -113,6 +115,18 @@ class ScheduleBuilder {
     for (auto i = again.rbegin(); i != again.rend(); ++i) add_forward(*i, Step::recompute);
   }
 
+  /// Whether the gradient of this input of a node is done with in the next backward step, which neither
+  /// changes it nor adds to that of another of the node's inputs.
+  bool is_only_read_next(Index number, const Graph::Edge& input) const {
+    if (number == 0 || readers_[input.id] != 1) return false;
+    const Graph::Node &node = graph_.nodes()[number], &before = graph_.nodes()[number - 1];
+    const auto is_shared = [&](const Graph::Edge& edge) {
+      return std::ranges::count(node.inputs, edge.id, &Graph::Edge::id) > 0;
+    };
+    return before.output.id == input.id && before.op->keeps_gradient() &&
+           std::ranges::none_of(before.inputs, is_shared);
+  }
+
   void add_backward(Index number) {
     const Graph::Node& node = graph_.nodes()[number];
     const Saves saves = saves_of(node);
@@ -121,10 +135,17 @@ class ScheduleBuilder {
               .output = saves.output ? values_[node.output.id] : kNone,
               .saved = saved_[number],
               .grad_output = gradients_[node.output.id]};
+    const Schedule::Buffer of_output = schedule_.buffers[step.grad_output];
+    const bool passes = node.op->passes_gradient() && of_output.owner == Schedule::Buffer::arena;
+    bool has_heir = false;  // An input that has taken over the output's gradient, and may change it.
     for (const Graph::Edge& input : node.inputs) {
       step.inputs.push_back(saves.inputs ? values_[input.id] : kNone);
       const bool is_written = gradients_[input.id] != kNone;
-      if (needs_gradient_[input.id] && !is_written) gradients_[input.id] = add_buffer(input);
+      if (needs_gradient_[input.id] && !is_written) {
+        const bool shares = passes && graph_.dtypes()[input.id] == of_output.dtype &&
+                            (is_only_read_next(number, input) || !std::exchange(has_heir, true));
+        gradients_[input.id] = shares ? step.grad_output : add_buffer(input);
+      }
       step.grad_inputs.push_back({gradients_[input.id], is_written});
     }
     for (const int parameter : node.parameters) {
@@ -142,7 +163,8 @@ class ScheduleBuilder {
   int outputs_ = kNone;
   std::vector<int> values_, gradients_;  ///< The newest buffer of each, by value id.
   std::vector<int> saved_;               ///< By node.
-  std::vector<Index> last_reader_;       ///< By value id, as is the next.
+  std::vector<int> readers_;             ///< By value id, as are the next two.
+  std::vector<Index> last_reader_;
   std::vector<bool> needs_gradient_, parameter_has_gradient_;
 };
 

@@ -93,6 +93,8 @@ OperatorTable resampling_operators();
 OperatorTable shape_operators();
 OperatorTable window_operators();
 
+OnnxTensor import_attention(const Node& node);
+
 /// "Conv (node "conv2d_1")".
 std::string describe(const proto::NodeProto& node);
 
@@ -111,6 +113,10 @@ OnnxTensor elementwise(Graph& graph, Unary function, const OnnxTensor& x);
 OnnxTensor map_value(Graph& graph, const OnnxTensor& x, const Shape& last_axes,
                      const std::function<Value(const Value&)>& function);
 OnnxTensor where(Graph& graph, const OnnxTensor& condition, const OnnxTensor& a, const OnnxTensor& b);
+OnnxTensor scaled(Graph& graph, const OnnxTensor& x, double factor);
+OnnxTensor with_last_axes_swapped(const OnnxTensor& x);
+/// NumPy's matmul.
+OnnxTensor product(Graph& graph, const OnnxTensor& a, const OnnxTensor& b);
 /// It keeps the axes.
 OnnxTensor sum_along(Graph& graph, const OnnxTensor& x, const Shape& axes, bool is_mean);
 OnnxTensor max_along(Graph& graph, const OnnxTensor& x, const Shape& axes);
@@ -124,6 +130,7 @@ Parameter layer_parameter(const OnnxTensor& operand, Index size);
 // Exporters write some layers as several nodes. Each of these takes the last one, and returns nothing if it
 // ends no such layer. The earlier nodes are then left without a reader, and are dropped.
 std::optional<OnnxTensor> as_linear_layer(const Node& add);
+std::optional<OnnxTensor> as_attention(const Node& matmul);
 std::optional<OnnxTensor> as_group_norm(const Node& add);
 std::optional<OnnxTensor> as_random_mask(const Node& less);
 

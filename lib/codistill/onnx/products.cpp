@@ -1,15 +1,9 @@
-#include <cmath>
-
 #include "codistill/core/text.hpp"
 #include "codistill/onnx/importer.hpp"
 
-// Linear layers, batched matrix products and attention.
+// Linear layers and batched matrix products.
 namespace codistill::importing {
 namespace {
-
-OnnxTensor with_last_axes_swapped(const OnnxTensor& x) {
-  return x.transposed(axes_ending_in(x.rank(), {axis_in(-2, x.rank())}));
-}
 
 /// x · weight + bias as one linear layer, if those two are stored whole. `weight` is [in, out].
 std::optional<OnnxTensor> linear_layer(Graph& graph, const OnnxTensor& x, const OnnxTensor& weight,
@@ -36,7 +30,12 @@ std::optional<OnnxTensor> linear_layer(Graph& graph, const OnnxTensor& x, const 
   return OnnxTensor::of(linear(x.to_value(graph, order), parameters, !as_in_pytorch), shape, order, x.batch);
 }
 
-/// NumPy's matmul.
+}  // namespace
+
+OnnxTensor with_last_axes_swapped(const OnnxTensor& x) {
+  return x.transposed(axes_ending_in(x.rank(), {axis_in(-2, x.rank())}));
+}
+
 OnnxTensor product(Graph& graph, const OnnxTensor& a, const OnnxTensor& b) {
   if (auto layer = linear_layer(graph, a, b, nullptr)) return *layer;
   if (a.rank() < 1 || b.rank() < 1 || a.shape().back() != b.shape().rbegin()[b.rank() > 1 ? 1 : 0])
@@ -73,6 +72,8 @@ OnnxTensor product(Graph& graph, const OnnxTensor& a, const OnnxTensor& b) {
 OnnxTensor scaled(Graph& graph, const OnnxTensor& x, double factor) {
   return factor == 1 ? x : elementwise(graph, Binary::multiply, x, OnnxTensor::scalar(factor));
 }
+
+namespace {
 
 OnnxTensor import_gemm(const Node& node) {
   const auto matrix = [&](int input, const char* flag) {
@@ -172,53 +173,6 @@ OnnxTensor import_einsum(const Node& node) {
   return result.x.transposed(result.axes_of(wanted));
 }
 
-/// Of opset 23, without a cache. The tensors are [batch, heads, length, size], or [batch, length, heads ·
-/// size].
-OnnxTensor import_attention(const Node& node) {
-  Graph& graph = node.graph;
-  if (node.has_input(4) || node.has_input(6) || node.real("softcap", 0) != 0)
-    throw bad_input("it must have no cache and no softcap");
-  node.attribute("qk_matmul_output_mode");
-  const auto by_head = [&](int input, Index heads) {
-    const Shape shape = node.input(input).shape();
-    if (shape.size() != 3 || heads < 1) return node.input(input).transposed({0, 1, 2, 3});
-    return node.input(input).reshaped({shape[0], shape[1], heads, shape[2] / heads}).transposed({0, 2, 1, 3});
-  };
-  const OnnxTensor q = by_head(0, node.integer("q_num_heads", 0));
-  const auto for_each_query_head = [&](const OnnxTensor& x) {
-    const Shape s = x.shape();
-    return x.reshaped({s[0], s[1], 1, s[2], s[3]})
-        .tiled(2, q.shape()[1] / std::max<Index>(s[1], 1))
-        .reshaped({s[0], q.shape()[1], s[2], s[3]});
-  };
-  const OnnxTensor k = for_each_query_head(by_head(1, node.integer("kv_num_heads", 0))),
-                   v = for_each_query_head(by_head(2, node.integer("kv_num_heads", 0)));
-  OnnxTensor scores = product(graph, scaled(graph, q, node.real("scale", 1 / std::sqrt(q.shape()[3]))),
-                              with_last_axes_swapped(k));
-  const OnnxTensor hidden = OnnxTensor::scalar(-INFINITY);
-  if (node.has_input(3)) {
-    const OnnxTensor& mask = node.input(3);
-    scores = elementwise(
-        graph, Binary::add, scores,
-        mask.type == OnnxTensor::boolean ? where(graph, mask, OnnxTensor::scalar(0), hidden) : mask);
-  }
-  if (node.integer("is_causal", 0) != 0) {
-    const auto positions = [&](Index count, const Shape& shape) {
-      const Shape all = all_axes(std::min<Index>(count, 1 << 20));
-      return OnnxTensor::constant({all.begin(), all.end()}, shape);
-    };
-    const Index queries = q.shape()[2], keys = k.shape()[2];
-    const OnnxTensor is_later =
-        elementwise(graph, Binary::less, positions(queries, {queries, 1}), positions(keys, {keys}));
-    scores = elementwise(graph, Binary::add, scores, elementwise(graph, Binary::mask, hidden, is_later));
-  }
-  OnnxTensor y = product(
-      graph, map_value(graph, scores, {scores.rank() - 1}, [](const Value& x) { return softmax(x, false); }),
-      v);
-  const Shape s = y.shape();
-  return node.input(0).rank() == 4 ? y : y.transposed({0, 2, 1, 3}).reshaped({s[0], s[2], s[1] * s[3]});
-}
-
 }  // namespace
 
 // MatMul, and Add of a bias.
@@ -234,10 +188,14 @@ std::optional<OnnxTensor> as_linear_layer(const Node& add) {
 }
 
 OperatorTable product_operators() {
+  const auto import_matmul = [](const Node& node) {
+    const std::optional<OnnxTensor> whole = as_attention(node);
+    return whole ? *whole : product(node.graph, node.input(0), node.input(1));
+  };
   return {{"Attention", {import_attention, 3}},
           {"Einsum", {import_einsum}},
           {"Gemm", {import_gemm}},
-          {"MatMul", {[](const Node& node) { return product(node.graph, node.input(0), node.input(1)); }}}};
+          {"MatMul", {import_matmul}}};
 }
 
 }  // namespace codistill::importing

@@ -23,6 +23,19 @@ void Objective::differentiate(const OutputChunk& chunk, const Batch& batch, Inde
                     team_weight > 0.0 ? std::optional(1 / *team_weight) : std::nullopt);
 }
 
+bool Objective::takes_head_logits(const Batch& batch) const {
+  return spec_.task_loss == TaskLoss::cross_entropy && batch.weights.empty() && batch.class_weights.empty() &&
+         !batch.has_unlabelled;
+}
+
+void Objective::differentiate(const HeadLogits& logits, Index grain, const Batch& batch, Index team_targets,
+                              Index step) {
+  const ProfileRegion region("loss");
+  cross_entropy_in_place(logits, batch.classes, spec_.label_smoothing,
+                         row_sums_.subspan({grain * max_rows_, max_rows_}),
+                         1 / static_cast<float>(team_targets), step);
+}
+
 LossSums Objective::take_sums(const std::function<void(std::span<double>)>& complete) {
   const std::vector<RowLoss> rows = to_host(row_sums_);
   zero(row_sums_);

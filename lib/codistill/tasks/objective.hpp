@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "codistill/compute/loss_kernels.hpp"
+#include "codistill/compute/head_loss.hpp"
 
 namespace codistill {
 
@@ -32,6 +32,11 @@ class Objective {
   /// of which this one is a part. A weighted task loss is divided by that batch's `team_weight` instead.
   void differentiate(const OutputChunk& chunk, const Batch& batch, Index team_targets, Index step,
                      std::optional<double> team_weight = {});
+
+  /// Whether the next overload applies to a batch that has nothing to distil.
+  bool takes_head_logits(const Batch& batch) const;
+  void differentiate(const HeadLogits& logits, Index grain, const Batch& batch, Index team_targets,
+                     Index step);
 
   /// The losses since the last call. `complete` gets each grain's sums first, and may all-reduce them.
   LossSums take_sums(const std::function<void(std::span<double>)>& complete = {});

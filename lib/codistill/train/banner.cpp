@@ -125,7 +125,7 @@ void warn_of_costly_logits(const TrainOptions& options, const RunSetup& setup, c
 }  // namespace
 
 void print_banner(const Job& job, const JobDevice& device, const Topology& topology,
-                  const TrainOptions& options, const RunSetup& setup) {
+                  const TrainOptions& options, const RunSetup& setup, const std::string& forms) {
   const Console console(job.rank() == 0);
   const TrainingData& data = setup.data;
   BannerRows rows{{"  ranks", describe_ranks(job, topology)},
@@ -143,6 +143,7 @@ void print_banner(const Job& job, const JobDevice& device, const Topology& topol
     rows.push_back(
         {"  convolutions", is_plain ? "unfolded into matrix multiplications" : convolution_library()});
   }
+  if (!forms.empty()) rows.push_back({"  operators", forms});
   if (data.memory.streams_training() || data.memory.streams_test || data.memory.streams_validation) {
     rows.push_back({"  memory", describe_streaming(data.memory)});
   }

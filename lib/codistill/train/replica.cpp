@@ -78,6 +78,7 @@ StepOptions Replica::step_options() const {
           .schedule = setup.schedules[team],
           .seed = seed_for_team(options.seed, team),
           .may_share_memory = options.transport == TransportChoice::automatic,
+          .distils_from_peers = options.distill != Distill::none,
           .teachers = setup.is_student(team) ? teachers.get() : nullptr,
           .first_distill_step = options.distill_burn_in,
           .unlabelled = unlabelled.get()};

@@ -60,6 +60,6 @@ void require_reproducibility(const TrainOptions& options, const Topology& topolo
 /// Says what is about to run: ranks, teams, device, transport, matrix library, data, model and length.
 /// All ranks call it.
 void print_banner(const Job& job, const JobDevice& device, const Topology& topology,
-                  const TrainOptions& options, const RunSetup& setup);
+                  const TrainOptions& options, const RunSetup& setup, const std::string& forms);
 
 }  // namespace codistill

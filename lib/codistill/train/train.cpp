@@ -2,6 +2,7 @@
 
 #include "codistill/comm/agreement.hpp"
 #include "codistill/comm/sharing.hpp"
+#include "codistill/core/device.hpp"
 #include "codistill/core/text.hpp"
 #include "codistill/run/options/resolve.hpp"
 #include "codistill/storage/files.hpp"
@@ -51,6 +52,20 @@ TrainingData load_data(Job& job, const JobDevice& device, const Topology& topolo
     throw SharedError(Error(error.code(), "{} If it is text for a language model, pass --model {}.",
                             error.what(), needs.language_model));
   }
+}
+
+/// Returns the forms of this rank's operators, for the banner. An evaluator verifies its own when it first
+/// uses them.
+std::string prepare_kernels(Job& job, const Topology& topology, const RunSetup& setup) {
+  if (!Device::gpu()) return {};
+  job.begin_warm_up();
+  std::string forms = run_collectively(job.world().during("verify the GPU's kernels"), [&] {
+    const int team = topology.team_of(job.rank());
+    return job.rank() < topology.training_ranks() ? verify_forms(setup.models[team], setup.max_rows(team))
+                                                  : "";
+  });
+  job.end_warm_up();
+  return forms;
 }
 
 /// Returns the outcome on rank 0, and its exit code on every rank.
@@ -135,7 +150,7 @@ Outcome run_job(Job& job, TrainOptions options, Interruptions& interruptions) {
           "--validation-fraction.");
     }
   });
-  print_banner(job, device, topology, options, setup);
+  print_banner(job, device, topology, options, setup, prepare_kernels(job, topology, setup));
   if (const auto limit = interruptions.time_limit()) {
     Console(job.rank() == 0).info("This launch saves and stops within {}.", format_duration(*limit));
   }

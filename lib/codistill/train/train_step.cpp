@@ -117,12 +117,19 @@ void TrainStep::forward_and_backward(Index step, DataLoader& loader, const Micro
     distils = chunk.teachers.count() > 0;
     objective_.differentiate(chunk, batch, team_targets, step, team_weight_);
   };
+  Network::HeadLoss head_loss;
+  if (!options_.distils_from_peers && teachers == nullptr && !team_weight_ &&
+      objective_.takes_head_logits(batch))
+    head_loss = [&](const HeadLogits& logits) {
+      objective_.differentiate(logits, micro_batch.grain, batch, team_targets, step);
+    };
   const Floats partial = buffers_->gradients(micro_batch.partial);
   network_.train(weights_, batch, {options_.seed, step, options_.rows_with(micro_batch.rows.first)}, loss,
                  {grain_sum_.buffer_for(micro_batch, partial), micro_batch.accumulate,
                   [this, is_last](const ParameterLayout::Bucket& bucket) {
                     if (is_last) buffers_->start_reduction(bucket);
-                  }});
+                  }},
+                 head_loss);
   grain_sum_.add(micro_batch, partial);
   work_.distilled_targets += distils ? static_cast<double>(batch.target_count()) : 0;
 }

@@ -30,6 +30,7 @@ struct StepOptions {
   LrSchedule schedule;
   std::uint64_t seed = 0;  ///< Of dropout.
   bool may_share_memory = true;
+  bool distils_from_peers = false;
   Teachers* teachers = nullptr;
   Index first_distill_step = 0;
   UnlabelledRows* unlabelled = nullptr;

@@ -1,12 +1,10 @@
 #include "codistill/compute/batch.hpp"
 #include "codistill/compute/convolution.hpp"
-#include "codistill/compute/gemm.hpp"
 
 // The kernels that only a CPU has.
 namespace codistill::detail {
 
-bool try_dense_gemm(const FloatGemm& /*p*/) { return false; }
-bool try_dense_gemm(const BFloat16Gemm& /*p*/) { return false; }
+bool try_vendor_gemm(const BFloat16Gemm& /*p*/) { return false; }
 bool try_pair_convolution(const Convolution& /*p*/) { return false; }
 Index pair_convolution_workspace(const Convolution& /*p*/) { return 0; }
 

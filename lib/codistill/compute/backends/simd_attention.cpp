@@ -237,6 +237,7 @@ void attend_widened(const Attention& p, Index number) {
 }  // namespace
 
 bool try_tuned_attention(const Attention& p) {
+  if (!p.is_usual()) return false;
   if (p.dtype == DType::bfloat16 && try_pair_attention(p)) return true;
   launch("attention", p.batch * p.heads, [&](Index number) {
     p.dtype == DType::bfloat16 ? attend_widened(p, number)

@@ -28,7 +28,19 @@ class AttentionDropout {
     return unit_interval(word) < probability_ ? 0 : kept_;
   }
   KOKKOS_FORCEINLINE_FUNCTION float factor(Index head, Index query, Index key) const {
-    return is_on() ? factor(words(head, query, key / 4).v[key % 4]) : 1;
+    return is_on() ? drawn_factor(head, query, key) : 1;
+  }
+  /// Without a branch or an index, so that in an unrolled loop four keys share one draw.
+  KOKKOS_FORCEINLINE_FUNCTION float drawn_factor(Index head, Index query, Index key) const {
+    const auto drawn = words(head, query, key >> 2);
+    const bool is_odd = (key & 1) != 0;
+    return factor((key & 2) != 0 ? (is_odd ? drawn.v[3] : drawn.v[2]) : (is_odd ? drawn.v[1] : drawn.v[0]));
+  }
+  /// body(kept), where kept(key) is that key's factor.
+  template <class Body>
+  KOKKOS_FORCEINLINE_FUNCTION void with_factors(Index head, Index query, const Body& body) const {
+    if (!is_on()) return body([](Index) { return 1.0F; });
+    body([&](Index key) { return drawn_factor(head, query, key); });
   }
 
  private:

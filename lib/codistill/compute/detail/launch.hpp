@@ -1,5 +1,6 @@
 #pragma once
 
+#include "codistill/core/backend.hpp"
 #include "codistill/core/kokkos.hpp"
 
 // The only calls that hand a kernel to Kokkos. On a GPU none of them waits. tests/mock_cuda has a header of
@@ -9,8 +10,9 @@ namespace codistill::detail {
 constexpr bool kDeviceIsHost = Kokkos::SpaceAccessibility<Kokkos::HostSpace, MemorySpace>::accessible;
 
 /// The compiler keeps each kernel's registers few enough for a thread team (a CUDA block) of this size.
+/// Unless it is told that one team is enough, it spills some to fit more.
 constexpr int kMostTeamThreads = 512;
-using TeamPolicy = Kokkos::TeamPolicy<ExecutionSpace, Kokkos::LaunchBounds<kMostTeamThreads>>;
+using TeamPolicy = Kokkos::TeamPolicy<ExecutionSpace, Kokkos::LaunchBounds<kMostTeamThreads, 1>>;
 using ThreadTeam = TeamPolicy::member_type;
 using RangePolicy = Kokkos::RangePolicy<ExecutionSpace, Kokkos::IndexType<Index>>;
 
@@ -24,6 +26,7 @@ auto as_kernel_argument(const Policy& policy) {
 template <class Body>
 void launch(const char* label, Index count, const Body& body) {
   if (count > 0) Kokkos::parallel_for(label, as_kernel_argument(RangePolicy(0, count)), body);
+  if constexpr (!kDeviceIsHost) backend::check_launch(label);
 }
 
 /// body(i, partial) for i in [0, count). The partial sums are added up in `total`, which is device memory.
@@ -31,6 +34,7 @@ template <class T, class Body>
 void launch_sum(const char* label, Index count, T* total, const Body& body) {
   Kokkos::parallel_reduce(label, as_kernel_argument(RangePolicy(0, count)), body,
                           Kokkos::View<T, MemorySpace, Kokkos::MemoryTraits<Kokkos::Unmanaged>>(total));
+  if constexpr (!kDeviceIsHost) backend::check_launch(label);
 }
 
 /// body(team) on every thread of each team. The body must work for fewer threads than it asks for.
@@ -40,6 +44,7 @@ void launch_teams(const char* label, Index teams, int threads, int shared_bytes,
   TeamPolicy policy(static_cast<int>(teams), std::min(threads, ExecutionSpace().concurrency()));
   policy.set_scratch_size(0, Kokkos::PerTeam(shared_bytes));
   Kokkos::parallel_for(label, as_kernel_argument(policy), body);
+  if constexpr (!kDeviceIsHost) backend::check_launch(label);
 }
 
 }  // namespace codistill::detail

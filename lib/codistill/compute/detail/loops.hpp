@@ -1,6 +1,6 @@
 #pragma once
 
-#include "codistill/compute/detail/launch.hpp"
+#include "codistill/compute/detail/packs.hpp"
 
 // Loops over elements. On a CPU each Kokkos work item is a run of elements that the compiler vectorises; on a
 // GPU it is one element. Bodies are copied to the stack, where no store can alias their captures.
@@ -31,6 +31,42 @@ void for_each(const char* label, Index rows, Index columns, const Body& body) {
 #pragma omp simd
         for (Index column = first; column < end; ++column) local(row, column);
       });
+}
+
+template <bool IsFlat, class Body>
+struct RunKernel {
+  static constexpr Index kLength = kDeviceIsHost ? 4096 : kPack;
+
+  /// Flattened, because a loop that calls a lambda is not vectorised.
+  __attribute__((flatten)) KOKKOS_INLINE_FUNCTION void operator()(Index item) const {
+    const Body local = body;
+    if constexpr (IsFlat) {
+      local(Run{item * kLength, at_most(kLength, columns - item * kLength)});
+    } else if constexpr (kDeviceIsHost) {
+      local(Run{item * columns, columns, item});
+    } else {
+      const Index runs = divide_up(columns, kLength), row = item / runs,
+                  column = (item - row * runs) * kLength;
+      local(Run{row * columns + column, at_most(kLength, columns - column), row, column});
+    }
+  }
+
+  Body body;
+  Index columns;
+};
+
+/// body(run) for Runs that cover [0, count). On a GPU it moves large tensors faster than for_each().
+template <class Body>
+void for_each_run(const char* label, Index count, const Body& body) {
+  using Kernel = RunKernel<true, Body>;
+  launch(label, divide_up(count, Kernel::kLength), Kernel{body, count});
+}
+
+/// The same for a matrix.
+template <class Body>
+void for_each_run(const char* label, Index rows, Index columns, const Body& body) {
+  launch(label, kDeviceIsHost ? rows : rows * divide_up(columns, kPack),
+         RunKernel<false, Body>{body, columns});
 }
 
 /// Writes the sum of term(i) for i in [0, count) to device memory, without waiting for it. A CPU gives it to

@@ -45,10 +45,23 @@ KOKKOS_FORCEINLINE_FUNCTION SplitExponential split_exponential(float x) {
   return {from_bits((to_bits(shifted) + 127) << 23), r + r * r * tail};
 }
 
-/// For x ≤ 88. What would be denormal is 0.
+/// For x ≤ 88. On a CPU, what would be denormal is 0.
 KOKKOS_FORCEINLINE_FUNCTION float exponential(float x) {
+#if defined(__CUDA_ARCH__)
+  return expf(x);  // A GPU has an instruction for it.
+#else
   const SplitExponential e = split_exponential(x < -87.0F ? -87.0F : x);
   return x < -87.0F ? 0.0F : e.scale + e.scale * e.fraction;
+#endif
+}
+
+/// For x in [1, 2¹²⁶].
+KOKKOS_FORCEINLINE_FUNCTION float reciprocal(float x) {
+#if defined(__CUDA_ARCH__)
+  return __fdividef(1, x);  // A division that rounds correctly takes ten times the instructions.
+#else
+  return 1 / x;
+#endif
 }
 
 /// For positive, finite x.

@@ -19,20 +19,24 @@ struct WindowMaximum {
       Site::prefetch_after(x);
       const auto own_tap = static_cast<float>(number);
       if (is_first) {
-        site.for_each([&](Index i) {
-          value[i] = transform(i, x[i]);
-          input[i] = x[i];
-          tap[i] = own_tap;
-        });
+        site.for_each(
+            [&](Index i, float own_input) {
+              value[i] = transform(i, own_input);
+              input[i] = own_input;
+              tap[i] = own_tap;
+            },
+            x);
       } else {
-        site.for_each([&](Index i) {
-          const float own_input = x[i], own = transform(i, own_input);
-          const float old_value = value[i], old_input = input[i], old_tap = tap[i];
-          const bool wins = own > old_value || std::isnan(own);
-          value[i] = wins ? own : old_value;
-          input[i] = wins ? own_input : old_input;
-          tap[i] = wins ? own_tap : old_tap;
-        });
+        site.for_each(
+            [&](Index i, float own_input) {
+              const float own = transform(i, own_input);
+              const float old_value = value[i], old_input = input[i], old_tap = tap[i];
+              const bool wins = own > old_value || std::isnan(own);
+              value[i] = wins ? own : old_value;
+              input[i] = wins ? own_input : old_input;
+              tap[i] = wins ? own_tap : old_tap;
+            },
+            x);
       }
       is_first = false;
     });
@@ -57,11 +61,12 @@ struct UnpooledGradient {
     bool is_first = true;
     for_each_output(window, site, [&](Index number, Index position) {
       const Index at = position * channels + site.first_channel;
-      const auto share = [&](Index i) { return gradient_of_tap(number, taps[at + i], grad_outputs[at + i]); };
       if (is_first) {
-        site.for_each([&](Index i) { value[i] = share(i); });
+        site.for_each([&](Index i, float tap, float grad) { value[i] = gradient_of_tap(number, tap, grad); },
+                      taps + at, grad_outputs + at);
       } else {
-        site.for_each([&](Index i) { value[i] += share(i); });
+        site.for_each([&](Index i, float tap, float grad) { value[i] += gradient_of_tap(number, tap, grad); },
+                      taps + at, grad_outputs + at);
       }
       is_first = false;
     });

@@ -1,12 +1,13 @@
 #pragma once
 
-#include <bit>
+#include <cfloat>
 #include <cmath>
 
-#include "codistill/compute/detail/launch.hpp"
+#include "codistill/compute/detail/math.hpp"
+#include "codistill/compute/detail/packs.hpp"
 
-// Reductions along the rows or the columns of a row-major matrix. On a GPU a Kokkos thread team shares a row,
-// or a tile of columns, and neighbouring threads read neighbouring values. On a CPU vector lanes do the same.
+// Reductions along the rows of a row-major matrix. On a GPU a Kokkos thread team shares a row, and
+// neighbouring threads read neighbouring values. On a CPU vector lanes do the same.
 namespace codistill::detail {
 
 /// One row, as the body of for_each_row sees it. On a GPU all threads of the team run that body, so it writes
@@ -14,6 +15,9 @@ namespace codistill::detail {
 ///
 /// A column always goes to the same thread, which may read back what it wrote there. The order of a reduction
 /// depends on the width alone, never on the other rows.
+///
+/// The calls that take this row of some tensors pass their elements on, as zip() does. They give each thread
+/// whole packs, so a thread may read back only what it wrote in a call of the same kind.
 class Row {
  public:
   KOKKOS_FORCEINLINE_FUNCTION Row(Index index, int width, const ThreadTeam* team)
@@ -38,6 +42,21 @@ class Row {
     }
   }
 
+  /// body(c, tensors[c]...) for each column.
+  template <class Body, class First, class... Others>
+  KOKKOS_FORCEINLINE_FUNCTION void for_each(const Body& body, First tensor, Others... others) const {
+    if constexpr (kDeviceIsHost) {
+      for_each([&](Index c) { body(c, tensor[c], others[c]...); });
+    } else {
+      for (Index c = team_->team_rank() * kPack; c < width_; c += team_->team_size() * kPack) {
+        // The mask changes nothing, but shows the compiler a column's last bits.
+        zip(
+            at_most(kPack, width_ - c), [&](Index i, auto&... values) { body((c & -kPack) + i, values...); },
+            tensor + c, (others + c)...);
+      }
+    }
+  }
+
   /// body() on one thread. The others wait for it.
   template <class Body>
   KOKKOS_FORCEINLINE_FUNCTION void once(const Body& body) const {
@@ -51,10 +70,53 @@ class Row {
     return reduce<Kokkos::Sum<double>>(0.0, term, [](double a, double b) { return a + b; });
   }
 
+  /// The sum of term(c, tensors[c]...). A GPU takes it in float32, since each thread has few terms.
+  template <class Term, class First, class... Others>
+  KOKKOS_FORCEINLINE_FUNCTION double sum(const Term& term, First tensor, Others... others) const {
+    if constexpr (kDeviceIsHost) {
+      return sum([&](Index c) { return term(c, tensor[c], others[c]...); });
+    } else {
+      float total = 0;
+      for_each([&](Index c, const auto&... values) { total += term(c, values...); }, tensor, others...);
+      team_->team_reduce(Kokkos::Sum<float>(total));
+      return total;
+    }
+  }
+
   /// The largest term(c) that is not NaN.
   template <class Term>
   KOKKOS_FORCEINLINE_FUNCTION float max(const Term& term) const {
     return reduce<Kokkos::Max<float>>(-INFINITY, term, [](float a, float b) { return b > a ? b : a; });
+  }
+
+  /// log Σ exp(x) = largest + of_rest. Kept apart, the two lose no digits to a large x.
+  struct LogSum {
+    float largest, of_rest;
+  };
+
+  /// Of x = scale · values[c]. A GPU reads them once: each thread rescales its sum when it finds a larger
+  /// one.
+  template <class T>
+  KOKKOS_FORCEINLINE_FUNCTION LogSum log_sum_exp(const T* values, float scale = 1) const {
+    if constexpr (kDeviceIsHost) {
+      const float largest = max([&](Index c) { return values[c] * scale; });
+      return {largest, logarithm(static_cast<float>(
+                           sum([&](Index c) { return exponential(values[c] * scale - largest); })))};
+    } else {
+      float own_largest = -FLT_MAX, total = 0;
+      for_each(
+          [&](Index, float value) {
+            const float x = value * scale, ratio = exponential(-std::fabs(x - own_largest));
+            total = x > own_largest ? total * ratio + 1 : total + ratio;
+            own_largest = x > own_largest ? x : own_largest;
+          },
+          values);
+      float largest = own_largest;
+      team_->team_reduce(Kokkos::Max<float>(largest));
+      total *= exponential(own_largest - largest);
+      team_->team_reduce(Kokkos::Sum<float>(total));
+      return {largest, logarithm(total)};
+    }
   }
 
   /// The first column for which holds(c) is true, or the width.
@@ -141,68 +203,8 @@ void for_each_row(const char* label, Index rows, Index width, const Body& body) 
     launch(label, rows, kernel);
   } else {
     constexpr Index kWarp = 32;
-    constexpr Index kColumnsPerThread = 4;
-    const Index threads = std::clamp<Index>(width / kColumnsPerThread, kWarp, kMostTeamThreads);
-    launch_teams(label, rows, static_cast<int>(std::bit_floor<std::uint64_t>(threads)), 0, kernel);
-  }
-}
-
-template <class Term, class Store>
-struct ColumnKernel {
-  static constexpr Index kStrip = kDeviceIsHost ? 256 : 1;
-  static constexpr int kPartialSums = kMostTeamThreads;
-
-  /// One thread goes down a strip of columns.
-  KOKKOS_FORCEINLINE_FUNCTION void operator()(Index strip) const {
-    const ColumnKernel local = *this;
-    const Index first = strip * kStrip;
-    const Index count = first + kStrip < width ? kStrip : width - first;
-    float totals[kStrip] = {};
-    for (Index r = 0; r < local.rows; ++r) {
-#pragma omp simd
-      for (Index c = 0; c < count; ++c) totals[c] += local.term(r, first + c);
-    }
-    for (Index c = 0; c < count; ++c) local.store(first + c, totals[c]);
-  }
-
-  /// A team takes a tile of columns. The partial sums, [kPartialSums / tile, tile], are then added as a tree.
-  KOKKOS_FORCEINLINE_FUNCTION void operator()(const ThreadTeam& team) const {
-    auto* partial = static_cast<float*>(team.team_shmem().get_shmem(kPartialSums * sizeof(float)));
-    const Index first = Index{team.league_rank()} * tile;
-    for (int i = team.team_rank(); i < kPartialSums; i += team.team_size()) {
-      const Index c = first + i % tile;
-      float sum = 0;
-      for (Index r = c < width ? i / tile : rows; r < rows; r += kPartialSums / tile) sum += term(r, c);
-      partial[i] = sum;
-    }
-    team.team_barrier();
-    for (int half = kPartialSums / 2; half >= tile; half /= 2) {
-      for (int i = team.team_rank(); i < half; i += team.team_size()) partial[i] += partial[i + half];
-      team.team_barrier();
-    }
-    for (int i = team.team_rank(); i < tile && first + i < width; i += team.team_size()) {
-      store(first + i, partial[i]);
-    }
-  }
-
-  Term term;
-  Store store;
-  Index rows, width;
-  int tile;
-};
-
-/// store(c, the sum of term(r, c) over the rows) for each column of a matrix [rows, width], in one launch.
-template <class Term, class Store>
-void sum_each_column(const char* label, Index rows, Index width, const Term& term, const Store& store) {
-  using Kernel = ColumnKernel<Term, Store>;
-  constexpr Index kWarp = 32;
-  const auto tile = static_cast<int>(std::bit_ceil<std::uint64_t>(std::min(width, kWarp)));
-  const Kernel kernel{term, store, rows, width, tile};
-  if constexpr (kDeviceIsHost) {
-    launch(label, divide_up(width, Kernel::kStrip), kernel);
-  } else {
-    launch_teams(label, divide_up(width, tile), kMostTeamThreads, Kernel::kPartialSums * sizeof(float),
-                 kernel);
+    const Index threads = std::clamp<Index>(divide_up(width, kPack * kWarp) * kWarp, kWarp, kMostTeamThreads);
+    launch_teams(label, rows, static_cast<int>(threads), 0, kernel);
   }
 }
 

@@ -1,29 +1,39 @@
 #pragma once
 
-#include "codistill/compute/detail/launch.hpp"
+#include "codistill/compute/detail/packs.hpp"
 #include "codistill/compute/window.hpp"
 
 // Loops over tensors [batch, depth, height, width, channels]. On a CPU the channels are the vector lanes. On
-// a GPU, neighbouring threads take neighbouring channels.
+// a GPU, neighbouring threads take neighbouring packs of channels.
 namespace codistill::detail {
+
+/// For numbers that are not negative. The usual divisors need no division, which is slow.
+KOKKOS_FORCEINLINE_FUNCTION Index quotient(Index value, Index divisor) {
+  return divisor <= 2 ? value >> (divisor - 1) : value / divisor;
+}
 
 /// Some channels at one position of one sample.
 struct Site {
   /// The most channels of a site, and so the size of a body's local arrays.
-  static constexpr Index kChannels = kDeviceIsHost ? 32 : 1;
+  static constexpr Index kChannels = kDeviceIsHost ? 32 : kPack;
   static constexpr std::size_t kAlignment = kDeviceIsHost ? 64 : 8;  ///< Of those arrays.
 
   Index position;  ///< Counted through the batch.
   Index sample, d, h, w;
   Index first_channel, count;
 
-  /// One channel of a position on this grid.
-  KOKKOS_FORCEINLINE_FUNCTION static Site at(Grid grid, Index position, Index channel = 0) {
-    const Index line = position / grid.width;
-    const Index plane = line / grid.height;
-    return {
-        position, plane / grid.depth, plane % grid.depth, line % grid.height, position % grid.width, channel,
-        1};
+  /// A position on this grid, as yet without channels.
+  KOKKOS_FORCEINLINE_FUNCTION static Site at(Grid grid, Index position) {
+    const Index line = quotient(position, grid.width);
+    const Index plane = quotient(line, grid.height);
+    const Index sample = quotient(plane, grid.depth);
+    return {position,
+            sample,
+            plane - sample * grid.depth,
+            line - plane * grid.height,
+            position - line * grid.width,
+            0,
+            0};
   }
 
   /// To the next position.
@@ -38,12 +48,10 @@ struct Site {
     ++sample;
   }
 
-  /// body(i) for the i-th of its channels.
-  template <class Body>
-  KOKKOS_FORCEINLINE_FUNCTION void for_each(const Body& body) const {
-    const Index end = kDeviceIsHost ? count : 1;
-#pragma omp simd
-    for (Index i = 0; i < end; ++i) body(i);
+  /// body(i, tensors[i]...) for the i-th of its channels, as zip() does it.
+  template <class Body, class... Tensors>
+  KOKKOS_FORCEINLINE_FUNCTION void for_each(const Body& body, Tensors... tensors) const {
+    zip(count, body, tensors...);
   }
 
   /// On a CPU, starts to load the channels that lie some lines of an image after `values`. Its own prefetcher
@@ -57,13 +65,15 @@ struct Site {
 #endif
   }
 
-  /// to[i] = (or +=) value(i).
-  template <class T, class Value>
-  KOKKOS_FORCEINLINE_FUNCTION void store(T* to, bool accumulate, const Value& value) const {
+  /// to[i] = (or +=) value(i, inputs[i]...).
+  template <class T, class Value, class... Inputs>
+  KOKKOS_FORCEINLINE_FUNCTION void store(T* to, bool accumulate, const Value& value,
+                                         const Inputs*... inputs) const {
     if (accumulate) {
-      for_each([&](Index i) { to[i] = to[i] + value(i); });
+      for_each([&](Index i, T& sum, const Inputs&... x) { sum = sum + value(i, x...); }, to, inputs...);
     } else {
-      for_each([&](Index i) { to[i] = value(i); });
+      for_each([&](Index i, T& result, const Inputs&... x) { result = value(i, x...); }, written(to),
+               inputs...);
     }
   }
 };
@@ -90,7 +100,11 @@ struct SiteKernel {
         }
       }
     } else {
-      body(Site::at(grid, positions.first + item / channels, item % channels));
+      const Index packs = divide_up(channels, kPack), position = quotient(item, packs);
+      Site site = Site::at(grid, positions.first + position);
+      site.first_channel = (item - position * packs) * kPack;
+      site.count = at_most(kPack, channels - site.first_channel);
+      body(site);
     }
   }
 
@@ -105,7 +119,8 @@ struct SiteKernel {
 template <class Body>
 void for_each_site(const char* label, Range positions, Grid grid, Index channels, const Body& body) {
   const Index run = std::clamp<Index>(positions.count / 256, 1, 256);
-  launch(label, kDeviceIsHost ? divide_up(positions.count, run) : positions.count * channels,
+  launch(label,
+         kDeviceIsHost ? divide_up(positions.count, run) : positions.count * divide_up(channels, kPack),
          SiteKernel<Body>{body, positions, grid, channels, run});
 }
 
@@ -126,11 +141,6 @@ KOKKOS_FORCEINLINE_FUNCTION void for_each_input(const Window& window, const Site
       along(width, site.w, [&](Index tap_w, Index w) { visit(first_tap + tap_w, line + w); });
     });
   });
-}
-
-/// For numbers that are not negative. The usual divisors need no division, which is slow.
-KOKKOS_FORCEINLINE_FUNCTION Index quotient(Index value, Index divisor) {
-  return divisor <= 2 ? value >> (divisor - 1) : value / divisor;
 }
 
 /// visit(tap, output position) for each window that covers this site of the input.

@@ -78,6 +78,7 @@ const std::string& device_name() { return gpu.device_name; }
 
 void check(cudaError_t status, const char* call) {
   if (status == cudaSuccess) return;
+  cudaGetLastError();  // If the caller goes on, check_launch() must not find this error again.
   throw Error(status == cudaErrorMemoryAllocation ? ExitCode::bad_input : ExitCode::failed,
               "{} failed on {}: {}.", call, device_name(), cudaGetErrorString(status));
 }
@@ -165,6 +166,11 @@ void use_gpu_on_this_thread() {
 
 void use_stream(void* stream) { gpu.kernel_stream = static_cast<cudaStream_t>(stream); }
 
+void check_launch(const char* label) {
+  if (const cudaError_t status = cudaGetLastError(); status != cudaSuccess)
+    cuda::check(status, fmt::format("the launch of the kernel \"{}\"", label).c_str());
+}
+
 std::optional<double> free_gpu_memory() {
   cuda::use_gpu_on_this_thread();
   std::size_t free = 0;
@@ -179,6 +185,7 @@ std::shared_ptr<void> allocate(const char* label, std::size_t bytes) {
   void* memory = nullptr;
   const cudaError_t status = cudaMalloc(&memory, bytes);
   if (status == cudaErrorMemoryAllocation) {
+    cudaGetLastError();  // As in cuda::check().
     throw bad_input(
         "GPU {} of node {} is out of memory: allocating {} for \"{}\" failed. Use a smaller model or "
         "--batch-size, or --accumulate.",

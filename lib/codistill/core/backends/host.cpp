@@ -26,6 +26,7 @@ bool is_gpu() { return false; }
 std::optional<GpuIdentity> choose_gpu(Placement /*placement*/) { return std::nullopt; }
 void use_gpu_on_this_thread() {}
 void use_stream(void* /*stream*/) {}
+void check_launch(const char* /*label*/) {}
 std::optional<double> free_gpu_memory() { return std::nullopt; }
 
 // Kokkos shares these three among a rank's threads.

@@ -28,6 +28,7 @@ class Add final : public Operator {
     return onnx.elementwise("Add", {onnx.input(0), onnx.input(1)});
   }
 
+  bool passes_gradient() const override { return true; }
   bool fuse(const Operator& next) override { return epilogue_.fuse(next); }
 
  private:

@@ -9,9 +9,9 @@
 namespace codistill {
 namespace {
 
-class CausalAttention final : public Operator {
+class SelfAttention final : public Operator {
  public:
-  explicit CausalAttention(const Attention& shape) : shape_(shape) {}
+  explicit SelfAttention(const Attention& shape) : shape_(shape) {}
 
   const char* name() const override { return "attention"; }
   Autocast autocast() const override { return {Autocast::bfloat16}; }
@@ -21,9 +21,12 @@ class CausalAttention final : public Operator {
   }
 
   Index workspace_size(const WorkspaceQuery& query) const override {
-    Attention p = shape_;
-    p.dtype = query.input_dtype;
-    return query.batch * attention_workspace(p, query.is_training);
+    return attention_workspace(shape_for(query.batch, query.input_dtype, query.is_training),
+                               query.is_training);
+  }
+
+  std::vector<Form> forms(const WorkspaceQuery& query) const override {
+    return {attention_form(shape_for(query.batch, query.input_dtype, query.is_training), query.is_training)};
   }
 
   void forward(const OperatorCall& call) const override { attend(problem_of(call)); }
@@ -46,21 +49,31 @@ class CausalAttention final : public Operator {
     };
     // [batch, heads, length, length]
     std::string scores = onnx.add("MatMul", {part(0, {1, 0, 2}), part(1, {1, 2, 0})});
-    scores = onnx.add("Div", {scores, onnx.scalar(std::sqrt(static_cast<float>(shape_.head_size)))});
-    const std::string hidden = onnx.add("Expand", {onnx.scalar(-INFINITY), onnx.integers({length, length})});
-    const std::string diagonal = onnx.add("Squeeze", {onnx.integers({1})});
-    scores = onnx.add("Add", {scores, onnx.add("Trilu", {hidden, diagonal})});
+    scores = onnx.add("Div",
+                      {scores, onnx.scalar(shape_.is_usual() ? std::sqrt(static_cast<float>(shape_.head_size))
+                                                             : 1 / shape_.scale)});
+    if (shape_.is_causal) {
+      const std::string hidden =
+          onnx.add("Expand", {onnx.scalar(-INFINITY), onnx.integers({length, length})});
+      const std::string diagonal = onnx.add("Squeeze", {onnx.integers({1})});
+      scores = onnx.add("Add", {scores, onnx.add("Trilu", {hidden, diagonal})});
+    }
     const std::string y = onnx.add("MatMul", {onnx.add("Softmax", {scores}), part(2, {1, 0, 2})});
     return onnx.reshape(onnx.permute(y, {1, 0, 2}), {length, shape_.heads, shape_.head_size},
                         {length, width});
   }
 
  private:
-  Attention problem_of(const OperatorCall& call) const {
+  Attention shape_for(Index batch, DType dtype, bool is_training) const {
     Attention p = shape_;
-    p.batch = call.batch;
-    p.dtype = call.output.dtype();
-    p.dropout = call.is_training ? shape_.dropout : 0;
+    p.batch = batch;
+    p.dtype = dtype;
+    p.dropout = is_training ? shape_.dropout : 0;
+    return p;
+  }
+
+  Attention problem_of(const OperatorCall& call) const {
+    Attention p = shape_for(call.batch, call.output.dtype(), call.is_training);
     p.key = call.key;
     p.qkv = call.inputs[0];
     p.y = call.output;
@@ -72,18 +85,30 @@ class CausalAttention final : public Operator {
   Attention shape_;  ///< Of one sample.
 };
 
+Attention shape_of(const Value& qkv, Index heads) {
+  if (qkv.shape.size() != 2 || qkv.shape[1] % (3 * heads) != 0)
+    throw std::logic_error("attention needs a query, a key and a value for each head at each position");
+  return {.batch = 1, .length = qkv.shape[0], .heads = heads, .head_size = qkv.shape[1] / (3 * heads)};
+}
+
+Value add_attention(const Value& qkv, const Attention& shape) {
+  return qkv.graph->add(std::make_unique<SelfAttention>(shape), {qkv}, {shape.length, shape.width()});
+}
+
 }  // namespace
 
 Value causal_attention(const Value& qkv, Index heads, double dropout_probability) {
-  if (qkv.shape.size() != 2 || qkv.shape[1] % (3 * heads) != 0)
-    throw std::logic_error("attention needs a query, a key and a value for each head at each position");
-  const Attention shape{.batch = 1,
-                        .length = qkv.shape[0],
-                        .heads = heads,
-                        .head_size = qkv.shape[1] / (3 * heads),
-                        .dropout = static_cast<float>(dropout_probability),
-                        .dropout_stream = qkv.graph->new_random_stream()};
-  return qkv.graph->add(std::make_unique<CausalAttention>(shape), {qkv}, {shape.length, shape.width()});
+  Attention shape = shape_of(qkv, heads);
+  shape.dropout = static_cast<float>(dropout_probability);
+  shape.dropout_stream = qkv.graph->new_random_stream();
+  return add_attention(qkv, shape);
+}
+
+Value attention(const Value& qkv, Index heads, bool is_causal, float scale) {
+  Attention shape = shape_of(qkv, heads);
+  shape.is_causal = is_causal;
+  shape.scale = scale;
+  return add_attention(qkv, shape);
 }
 
 }  // namespace codistill

@@ -36,6 +36,18 @@ class Conv final : public Operator {
                     has_bias_ && is_training ? ChannelSums::workspace_size(output_channels(batch)) : 0);
   }
 
+  std::vector<Form> forms(const WorkspaceQuery& query) const override {
+    Convolution p = shape_;
+    p.batch = query.batch;
+    p.dtype = query.input_dtype;
+    std::vector<Form> of_passes;
+    for (const auto pass : {Convolution::forward, Convolution::backward_data, Convolution::backward_weight}) {
+      p.pass = pass;
+      of_passes.push_back(convolution_form(p));
+    }
+    return of_passes;
+  }
+
   void forward(const OperatorCall& call) const override {
     run(call, is_transposed_ ? Convolution::backward_data : Convolution::forward, {}, {call.output},
         call.workspace);
@@ -47,10 +59,10 @@ class Conv final : public Operator {
   void backward(const OperatorCall& call, const Gradients& gradients) const override {
     epilogue_.backward(call, gradients.output);
     if (has_bias_ && !gradients.parameters[1].values.empty()) {
-      ChannelSums sums(output_channels(call.batch), call.workspace);
+      ChannelSums sums(output_channels(call.batch).for_batch_totals(), call.workspace);
       sums.add_moments(gradients.output);
-      store_sums(sums.sum_over_batch(), gradients.parameters[1].values.floats(),
-                 gradients.parameters[1].accumulate);
+      sums.sum_over_batch();
+      sums.store(gradients.parameters[1].as_sums());
     }
     if (!gradients.parameters[0].values.empty())
       run(call, Convolution::backward_weight, gradients.output, gradients.parameters[0], call.workspace);

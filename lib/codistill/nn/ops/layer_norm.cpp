@@ -22,10 +22,9 @@ class LayerNorm final : public Operator {
   }
 
   void backward(const OperatorCall& call, const Gradients& gradients) const override {
-    const Gradient &grad_x = gradients.inputs[0], &weight = gradients.parameters[0],
-                   &bias = gradients.parameters[1];
-    layer_norm_weight_gradient(inputs_of(call), gradients.output, weight.values.floats(), weight.accumulate);
-    sum_columns(gradients.output, bias.values.floats(), bias.accumulate);
+    const Gradient& grad_x = gradients.inputs[0];
+    layer_norm_parameter_gradients(inputs_of(call), gradients.output, gradients.parameters[0].as_sums(),
+                                   gradients.parameters[1].as_sums());
     layer_norm_input_gradient(inputs_of(call), gradients.output, grad_x.values, grad_x.accumulate);
   }
 

@@ -1,14 +1,16 @@
-#include "codistill/compute/gemm.hpp"
+#include "codistill/compute/strided_gemm.hpp"
 #include "codistill/nn/onnx_builder.hpp"
 #include "codistill/nn/ops.hpp"
 
 namespace codistill {
 namespace {
 
-/// y[rows, out] = x[rows, in] · weightᵀ + bias, and then the epilogue, which shares the bias's kernel.
+/// y[rows, out] = x[rows, in] · weightᵀ + bias, and then the epilogue. The bias shares a kernel with
+/// the product on a GPU, and with the epilogue on a CPU.
 class Linear final : public Operator {
  public:
-  Linear(bool is_transposed, bool has_bias) : is_transposed_(is_transposed), has_bias_(has_bias) {}
+  Linear(Index out, bool is_transposed, bool has_bias)
+      : out_(out), is_transposed_(is_transposed), has_bias_(has_bias) {}
 
   const char* name() const override { return "linear"; }
   Autocast autocast() const override { return {.compute = Autocast::bfloat16, .converts_output = true}; }
@@ -19,16 +21,30 @@ class Linear final : public Operator {
     return saves;
   }
 
-  /// For a float32 output's gradient, which the products take in bfloat16.
+  /// The products take y and its gradient in x's dtype and with padded rows. This is for a copy in that form.
   Index workspace_size(const WorkspaceQuery& query) const override {
-    const bool rounds = query.is_training && query.output_dtype != query.input_dtype;
-    return rounds ? Workspace::floats_for(query.output_size, query.input_dtype) : 0;
+    const bool copies = is_padded() || (query.is_training && query.output_dtype != query.input_dtype);
+    return copies ? Workspace::floats_for(query.output_size / out_ * padded_width(out_), query.input_dtype)
+                  : 0;
   }
+
+  std::vector<Form> forms(const WorkspaceQuery& /*query*/) const override { return {gemm_form()}; }
 
   void forward(const OperatorCall& call) const override {
     const ConstTensor& x = call.inputs[0];
     const Operand weight{call.parameters[0].data(), !is_transposed_};
-    gemm({x.rows(), call.output.width(), x.width(), {x.data()}, weight, call.output.data()});
+    StridedGemm product = with_strides({x.rows(), out_, x.width(), {x.data()}, weight, call.output.data()});
+    product.result.row_stride = padded_width(out_);
+    if (call.output.width() != padded_width(out_)) {
+      product.result.data = padded_copy(call).data();
+      strided_gemm(product);
+      copy_rows(x.rows(), out_, {product.result.data, padded_width(out_)}, {call.output.data(), out_});
+    } else if (has_bias_ && try_gemm_with_bias(product, call.parameters[1].floats())) {
+      if (!epilogue_.is_identity()) activate(epilogue_.activation, call.output, call.output, call.saved);
+      return epilogue_.apply_dropout(call);
+    } else {
+      strided_gemm(product);
+    }
     if (!has_bias_) return;
     add_bias_and_activate(epilogue_.activation, call.parameters[1].floats(), call.output, call.saved);
     epilogue_.apply_dropout(call);
@@ -36,28 +52,40 @@ class Linear final : public Operator {
 
   void backward(const OperatorCall& call, const Gradients& gradients) const override {
     const ConstTensor& x = call.inputs[0];
-    const Index in = x.width(), out = call.output.width();
+    const Index in = x.width(), stride = padded_width(out_);
     const Gradient& grad_weight = gradients.parameters[0];
     const Gradient& grad_x = gradients.inputs[0];
 
-    epilogue_.backward(call, gradients.output);
+    if (has_bias_) epilogue_.backward(call, gradients.output, gradients.parameters[1]);
     ConstTypedPointer grad_y = gradients.output.data();
-    if (grad_y.dtype() != x.dtype()) {
-      const TypedSpan rounded = Workspace(call.workspace).take(gradients.output.size(), x.dtype());
-      cast(gradients.output, rounded);
-      grad_y = rounded.data();
+    if (grad_y.dtype() != x.dtype() || call.output.width() != stride) {
+      const TypedPointer copy = padded_copy(call).data();
+      copy_rows(x.rows(), out_, {grad_y, out_}, {copy, stride});
+      grad_y = copy;
     }
-    Gemm of_weight = is_transposed_ ? Gemm{in, out, x.rows(), {x.data(), true}, {grad_y}}
-                                    : Gemm{out, in, x.rows(), {grad_y, true}, {x.data()}};
-    of_weight.result = grad_weight.values.data();
-    of_weight.accumulate = grad_weight.accumulate;
-    if (!grad_weight.values.empty()) gemm(of_weight);
-    if (has_bias_)
-      sum_columns(gradients.output, gradients.parameters[1].values.floats(),
-                  gradients.parameters[1].accumulate);
+    if (!grad_weight.values.empty()) {
+      const StridedMatrices<TypedPointer> result{grad_weight.values.data(), is_transposed_ ? out_ : in};
+      strided_gemm(is_transposed_ ? StridedGemm{in,
+                                                out_,
+                                                x.rows(),
+                                                {x.data(), in, 0, true},
+                                                {grad_y, stride},
+                                                result,
+                                                grad_weight.accumulate}
+                                  : StridedGemm{out_,
+                                                in,
+                                                x.rows(),
+                                                {grad_y, stride, 0, true},
+                                                {x.data(), in},
+                                                result,
+                                                grad_weight.accumulate});
+    }
     if (grad_x.values.empty()) return;
     const Operand weight{call.parameters[0].data(), is_transposed_};
-    gemm({x.rows(), in, out, {grad_y}, weight, grad_x.values.data(), grad_x.accumulate});
+    StridedGemm of_x =
+        with_strides({x.rows(), in, out_, {grad_y}, weight, grad_x.values.data(), grad_x.accumulate});
+    of_x.a.row_stride = stride;
+    strided_gemm(of_x);
   }
 
   std::string to_onnx(OnnxBuilder& onnx) const override {
@@ -71,9 +99,18 @@ class Linear final : public Operator {
     return has_bias_ ? onnx.add("Add", {product, onnx.parameter(1, {out})}) : product;
   }
 
+  bool keeps_gradient() const override { return epilogue_.is_identity(); }
+  bool takes_padded_output() const override { return !has_bias_; }
   bool fuse(const Operator& next) override { return has_bias_ && epilogue_.fuse(next); }
 
  private:
+  bool is_padded() const { return padded_width(out_) != out_; }
+
+  TypedSpan padded_copy(const OperatorCall& call) const {
+    return Workspace(call.workspace).take(call.inputs[0].rows() * padded_width(out_), call.inputs[0].dtype());
+  }
+
+  Index out_;
   bool is_transposed_, has_bias_;
   Epilogue epilogue_;
 };
@@ -99,7 +136,8 @@ Value linear(const std::string& name, const Value& x, Index out_features, const 
 Value linear(const Value& x, const std::vector<Parameter>& parameters, bool is_transposed) {
   Shape shape = x.shape;
   shape.back() = element_count(parameters[0].shape) / x.shape.back();
-  return x.graph->add(std::make_unique<Linear>(is_transposed, parameters.size() > 1), {x}, shape, parameters);
+  return x.graph->add(std::make_unique<Linear>(shape.back(), is_transposed, parameters.size() > 1), {x},
+                      shape, parameters);
 }
 
 }  // namespace codistill

@@ -1,4 +1,4 @@
-#include "codistill/compute/gemm.hpp"
+#include "codistill/compute/strided_gemm.hpp"
 #include "codistill/nn/onnx_builder.hpp"
 #include "codistill/nn/ops.hpp"
 
@@ -14,6 +14,10 @@ class MatMul final : public Operator {
   Autocast autocast() const override { return {Autocast::bfloat16}; }
 
   Saves saves(const Shape& /*output_shape*/) const override { return {.inputs = true}; }
+
+  std::vector<Form> forms(const WorkspaceQuery& query) const override {
+    return {gemm_form(query.output_size > m_ * n_)};
+  }
 
   void forward(const OperatorCall& call) const override {
     run(call, {m_, n_, k_, {call.inputs[0].data()}, {call.inputs[1].data()}, call.output.data()});
@@ -34,7 +38,7 @@ class MatMul final : public Operator {
 
  private:
   void run(const OperatorCall& call, const Gemm& p) const {
-    batched_gemm(p, call.inputs[0].size() / (m_ * k_));
+    strided_gemm(with_strides(p, call.inputs[0].size() / (m_ * k_)));
   }
 
   Index m_, n_, k_;

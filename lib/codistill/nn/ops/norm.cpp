@@ -48,7 +48,7 @@ class Norm final : public Operator {
       }
       if (call.is_training && !has_frozen_statistics_) {
         sums.add_moments(call.inputs[0]);
-        batch_norm_coefficients(over_team(call, sums.sum_over_batch(positions_)), parameters, coefficients);
+        batch_norm_coefficients(over_team(call, sums.sum_over_batch()), parameters, coefficients);
       } else {
         running_norm_coefficients(parameters, coefficients);
       }
@@ -63,13 +63,10 @@ class Norm final : public Operator {
     // Only the inputs that won the pooling have a gradient, so the sums need no others.
     ChannelSums sums = sums_of(call, output_positions());
     sums.add_gradients(gradients.output, pool ? ConstTypedSpan(pool->inputs) : ConstTypedSpan(call.inputs[0]),
-                       coefficients.scale, coefficients.shift, floor_);
+                       coefficients.scale, coefficients.shift, floor_, pool.has_value());
     standardize_sums(coefficients, sums.of_samples());
-    const Doubles totals = sums.sum_over_batch(positions_);
-    store_sums(totals.first(channels_), gradients.parameters[1].values.floats(),
-               gradients.parameters[1].accumulate);
-    store_sums(totals.subspan({channels_, channels_}), gradients.parameters[0].values.floats(),
-               gradients.parameters[0].accumulate);
+    const Doubles totals = sums.sum_over_batch();
+    sums.store(gradients.parameters[1].as_sums(), gradients.parameters[0].as_sums());
 
     const Index size = call.batch * channels_;
     const NormBackwardFactors factors{call.workspace.first(size), call.workspace.subspan({size, size})};
@@ -83,8 +80,8 @@ class Norm final : public Operator {
                                   factors);
     }
     const Gradient& grad_x = gradients.inputs[0];
-    normalize_backward(coefficients, factors, pool ? &*pool : nullptr, call.inputs[0], gradients.output,
-                       grad_x.values, grad_x.accumulate);
+    normalize_backward(coefficients, factors, floor_, pool ? &*pool : nullptr, call.inputs[0],
+                       gradients.output, grad_x.values, grad_x.accumulate);
   }
 
   std::string to_onnx(OnnxBuilder& onnx) const override {
@@ -129,20 +126,26 @@ class Norm final : public Operator {
     return {.has_batch_statistics = uses_batch, .least_rows = uses_batch && positions_ == 1 ? 2 : 1};
   }
 
+  bool keeps_gradient() const override { return !pool_; }
   void freeze_statistics() override { has_frozen_statistics_ = true; }
 
  private:
   Index output_positions() const { return pool_ ? pool_->outputs().size() : positions_; }
   Index coefficients_size(Index batch) const { return NormCoefficients::kArrays * batch * channels_; }
 
+  ChannelShape shape_of(const OperatorCall& call, Index positions) const {
+    const ChannelShape shape{call.batch, positions, channels_};
+    return groups_ > 0 ? shape : shape.for_batch_totals();
+  }
+
   NormCoefficients coefficients_of(const OperatorCall& call) const {
-    return {{call.batch, positions_, channels_}, call.is_training ? call.saved.floats() : call.workspace};
+    return {shape_of(call, positions_), call.is_training ? call.saved.floats() : call.workspace};
   }
 
   ChannelSums sums_of(const OperatorCall& call, Index positions) const {
     const Index taken = coefficients_size(call.batch);
-    return {{call.batch, positions, channels_},
-            call.workspace.subspan({taken, call.workspace.size() - taken})};
+    return {shape_of(call, positions), call.workspace.subspan({taken, call.workspace.size() - taken}),
+            shape_of(call, positions_).positions};
   }
 
   std::optional<FusedPool> pool_of(const OperatorCall& call) const {

@@ -1,3 +1,5 @@
+#include <fmt/ranges.h>
+
 #include "codistill/run/records/records.hpp"
 
 #include <fmt/core.h>
@@ -67,10 +69,12 @@ std::optional<BestTeam> winner_of(const RunSummary& summary) {
 std::string table_of_profile(const std::vector<ProfileEntry>& profile) {
   double total = 0;
   for (const ProfileEntry& entry : profile) total += entry.seconds;
-  std::vector<Row> rows{{"part of a step on rank 0", "share", "seconds", "calls"}};
-  for (const auto& [name, seconds, calls] : profile)
+  const bool has_forms =
+      std::ranges::any_of(profile, [](const ProfileEntry& entry) { return !entry.forms.empty(); });
+  std::vector<Row> rows{{"part of a step on rank 0", "share", "seconds", "calls", has_forms ? "form" : ""}};
+  for (const auto& [name, seconds, calls, forms] : profile)
     rows.push_back({name, fmt::format("{:.1f}%", 100 * seconds / total), fmt::format("{:.3f}", seconds),
-                    format_count(calls)});
+                    format_count(calls), fmt::format("{}", fmt::join(forms, ", "))});
   return format_table(rows);
 }
 
@@ -126,8 +130,8 @@ std::string summary_json(const RunSummary& summary) {
   document["checkpoints"] = {{"count", summary.checkpoints.count},
                              {"pause_seconds", summary.checkpoints.pause_seconds},
                              {"write_seconds", summary.checkpoints.write_seconds}};
-  for (const auto& [name, seconds, calls] : summary.profile)
-    document["profile"].push_back({{"name", name}, {"seconds", seconds}, {"calls", calls}});
+  for (const auto& [name, seconds, calls, forms] : summary.profile)
+    document["profile"].push_back({{"name", name}, {"seconds", seconds}, {"calls", calls}, {"forms", forms}});
   return json_text(document, 2);
 }
 

@@ -69,6 +69,7 @@ class Codistill(CMakePackage, CudaPackage):  # type: ignore[misc]
     depends_on("kokkos +cuda +wrapper +cuda_constexpr ~shared", when="+cuda")
     depends_on("cuda@12:", when="+cuda")
     depends_on("cudnn@9:", when="+cuda")
+    depends_on("cudnn-frontend@1.35:", type="build", when="+cuda")
     depends_on("nccl@2.26:", when="+cuda")
     conflicts("cuda_arch=none", when="+cuda", msg="Name an architecture, as in cuda_arch=90")
     for arch in CudaPackage.cuda_arch_values:
@@ -96,6 +97,7 @@ class Codistill(CMakePackage, CudaPackage):  # type: ignore[misc]
             arguments += [
                 self.define("CUDAToolkit_ROOT", self.spec["cuda"].prefix),
                 self.define("CUDNN_ROOT", self.spec["cudnn"].prefix),
+                self.define("CUDNN_FRONTEND_ROOT", self.spec["cudnn-frontend"].prefix),
                 self.define("NCCL_ROOT", self.spec["nccl"].prefix),
             ]
         return arguments

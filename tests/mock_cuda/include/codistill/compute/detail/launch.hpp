@@ -1,5 +1,6 @@
 #pragma once
 
+#include "codistill/core/backend.hpp"
 #include "codistill/core/kokkos.hpp"
 #include "kernels.hpp"
 
@@ -17,6 +18,7 @@ void launch(const char* label, Index count, const Body& body) {
   mock::launch_kernel(label, [count, body] {
     for (Index i = count - 1; i >= 0; --i) body(i);
   });
+  backend::check_launch(label);
 }
 
 template <class T, class Body>
@@ -26,6 +28,7 @@ void launch_sum(const char* label, Index count, T* total, const Body& body) {
     for (Index i = count - 1; i >= 0; --i) body(i, sum);
     *total = sum;
   });
+  backend::check_launch(label);
 }
 
 template <class Body>
@@ -33,6 +36,7 @@ void launch_teams(const char* label, Index teams, int threads, int shared_bytes,
   if (teams == 0) return;
   mock::launch_kernel(label,
                       [=] { ThreadTeam::run_all(static_cast<int>(teams), threads, shared_bytes, body); });
+  backend::check_launch(label);
 }
 
 }  // namespace codistill::detail

@@ -1,0 +1,173 @@
+#include "codistill/compute/form_trials.hpp"
+
+#include <fmt/core.h>
+
+#include <array>
+#include <cmath>
+
+#include "codistill/compute/attention.hpp"
+#include "codistill/compute/convolution.hpp"
+#include "codistill/compute/math_mode.hpp"
+#include "codistill/compute/strided_gemm.hpp"
+#include "codistill/core/host_access.hpp"
+#include "codistill/core/on_device.hpp"
+
+namespace codistill::detail {
+namespace {
+
+TypedBuffer random_tensor(Index size, DType dtype, std::uint64_t seed) {
+  TypedBuffer values("a trial's tensor", size, dtype);
+  fill_uniform(values, 1, seed, 0);
+  return values;
+}
+
+/// `operands` is the dtype that the result was computed from.
+std::string mismatch_of(const std::string& what, ConstTypedSpan found, ConstTypedSpan plain, DType operands) {
+  std::vector<float> found_memory, plain_memory;
+  const auto values = read_on_host(found, Memory::device, found_memory);
+  const auto expected = read_on_host(plain, Memory::device, plain_memory);
+  float largest = 0;
+  for (const float value : expected) largest = std::max(largest, std::fabs(value));
+  // A few roundings of the largest value.
+  const float tolerance = largest * (operands == DType::bfloat16 ? 2e-2F
+                                     : math_mode().allows_tf32   ? 4e-3F
+                                                                 : 1e-4F);
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    if (std::fabs(values[i] - expected[i]) <= tolerance) continue;
+    return fmt::format("element {} of {} is {}, but should be {}", i, what, values[i], expected[i]);
+  }
+  return {};
+}
+
+constexpr Index kM = 40, kN = 24, kK = 56;
+
+/// The three products of a linear layer, `count` at once.
+std::string try_products(DType dtype, Index count) {
+  const auto a = random_tensor(count * kM * kK, dtype, 1), b = random_tensor(count * kK * kN, dtype, 2);
+  for (int pass = 0; pass < 3; ++pass) {
+    const DType of_result = pass == 2 ? DType::float32 : dtype;
+    const auto found = random_tensor(count * kM * kN, of_result, 3),
+               plain = random_tensor(found.size(), of_result, 3);
+    StridedGemm p = with_strides(
+        {kM, kN, kK, {a.data(), pass == 2}, {b.data(), pass == 0}, found.data(), pass > 0}, count);
+    strided_gemm(p);
+    p.result.data = plain.data();
+    reference_gemm(p);
+    const auto what = fmt::format("a {}matrix product by {}", count > 1 ? "batched " : "", matrix_library());
+    if (std::string mismatch = mismatch_of(what, found, plain, dtype); !mismatch.empty()) return mismatch;
+  }
+  return {};
+}
+
+std::string try_bias(DType dtype) {
+  const auto a = random_tensor(kM * kK, dtype, 1), b = random_tensor(kK * kN, dtype, 2);
+  const auto bias = random_tensor(kN, DType::float32, 3);
+  const TypedBuffer found("a trial's result", kM * kN, dtype), plain("a trial's result", kM * kN, dtype);
+  StridedGemm p = with_strides({kM, kN, kK, {a.data()}, {b.data(), true}, found.data()});
+  if (!try_gemm_with_bias(p, bias.floats())) return {};
+  p.result.data = plain.data();
+  reference_gemm(p);
+  add_bias_and_activate(Activation::none, bias.floats(), plain, {});
+  return mismatch_of("a matrix product with a bias by " + matrix_library(), found, plain, dtype);
+}
+
+std::string try_convolution(DType dtype) {
+  const WindowAxis axis{.input = 6, .kernel = 3, .padding = 1};
+  Convolution p{{{}, axis, axis}, 8, 16, 1, 2, dtype};
+  const auto x = random_tensor(p.x_size(), dtype, 1), weight = random_tensor(p.weight_size(), dtype, 2),
+             y = random_tensor(p.y_size(), dtype, 3);
+  const DeviceBuffer<float> workspace("a trial's workspace", convolution_workspace(p, true));
+  p.x = x;
+  p.weight = weight;
+  p.y = y;
+  p.workspace = workspace;
+  for (const auto pass : {Convolution::forward, Convolution::backward_data, Convolution::backward_weight}) {
+    p.pass = pass;
+    p.accumulate = pass != Convolution::forward;
+    const Index size = std::array{p.y_size(), p.x_size(), p.weight_size()}.at(pass);
+    const DType of_result = pass == Convolution::backward_weight ? DType::float32 : dtype;
+    const auto found = random_tensor(size, of_result, 4), plain = random_tensor(size, of_result, 4);
+    p.result = found;
+    if (!try_vendor_convolution(p)) continue;
+    p.result = plain;
+    plain_convolve(p);
+    const auto what = fmt::format("a convolution's {} by {}",
+                                  std::array{"output", "input gradient", "weight gradient"}.at(pass),
+                                  convolution_library());
+    if (std::string mismatch = mismatch_of(what, found, plain, dtype); !mismatch.empty()) return mismatch;
+  }
+  return {};
+}
+
+/// Both passes. `compute` returns false if it lacks the form.
+std::string try_attention(Attention p, Index tokens, bool (*compute)(const Attention&),
+                          const std::string& how) {
+  const auto qkv = random_tensor(tokens * p.qkv_width(), p.dtype, 1),
+             grad_y = random_tensor(tokens * p.width(), p.dtype, 2);
+  const DeviceBuffer<float> log_sums("a trial's log sums", p.batch * p.heads * p.length),
+      workspace("a trial's workspace",
+                std::max(attention_workspace(p, true), plain_attention_workspace(p, true)));
+  p.qkv = qkv;
+  p.log_sums = log_sums;
+  p.workspace = workspace;
+  std::array<TypedBuffer, 2> outputs, gradients;
+  for (const int is_plain : {0, 1}) {
+    p.y = outputs.at(is_plain) = random_tensor(grad_y.size(), p.dtype, 3);
+    gradients.at(is_plain) = random_tensor(qkv.size(), p.dtype, 4);
+    for (const bool is_backward : {false, true}) {
+      p.grad_y = is_backward ? TypedSpan(grad_y) : TypedSpan();
+      p.grad_qkv = is_backward ? TypedSpan(gradients.at(is_plain)) : TypedSpan();
+      if (is_plain != 0) plain_attend(p);
+      if (is_plain == 0 && !compute(p)) return {};
+    }
+  }
+  const std::string mismatch = mismatch_of("the output of " + how, outputs[0], outputs[1], p.dtype);
+  return mismatch.empty() ? mismatch_of("the gradient of " + how, gradients[0], gradients[1], p.dtype)
+                          : mismatch;
+}
+
+std::string try_fused_attention(DType dtype, Form form) {
+  const bool is_packed = form == Form::fused_packed_attention;
+  const std::string how = "fused attention by " + convolution_library();
+  Attention p{.batch = 2,
+              .length = 72,
+              .heads = 4,
+              .head_size = 64,
+              .kv_heads = is_packed ? 2 : 4,
+              .is_causal = form != Form::fused_unmasked_attention,
+              .dtype = dtype};
+  std::string mismatch = try_attention(p, p.batch * p.length, try_tuned_attention, how);
+  if (!is_packed || !mismatch.empty()) return mismatch;
+  const auto starts = on_device<std::int32_t>({0, 19, 19 + 72});
+  p.starts = starts.data();
+  return try_attention(p, 19 + 72, try_tuned_attention, how + " over documents");
+}
+
+std::string try_attention_in_blocks(DType dtype) {
+  const Attention p{.batch = 2, .length = 24, .heads = 2, .head_size = 16, .dropout = 0.1F, .dtype = dtype};
+  const auto compute = [](const Attention& problem) { return attend_in_blocks(problem), true; };
+  return try_attention(p, p.batch * p.length, compute, "attention in blocks on " + matrix_library());
+}
+
+}  // namespace
+
+std::string try_out(Form form, DType dtype) {
+  switch (form) {
+    case Form::plain: return {};
+    case Form::unfolded_convolution:
+      return verify_form(math_mode().is_reproducible ? Form::plain : Form::gemm, dtype), "";
+    case Form::gemm: {
+      const std::string mismatch = try_products(dtype, 1);
+      return mismatch.empty() ? try_bias(dtype) : mismatch;
+    }
+    case Form::batched_gemm: return try_products(dtype, 3);
+    case Form::vendor_convolution: return try_convolution(dtype);
+    case Form::fused_attention:
+    case Form::fused_packed_attention:
+    case Form::fused_unmasked_attention: return try_fused_attention(dtype, form);
+    case Form::attention_in_blocks: return try_attention_in_blocks(dtype);
+  }
+  return {};
+}
+
+}  // namespace codistill::detail
