@@ -8,9 +8,10 @@
 #
 #   check       codistill check on one rank
 #   reference   the reference cases against PyTorch's results, and the kernels' tests
+#   bf16        models in bfloat16 against PyTorch's autocast, with teams, teachers and resuming
 #   nccl        check, the groups' tests and the reference cases with two ranks in a team
 #   resume      kills, signals and resuming
-#   benchmark   samples a second beside PyTorch
+#   benchmark   GPT-2 124M, ResNet-50 and the default model beside PyTorch, with their profiles
 #   all-tests   the whole suite; only in a checkout
 #
 # TORCH_PYTHON names a Python with torch, h5py and pytest, BUILD the build folder, and REPORT the report. A run of
@@ -20,7 +21,7 @@ trap 'exit 130' INT
 root=$(cd "$(dirname "$0")/.." && pwd)
 python=${TORCH_PYTHON:-python3}
 part_seconds=470
-known_parts=(check reference nccl resume benchmark)
+known_parts=(check reference bf16 nccl resume benchmark)
 failed=()
 
 if [[ -f $root/activate ]]; then
@@ -89,7 +90,7 @@ pytest() { in_time "$python" -B -m pytest -q -rs -p no:cacheprovider "$@"; }
 
 build_for_cuda() {
   cmake --preset cuda -B "$build" -DBUILD_TESTING=ON -DCODISTILL_QUICK_BUILD=ON "$@" || return
-  if ! grep -q 'cublas\.cpp' <(grep codistill_compute.dir "$build/compile_commands.json"); then
+  if ! grep -q codistill_vendor.dir "$build/compile_commands.json"; then
     echo "This Kokkos is not built for CUDA. Set Kokkos_ROOT, and remove $build."
     return 1
   fi
@@ -98,13 +99,13 @@ build_for_cuda() {
 
 start_program() {
   "$build/bin/codistill" --version && return
-  echo "The program needs the CUDA runtime and cuBLAS of the major version that it was built with, cuDNN and NCCL."
+  echo "The program needs the CUDA runtime, NVRTC and cuBLASLt of the major version that it was built with, cuDNN and NCCL."
   echo "Put their folders in LD_LIBRARY_PATH, or name a TORCH_PYTHON that has them."
   return 1
 }
 
 prepare() {
-  if [[ $build == "$root" ]] && ! grep -q cublasCreate "$root/libexec/codistill"; then
+  if [[ $build == "$root" ]] && ! grep -q cublasLtCreate "$root/libexec/codistill"; then
     echo "This bundle is built for CPUs, so nothing below has run on a GPU." | tee -a "$report"
     export CODISTILL_CUDA=OFF
     device=cpu transports=(mpi) gpus=0
@@ -119,7 +120,7 @@ prepare() {
 }
 
 run_part() {
-  local transport sizes=() e2e=$root/tests/e2e check=("$build/bin/codistill" check --dir "$(dirname "$report")")
+  local transport speed=(gpu_speed.py) e2e=$root/tests/e2e check=("$build/bin/codistill" check --dir "$(dirname "$report")")
   local references=("$e2e/test_reference.py" "$e2e/test_model_reference.py")
   deadline=$((SECONDS + part_seconds))
   case $1 in
@@ -140,10 +141,11 @@ run_part() {
     section "Kill and resume" pytest "$e2e/test_kills.py::test_a_kill_at_a_delicate_moment_changes_nothing" \
       "$e2e/test_stopping.py::test_a_signal_stops_the_job_and_loses_nothing"
     ;;
+  bf16) section "bfloat16" pytest "$e2e/test_bf16.py" -k 'not emulated and not mock' ;;
   benchmark)
-    [[ $device == cuda ]] || sizes=(--workloads default --cores 2) # One core would need a program that is not bundled.
-    section "Samples a second" in_time "$python" -B "$root/tests/bench/throughput.py" --peers --device "$device" \
-      --codistill "$build/bin/codistill" --repeats 3 "${sizes[@]}"
+    [[ $device == cuda ]] || speed=(throughput.py --peers --workloads default --cores 2) # One core needs more programs.
+    section "Speed" in_time "$python" -B "$root/tests/bench/${speed[0]}" "${speed[@]:1}" \
+      --codistill "$build/bin/codistill" --repeats 3
     ;;
   all-tests) section "All tests" ctest --test-dir "$build" --output-on-failure --no-tests=error ;;
   esac

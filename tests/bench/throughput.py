@@ -1,13 +1,12 @@
 #!/usr/bin/python3
 """Trains on Fashion-MNIST with codistill and with PyTorch in turn, and prints samples a second.
 
-Both get the same precision, Adam, the data in memory and the same cores or GPU.
+Both get the same precision, Adam, the data in memory and the same cores. gpu_speed.py is for a GPU.
 Neither figure counts start-up or evaluation.
 """
 
 import json
 import tempfile
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -15,8 +14,7 @@ import numpy as np
 import workloads
 from workloads import BENCH, WORKLOADS, execute, in_turn, print_header, print_row, rate, spread
 
-ON_CPU = ["linear", "default", "wide", "dense", "cnn", "resnet18", "resnet50", "gpt2"]
-ON_GPU = ["default", "huge", "cnn", "resnet18", "gpt2"]
+SMALL = ["linear", "default", "wide", "dense", "cnn", "resnet18", "resnet50", "gpt2"]
 LARGE = ["gpt2-10m", "gpt2-82m", "resnet18-128", "resnet50-128"]
 
 
@@ -40,25 +38,23 @@ def gemms_alone(executable, arguments):
 
 
 def compare(options, scratch, cores):
-    """Cores are 1 or 2, or None for a GPU."""
-    extra = {1: ["Gemms alone", "Their share"], 2: [], None: []}[cores]
+    extra = ["Gemms alone", "Their share"] if cores == 1 else []
     is_bf16 = options.precision == "bf16"
     extra = ["Times codistill's float32"] if is_bf16 else extra
     print_header("Model, batch", "codistill", "PyTorch", "Ratio of each pair", "PyTorch's best set-up", *extra)
     for name in options.workloads:
-        # A GPU's first step loads libraries for as long as thousands of later ones take.
-        workload = WORKLOADS[name] if cores else replace(WORKLOADS[name], steps=20 * WORKLOADS[name].steps)
+        workload = WORKLOADS[name]
         arguments = [*workload.arguments(scratch), "--precision", options.precision]
-        script = [options.python, BENCH / "torch_train.py", "--device", options.device, "--warm-up", *arguments]
+        script = [options.python, BENCH / "torch_train.py", "--warm-up", *arguments]
         measures = {
-            "ours": partial(rate, options.codistill, arguments, cores or 1, pinned=cores is not None),
-            "eager": partial(pytorch_rate, [*script, "--threads", cores or 1], cores),
+            "ours": partial(rate, options.codistill, arguments, cores),
+            "eager": partial(pytorch_rate, [*script, "--threads", cores], cores),
         }
         if "compiled" in options.peers:
-            measures["compiled"] = partial(pytorch_rate, [*script, "--threads", cores or 1, "--compile"], cores)
+            measures["compiled"] = partial(pytorch_rate, [*script, "--threads", cores, "--compile"], cores)
         if is_bf16:
             measures["fp32"] = partial(
-                rate, options.codistill, workload.arguments(scratch), cores or 1, cores is not None
+                rate, options.codistill, workload.arguments(scratch), cores
             )
         times_gemms = cores == 1 and not is_bf16 and isinstance(workload, workloads.Workload)
         if times_gemms:
@@ -88,18 +84,12 @@ def main():
     parser.add_argument(
         "--peers", nargs="*", choices=peers, default=peers, help="PyTorch's set-ups beside the eager one"
     )
-    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu", help="PyTorch's; codistill's is built in")
     options = parser.parse_args()
-    on_gpu = options.device == "cuda"
-    options.workloads = options.workloads or (LARGE if options.precision == "bf16" else ON_GPU if on_gpu else ON_CPU)
+    options.workloads = options.workloads or (LARGE if options.precision == "bf16" else SMALL)
     with tempfile.TemporaryDirectory() as scratch:
-        if on_gpu and not options.data.exists():
-            print(f"There is no {options.data}, so the data is random, in the shape of Fashion-MNIST.")
-            workloads.write_random_images(Path(scratch))
-        else:
-            workloads.write_fashion_mnist(options.data, Path(scratch))
+        workloads.write_fashion_mnist(options.data, Path(scratch))
         workloads.write_other_data(Path(scratch))
-        for cores in options.cores if options.device == "cpu" else [None]:
+        for cores in options.cores:
             compare(options, Path(scratch), cores)
 
 

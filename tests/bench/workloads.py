@@ -58,7 +58,6 @@ WORKLOADS = {
     "default": Workload("256", 128, 938),
     "wide": Workload("1024,1024", 512, 40),
     "dense": Workload("256", 128, 938, has_zeros=False),
-    "huge": Workload("4096,4096", 4096, 100),
     "cnn": ModelWorkload("cnn --hidden 128", "28x28", 128, 60),
     "resnet18": ModelWorkload("resnet18", "3x64x64", 32, 12),
     "resnet50": ModelWorkload("resnet50", "3x64x64", 32, 6),
@@ -114,12 +113,11 @@ def bible():
 
 
 def write_random_images(scratch):
-    """For a GPU, whose speed does not depend on the values."""
+    """For a benchmark whose speed does not depend on the values."""
     draws = np.random.default_rng(0)
-    for name in ["train", "train-no-zeros"]:
-        with h5py.File(scratch / f"{name}.h5", "w") as file:
-            file["x"] = draws.integers(1, 256, (60_000, 784), "u1")
-            file["y"] = draws.integers(0, 10, 60_000, "u1")
+    with h5py.File(scratch / "train.h5", "w") as file:
+        file["x"] = draws.integers(1, 256, (60_000, 784), "u1")
+        file["y"] = draws.integers(0, 10, 60_000, "u1")
 
 
 def execute(command, cores=None):

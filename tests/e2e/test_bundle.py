@@ -78,7 +78,7 @@ def test_gpu_test_names_what_failed_and_refuses_an_unknown_part(bundle, tmp_path
     assert "Failed: Kill and resume" in gpu_test(bundle, "resume", tmp_path, "false", expect=1).stdout
     for typed in ("ncl", "'check reference'"):
         assert "The parts are: check reference" in gpu_test(bundle, typed, tmp_path, "false", expect=2).error
-    assert "samples a second beside PyTorch" in gpu_test(bundle, "--help", tmp_path, "false").stdout
+    assert "the default model beside PyTorch" in gpu_test(bundle, "--help", tmp_path, "false").stdout
 
 
 def test_each_activation_looks_for_cudas_libraries_in_the_python_that_is_named_then(bundle, tmp_path):
