@@ -48,9 +48,7 @@ def compare(name, options, scratch):
         for _ in range(options.repeats)
     ]
     script = [options.python, BENCH / "torch_gpu_steps.py", *arguments, "--steps", peer_steps]
-    peers = [
-        json.loads(execute([*script, "--repeats", options.repeats, *way]).stdout) for way in ([], ["--compile"])
-    ]
+    peers = [json.loads(execute([*script, "--repeats", options.repeats, *way]).stdout) for way in ([], ["--compile"])]
     times = [ours, *(peer["milliseconds"] for peer in peers)]
     ratios = [f"{np.median(theirs) / np.median(ours):.2f}" for theirs in times[1:]]
     print_row(name, *(spread(values, "#.3g") for values in times), *ratios, peers[0]["version"])

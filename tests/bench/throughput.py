@@ -53,9 +53,7 @@ def compare(options, scratch, cores):
         if "compiled" in options.peers:
             measures["compiled"] = partial(pytorch_rate, [*script, "--threads", cores, "--compile"], cores)
         if is_bf16:
-            measures["fp32"] = partial(
-                rate, options.codistill, workload.arguments(scratch), cores
-            )
+            measures["fp32"] = partial(rate, options.codistill, workload.arguments(scratch), cores)
         times_gemms = cores == 1 and not is_bf16 and isinstance(workload, workloads.Workload)
         if times_gemms:
             measures["gemms"] = partial(gemms_alone, options.codistill, arguments)

@@ -31,7 +31,11 @@ def forms_of(arguments, folder, **env):
 def test_the_banner_and_the_profile_name_each_operators_form(models, tmp_path):
     banner, profile, _ = forms_of(models["cnn"], tmp_path / "cnn")
     assert re.search(r"convolution: cuDNN \(\d\); linear: cuBLASLt \(\d\)$", banner)
-    assert (profile["convolution backward"], profile["linear forward"], profile["loss"]) == (["cuDNN"], ["cuBLASLt"], [])
+    assert (profile["convolution backward"], profile["linear forward"], profile["loss"]) == (
+        ["cuDNN"],
+        ["cuBLASLt"],
+        [],
+    )
 
     banner, profile, _ = forms_of(models["gpt2"], tmp_path / "gpt2")
     assert "attention: in blocks" in banner and profile["attention forward"] == ["batched cuBLASLt", "in blocks"]

@@ -72,15 +72,17 @@ def test_a_denied_write_is_one_line(hdfs, source):
     assert "Permission denied: user=guest" in error and "attempts" not in error and "org.apache" not in error
 
 
-def test_a_full_quota_is_named_and_nothing_is_left(hdfs, large):
+def test_a_full_quota_is_named_and_nothing_is_left(hdfs, large, source):
     for folder in ("/space", "/names"):
         hdfs.ask("PUT", folder, "MKDIRS")
     hdfs.administer("-setSpaceQuota 9m /space")
     hdfs.administer("-setQuota 1 /names")
-    for folder, words in [("/space/run", "the space quota of /space is full"), ("/names", "of directory /names")]:
-        error = run(f"ckpt copy {large} {hdfs.url}{folder}/a.h5", expect=3, env=hdfs.env).error
-        # A busy data node may hang up before its answer has been read, which costs an attempt. A refusal costs none.
-        assert words in error and "larger quota" in error and "6 attempts" not in error
+    for folder, file, words in [
+        ("/space/run", large, "the space quota of /space is full"),
+        ("/names", source.checkpoints[0], "of directory /names"),
+    ]:
+        error = run(f"ckpt copy {file} {hdfs.url}{folder}/a.h5", expect=3, env=hdfs.env).error
+        assert words in error and "larger quota" in error and "attempts" not in error
         assert hdfs.names(folder) == []
 
 

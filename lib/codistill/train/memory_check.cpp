@@ -36,26 +36,32 @@ MemoryCheck::MemoryCheck(const Job& job, const JobDevice& device)
       budget_(
           limits_of(device, std::clamp(address_space_ - address_space_for_libraries(0), 0.0, node_share_))) {}
 
-std::optional<Error> MemoryCheck::failure(const RunSetup& setup, int team) const {
-  // Memory that ranks share takes more address space than its share.
+std::optional<MemoryCheck::Shortage> MemoryCheck::shortage() const {
+  const MemoryBudget::Amounts needs = budget_.needed(), limits = budget_.limits();
+  if (Device::gpu() && needs.device > limits.device) {
+    return Shortage{needs.device, fmt::format("GPU {} of node {} has {} free for it", Device::gpu()->number,
+                                              host_name(), format_bytes(limits.device))};
+  }
+  // Memory that ranks share takes more address space than its share, so that can run out though the budget
+  // fits.
   const double lacking = std::max(0.0, -address_space_left(budget_));
   if (budget_.fits() && lacking == 0) return std::nullopt;
-  const MemoryBudget::Amounts needs = budget_.needed(), limits = budget_.limits();
-  const bool is_on_host = Device::gpu() && needs.device <= limits.device;
-  const double needed = is_on_host ? std::max(needs.host, lacking) : needs.device;
-  const double usable = std::clamp(address_space_ - address_space_for_libraries(needed), 0.0, limits.host);
-  const double limit = Device::gpu() && !is_on_host
-                           ? limits.device
-                           : std::min(usable, is_on_host ? limits.host : limits.device);
-  const std::string available = format_bytes(budget_.fits() ? std::max(0.0, needed - lacking) : limit);
-  const std::string supply =
-      Device::gpu() && !is_on_host
-          ? fmt::format("GPU {} of node {} has {} free for it", Device::gpu()->number, host_name(), available)
-      : needed > node_share_
-          ? fmt::format("node {} has {} for each of its {}", host_name(), available,
-                        counted(neighbours_, "rank"))
-          : fmt::format("`ulimit -v` leaves it {} on node {}, beside the program and its libraries",
-                        available, host_name());
+  const double needed = Device::gpu() ? std::max(needs.host, lacking) : needs.device;
+  const double limit = Device::gpu() ? limits.host : std::min(limits.host, limits.device);
+  const std::string available = format_bytes(
+      budget_.fits() ? std::max(0.0, needed - lacking)
+                     : std::clamp(address_space_ - address_space_for_libraries(needed), 0.0, limit));
+  if (needed > node_share_)
+    return Shortage{needed, fmt::format("node {} has {} for each of its {}", host_name(), available,
+                                        counted(neighbours_, "rank"))};
+  return Shortage{needed,
+                  fmt::format("`ulimit -v` leaves it {} on node {}, beside the program and its libraries",
+                              available, host_name())};
+}
+
+std::optional<Error> MemoryCheck::failure(const RunSetup& setup, int team) const {
+  const std::optional<Shortage> found = shortage();
+  if (!found) return std::nullopt;
   const Model& model = setup.models[team];
   const TrainOptions& options = setup.teams[team];
   const char* others = !setup.teachers.saved().empty()       ? " with its teachers"
@@ -63,11 +69,10 @@ std::optional<Error> MemoryCheck::failure(const RunSetup& setup, int team) const
                                                              : "";
   return bad_input(
       "a model of {:.3g} parameters ({}){} needs about {} of memory on each rank, but {}. Use a smaller "
-      "model "
-      "or --batch-size, {}or fewer ranks on each node.",
+      "model or --batch-size, {}or fewer ranks on each node.",
       static_cast<double>(model.parameter_count()),
-      architecture_of(setup.specs[team]).describe(setup.specs[team]), others, format_bytes(needed), supply,
-      options.recompute ? "" : "--recompute, ");
+      architecture_of(setup.specs[team]).describe(setup.specs[team]), others, format_bytes(found->needed),
+      found->supply, options.recompute ? "" : "--recompute, ");
 }
 
 double MemoryCheck::commit() {

@@ -17,6 +17,13 @@ class MemoryCheck {
   double commit();
 
  private:
+  struct Shortage {
+    double needed;
+    std::string supply;  ///< Says what there is instead.
+  };
+
+  std::optional<Shortage> shortage() const;
+
   int neighbours_;  ///< The ranks on this node.
   double node_share_;
   double address_space_;  ///< That was left at the start.
