@@ -180,6 +180,19 @@ TEST(Attention, GroupedHeadsAndDocumentsFollowTheDefinitionInEveryForm) {
   }
 }
 
+TEST(Attention, InBlocksReadsNoLogSumBeyondADocumentsEnd) {
+  // The plain forward pass leaves those as they are, as cuDNN's does.
+  const auto mixed = [](const Attention& p) {
+    if (!p.grad_qkv.empty()) return detail::attend_in_blocks(p);
+    fill(p.log_sums, -INFINITY);
+    plain_attend(p);
+  };
+  const PackedCase example(5, 8);
+  EXPECT_THAT(both_passes(mixed, example.p, example.qkv).grad_qkv,
+              ::testing::Pointwise(::testing::FloatNear(5e-5),
+                                   both_passes(plain_attend, example.p, example.qkv).grad_qkv));
+}
+
 // On a GPU these are cuDNN's fused kernels.
 TEST(Attention, GroupedHeadsAndDocumentsInBFloat16StayNearFloat32AndRepeatTheirBits) {
   for (const unsigned trial : {0, 1, 2, 5, 6, 7}) {

@@ -63,6 +63,22 @@ def test_an_odd_vocabulary_gives_cublas_only_aligned_rows_and_the_cpus_result(pr
         assert on_gpu.metrics[-1]["test_loss"] == pytest.approx(on_cpu.metrics[-1]["test_loss"], rel=tolerance / 10)
 
 
+def test_a_head_in_bfloat16_takes_2048_rows_at_once_and_adds_up_its_chunks(tmp_path):
+    np.save(tmp_path / "tokens.npy", np.random.default_rng(0).integers(0, 8192, 4200))
+    options = f"--data {tmp_path}/tokens.npy --model gpt2 --layers 1 --width 2 --heads 1 --context 4 --vocabulary 16385"
+    options += " --batch-size 520 --steps 1 --precision bf16 --optimizer sgd --lr 1"
+    assert traces(tmp_path, options)[0].count(["kernel", "loss"]) == 2
+    found, expected, start = (
+        folder.weights()["transformer.wte.weight"]
+        for folder in (
+            RunFolder(tmp_path / "run"),
+            train(tmp_path / "cpu", options),
+            train(tmp_path / "0", f"{options} --lr 0"),
+        )
+    )
+    assert np.linalg.norm(found - expected) < 0.05 * np.linalg.norm(expected - start)
+
+
 @pytest.mark.parametrize("mode", ["--distill logit", "--distill weights --exchange-dtype bf16", "--reproducible"])
 def test_nccl_and_cublas_get_buffers_at_multiples_of_16_bytes(mode, tmp_path):
     odd = write_rows(tmp_path / "odd.h5", features=7, classes=3)

@@ -209,6 +209,16 @@ TEST(Head, InChunksGivesWhatItGivesAtOnce) {
   EXPECT_LT(relative_error(chunked.all_gradients(), whole.all_gradients()), 1e-5);
 }
 
+TEST(Head, HasTheSameChunksInModelsOfAnyWidthSoThatTheyCanTeachEachOther) {
+  const auto chunk_rows = [](const char* width) {
+    return ModelSpec{testing::model_with("gpt2", {{"width", width}, {"vocabulary", "50257"}}), {128}, 50257}
+        .build()
+        .chunk_rows(1000);
+  };
+  EXPECT_LT(chunk_rows("8"), 128'000);
+  EXPECT_EQ(chunk_rows("1280"), chunk_rows("8"));
+}
+
 TEST(Graph, TakesSeveralInputsOfTheirOwnDtypes) {
   const std::vector<InputSpec> specs{{{"tokens", {2}}, DType::int32}, {{"offsets", {2, 1}}}};
   const Model model(Graph(specs, [](const std::vector<Value>& inputs) {

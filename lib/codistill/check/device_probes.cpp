@@ -149,7 +149,7 @@ std::vector<Probe> device_probes() {
   // First, since the other probes would meet the same mismatch as an error.
   if (backend::is_gpu())
     probes.insert(probes.begin(), {Stage::device, "cuBLAS and cuDNN",
-                                   "each form equals its plain one, in each precision", vendor_forms});
+                                   "the forms that exist here equal the plain ones", vendor_forms});
   return probes;
 }
 

@@ -109,7 +109,9 @@ template <class T>
 struct ScoreGradients {
   KOKKOS_FORCEINLINE_FUNCTION void operator()(const Row& row) const {
     const Index head = rows.head_of(row), query = rows.query_of(row), at = row.index() * rows.stride;
-    const Index own = head * rows.p.length + query, seen = rows.p.keys_seen(head, query),
+    // If the forward pass was fused, it has left no log sum for a query beyond its document's end.
+    const bool exists = query < rows.p.tokens_of(head / rows.p.heads).count;
+    const Index own = head * rows.p.length + query, seen = exists ? rows.p.keys_seen(head, query) : 0,
                 head_size = rows.p.head_size;
     const auto mean = static_cast<float>(row.first(head_size).sum(
         [](Index, float a, float b) { return a * b; }, y + own * head_size, grad_y + own * head_size));

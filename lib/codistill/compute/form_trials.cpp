@@ -4,6 +4,7 @@
 
 #include <array>
 #include <cmath>
+#include <set>
 
 #include "codistill/compute/attention.hpp"
 #include "codistill/compute/convolution.hpp"
@@ -41,34 +42,75 @@ std::string mismatch_of(const std::string& what, ConstTypedSpan found, ConstType
 
 constexpr Index kM = 40, kN = 24, kK = 56;
 
-/// The three products of a linear layer, `count` at once.
-std::string try_products(DType dtype, Index count) {
-  const auto a = random_tensor(count * kM * kK, dtype, 1), b = random_tensor(count * kK * kN, dtype, 2);
-  for (int pass = 0; pass < 3; ++pass) {
-    const DType of_result = pass == 2 ? DType::float32 : dtype;
-    const auto found = random_tensor(count * kM * kN, of_result, 3),
-               plain = random_tensor(found.size(), of_result, 3);
-    StridedGemm p = with_strides(
-        {kM, kN, kK, {a.data(), pass == 2}, {b.data(), pass == 0}, found.data(), pass > 0}, count);
-    strided_gemm(p);
-    p.result.data = plain.data();
-    reference_gemm(p);
-    const auto what = fmt::format("a {}matrix product by {}", count > 1 ? "batched " : "", matrix_library());
-    if (std::string mismatch = mismatch_of(what, found, plain, dtype); !mismatch.empty()) return mismatch;
+/// The three products of a linear layer, `count` at once. Its outputs have padded rows.
+std::string try_products(DType dtype, Index count, Index rows, Index in, Index out) {
+  const Index stride = padded_width(out);
+  const auto x = random_tensor(count * rows * in, dtype, 1),
+             weight = random_tensor(count * out * in, dtype, 2),
+             y = random_tensor(count * rows * stride, dtype, 3);
+  const auto matrices = [](const TypedBuffer& values, Index height, Index row_stride, bool transposed) {
+    return StridedMatrices<ConstTypedPointer>{values.data(), row_stride, height * row_stride, transposed};
+  };
+  const std::array<StridedGemm, 3> products{{{rows,
+                                              out,
+                                              in,
+                                              matrices(x, rows, in, false),
+                                              matrices(weight, out, in, true),
+                                              {{}, stride, rows * stride},
+                                              false,
+                                              count},
+                                             {rows,
+                                              in,
+                                              out,
+                                              matrices(y, rows, stride, false),
+                                              matrices(weight, out, in, false),
+                                              {{}, in, rows * in},
+                                              true,
+                                              count},
+                                             {out,
+                                              in,
+                                              rows,
+                                              matrices(y, rows, stride, true),
+                                              matrices(x, rows, in, false),
+                                              {{}, in, out * in},
+                                              true,
+                                              count}}};
+  const auto what = fmt::format("a {}matrix product by {}", count > 1 ? "batched " : "", matrix_library());
+  for (const DType of_result : std::set{dtype, DType::float32}) {
+    for (StridedGemm p : products) {
+      const auto found = random_tensor(count * p.result.matrix_stride, of_result, 4),
+                 plain = random_tensor(found.size(), of_result, 4);
+      p.result.data = found.data();
+      strided_gemm(p);
+      p.result.data = plain.data();
+      reference_gemm(p);
+      if (std::string mismatch = mismatch_of(what, found, plain, dtype); !mismatch.empty()) return mismatch;
+    }
   }
   return {};
 }
 
-std::string try_bias(DType dtype) {
+std::string try_bias(DType dtype, DType of_result) {
   const auto a = random_tensor(kM * kK, dtype, 1), b = random_tensor(kK * kN, dtype, 2);
   const auto bias = random_tensor(kN, DType::float32, 3);
-  const TypedBuffer found("a trial's result", kM * kN, dtype), plain("a trial's result", kM * kN, dtype);
+  const TypedBuffer found("a trial's result", kM * kN, of_result),
+      plain("a trial's result", kM * kN, of_result);
   StridedGemm p = with_strides({kM, kN, kK, {a.data()}, {b.data(), true}, found.data()});
   if (!try_gemm_with_bias(p, bias.floats())) return {};
   p.result.data = plain.data();
   reference_gemm(p);
   add_bias_and_activate(Activation::none, bias.floats(), plain, {});
   return mismatch_of("a matrix product with a bias by " + matrix_library(), found, plain, dtype);
+}
+
+std::string try_linear_layers(DType dtype) {
+  constexpr Index kOddVocabulary = 1025;
+  std::string mismatch = try_products(dtype, 1, kM, kK, kN);
+  if (mismatch.empty()) mismatch = try_products(dtype, 1, 8, 8, kOddVocabulary);
+  for (const DType of_result : std::set{dtype, DType::float32}) {
+    if (mismatch.empty()) mismatch = try_bias(dtype, of_result);
+  }
+  return mismatch;
 }
 
 std::string try_convolution(DType dtype) {
@@ -110,20 +152,26 @@ std::string try_attention(Attention p, Index tokens, bool (*compute)(const Atten
   p.qkv = qkv;
   p.log_sums = log_sums;
   p.workspace = workspace;
-  std::array<TypedBuffer, 2> outputs, gradients;
-  for (const int is_plain : {0, 1}) {
-    p.y = outputs.at(is_plain) = random_tensor(grad_y.size(), p.dtype, 3);
-    gradients.at(is_plain) = random_tensor(qkv.size(), p.dtype, 4);
-    for (const bool is_backward : {false, true}) {
-      p.grad_y = is_backward ? TypedSpan(grad_y) : TypedSpan();
-      p.grad_qkv = is_backward ? TypedSpan(gradients.at(is_plain)) : TypedSpan();
-      if (is_plain != 0) plain_attend(p);
-      if (is_plain == 0 && !compute(p)) return {};
-    }
-  }
-  const std::string mismatch = mismatch_of("the output of " + how, outputs[0], outputs[1], p.dtype);
-  return mismatch.empty() ? mismatch_of("the gradient of " + how, gradients[0], gradients[1], p.dtype)
-                          : mismatch;
+  const auto y = random_tensor(grad_y.size(), p.dtype, 3), plain_y = random_tensor(grad_y.size(), p.dtype, 4);
+  Attention plain = p;
+  p.y = y;
+  plain.y = plain_y;
+  const DeviceBuffer<float> plain_log_sums("a trial's log sums", log_sums.size());
+  plain.log_sums = plain_log_sums;
+  if (!compute(p)) return {};
+  plain_attend(plain);
+  if (std::string mismatch = mismatch_of("the output of " + how, y, plain_y, p.dtype); !mismatch.empty())
+    return mismatch;
+
+  const auto gradient = random_tensor(qkv.size(), p.dtype, 5),
+             plain_gradient = random_tensor(qkv.size(), p.dtype, 6);
+  p.grad_y = plain.grad_y = grad_y;
+  p.grad_qkv = gradient;
+  plain.grad_qkv = plain_gradient;
+  // As in training, where this also checks the log sums of the forward pass.
+  if (!compute(p)) attend_in_blocks(p);
+  plain_attend(plain);
+  return mismatch_of("the gradient of " + how, gradient, plain_gradient, p.dtype);
 }
 
 std::string try_fused_attention(DType dtype, Form form) {
@@ -156,11 +204,8 @@ std::string try_out(Form form, DType dtype) {
     case Form::plain: return {};
     case Form::unfolded_convolution:
       return verify_form(math_mode().is_reproducible ? Form::plain : Form::gemm, dtype), "";
-    case Form::gemm: {
-      const std::string mismatch = try_products(dtype, 1);
-      return mismatch.empty() ? try_bias(dtype) : mismatch;
-    }
-    case Form::batched_gemm: return try_products(dtype, 3);
+    case Form::gemm: return try_linear_layers(dtype);
+    case Form::batched_gemm: return try_products(dtype, 3, kM, kK, kN);
     case Form::vendor_convolution: return try_convolution(dtype);
     case Form::fused_attention:
     case Form::fused_packed_attention:

@@ -1,7 +1,6 @@
 #include "codistill/nn/graph.hpp"
 
 #include <algorithm>
-#include <bit>
 #include <stdexcept>
 
 #include "codistill/core/error.hpp"
@@ -111,14 +110,11 @@ Index Graph::input_size() const {
 }
 
 // Each chunk reads the head's weight twice and adds to its gradient, so it needs enough rows to repay that.
+// Teachers and peers must cut the same chunks, so of a model only its output's width may count.
 Index Graph::chunk_rows(Index batch) const {
   constexpr Index kLeastRows = 256, kValues = 1 << 22;
-  if (!has_head_) return output_rows(batch);
-  Index rows = std::max(kLeastRows, kValues / output_width());
-  // A GPU needs many more, so there a chunk may be several times as large as that weight.
-  const auto width = static_cast<std::uint64_t>(nodes_.back().inputs.front().shape.back());
-  if (!detail::device_is_host()) rows = 4 * std::max(rows, static_cast<Index>(std::bit_ceil(width)));
-  return std::min(rows, output_rows(batch));
+  const Index rows = std::max(kLeastRows, kValues / output_width()) * (detail::device_is_host() ? 1 : 4);
+  return has_head_ ? std::min(rows, output_rows(batch)) : output_rows(batch);
 }
 
 }  // namespace codistill

@@ -134,7 +134,10 @@ void Network::train(const Weights& weights, const Batch& batch, DropoutKey key, 
   start(weights, batch);
   const Range rows{0, graph.output_rows(batch.rows)};
   if (rows.count == 0) write_outputs(rows, own_outputs_);  // It zeroes the gradients.
-  for (const Range chunk : rows.blocks(graph.chunk_rows(batch.rows))) write_outputs(chunk, own_outputs_);
+  // The same memory holds twice the rows in bfloat16.
+  const bool is_narrow = head_loss_ != nullptr && head_input_of(graph).dtype == DType::bfloat16;
+  for (const Range chunk : rows.blocks(graph.chunk_rows(batch.rows) * (is_narrow ? 2 : 1)))
+    write_outputs(chunk, own_outputs_);
   run({schedule_.chunked.end(), std::ssize(schedule_.steps) - schedule_.chunked.end()});
 }
 
@@ -223,11 +226,11 @@ Tensor Network::tensor(int number, const Graph::Edge& edge, const Shape& row_sha
   return {is_chunk ? buffer(number) : buffer(number).subspan(range), &shape};
 }
 
-std::string verify_forms(const Model& model, Index batch) {
+std::string verify_forms(const Model& model, Mode mode, Index batch) {
   if (detail::device_is_host()) return {};
   std::map<std::string, std::map<Form, int>> counts;  // Of the nodes of each kind.
   for (const Graph::Node& node : model.graph().nodes()) {
-    const WorkspaceQuery query = query_of(model.graph(), node, Mode::training, batch);
+    const WorkspaceQuery query = query_of(model.graph(), node, mode, batch);
     const std::vector<Form> forms = node.op->forms(query);
     for (const Form form : std::set(forms.begin(), forms.end())) {
       verify_form(form, query.input_dtype);

@@ -85,8 +85,8 @@ class Network {
   Gradients gradients_;
 };
 
-/// Verifies the forms in which a GPU will train a model, and lists them, as in "linear: cuBLASLt (49)".
+/// Verifies the forms in which a GPU will run a model, and lists them, as in "linear: cuBLASLt (49)".
 /// On a CPU it is empty.
-std::string verify_forms(const Model& model, Index batch);
+std::string verify_forms(const Model& model, Mode mode, Index batch);
 
 }  // namespace codistill

@@ -54,14 +54,24 @@ TrainingData load_data(Job& job, const JobDevice& device, const Topology& topolo
   }
 }
 
-/// Returns the forms of this rank's operators, for the banner. An evaluator verifies its own when it first
-/// uses them.
+/// Also those of evaluation, peers and teachers. Returns the forms in which the team trains.
+std::string verify_forms_of_team(const RunSetup& setup, int team) {
+  const Index rows = setup.max_rows(team);
+  std::string forms = verify_forms(setup.models[team], Mode::training, rows);
+  for (int other = 0; other < std::ssize(setup.models); ++other) {
+    if (other == team || setup.teams[team].distill == Distill::weights)
+      verify_forms(setup.models[other], Mode::inference, rows);
+  }
+  for (const Model& teacher : setup.teachers.setup().models) verify_forms(teacher, Mode::inference, rows);
+  return forms;
+}
+
+/// Returns this rank's forms, for the banner. An evaluator verifies its own when it first uses them.
 std::string prepare_kernels(Job& job, const Topology& topology, const RunSetup& setup) {
   if (!Device::gpu()) return {};
   job.begin_warm_up();
   std::string forms = run_collectively(job.world().during("verify the GPU's kernels"), [&] {
-    const int team = topology.team_of(job.rank());
-    return job.rank() < topology.training_ranks() ? verify_forms(setup.models[team], setup.max_rows(team))
+    return job.rank() < topology.training_ranks() ? verify_forms_of_team(setup, topology.team_of(job.rank()))
                                                   : "";
   });
   job.end_warm_up();

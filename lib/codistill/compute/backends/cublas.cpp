@@ -9,6 +9,7 @@
 #include "codistill/compute/scratch.hpp"
 #include "codistill/compute/strided_gemm.hpp"
 #include "codistill/core/backends/cuda.hpp"
+#include "codistill/core/console.hpp"
 #include "codistill/core/error.hpp"
 
 namespace codistill {
@@ -73,6 +74,10 @@ class MatmulPlan {
     set(CUBLASLT_MATMUL_DESC_EPILOGUE, epilogue_for(bias));
     if (!bias.empty()) set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, detail::scratch_bytes(kBiasBytes));
     choose_algorithm(p);
+    if (algorithm_ || !bias.empty()) return;
+    Console(true).warn(
+        "{} has no kernel for a product of {} × {} by {} × {} on {}. A plain one computes it, very slowly.",
+        matrix_library(), p.m, p.k, p.k, p.n, cuda::device_name());
   }
 
   bool has_algorithm() const { return algorithm_.has_value(); }

@@ -43,7 +43,8 @@ class Conv final : public Operator {
     std::vector<Form> of_passes;
     for (const auto pass : {Convolution::forward, Convolution::backward_data, Convolution::backward_weight}) {
       p.pass = pass;
-      of_passes.push_back(convolution_form(p));
+      if (query.is_training || pass == (is_transposed_ ? Convolution::backward_data : Convolution::forward))
+        of_passes.push_back(convolution_form(p));
     }
     return of_passes;
   }

@@ -6,7 +6,9 @@
 #include <map>
 
 #include "codistill/compute/backends/cudnn.hpp"
+#include "codistill/compute/convolution.hpp"
 #include "codistill/core/backends/cuda.hpp"
+#include "codistill/core/console.hpp"
 #include "codistill/core/error.hpp"
 #include "codistill/core/heartbeat.hpp"
 
@@ -66,7 +68,14 @@ class AttentionGraph {
       y_offsets_ = list(kYOffsets, p.batch + 1, frontend::DataType_t::INT64);
     }
     is_backward ? add_backward_pass() : add_forward_pass();
-    is_supported_ = plan(engine_floats(p, is_backward) * Index{sizeof(float)});
+    frontend::error_t status = plan(engine_floats(p, is_backward) * Index{sizeof(float)});
+    is_supported_ = status.is_good();
+    if (!is_supported_) {
+      Console(true).warn(
+          "{} cannot fuse the {} pass of attention on {}, so it runs in blocks, which is slower: {}",
+          convolution_library(), is_backward ? "backward" : "forward", cuda::device_name(),
+          status.get_message());
+    }
     heartbeat();
   }
 
@@ -158,23 +167,27 @@ class AttentionGraph {
     for (int part = 0; part < 3; ++part) as_part(gradients.at(part), kGradQkv, part)->set_output(true);
   }
 
-  bool plan(Index most_bytes) {
+  frontend::error_t plan(Index most_bytes) {
     const auto& described = cudnn::described_device;
+    frontend::error_t status;
     if (described) {
       const auto device = std::make_shared<frontend::DeviceProperties>();
-      if (device->deserialize({described->json.begin(), described->json.end()}).is_bad()) return false;
+      status = device->deserialize({described->json.begin(), described->json.end()});
       graph_.set_device_properties(device);
     }
-    if (graph_.validate().is_bad() ||
-        (!described ? graph_.build_operation_graph(cudnn::handle()) : graph_.build_operation_graph())
-            .is_bad() ||
-        graph_.create_execution_plans({frontend::HeurMode_t::A}).is_bad() || graph_.check_support().is_bad())
-      return false;
+    if (status.is_good()) status = graph_.validate();
+    if (status.is_good())
+      status = described ? graph_.build_operation_graph() : graph_.build_operation_graph(cudnn::handle());
+    if (status.is_good()) status = graph_.create_execution_plans({frontend::HeurMode_t::A});
+    if (status.is_good()) status = graph_.check_support();
     // Building compiles the kernels, which takes a GPU's driver.
-    if (described) return true;
+    if (described) return status;
     std::int64_t bytes = 0;
-    return graph_.build_plans().is_good() && graph_.get_workspace_size(bytes).is_good() &&
-           bytes <= most_bytes;
+    if (status.is_good()) status = graph_.build_plans();
+    if (status.is_good()) status = graph_.get_workspace_size(bytes);
+    if (bytes <= most_bytes) return status;
+    return {frontend::error_code_t::GRAPH_NOT_SUPPORTED,
+            fmt::format("it needs {} bytes of workspace, and has {}", bytes, most_bytes)};
   }
 
   Attention p_;  ///< Only its sizes are used.
