@@ -64,21 +64,13 @@ class Linear final : public Operator {
       grad_y = copy;
     }
     if (!grad_weight.values.empty()) {
-      const StridedMatrices<TypedPointer> result{grad_weight.values.data(), is_transposed_ ? out_ : in};
-      strided_gemm(is_transposed_ ? StridedGemm{in,
-                                                out_,
-                                                x.rows(),
-                                                {x.data(), in, 0, true},
-                                                {grad_y, stride},
-                                                result,
-                                                grad_weight.accumulate}
-                                  : StridedGemm{out_,
-                                                in,
-                                                x.rows(),
-                                                {grad_y, stride, 0, true},
-                                                {x.data(), in},
-                                                result,
-                                                grad_weight.accumulate});
+      const StridedMatrices<ConstTypedPointer> inputs{x.data(), in}, outputs{grad_y, stride};
+      StridedGemm of_weight = is_transposed_ ? StridedGemm{in, out_, x.rows(), inputs, outputs}
+                                             : StridedGemm{out_, in, x.rows(), outputs, inputs};
+      of_weight.a.transposed = true;
+      of_weight.result = {grad_weight.values.data(), of_weight.n};
+      of_weight.accumulate = grad_weight.accumulate;
+      strided_gemm(of_weight);
     }
     if (grad_x.values.empty()) return;
     const Operand weight{call.parameters[0].data(), is_transposed_};
