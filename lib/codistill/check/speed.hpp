@@ -22,10 +22,10 @@ struct LinkSpeed {
 };
 
 struct Speeds {
-  std::vector<double> flops;       ///< FLOP/s of each rank's gemm.
-  std::vector<double> bf16_flops;  ///< The same in bfloat16, on GPUs that have it.
+  std::vector<double> flops;  ///< FLOP/s of each rank's gemm.
   std::vector<AllReduceSpeed> all_reduce;
   std::vector<LinkSpeed> links;
+  std::vector<double> bf16_flops = {};  ///< As `flops`, on GPUs that have bfloat16.
 };
 
 // All ranks call these, and get the same figures.

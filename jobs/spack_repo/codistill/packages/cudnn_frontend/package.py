@@ -11,7 +11,7 @@ class CudnnFrontend(Package):  # type: ignore[misc]
     homepage = "https://github.com/NVIDIA/cudnn-frontend"
     git = "https://github.com/NVIDIA/cudnn-frontend.git"
 
-    license("MIT")
+    license("Apache-2.0 AND MIT")
 
     version("1.35.0", tag="v1.35.0")
 
