@@ -80,7 +80,7 @@ WRONG = {
     "gemm": "of a matrix product by cuBLAS 99.8.7",
     "bias": "of a matrix product with a bias by cuBLAS",
     "batched": "of a batched matrix product by cuBLAS",
-    "convolution": "of a convolution's output by cuDNN 99.8.7",
+    "convolution": "of the output of a convolution in cuDNN 99.8.7",
 }
 
 

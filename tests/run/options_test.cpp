@@ -61,7 +61,7 @@ TEST(Options, EveryValueThatIsAcceptedSurvivesTheConfigFile) {
     TrainOptions options;
     for (const Option& option : options_of(options)) {
       const std::string& value = values[random() % values.size()];
-      const bool is_path = option.value.form == OptionValue::Form::path || option.name == "resume";
+      const bool is_path = option.value.form == OptionValue::Form::path && option.name != "model";
       try {
         TrainOptions changed = options;
         apply_settings({{option.name, {is_path ? "/x" + value : value}}}, "", changed);

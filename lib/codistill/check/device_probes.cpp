@@ -1,8 +1,7 @@
-#include <array>
 #include <numeric>
 
 #include "codistill/check/probe.hpp"
-#include "codistill/compute/convolution.hpp"
+#include "codistill/compute/form_trials.hpp"
 #include "codistill/compute/math_mode.hpp"
 #include "codistill/compute/strided_gemm.hpp"
 #include "codistill/core/device.hpp"
@@ -85,45 +84,15 @@ Fault matrix_multiplication(const Group& /*group*/) {
   return {};
 }
 
-/// All three passes, writing and adding. A library may leave an unusual one to the plain form.
-Fault compare_convolution(Convolution p, const std::string& kind, bool is_usual = false) {
-  const auto x = random_floats(p.x_size(), 1), weight = random_floats(p.weight_size(), 2),
-             y = random_floats(p.y_size(), 3);
-  const DeviceBuffer<float> workspace("workspace", convolution_workspace(p, true));
-  p.x = x;
-  p.weight = weight;
-  p.y = y;
-  p.workspace = workspace;
-  for (int form = 1; form < 6; ++form) {
-    p.pass = static_cast<Convolution::Pass>(form / 2);
-    p.accumulate = form > 1 && form % 2 == 1;
-    const Index size = std::array{p.y_size(), p.x_size(), p.weight_size()}.at(p.pass);
-    const auto vendors = random_floats(size, 4), plain = random_floats(size, 4);
-    const char* result = std::array{"output", "input gradient", "weight gradient"}.at(p.pass);
-    p.result = vendors;
-    if (!detail::try_vendor_convolution(p)) {
-      if (!is_usual) continue;
-      return fmt::format("{} cannot compute the {} of {}, so convolutions would be slow",
-                         convolution_library(), result, kind);
-    }
-    p.result = plain;
-    plain_convolve(p);
-    Fault fault = compare(fmt::format("the {} of {} in {}", result, kind, convolution_library()),
-                          to_host(vendors), to_host(plain), 5e-4);
-    if (!fault.empty()) return fault;
-  }
-  return {};
-}
-
 Fault convolutions(const Group& /*group*/) {
+  using detail::try_convolution;
   const auto square = [](WindowAxis axis) { return Window{{}, axis, axis}; };
   return first_of(
-      {compare_convolution({square({9, 3, 1, 1}), 16, 32, 1, 2}, "a 3x3 convolution", true),
-       compare_convolution({square({17, 7, 2, 3}), 3, 16, 1, 2}, "a strided 7x7 convolution"),
-       compare_convolution({square({17, 1, 2}), 32, 16, 1, 2}, "a strided 1x1 convolution"),
-       compare_convolution({{{}, {}, {70, 5, 1, 4, 2}}, 6, 10, 2, 3},
-                           "a dilated 1-D convolution with groups"),
-       compare_convolution({{{4, 3, 1, 1}, {4, 3, 1, 1}, {5, 3, 1, 1}}, 4, 8, 1, 2}, "a 3-D convolution")});
+      {try_convolution({square({9, 3, 1, 1}), 16, 32, 1, 2}, "a 3x3 convolution", true),
+       try_convolution({square({17, 7, 2, 3}), 3, 16, 1, 2}, "a strided 7x7 convolution"),
+       try_convolution({square({17, 1, 2}), 32, 16, 1, 2}, "a strided 1x1 convolution"),
+       try_convolution({{{}, {}, {70, 5, 1, 4, 2}}, 6, 10, 2, 3}, "a dilated 1-D convolution with groups"),
+       try_convolution({{{4, 3, 1, 1}, {4, 3, 1, 1}, {5, 3, 1, 1}}, 4, 8, 1, 2}, "a 3-D convolution")});
 }
 
 Fault vendor_forms(const Group& /*group*/) {

@@ -68,8 +68,9 @@ struct Attention {
   Attention of_samples(Range samples) const;
 };
 
-/// In floats, for attend() and for plain_attend(). It holds for smaller batches too.
+/// In floats, for attend(). It holds for smaller batches too.
 Index attention_workspace(const Attention& p, bool with_backward);
+/// The same for plain_attend().
 Index plain_attention_workspace(const Attention& p, bool with_backward);
 
 /// How a GPU computes it. It needs no tensors.

@@ -7,7 +7,6 @@
 #include <set>
 
 #include "codistill/compute/attention.hpp"
-#include "codistill/compute/convolution.hpp"
 #include "codistill/compute/math_mode.hpp"
 #include "codistill/compute/strided_gemm.hpp"
 #include "codistill/core/host_access.hpp"
@@ -113,34 +112,6 @@ std::string try_linear_layers(DType dtype) {
   return mismatch;
 }
 
-std::string try_convolution(DType dtype) {
-  const WindowAxis axis{.input = 6, .kernel = 3, .padding = 1};
-  Convolution p{{{}, axis, axis}, 8, 16, 1, 2, dtype};
-  const auto x = random_tensor(p.x_size(), dtype, 1), weight = random_tensor(p.weight_size(), dtype, 2),
-             y = random_tensor(p.y_size(), dtype, 3);
-  const DeviceBuffer<float> workspace("a trial's workspace", convolution_workspace(p, true));
-  p.x = x;
-  p.weight = weight;
-  p.y = y;
-  p.workspace = workspace;
-  for (const auto pass : {Convolution::forward, Convolution::backward_data, Convolution::backward_weight}) {
-    p.pass = pass;
-    p.accumulate = pass != Convolution::forward;
-    const Index size = std::array{p.y_size(), p.x_size(), p.weight_size()}.at(pass);
-    const DType of_result = pass == Convolution::backward_weight ? DType::float32 : dtype;
-    const auto found = random_tensor(size, of_result, 4), plain = random_tensor(size, of_result, 4);
-    p.result = found;
-    if (!try_vendor_convolution(p)) continue;
-    p.result = plain;
-    plain_convolve(p);
-    const auto what = fmt::format("a convolution's {} by {}",
-                                  std::array{"output", "input gradient", "weight gradient"}.at(pass),
-                                  convolution_library());
-    if (std::string mismatch = mismatch_of(what, found, plain, dtype); !mismatch.empty()) return mismatch;
-  }
-  return {};
-}
-
 /// Both passes. `compute` returns false if it lacks the form.
 std::string try_attention(Attention p, Index tokens, bool (*compute)(const Attention&),
                           const std::string& how) {
@@ -199,14 +170,47 @@ std::string try_attention_in_blocks(DType dtype) {
 
 }  // namespace
 
+std::string try_convolution(Convolution p, const std::string& kind, bool is_required) {
+  const auto x = random_tensor(p.x_size(), p.dtype, 1), weight = random_tensor(p.weight_size(), p.dtype, 2),
+             y = random_tensor(p.y_size(), p.dtype, 3);
+  const DeviceBuffer<float> workspace("a trial's workspace", convolution_workspace(p, true));
+  p.x = x;
+  p.weight = weight;
+  p.y = y;
+  p.workspace = workspace;
+  // The gradients are both written and added.
+  for (int trial = 1; trial < 6; ++trial) {
+    p.pass = static_cast<Convolution::Pass>(trial / 2);
+    p.accumulate = trial > 1 && trial % 2 == 1;
+    const Index size = std::array{p.y_size(), p.x_size(), p.weight_size()}.at(p.pass);
+    const DType of_result = p.pass == Convolution::backward_weight ? DType::float32 : p.dtype;
+    const auto found = random_tensor(size, of_result, 4), plain = random_tensor(size, of_result, 4);
+    const auto result = fmt::format(
+        "the {} of {}", std::array{"output", "input gradient", "weight gradient"}.at(p.pass), kind);
+    p.result = found;
+    if (!try_vendor_convolution(p)) {
+      if (!is_required) continue;
+      return fmt::format("{} cannot compute {}, so convolutions would be slow", convolution_library(),
+                         result);
+    }
+    p.result = plain;
+    plain_convolve(p);
+    std::string mismatch = mismatch_of(result + " in " + convolution_library(), found, plain, p.dtype);
+    if (!mismatch.empty()) return mismatch;
+  }
+  return {};
+}
+
 std::string try_out(Form form, DType dtype) {
+  constexpr WindowAxis kAxis{.input = 6, .kernel = 3, .padding = 1};
   switch (form) {
     case Form::plain: return {};
     case Form::unfolded_convolution:
       return verify_form(math_mode().is_reproducible ? Form::plain : Form::gemm, dtype), "";
     case Form::gemm: return try_linear_layers(dtype);
     case Form::batched_gemm: return try_products(dtype, 3, kM, kK, kN);
-    case Form::vendor_convolution: return try_convolution(dtype);
+    case Form::vendor_convolution:
+      return try_convolution({{{}, kAxis, kAxis}, 8, 16, 1, 2, dtype}, "a convolution");
     case Form::fused_attention:
     case Form::fused_packed_attention:
     case Form::fused_unmasked_attention: return try_fused_attention(dtype, form);

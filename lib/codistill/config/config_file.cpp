@@ -99,9 +99,8 @@ std::string format_tables(const Option& outer, const Options& options) {
     if (std::exchange(table, entry.table) != entry.table)
       text += fmt::format("\n[{}.{}]\n", outer.name, table);
     const OptionValue& value = std::ranges::find(options, entry.key, &Option::name)->value;
-    const Form form = !value.is_path ? value.form : value.is_path(entry.value) ? Form::path : Form::text;
-    text +=
-        fmt::format("{} = {}\n", entry.key, as_toml(entry.value, entry.value.empty() ? Form::text : form));
+    const Form form = entry.value.empty() ? Form::text : value.form_of(entry.value);
+    text += fmt::format("{} = {}\n", entry.key, as_toml(entry.value, form));
   }
   return text;
 }
@@ -151,13 +150,12 @@ std::string format_config(const Options& options) {
   for (const Option& option : options) {
     if (std::exchange(section, option.section) != option.section)
       text += fmt::format("{}# {}\n", text.empty() ? "" : "\n", section);
-    const Form form = option.value.form;
-    if (form == Form::tables) {
+    if (option.value.form == Form::tables) {
       tables += format_tables(option, options);
       continue;
     }
     std::vector<std::string> values = option.value.show();
-    for (std::string& value : values) value = as_toml(value, form);
+    for (std::string& value : values) value = as_toml(value, option.value.form_of(value));
     if (values.size() == 1) text += fmt::format("{} = {}\n", option.name, values.front());
     if (values.size() > 1) text += fmt::format("{} = [{}]\n", option.name, fmt::join(values, ", "));
   }

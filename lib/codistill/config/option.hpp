@@ -25,8 +25,10 @@ struct OptionValue {
   /// Only for an option that may be given several times: forgets the values so far.
   std::function<void()> clear = {};
   bool is_list = false;  ///< Its text is items with commas between them, which TOML may give as an array.
-  /// For an option of which only some values are paths.
-  std::function<bool(const std::string&)> is_path = {};
+  /// For an option of the form `path` that also takes words, such as --resume auto: whether a value is one.
+  std::function<bool(const std::string&)> is_word = {};
+
+  Form form_of(const std::string& value) const { return is_word && is_word(value) ? Form::text : form; }
 };
 
 /// An option of any command. One row serves the command line, --help, config files and checkpoints.

@@ -110,8 +110,8 @@ OptionValue text(std::string& variable, const char* placeholder) {
   return bound(variable, Form::text, placeholder, not_empty, kAsItIs);
 }
 
-OptionValue path(std::string& variable, const char* placeholder, Form form) {
-  return bound(variable, form, placeholder, expand_home, kAsItIs);
+OptionValue path(std::string& variable, const char* placeholder) {
+  return bound(variable, Form::path, placeholder, expand_home, kAsItIs);
 }
 
 OptionValue paths(Texts& variable) {

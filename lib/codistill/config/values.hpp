@@ -35,8 +35,7 @@ OptionValue real(std::optional<double>& variable, const char* placeholder, Inter
 OptionValue flag(bool& variable);
 OptionValue text(std::string& variable, const char* placeholder);
 /// Expands a leading ~. A config file stores it as an absolute path, unless it is given another form.
-OptionValue path(std::string& variable, const char* placeholder,
-                 OptionValue::Form form = OptionValue::Form::path);
+OptionValue path(std::string& variable, const char* placeholder);
 OptionValue paths(std::vector<std::string>& variable);
 /// Names with commas between them. Each time that the option is given adds some.
 OptionValue names(std::string& variable, const char* placeholder);

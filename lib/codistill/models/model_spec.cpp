@@ -75,8 +75,8 @@ OptionValue model_value(std::string& model) {
     is_onnx_name(text) ? void(model = text) : choose(text);
   };
   value.show = [&model] { return std::vector{model}; };
-  if (is_onnx_name(model)) value.form = OptionValue::Form::path;
-  value.is_path = [](const std::string& text) { return is_onnx_name(text); };
+  value.form = OptionValue::Form::path;
+  value.is_word = [](const std::string& text) { return !is_onnx_name(text); };
   return value;
 }
 

@@ -18,8 +18,9 @@ namespace {
 /// ever.
 void require_same_options(const Group& world, TrainOptions options) {
   for (const Option& option : options_of(options)) {
-    const bool is_path = option.value.form == OptionValue::Form::path;
     const auto values = option.value.show();
+    const bool is_path =
+        option.value.form_of(values.empty() ? "" : values.front()) == OptionValue::Form::path;
     const std::string own =
         is_path ? counted(std::ssize(values), "path") : format_list(values, values.size());
     const std::string on_rank_0 = broadcast_value(world, own);

@@ -137,7 +137,8 @@ Options team_options(TrainOptions& o) {
 }
 
 Options folder_options(TrainOptions& o) {
-  const auto resume_form = o.resumes_from_file() ? OptionValue::Form::path : OptionValue::Form::text;
+  OptionValue resume = path(o.resume, "auto|never|FILE");
+  resume.is_word = is_resume_word;
   return {{"out", Option::required, path(o.out, "DIR"), "Folder for the run's checkpoints and metrics"},
           {"log-every", kFree, integer(o.log_every, "STEPS", 1), "Steps between two lines of metrics.jsonl"},
           {"eval-every", kFree, cadence(o.eval_every, false),
@@ -145,8 +146,7 @@ Options folder_options(TrainOptions& o) {
           {"checkpoint-every", kFree, cadence(o.checkpoint_every, true),
            "Steps or time between checkpoints, or epoch; the last step is always saved"},
           keep_option(o.keep),
-          {"resume", kFree, path(o.resume, "auto|never|FILE", resume_form),
-           "Checkpoint to resume from; auto takes the newest valid one in --out"},
+          {"resume", kFree, resume, "Checkpoint to resume from; auto takes the newest valid one in --out"},
           {"mirror", kFree, path(o.mirror, "URL"),
            "Also upload checkpoints to this folder or URL, and resume from there if it has a newer one"}};
 }

@@ -11,6 +11,8 @@
 
 namespace codistill {
 
+inline bool is_resume_word(const std::string& text) { return text == "auto" || text == "never"; }
+
 /// Where a run keeps its checkpoints, and which one it starts from.
 struct FolderOptions {
   std::string out;
@@ -18,7 +20,7 @@ struct FolderOptions {
   std::string resume = "auto";
   std::string mirror;
 
-  bool resumes_from_file() const { return resume != "auto" && resume != "never"; }
+  bool resumes_from_file() const { return !is_resume_word(resume); }
 };
 
 /// The options of `train`, which a run's config.toml and checkpoints store. Each part of the library takes

@@ -226,7 +226,7 @@ bool has_fused_attention(const Attention& p, bool with_backward) {
 }
 
 Index fused_attention_workspace(const Attention& p, bool with_backward) {
-  if (p.dtype != DType::bfloat16) return 0;
+  if (!may_be_fused(p)) return 0;
   const Attention part = p.of_samples({0, samples_in_turn(p, with_backward)});
   return Workspace::floats_for(p.batch * p.heads * p.length, DType::float32) +
          DocumentOffsets::workspace_size(p.batch) + engine_floats(part, with_backward);
