@@ -19,6 +19,8 @@ test_packages=(
 lint_packages=(git clang-format clang-tidy shellcheck)
 # What the tests need and Debian lacks.
 test_python_packages=(safetensors==0.8.0 tensorboard==2.22.0 onnxruntime==1.32.0)
+# Debian's test cases are of an old release. The current one holds only the programs that write its cases.
+test_onnx=onnx==1.24.0
 # Only its C++ headers are used, and only where the CUDA toolkit is installed.
 cudnn_frontend=nvidia-cudnn-frontend==1.35.0
 test_server=seaweedfs=4.18
@@ -148,6 +150,14 @@ install_cudnn_frontend() {
     mv "$folder/package/include" "$folder/include" && rm -r "$folder/python" "$folder/package"
 }
 
+install_onnx_cases() {
+  local folder=$1 package=$2 venv_options=()
+  [[ -d $folder/node ]] && return
+  install_python_packages "$folder/python" --no-compile "$package" &&
+    "$folder/python/bin/python" -W ignore "$root/tests/models/write_onnx_cases.py" "$folder/all" &&
+    mv "$folder/all" "$folder/node" && rm -r "$folder/python"
+}
+
 install_s3_server() {
   local folder=$1 package=$2
   command -v weed >/dev/null || [[ -x $folder/bin/weed ]] && return
@@ -194,6 +204,10 @@ install_test_tools() {
   local status=0
   if ! install_tool python install_python_packages "${test_python_packages[@]}"; then
     echo "warning: pip could not install ${test_python_packages[*]}, which some tests need." >&2
+    status=1
+  fi
+  if ! install_tool onnx-cases install_onnx_cases "$test_onnx"; then
+    echo "warning: pip could not install $test_onnx, whose test cases are therefore not run." >&2
     status=1
   fi
   if ! install_tool seaweedfs install_s3_server "$test_server"; then

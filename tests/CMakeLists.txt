@@ -24,7 +24,7 @@ target_link_libraries(test_support PUBLIC GTest::gmock codistill_comm codistill_
 # jobs/test.sh runs one test more than there are cores. So that they keep their limits, only one of them runs for each
 # two cores, and all other tests have a lower priority.
 set(timed_tests nccl-mock e2e.check e2e.check_job e2e.fast_paths e2e.gpu_logic e2e.mirror e2e.reproducible
-                e2e.run_folder e2e.slurm e2e.starting e2e.stopping e2e.two_hosts e2e.watchdog e2e.webhdfs)
+                e2e.run_folder e2e.slow_link e2e.slurm e2e.starting e2e.stopping e2e.two_hosts e2e.watchdog e2e.webhdfs)
 # ctest starts the costliest first, so that no core is left alone with a long one at the end.
 set(long_tests comm gpu-kernels models sanitized e2e.bf16 e2e.bundle e2e.docs e2e.hdfs e2e.install e2e.interruptions
                e2e.kills e2e.memory e2e.merging e2e.model_reference e2e.onnx_reference e2e.s3 e2e.study e2e.team_reference)
@@ -93,7 +93,8 @@ if(CODISTILL_ONNX)
   target_compile_definitions(onnx_for_tests INTERFACE ONNX_SAMPLES="tests/samples/onnx" DOCS="docs")
   target_link_libraries(test_models PRIVATE onnx_for_tests)
   find_path(ONNX_TEST_DATA pytorch-converted PATHS ${tools}/debian/usr /usr PATH_SUFFIXES share/libonnx-testdata/data)
-  target_compile_definitions(test_models PRIVATE ONNX_TEST_DATA="${ONNX_TEST_DATA}")
+  target_compile_definitions(test_models PRIVATE ONNX_TEST_DATA="${ONNX_TEST_DATA}"
+                                                 CURRENT_ONNX_CASES="build/tools/onnx-cases/node")
 endif()
 # As on a CPU without bfloat16 instructions.
 codistill_add_runs(compute-emulated test_compute 1)

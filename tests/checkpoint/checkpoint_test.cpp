@@ -64,7 +64,9 @@ class Publishing : public ::testing::Test {
     snapshot.keep_a_copy();
     snapshot.capture();
     for (const State::Array& tensor : state.tensors) zero(tensor.values);  // Training goes on.
-    publish_checkpoint(job().world(), path_, {{"step", Index{5}}}, {&snapshot});
+    publish_checkpoint(job().world(), {.snapshots = {&snapshot}, .step = 5, .choose_file = [&] {
+                                         return CheckpointFile{path_, {}};
+                                       }});
   }
 
   void expect_valid_and_restored(const State& state) const {

@@ -5,6 +5,7 @@ import time
 
 TIMEOUT = 2
 GRACE = 5
+PIECE = 15_360  # The floats in one piece of a long message.
 NAMED_NODES = {"fault": "bad_node", "env": {"NODE_NAMES": "1"}}
 
 

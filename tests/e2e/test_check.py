@@ -4,7 +4,7 @@ import json
 import os
 
 import pytest
-from bad_node import NAMED_NODES, TIMEOUT, bad, blamed, finish_after_strike
+from bad_node import NAMED_NODES, PIECE, TIMEOUT, bad, blamed, finish_after_strike
 from harness import UNIT, Launch, cached, run
 
 SINGLE_DEVICE = "codistill works on a single device only"
@@ -46,23 +46,25 @@ def test_json_has_every_probe_rank_and_figure(tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
-# The sizes single out one probe's call on four ranks.
+# The sizes single out one probe's call on four ranks. These two are the last pieces of 70,000 floats, and of a
+# quarter of them.
+OF_ALL, OF_A_QUARTER = 70_000 % PIECE, 17_500 % PIECE
 FAULTS = [
-    ("start", 4, "MPI_ERR_INTERN", bad("MPI_Iallreduce", "fail", rank=2, size=32)),
+    ("start", 4, "MPI_ERR_INTERN", bad("MPI_Irecv", "fail", rank=2, size=32)),
     ("linear layer", 1, "is -3", bad("gemm", "corrupt", rank=2)),
     ("Adam step", 1, "is 0.501", bad("gemm", "corrupt", rank=2, size=8)),
     ("matrix product", 1, "the gemm of", bad("gemm", "corrupt", rank=2, size=67 * 131, after=7)),
-    ("send and receive", 4, "from rank 1 on node node1", bad("MPI_Irecv", "corrupt", rank=2, size=70000)),
-    ("barrier", 4, "left the barrier", bad("MPI_Ibarrier", "skip", rank=2)),
-    ("broadcast", 4, "is 1.25", bad("MPI_Ibcast", "corrupt", rank=2, size=70000)),
-    ("all-reduce", 4, "is 10.25", bad("MPI_Iallreduce", "corrupt", rank=2, size=70000)),
-    ("all-reduce", 4, "MPI_Iallreduce failed: MPI_ERR_INTERN", bad("MPI_Iallreduce", "fail", rank=2, size=70000)),
-    ("reduce-scatter", 4, "is 10.75", bad("MPI_Reduce_local", "corrupt", rank=2, size=17500)),
-    ("all-gather", 4, "from rank 0", bad("MPI_Irecv", "corrupt", rank=2, size=17500, after=3)),
-    ("shutdown and restart", 4, "after the restart", bad("MPI_Iallreduce", "corrupt", rank=2, size=6, after=1)),
+    ("send and receive", 4, "from rank 1 on node node1", bad("MPI_Irecv", "corrupt", rank=2, size=OF_ALL)),
+    ("barrier", 4, "left the barrier", bad("barrier", "skip", rank=2)),
+    ("broadcast", 4, "is 5.25", bad("MPI_Irecv", "corrupt", rank=2, size=OF_ALL, after=2)),
+    ("all-reduce", 4, "is 18.25", bad("MPI_Irecv", "corrupt", rank=2, size=OF_A_QUARTER, after=3)),
+    ("all-reduce", 4, "MPI_Irecv failed: MPI_ERR_INTERN", bad("MPI_Irecv", "fail", rank=2, size=OF_A_QUARTER)),
+    ("reduce-scatter", 4, "is 10.75", bad("MPI_Reduce_local", "corrupt", rank=2, size=17500, after=3)),
+    ("all-gather", 4, "from rank 0", bad("MPI_Irecv", "corrupt", rank=2, size=OF_A_QUARTER, after=9)),
+    ("shutdown and restart", 4, "after the restart", bad("MPI_Irecv", "corrupt", rank=2, size=6, after=3)),
     ("data-parallel step", 4, "reduced gradient", bad("MPI_Reduce_local", "corrupt", rank=2, size=32)),
     ("team exchange", 4, "other team's logit", bad("MPI_Irecv", "corrupt", rank=2, size=256)),
-    ("checkpoint", 3, "reads back differently", bad("MPI_File_write_at", "corrupt", rank=2)),
+    ("checkpoint", 3, "reads back differently", bad("pwrite", "corrupt", rank=2)),
 ]
 
 
@@ -82,12 +84,12 @@ def test_a_planted_fault_fails_its_probe_and_names_its_rank(probe, code, words, 
 
 
 def test_the_text_closes_with_the_probe_the_error_and_the_causes(tmp_path):
-    fault = bad("MPI_Iallreduce", "corrupt", rank=1, size=70000)
+    fault = bad("MPI_Irecv", "corrupt", rank=1, size=35_000 % PIECE, after=1)
     closing = run("check --quick", 2, expect=4, cwd=tmp_path, **fault).stdout.split("\n\n")[-1].splitlines()
     assert closing[:4] == [
         SINGLE_DEVICE,
         "  Failing probe: all-reduce",
-        "  Error: rank 1 (node node1): the sum is 3.25 at element 0, but should be 3",
+        "  Error: rank 1 (node node1): the sum is 11.25 at element 30720, but should be 11",
         "  Likely causes:",
     ]
 
@@ -96,8 +98,8 @@ def test_the_text_closes_with_the_probe_the_error_and_the_causes(tmp_path):
     ("probe", "code", "culprit", "fault"),
     [
         ("linear layer", 1, 1, bad("gemm", "hang", rank=1)),
-        ("all-reduce", 4, 0, bad("MPI_Iallreduce", "hang", rank=0, size=70000)),
-        ("checkpoint", 4, 0, bad("MPI_File_write_at", "stop", rank=0)),
+        ("all-reduce", 4, 0, bad("MPI_Irecv", "hang", rank=0, size=23_334 % PIECE)),
+        ("checkpoint", 4, 0, bad("pwrite", "stop", rank=0)),
     ],
     ids=["a kernel hangs", "a collective hangs", "rank 0 stops"],
 )
@@ -135,7 +137,7 @@ def test_a_slow_rank_is_named(tmp_path):
 
 
 def test_a_slow_link_is_named(tmp_path):
-    result = run("check", 3, cwd=tmp_path, **bad("MPI_Isend", 0.3, rank=2, peer=1, size=4_000_000))
+    result = run("check", 3, cwd=tmp_path, **bad("MPI_Isend", 0.3, rank=2, peer=1, size=4_000_000 % PIECE))
     assert any("the link between nodes node1 and node2" in line for line in result.lines("warning: "))
 
 

@@ -57,7 +57,7 @@ def test_streamed_images_train_as_those_in_memory(images, tmp_path):
 
 def test_a_rank_whose_running_statistics_differ_stops_the_job(images, tmp_path):
     # The sums of the second norm's six channels, with their count. No weight changes at this learning rate.
-    fault = bad("MPI_Iallreduce", "corrupt", rank=1, size=13)
+    fault = bad("MPI_Irecv", "corrupt", rank=1, size=13)
     error = run(f"train --out {tmp_path} {images} --lr 0 --steps 3", 3, expect=5, **fault).error
     assert blamed(error) == [1]
 

@@ -25,7 +25,7 @@ def over_tcp(limits):
 
 def test_too_few_descriptors_are_raised_or_named(tmp_path):
     # Enough to start MPI, but not to connect to every rank.
-    few = 28 if open_mpi_version() < 5 else 24
+    few = 26 if open_mpi_version() < 5 else 22
     run(f"train --out {tmp_path}/soft {ONE_TEAM} --timeout 2s", **over_tcp(f"{few}:1000"))
     error = run(f"train --out {tmp_path}/hard {ONE_TEAM} --timeout 2s", expect=None, **over_tcp(f"{few}:{few}")).error
     assert "Raise `ulimit -n`" in error and "link" not in error
@@ -35,8 +35,8 @@ def test_too_few_descriptors_are_raised_or_named(tmp_path):
     ("fault", "probe"),
     [
         (bad("MPI_Init_thread", "stop", rank=0), "start"),
-        (bad("MPI_Ibcast", "stop", rank=0, size=1), "start"),
-        (bad("MPI_Iallreduce", "stop", rank=0, size=24), "start"),
+        (bad("MPI_Isend", "stop", rank=0), "start"),
+        (bad("MPI_Isend", "stop", rank=0, after=4), "start"),
     ],
     ids=["before MPI starts", "before the first probe", "in the first probe"],
 )

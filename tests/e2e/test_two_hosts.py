@@ -1,49 +1,15 @@
-"""Two hosts on this machine: network namespaces with their own host names, joined by a veth pair."""
+"""Two hosts on this machine, joined by a fast link."""
 
 import contextlib
 import json
-import os
 import signal
-import subprocess
 import time
 from pathlib import Path
 
 import pytest
 from bad_node import GRACE, TIMEOUT, finish_in_time
 from harness import UNIT, Launch, run, train
-
-
-class Host:
-    """It exists for as long as the process that holds its namespaces."""
-
-    def __init__(self, name):
-        script = f"hostname {name} && ip link set lo up && echo ready && exec cat"
-        self.holder = subprocess.Popen(
-            ["unshare", "--net", "--uts", "sh", "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE
-        )
-        assert self.holder.stdout.readline() == b"ready\n"
-        self.enter = ["nsenter", "--target", str(self.holder.pid), "--net", "--uts"]
-
-    def run(self, script):
-        subprocess.run([*self.enter, "sh", "-ec", script], check=True)
-
-    def pids(self):
-        """A daemon here need not stay a descendant of its mpirun."""
-        namespace = os.readlink(f"/proc/{self.holder.pid}/ns/net")
-        assert namespace != os.readlink("/proc/self/ns/net")
-        found = []
-        for process in Path("/proc").glob("[0-9]*"):
-            with contextlib.suppress(OSError):
-                if os.readlink(process / "ns/net") == namespace:
-                    found.append(int(process.name))
-        return found
-
-    def close(self):
-        """Ends what the test started here: a daemon that is cut off outlives its mpirun."""
-        for pid in self.pids():
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGKILL)
-        self.holder.communicate()
+from hosts import launch_options, two_hosts
 
 
 def is_running(pid):
@@ -55,26 +21,8 @@ def is_running(pid):
 @pytest.fixture
 def cluster(tmp_path):
     """The far host, and the options that start ranks 0 and 1 on "alpha" and ranks 2 and 3 on "beta"."""
-    trial = subprocess.run("unshare --net --uts ip link add type veth", shell=True, capture_output=True, text=True)
-    if trial.returncode != 0:
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"no network namespaces: {trial.stderr}")
-    with contextlib.closing(Host("alpha")) as near, contextlib.closing(Host("beta")) as far:
-        near.run(f"ip link add wire type veth peer name wire netns {far.holder.pid}")
-        for number, host in enumerate([near, far], 1):
-            host.run(f"ip address add 192.0.2.{number}/24 dev wire; ip link set wire up")
-        remote_shell = tmp_path / "remote-shell"
-        remote_shell.write_text(f'#!/bin/sh\nshift\nexec {" ".join(far.enter)} sh -c "$*"\n')
-        remote_shell.chmod(0o755)
-        (tmp_path / "hosts").write_text("alpha slots=2\nbeta slots=2\n")
-        env = {
-            "OMPI_MCA_btl": "self,tcp",
-            "OMPI_MCA_btl_tcp_if_include": "wire",
-            "PRTE_MCA_rmaps_default_mapping_policy": "slot",
-            "OMPI_MCA_if_base_do_not_resolve": "1",
-        }
-        env["OMPI_MCA_plm_rsh_agent"] = env["PRTE_MCA_plm_ssh_agent"] = str(remote_shell)
-        env["OMPI_MCA_orte_default_hostfile"] = env["PRTE_MCA_prte_default_hostfile"] = str(tmp_path / "hosts")
-        yield far, {"prefix": near.enter, "env": env}
+    with two_hosts() as (near, far):
+        yield far, launch_options(near, far, tmp_path, slots=2)
 
 
 def test_check_and_train_work_across_hosts_and_a_cut_link_names_the_lost_one(cluster, data, tmp_path):

@@ -65,7 +65,7 @@ def test_an_evaluator_speaks_for_the_only_training_rank(data, tmp_path):
 
 @pytest.mark.parametrize(("ranks", "victim", "action"), [(2, 0, "stop"), (4, 1, "stop"), (2, 1, "hang")])
 def test_a_rank_lost_inside_a_checkpoint_write_is_named_and_the_run_continues(ranks, victim, action, data, tmp_path):
-    fault = bad("MPI_File_write_at", action, rank=victim, trigger=second_checkpoint(tmp_path))
+    fault = bad("pwrite", action, rank=victim, trigger=second_checkpoint(tmp_path))
     with Launch(endless(data, tmp_path), ranks, **fault) as launch:
         result = finish_after_strike(launch)
     assert blamed(result.error) == [victim] and '"write a checkpoint"' in result.error
@@ -83,7 +83,7 @@ def test_a_rank_that_answers_but_never_reaches_the_operation_is_named(data, tmp_
 
 
 def test_a_file_system_that_hangs_for_all_ranks_ends_the_job(data, tmp_path):
-    with Launch(endless(data, tmp_path), 2, **bad("MPI_File_write_at", "hang")) as launch:
+    with Launch(endless(data, tmp_path), 2, **bad("pwrite", "hang")) as launch:
         result = finish_after_strike(launch)
     assert "no rank has made progress" in result.error and "There is no checkpoint yet" in result.stderr
 

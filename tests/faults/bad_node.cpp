@@ -1,5 +1,7 @@
 // Makes one call go wrong, as on a faulty node. The environment says which and how:
-//   BAD_CALL     a function below; matrix multiplication is "gemm", and oneDNN's others "primitive"
+//   BAD_CALL     a function below; matrix multiplication is "gemm", oneDNN's others "primitive",
+//                the arrival of a part of a barrier "barrier", and the write of a checkpoint's values
+//                "pwrite"
 //   BAD_ACTION   corrupt, fail, skip, hang, stop (SIGSTOP), or a number of seconds to be slower by
 //   BAD_RANK     only on this rank
 //   BAD_SIZE     only calls with this count; for gemm, rows x columns of the result
@@ -7,8 +9,9 @@
 //   BAD_AFTER    not the first so many such calls
 //   BAD_TRIGGER  only once this file exists
 // With NODE_NAMES, rank r seems to be on a host "node<r>". With COUNT_MESSAGES, each rank says at its end how
-// many control messages it has sent to each other.
+// many control messages it has sent to each other, and how many other messages.
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <mpi.h>
 #include <unistd.h>
 
@@ -20,6 +23,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <map>
+#include <mutex>
 #include <string>
 #include <string_view>
 #include <thread>
@@ -70,23 +74,14 @@ void spoil(void* values, MPI_Datatype type) {
   if (type == MPI_INT32_T) *static_cast<std::int32_t*>(values) += 1;
 }
 
+std::mutex mutex;  ///< For the maps below: any thread may move a transfer on.
 /// Transfers whose result is spoilt once it has arrived.
-thread_local std::map<MPI_Request, std::pair<void*, MPI_Datatype>> doomed;
-
-template <class Start>
-int transfer(const char* call, void* values, int count, MPI_Datatype type, MPI_Request* request,
-             Start start) {
-  const bool is_target = type == MPI_FLOAT || (type != MPI_BYTE && !setting("BAD_SIZE").empty());
-  const Action action = is_target ? strike(call, count) : Action::none;
-  if (action == Action::fail) return MPI_ERR_INTERN;
-  const int status = start();
-  if (action == Action::corrupt) doomed[*request] = {values, type};
-  return status;
-}
+std::map<MPI_Request, std::pair<void*, MPI_Datatype>> doomed;
 
 void negate(float* values, long count) { std::transform(values, values + count, values, std::negate()); }
 
 std::map<int, long> control_messages;
+std::atomic<long> other_messages = 0;
 
 }  // namespace
 
@@ -94,25 +89,24 @@ extern "C" {
 
 int MPI_Irecv(void* values, int count, MPI_Datatype type, int from, int tag, MPI_Comm comm,
               MPI_Request* request) {
-  return transfer("MPI_Irecv", values, count, type, request,
-                  [&] { return PMPI_Irecv(values, count, type, from, tag, comm, request); });
-}
-
-int MPI_Ibcast(void* values, int count, MPI_Datatype type, int root, MPI_Comm comm, MPI_Request* request) {
-  return transfer("MPI_Ibcast", values, count, type, request,
-                  [&] { return PMPI_Ibcast(values, count, type, root, comm, request); });
-}
-
-int MPI_Iallreduce(const void* own, void* values, int count, MPI_Datatype type, MPI_Op operation,
-                   MPI_Comm comm, MPI_Request* request) {
-  return transfer("MPI_Iallreduce", values, count, type, request,
-                  [&] { return PMPI_Iallreduce(own, values, count, type, operation, comm, request); });
+  if (type == MPI_UINT8_T && count == 0 && strike("barrier") == Action::skip) {
+    PMPI_Irecv(nullptr, 0, type, from, tag, comm, request);
+    PMPI_Request_free(request);
+    return PMPI_Irecv(nullptr, 0, type, MPI_PROC_NULL, tag, comm, request);
+  }
+  const bool is_target = setting("BAD_SIZE").empty() ? type == MPI_FLOAT && count > 0 : type != MPI_BYTE;
+  const Action action = is_target ? strike("MPI_Irecv", count) : Action::none;
+  if (action == Action::fail) return MPI_ERR_INTERN;
+  const int status = PMPI_Irecv(values, count, type, from, tag, comm, request);
+  const std::lock_guard lock(mutex);
+  if (action == Action::corrupt) doomed[*request] = {values, type};
+  return status;
 }
 
 int MPI_Testsome(int count, MPI_Request* requests, int* finished, int* indices, MPI_Status* statuses) {
-  if (doomed.empty()) return PMPI_Testsome(count, requests, finished, indices, statuses);
   const std::vector<MPI_Request> before(requests, requests + count);
   const int status = PMPI_Testsome(count, requests, finished, indices, statuses);
+  const std::lock_guard lock(mutex);
   for (int i = 0; i < *finished; ++i) {
     if (const auto entry = doomed.extract(before[indices[i]])) {
       spoil(entry.mapped().first, entry.mapped().second);
@@ -124,19 +118,13 @@ int MPI_Testsome(int count, MPI_Request* requests, int* finished, int* indices, 
 int MPI_Isend(const void* values, int count, MPI_Datatype type, int to, int tag, MPI_Comm comm,
               MPI_Request* request) {
   if (type == MPI_BYTE) {
+    const std::lock_guard lock(mutex);
     ++control_messages[to];
   } else if (allows("BAD_PEER", to)) {
+    ++other_messages;
     strike("MPI_Isend", count);
   }
   return PMPI_Isend(values, count, type, to, tag, comm, request);
-}
-
-int MPI_Ibarrier(MPI_Comm comm, MPI_Request* request) {
-  const int status = PMPI_Ibarrier(comm, request);
-  // The peers still get this rank's part, but once it does not wait for theirs.
-  static std::atomic<bool> skipped = false;
-  if (strike("MPI_Ibarrier") != Action::skip || skipped.exchange(true)) return status;
-  return PMPI_Isend(nullptr, 0, MPI_BYTE, MPI_PROC_NULL, 0, comm, request);
 }
 
 int MPI_Reduce_local(const void* other, void* values, int count, MPI_Datatype type, MPI_Op operation) {
@@ -144,14 +132,14 @@ int MPI_Reduce_local(const void* other, void* values, int count, MPI_Datatype ty
   return PMPI_Reduce_local(other, values, count, type, operation);
 }
 
-int MPI_File_write_at(MPI_File file, MPI_Offset offset, const void* values, int count, MPI_Datatype type,
-                      MPI_Status* status) {
-  const Action action = type == MPI_BYTE && count > 0 ? strike("MPI_File_write_at") : Action::none;
-  if (action == Action::fail) return MPI_ERR_IO;
-  if (action != Action::corrupt) return PMPI_File_write_at(file, offset, values, count, type, status);
-  std::vector<char> spoilt(static_cast<const char*>(values), static_cast<const char*>(values) + count);
+// HDF5 writes the metadata through a descriptor that can also read.
+ssize_t pwrite(int file, const void* bytes, size_t count, off_t offset) {
+  static auto* const write_at = real(pwrite, "pwrite");
+  const bool is_target = (fcntl(file, F_GETFL) & O_ACCMODE) == O_WRONLY && count > sizeof(double);
+  if (!is_target || strike("pwrite") != Action::corrupt) return write_at(file, bytes, count, offset);
+  std::vector<char> spoilt(static_cast<const char*>(bytes), static_cast<const char*>(bytes) + count);
   spoilt.front() ^= 1;
-  return PMPI_File_write_at(file, offset, spoilt.data(), count, type, status);
+  return write_at(file, spoilt.data(), count, offset);
 }
 
 int MPI_Init_thread(int* argc, char*** argv, int wanted, int* provided) {
@@ -164,6 +152,7 @@ int MPI_Finalize() {
     for (const auto& [to, count] : control_messages) {
       std::fprintf(stderr, "sent: %d %d %ld\n", own_rank(), to, count);
     }
+    std::fprintf(stderr, "other messages: %d %ld\n", own_rank(), other_messages.load());
   }
   return PMPI_Finalize();
 }

@@ -173,23 +173,19 @@ std::optional<Error> run_all_variants(const Case& test, Index& models) {
   return variants.size() > 1 && variants[1].is_batch && !refusals[1] ? std::nullopt : refusals.front();
 }
 
-std::vector<std::filesystem::path> case_folders() {
+std::vector<std::filesystem::path> case_folders(const std::vector<std::string>& groups) {
   std::vector<std::filesystem::path> folders;
-  for (const char* group : {"/node", "/pytorch-converted", "/pytorch-operator", "/simple"}) {
-    for (const auto& entry : std::filesystem::directory_iterator(ONNX_TEST_DATA + std::string(group)))
-      folders.push_back(entry.path());
+  for (const std::string& group : groups) {
+    for (const auto& entry : std::filesystem::directory_iterator(group)) folders.push_back(entry.path());
   }
   std::ranges::sort(folders);
   return folders;
 }
 
-TEST(OnnxCases, GiveTheExpectedOutputOrAreRefused) {
-  if (job().size() > 1) return;  // More ranks would only repeat it.
-  if (!std::filesystem::exists(ONNX_TEST_DATA) && std::getenv("CI") == nullptr)
-    GTEST_SKIP() << "libonnx-testdata is not installed";
+/// Returns the row that the manual has for them.
+std::string run_cases(const std::vector<std::filesystem::path>& folders) {
   Index float32 = 0, passed = 0, other_operators = 0, random = 0, models = 0;
   std::vector<std::string> refused;
-  const std::vector<std::filesystem::path> folders = case_folders();
   for (const std::filesystem::path& folder : folders) {
     SCOPED_TRACE(folder.filename());
     const Case test(folder);
@@ -211,17 +207,40 @@ TEST(OnnxCases, GiveTheExpectedOutputOrAreRefused) {
       ++passed;
     }
   }
-  const std::string counts =
+  std::string counts =
       fmt::format("| {} | {} | {} | {} | {} |", float32, passed, other_operators, refused.size(), random);
   fmt::print(
       "Float32 cases, passed, with other operators, refused, random: {}\n{} models gave the expected "
       "output.\n",
       counts, models);
   EXPECT_GT(passed, 450);
+  return counts;
+}
+
+bool lacks(const char* cases) { return !std::filesystem::exists(cases) && std::getenv("CI") == nullptr; }
+
+TEST(OnnxCases, OfTheInstalledReleaseGiveTheExpectedOutputOrAreRefused) {
+  if (job().size() > 1) return;  // More ranks would only repeat it.
+  if (lacks(ONNX_TEST_DATA)) GTEST_SKIP() << "libonnx-testdata is not installed";
+  auto folders = case_folders({ONNX_TEST_DATA "/node", ONNX_TEST_DATA "/pytorch-converted",
+                               ONNX_TEST_DATA "/pytorch-operator", ONNX_TEST_DATA "/simple"});
+  // ONNX has since corrected what these two expect.
+  std::erase_if(folders, [](const std::filesystem::path& folder) {
+    const std::string name = folder.filename();
+    return name.starts_with("test_resize_downsample_scales_") && name.ends_with("_align_corners");
+  });
+  const std::string counts = run_cases(folders);
   // The manual counts the cases of Debian 12's release.
-  if (folders.size() == 1072) {
+  if (folders.size() == 1070) {
     EXPECT_THAT(Location(DOCS "/tested.md").read_text(), ::testing::HasSubstr(counts));
   }
+}
+
+TEST(OnnxCases, OfTheCurrentReleaseGiveTheExpectedOutputOrAreRefused) {
+  if (job().size() > 1) return;
+  if (lacks(CURRENT_ONNX_CASES)) GTEST_SKIP() << "jobs/test.sh has not installed them";
+  EXPECT_THAT(Location(DOCS "/tested.md").read_text(),
+              ::testing::HasSubstr(run_cases(case_folders({CURRENT_ONNX_CASES}))));
 }
 
 TEST(OnnxOperators, AreAllInTheManual) {

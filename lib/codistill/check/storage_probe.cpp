@@ -24,8 +24,8 @@ Fault write_and_read(const Group& group, const std::string& scratch) {
   const auto written = random_floats(kValues, 0);
   Snapshot snapshot(state_of(written), {0, group.rank(), group.size()});
   snapshot.capture();
-  publish_checkpoint(group, path, {{"step", Index{0}}, {"epoch", Index{0}}, {"config", std::string()}},
-                     {&snapshot});
+  const auto file = [&] { return CheckpointFile{path, {{"epoch", Index{0}}, {"config", std::string()}}}; };
+  publish_checkpoint(group, {.snapshots = {&snapshot}, .choose_file = file});
 
   // Each rank reads what all the others wrote, which shows a file system that they do not really share.
   const DeviceBuffer<float> read("read back", kValues);

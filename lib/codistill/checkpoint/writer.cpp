@@ -8,7 +8,6 @@
 #include "codistill/checkpoint/parallel_file.hpp"
 #include "codistill/checkpoint/reader.hpp"
 #include "codistill/comm/agreement.hpp"
-#include "codistill/comm/sharing.hpp"
 #include "codistill/core/hash.hpp"
 #include "codistill/core/heartbeat.hpp"
 #include "codistill/core/json.hpp"
@@ -29,83 +28,92 @@ bool all_finite(const void* values, Index count) {
   return odd == 0;
 }
 
+/// The first rank writes HDF5's metadata, and tells where each dataset lies. The ranks then write their bytes
+/// directly: opening and closing a file through MPI-IO would take over a dozen round trips.
 class CheckpointWriter {
  public:
-  CheckpointWriter(Group group, std::string path, const std::vector<const Snapshot*>& snapshots)
-      : group_(std::move(group)),
-        path_(std::move(path)),
-        temporary_(broadcast_value(group_, temporary_name_for(path_))) {
-    gather_datasets(snapshots);
-    for (const Snapshot* snapshot : snapshots) {
-      snapshot->wait();
-      for (const Snapshot::Piece& piece : snapshot->pieces()) add(piece);
-    }
-  }
+  CheckpointWriter(Group group, const CheckpointRequest& request)
+      : group_(std::move(group)), request_(request) {}
 
   ~CheckpointWriter() {
-    if (group_.rank() == 0) unlink(temporary_.c_str());
+    if (group_.rank() == 0 && !temporary_.empty()) unlink(temporary_.c_str());
   }
 
-  void run(hdf5::Attributes attributes, const std::function<void()>& before_rename) {
-    const auto non_finite = failure_of([&] {
-      for (Block& block : blocks_) examine(block, std::get<Index>(attributes.at("step")));
-    });
-    propagate_error(group_, non_finite, false);
+  std::string run() {
+    gather_datasets();
     add_up_checksums();
-    attributes[kVersionAttribute] = kFormatVersion;
-    attributes[kMetadataChecksum] = Index{metadata_checksum(attributes, datasets_)};
-    ParallelFile file(group_, temporary_, path_);
-    lay_out(file, attributes);
-    file.fill([&] { write_blocks(file); });
-    on_first_rank(group_, [&] {
-      const CheckpointReader verifies_the_metadata(temporary_);
-      before_rename();
-      rename_durably(temporary_, path_);
+    const Json layout = Json::from_cbor(broadcast_result(group_, [&] { return lay_out(); }));
+    path_ = layout[0];
+    temporary_ = layout[1];
+    std::optional<CheckedWrites> writes;
+    run_collectively(group_,
+                     [&] { saving([&] { write_blocks(writes.emplace(temporary_, path_), layout[2]); }); });
+    run_collectively(group_, [&] { saving([&] { writes->read_back(); }); });
+    writes.reset();
+    return broadcast_result(group_, [&] {
+      saving([&] {
+        const CheckpointReader verifies_the_metadata(temporary_);
+        request_.before_rename();
+        rename_durably(temporary_, path_);
+      });
+      request_.after_rename();
+      return path_;
     });
   }
 
  private:
   struct Block {
-    std::size_t dataset;  ///< Its index in datasets_.
-    Range elements;
     const Snapshot::Piece* piece;
-    hdf5::Type type;
+    Range elements;
     std::uint32_t checksum = 0;
 
-    Range bytes() const { return {elements.first * size_of(type), elements.count * size_of(type)}; }
+    const DatasetInfo& dataset() const { return piece->dataset; }
+    Range bytes() const {
+      return {elements.first * size_of(dataset().type), elements.count * size_of(dataset().type)};
+    }
   };
 
+  void saving(const std::function<void()>& work) const {
+    if (const auto failure = failure_of(work))
+      throw storage_error("{} was not saved: {}", path_, failure->what());
+  }
+
   /// Gives every rank the same list of all teams' datasets.
-  void gather_datasets(const std::vector<const Snapshot*>& snapshots) {
-    Json own = Json::array();
-    for (const Snapshot* snapshot : snapshots) {
-      for (const DatasetInfo& dataset : snapshot->datasets())
-        own.push_back({dataset.name, dataset.type, dataset.shape});
-    }
-    for (const std::string& declared : all_gather_value(group_, own.dump())) {
-      for (const Json& dataset : Json::parse(declared)) {
+  void gather_datasets() {
+    for (const auto& declared : all_gather_results(
+             group_, [&] { return examine_snapshots(); }, false)) {
+      for (const Json& dataset : Json::from_cbor(declared)) {
         numbers_[dataset[0]] = datasets_.size();
         datasets_.push_back({dataset[0], dataset[1], dataset[2]});
       }
     }
   }
 
-  void add(const Snapshot::Piece& piece) {
-    const hdf5::Type type = piece.dataset.type;
-    for (const Range part : hdf5::pieces_of(piece.elements, type))
-      blocks_.push_back({numbers_.at(piece.dataset.name), part, &piece, type});
+  /// Returns the datasets that this rank declares.
+  std::vector<std::uint8_t> examine_snapshots() {
+    if (request_.error) throw Error(*request_.error);
+    Json own = Json::array();
+    for (const Snapshot* snapshot : request_.snapshots) {
+      for (const DatasetInfo& dataset : snapshot->datasets())
+        own.push_back({dataset.name, dataset.type, dataset.shape});
+      snapshot->wait();
+      for (const Snapshot::Piece& piece : snapshot->pieces()) {
+        for (const Range part : hdf5::pieces_of(piece.elements, piece.dataset.type))
+          examine(blocks_.emplace_back(Block{&piece, part}));
+      }
+    }
+    return Json::to_cbor(own);
   }
 
-  void examine(Block& block, Index step) {
+  void examine(Block& block) {
     const auto* values = static_cast<const std::byte*>(block.piece->read(block.elements, scratch_));
     for (const Range part : Range{0, block.bytes().count}.blocks(kCachedBytes)) {
       const Bytes bytes(values + part.first, part.count);
       block.checksum = crc32_of(bytes, block.checksum);
-      if (block.type == hdf5::Type::float32 && !all_finite(bytes.data(), part.count / size_of(block.type))) {
-        throw Error(ExitCode::numerical,
-                    "{} is not finite at step {}, and was not saved. Lower --lr, or set --clip-norm.",
-                    datasets_[block.dataset].name, step);
-      }
+      if (block.dataset().type == hdf5::Type::float32 &&
+          !all_finite(bytes.data(), part.count / Index{sizeof(float)}))
+        throw Error(ExitCode::numerical, "{} is not finite at step {}, and was not saved.",
+                    block.dataset().name, request_.step);
     }
     heartbeat();
   }
@@ -113,57 +121,66 @@ class CheckpointWriter {
   void add_up_checksums() {
     std::vector<std::uint32_t> sums(datasets_.size());
     for (const Block& block : blocks_) {
-      sums[block.dataset] ^=
-          crc32_share(block.checksum, datasets_[block.dataset].bytes() - block.bytes().end());
+      sums[numbers_.at(block.dataset().name)] ^=
+          crc32_share(block.checksum, block.dataset().bytes() - block.bytes().end());
     }
     group_.all_reduce(sums, Reduction::bit_xor);
-    for (std::size_t i = 0; i < sums.size(); ++i) datasets_[i].checksum = sums[i];
+    for (std::size_t i = 0; i < datasets_.size(); ++i) datasets_[i].checksum = sums[i];
   }
 
-  void lay_out(const ParallelFile& file, const hdf5::Attributes& attributes) const {
+  /// Returns the file's name, its temporary one, and where each dataset starts.
+  std::vector<std::uint8_t> lay_out() {
+    CheckpointFile file = request_.choose_file();
+    path_ = file.path;
+    temporary_ = temporary_name_for(path_);
+    hdf5::Attributes& attributes = file.attributes;
+    attributes["step"] = request_.step;
+    attributes[kVersionAttribute] = kFormatVersion;
+    attributes[kMetadataChecksum] = Index{metadata_checksum(attributes, datasets_)};
     Index bytes = 16 << 10;
     for (const DatasetInfo& dataset : datasets_) bytes += dataset.bytes() + 1024;
-    for (const auto& [name, value] : attributes) {
+    for (const auto& [name, value] : attributes)
       bytes += value.index() == 1 ? std::ssize(std::get<1>(value)) : 0;
-    }
-    file.lay_out(bytes, [&](const hdf5::File& empty) {
+    std::vector<Index> offsets;
+    const auto describe = [&](const hdf5::File& empty) {
       for (const auto& [name, value] : attributes) empty.set_attribute(name, value);
       for (const DatasetInfo& dataset : datasets_) {
-        empty.create_dataset(dataset.name, dataset.type, dataset.shape)
-            .set_attribute(kDatasetChecksum, Index{dataset.checksum});
+        const hdf5::Dataset stored = empty.create_dataset(dataset.name, dataset.type, dataset.shape);
+        stored.set_attribute(kDatasetChecksum, Index{dataset.checksum});
+        offsets.push_back(dataset.bytes() > 0 ? stored.offset() : 0);
+        heartbeat();
       }
-    });
+    };
+    saving([&] { lay_out_file(temporary_, path_, bytes, describe); });
+    return Json::to_cbor(Json::array({path_, temporary_, offsets}));
   }
 
-  void write_blocks(ParallelFile& file) {
+  void write_blocks(CheckedWrites& writes, const std::vector<Index>& offsets) {
+    writes.file().share_with_other_writers(group_.rank());
     for (const Block& block : blocks_) {
-      file.write(datasets_[block.dataset].name, block.bytes(), block.checksum,
-                 [&](const hdf5::Dataset& stored) {
-                   stored.write(block.elements, block.type, block.piece->read(block.elements, scratch_));
-                 });
+      const Range bytes{offsets[numbers_.at(block.dataset().name)] + block.bytes().first,
+                        block.bytes().count};
+      const auto* values = static_cast<const char*>(block.piece->read(block.elements, scratch_));
+      writes.file().write_at(bytes.first, std::string_view(values, bytes.count));
+      writes.add(block.dataset().name, bytes, block.checksum);
     }
+    writes.file().sync();
   }
 
   Group group_;
+  const CheckpointRequest& request_;
   std::string path_;
   std::string temporary_;
   std::vector<DatasetInfo> datasets_;
-  std::map<std::string, std::size_t> numbers_;
+  std::map<std::string, std::size_t> numbers_;  ///< Of those, by name.
   std::vector<Block> blocks_;
   std::vector<float> scratch_;
 };
 
 }  // namespace
 
-void publish_checkpoint(const Group& group, const std::string& path, hdf5::Attributes attributes,
-                        const std::vector<const Snapshot*>& snapshots,
-                        const std::function<void()>& before_rename) {
-  try {
-    CheckpointWriter(group, path, snapshots).run(std::move(attributes), before_rename);
-  } catch (const SharedError& error) {
-    if (error.code() == ExitCode::numerical) throw;
-    throw SharedError(storage_error("{} was not saved: {}", path, error.what()));
-  }
+std::string publish_checkpoint(const Group& group, const CheckpointRequest& request) {
+  return CheckpointWriter(group, request).run();
 }
 
 }  // namespace codistill

@@ -5,6 +5,7 @@
 #include <type_traits>
 
 #include "codistill/comm/job.hpp"
+#include "codistill/comm/sharing.hpp"
 
 namespace codistill {
 
@@ -35,6 +36,41 @@ auto run_collectively(const Group& group, Work work) {
 /// The same, for work that only the group's first rank does.
 inline void on_first_rank(const Group& group, const std::function<void()>& work) {
   propagate_error(group, group.rank() == 0 ? failure_of(work) : std::nullopt, false);
+}
+
+namespace detail {
+std::vector<std::string> gather_outcomes(const Group& group, const std::function<std::string()>& work,
+                                         bool name_rank);
+std::string broadcast_outcome(const Group& group, const std::function<std::string()>& work);
+}  // namespace detail
+
+// Between sites each exchange takes tens of milliseconds, so these three save one.
+
+/// run_collectively(), and then all_gather_value() of its result.
+template <class Work>
+auto all_gather_results(const Group& group, Work work, bool name_rank = true) {
+  using Result = std::invoke_result_t<Work>;
+  std::vector<Result> results;
+  for (const std::string& bytes : detail::gather_outcomes(
+           group, [&] { return pack(work()); }, name_rank))
+    results.push_back(unpack<Result>(bytes));
+  return results;
+}
+
+/// on_first_rank(), and then broadcast_value() of its result. The first rank does not wait for the others.
+template <class Work>
+auto broadcast_result(const Group& group, Work work) {
+  return unpack<std::invoke_result_t<Work>>(detail::broadcast_outcome(group, [&] { return pack(work()); }));
+}
+
+/// For work whose inputs are the same on all ranks, which therefore fail together without a message.
+template <class Work>
+auto failing_alike(Work work) {
+  try {
+    return work();
+  } catch (const Error& error) {
+    throw SharedError(error);
+  }
 }
 
 /// Lets a SharedError pass. Any other exception is this rank's alone, while its peers wait for it: that ends

@@ -82,10 +82,9 @@ void Group::abort(const std::string& reason) const { state_->abort(reason); }
 void Group::with_communicator(const std::function<void(int)>& use) const {
   // Libraries wait by spinning and without serving the watchdog. After this barrier they will not wait long.
   barrier();
-  const int handle = state_->usable_transport().mpi_handle();
   const detail::Waiting waiting(state_->control().activity(),
                                 label_ != nullptr ? label_ : "a library's call");
-  use(handle);
+  use(state_->usable_transport().mpi_handle());
 }
 
 }  // namespace codistill

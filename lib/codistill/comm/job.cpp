@@ -44,18 +44,18 @@ std::unique_ptr<PeriodicTask> deadline_for(const char* phase, std::optional<Seco
   });
 }
 
-std::vector<std::string> gather_hosts(int size) {
-  using Name = std::array<char, 72>;
-  Name own{};
-  host_name().copy(own.data(), own.size() - 1);
-  std::vector<Name> names(size);
-  check_mpi(
-      MPI_Allgather(own.data(), sizeof(Name), MPI_CHAR, names.data(), sizeof(Name), MPI_CHAR, MPI_COMM_WORLD),
-      "MPI_Allgather");
-  std::vector<std::string> hosts;
-  hosts.reserve(size);
-  for (const Name& name : names) hosts.emplace_back(name.data());
-  return hosts;
+struct RankFacts {
+  std::array<char, 72> host{};
+  int thread_level = 0;
+};
+
+std::vector<RankFacts> gather_facts(int size, int thread_level) {
+  RankFacts own{.thread_level = thread_level};
+  host_name().copy(own.host.data(), own.host.size() - 1);
+  std::vector<RankFacts> all(size);
+  check_mpi(MPI_Allgather(&own, sizeof(own), MPI_CHAR, all.data(), sizeof(own), MPI_CHAR, MPI_COMM_WORLD),
+            "MPI_Allgather");
+  return all;
 }
 
 }  // namespace
@@ -63,7 +63,7 @@ std::vector<std::string> gather_hosts(int size) {
 Job::Job(std::optional<Seconds> timeout, const LastWords& last_words) : timeout_(timeout) {
   if (const auto problem = launch_problem()) throw Error(ExitCode::bad_input, *problem);
   const auto deadline = deadline_for("start", timeout_, last_words);
-  int provided = detail::start_mpi();
+  const int thread_level = detail::start_mpi();
   MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
   int size = 0;
   MPI_Comm_size(MPI_COMM_WORLD, &size);
@@ -71,9 +71,12 @@ Job::Job(std::optional<Seconds> timeout, const LastWords& last_words) : timeout_
     MPI_Finalize();
     throw Error(ExitCode::bad_input, *problem);
   }
-  check_mpi(MPI_Allreduce(MPI_IN_PLACE, &provided, 1, MPI_INT, MPI_MIN, MPI_COMM_WORLD), "MPI_Allreduce");
-  has_threads_ = provided == MPI_THREAD_MULTIPLE;
-  control_ = std::make_shared<detail::Control>(gather_hosts(size), timeout_, has_threads_);
+  std::vector<std::string> hosts;
+  for (const RankFacts& facts : gather_facts(size, thread_level)) {
+    hosts.emplace_back(facts.host.data());
+    has_threads_ = has_threads_ && facts.thread_level == MPI_THREAD_MULTIPLE;
+  }
+  control_ = std::make_shared<detail::Control>(hosts, timeout_, has_threads_);
   set_last_words(last_words);
   world_ = make_group("world", rank_range(0, size), Traffic::light);
 }

@@ -85,7 +85,7 @@ class Job {
   friend class JobDevice;
 
   std::optional<Seconds> timeout_;
-  bool has_threads_ = false;
+  bool has_threads_ = true;
   std::shared_ptr<detail::Control> control_;
   std::vector<std::weak_ptr<detail::GroupState>> groups_;
   std::map<std::uint64_t, Index> groups_made_;  ///< By the hash of their name and members.

@@ -77,6 +77,8 @@ int launched_rank() { return this_launch().rank; }
 
 int launched_size() { return this_launch().size; }
 
+bool was_launched_by_mpirun() { return this_launch().launcher == "mpirun"; }
+
 bool was_launched() { return !this_launch().launcher.empty(); }
 
 void prepare_to_run_alone() {

@@ -13,6 +13,7 @@ int launched_size();
 /// Whether `mpirun`, `srun` or the like started this process as a rank. A command that merely runs inside a
 /// task of `srun` is none.
 bool was_launched();
+bool was_launched_by_mpirun();
 
 /// Sets the variables with which Open MPI starts a process that was not launched, so that it looks for no
 /// launcher, daemon or network.

@@ -9,7 +9,7 @@
 #include "codistill/comm/group.hpp"
 
 // Collectives on the host's small values. They all ride on all-reduce or broadcast, whose messages grow with
-// the logarithm of the rank count.
+// the logarithm of the rank count in a large group.
 namespace codistill {
 
 /// Turns plain values, and strings or vectors of them, into bytes and back.
@@ -55,9 +55,11 @@ std::vector<T> all_gather_value(const Group& group, const T& own) {
 template <class T>
 T broadcast_value(const Group& group, const T& own, int root = 0) {
   std::string bytes = pack(own);
-  auto size = bytes.size();
-  group.broadcast(std::span(&size, 1), root);
-  bytes.resize(size);
+  if constexpr (!std::is_trivially_copyable_v<T>) {
+    auto size = bytes.size();
+    group.broadcast(std::span(&size, 1), root);
+    bytes.resize(size);
+  }
   group.broadcast(bytes, root);
   return unpack<T>(bytes);
 }

@@ -198,7 +198,8 @@ struct LossArguments {
       RowLoss& sum = sums[first_row + row.index()];
       if (is_labelled(row)) sum.task += weight_of(row) * task.value();
       sum.distillation += distillation.value();
-      const bool finite = (task.value() + distillation.value()) * 0 == 0;
+      // Not the distillation loss, which would put a peer's failure down to this team.
+      const bool finite = task.value() * 0 == 0;
       if (!finite && sum.steps_until_non_finite == 0) sum.steps_until_non_finite = step + 1;
     });
     float* z = outputs + row.index() * width;

@@ -43,13 +43,14 @@ inline Shape without_ones(Shape shape) {
 /// Where a model that gives a class for each position, such as a pixel, has the classes in its output.
 enum class ClassAxis { none, first, last };
 
-inline ClassAxis class_axis_of(const Shape& output, const Shape& positions) {
+/// `if_either` is the answer where there are as many classes as positions along each axis.
+inline ClassAxis class_axis_of(const Shape& output, const Shape& positions, ClassAxis if_either) {
   const Shape wanted = without_ones(positions);
   if (wanted.empty() || output.empty()) return ClassAxis::none;
-  if (output.front() > 1 && without_ones({output.begin() + 1, output.end()}) == wanted)
-    return ClassAxis::first;
-  return output.back() > 1 && without_ones({output.begin(), output.end() - 1}) == wanted ? ClassAxis::last
-                                                                                         : ClassAxis::none;
+  const bool is_first = output.front() > 1 && without_ones({output.begin() + 1, output.end()}) == wanted;
+  const bool is_last = output.back() > 1 && without_ones({output.begin(), output.end() - 1}) == wanted;
+  if (is_first && is_last) return if_either;
+  return is_first ? ClassAxis::first : is_last ? ClassAxis::last : ClassAxis::none;
 }
 
 }  // namespace codistill

@@ -7,6 +7,7 @@
 #include <cctype>
 #include <cmath>
 #include <numeric>
+#include <span>
 #include <tuple>
 #include <utility>
 
@@ -141,6 +142,19 @@ std::vector<std::string> split(std::string_view text, char separator) {
     start = end + 1;
   }
   return fields;
+}
+
+std::string to_hex(std::string_view bytes) {
+  return fmt::format(
+      "{:02x}", fmt::join(std::span(reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size()), ""));
+}
+
+std::string from_hex(std::string_view digits) {
+  std::string bytes(digits.size() / 2, '\0');
+  for (std::size_t i = 0; i < bytes.size(); ++i)
+    std::from_chars(digits.data() + 2 * i, digits.data() + 2 * i + 2,
+                    reinterpret_cast<unsigned char&>(bytes[i]), 16);
+  return bytes;
 }
 
 std::string lower_case(std::string text) {

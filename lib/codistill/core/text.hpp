@@ -49,6 +49,9 @@ std::string format_table(std::vector<std::vector<std::string>> rows);
 std::vector<std::string> split(std::string_view text, char separator);
 std::string lower_case(std::string text);
 
+std::string to_hex(std::string_view bytes);
+std::string from_hex(std::string_view digits);
+
 /// With line breaks, control characters and the marks that reverse text written as JSON's escapes, such as \n
 /// and \u001b. A name from a file then cannot forge a line or drive the terminal.
 std::string printable(std::string_view text);

@@ -1,31 +1,14 @@
 #include "codistill/data/classes.hpp"
 
-#include <utf8proc.h>
-
-#include <cstdlib>
 #include <map>
 #include <set>
 
 #include "codistill/core/error.hpp"
 #include "codistill/core/text.hpp"
 #include "codistill/data/limits.hpp"
+#include "codistill/data/spellings.hpp"
 
 namespace codistill {
-namespace {
-
-/// A name without its letter case, accents, spaces and final period.
-std::string folded(std::string_view name) {
-  if (name.ends_with('.')) name.remove_suffix(1);
-  utf8proc_uint8_t* mapped = nullptr;
-  utf8proc_map(reinterpret_cast<const utf8proc_uint8_t*>(name.data()), std::ssize(name), &mapped,
-               static_cast<utf8proc_option_t>(UTF8PROC_DECOMPOSE | UTF8PROC_STRIPMARK | UTF8PROC_CASEFOLD));
-  std::string text(mapped != nullptr ? reinterpret_cast<const char*>(mapped) : name);
-  std::free(mapped);
-  std::erase_if(text, [](unsigned char letter) { return letter <= ' '; });
-  return text;
-}
-
-}  // namespace
 
 std::optional<std::vector<Index>> ClassList::numbers() const {
   std::vector<Index> numbers;
@@ -45,15 +28,9 @@ std::vector<std::string> ClassList::warnings(Index rows) const {
                     format_count(size()), counted(rows, "row"),
                     numbers() ? "To predict a quantity, pass --task regress." : "Compare --labels."));
   }
-  std::map<std::string, const std::string*> spellings;
-  for (const std::string& name : names) {
-    const auto [other, is_new] = spellings.emplace(folded(name), &name);
-    // In a data set of letters, a and A are meant to differ.
-    const auto starts_a_letter = [](char byte) { return (byte & 0xC0) != 0x80; };
-    if (is_new || std::ranges::count_if(other->first, starts_a_letter) < 3) continue;
+  if (const auto alike = find_look_alikes(names)) {
     warnings.push_back(fmt::format("the labels {} and {} look alike, but are two classes.",
-                                   excerpt(*other->second), excerpt(name)));
-    break;
+                                   excerpt(alike->first), excerpt(alike->second)));
   }
   return warnings;
 }

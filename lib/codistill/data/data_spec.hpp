@@ -30,6 +30,8 @@ struct DataSpec {
   Shape positions() const { return class_axis == ClassAxis::none ? Shape() : schema.label_shape(); }
   /// Whether a sample has a class for each position, as in segmentation.
   bool has_class_per_position() const { return class_axis != ClassAxis::none; }
+  /// Earlier releases took texts byte by byte, so their models may know a class or a category only so.
+  bool has_uncomposed_names() const;
 
   /// What a checkpoint keeps of it, beside the normalisation and the config.
   hdf5::Attributes attributes() const;

@@ -11,11 +11,6 @@ namespace {
 
 constexpr Index kMostChannels = 4;  ///< That are recognised without --layout.
 
-void require_one_shape(const TableInfo& table) {
-  if (!table.shape_conflict.empty())
-    throw bad_input("{}. Store both with their axes in one order.", table.shape_conflict);
-}
-
 std::string describe_samples(const TableInfo& table) {
   return table.nd_shape.empty()
              ? fmt::format("{} has {} in each row", table.features_source, counted(table.width, "feature"))
@@ -46,7 +41,6 @@ bool is_split_of(const Shape& a, const Shape& b) {
 }
 
 SampleLayout find_layout(const TableInfo& table, const LayoutOptions& options) {
-  require_one_shape(table);
   const bool is_reshaped = !options.input_shape.empty();
   const Shape shape = is_reshaped ? options.input_shape : table.sample_shape();
   const std::string samples =
@@ -77,11 +71,22 @@ SampleLayout find_layout(const TableInfo& table, const LayoutOptions& options) {
 }
 
 void require_layout(const TableInfo& table, const SampleLayout& layout) {
-  require_one_shape(table);
   // Another width has a message of its own.
   if (table.width != element_count(layout.shape) || is_split_of(table.sample_shape(), layout.shape)) return;
   throw bad_input("{}, but the model takes {} (--layout {}). Store both with their axes in one order.",
                   describe_samples(table), format_shape(layout.shape), layout.axes);
+}
+
+void require_same_shapes(const TableInfo& table, const Schema& other, const std::string& other_name) {
+  const auto require = [&](const std::string& source, const char* kind, const Shape& own,
+                           const Shape& others) {
+    // Another width has a message of its own.
+    if (element_count(own) != element_count(others) || is_split_of(own, others)) return;
+    throw bad_input("{} has {} of the shape {}, but {} has {}. Store both with their axes in one order.",
+                    source, kind, format_shape(own), other_name, format_shape(others));
+  };
+  require(table.features_source, "samples", table.sample_shape(), other.sample_shape());
+  require(table.labels_source, "labels", table.label_shape(), other.label_shape());
 }
 
 std::optional<std::string> warning_about_layout(const TableInfo& table, const LayoutOptions& options) {

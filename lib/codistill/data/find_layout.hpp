@@ -22,4 +22,8 @@ std::optional<std::string> warning_about_layout(const TableInfo& table, const La
 /// Bad input if --augment could move a sample by the whole of an axis.
 void require_room_to_move(const AugmentOptions& augment, const SampleLayout& layout);
 
+/// Refuses samples or labels that have as many values as those of `other`, but along other axes. They would
+/// be flattened into another order.
+void require_same_shapes(const TableInfo& table, const Schema& other, const std::string& other_name);
+
 }  // namespace codistill

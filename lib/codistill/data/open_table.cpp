@@ -11,10 +11,17 @@
 #include "codistill/data/formats/raw/raw_array.hpp"
 #include "codistill/data/formats/tokens/table.hpp"
 #include "codistill/data/formats/usual_names.hpp"
+#include "codistill/data/spellings.hpp"
+#include "codistill/data/units.hpp"
 #include "codistill/storage/files.hpp"
 
 namespace codistill {
 namespace {
+
+std::unique_ptr<Table> in_expected_units(std::unique_ptr<Table> table, const Schema& expected) {
+  if (table->units.empty() && table->label_units.empty()) return table;
+  return in_units_of(with_columns(std::move(table), expected.columns), expected);
+}
 
 class Opener {
  public:
@@ -60,6 +67,8 @@ class Opener {
         continue;
       }
       shards.back()->close();
+      if (opener.source_.expected)
+        shards.back() = in_expected_units(std::move(shards.back()), *opener.source_.expected);
       if (!opener.source_.expected) opener.source_.expected = *shards.front();
       heartbeat();
     }
@@ -246,9 +255,10 @@ std::unique_ptr<Table> open_table(const TableSource& source, Scratch& scratch) {
     table = with_weights_of(
         std::move(table),
         open_second_file(*weights, {.split = Split::training, .task = TaskKind::regress}, scratch));
+  if (!source.keeps_spellings) table = with_composed_names(std::move(table));
   if (source.expected) {
     report_order_of_columns(*table, *source.expected);
-    return with_columns(std::move(table), source.expected->columns);
+    return in_units_of(with_columns(std::move(table), source.expected->columns), *source.expected);
   }
   if (!source.ignore.empty() && !table->is_text && table->columns.empty() && !source.names_are_hints)
     throw bad_input("--ignore drops named columns, but {} has none.", table->features_source);

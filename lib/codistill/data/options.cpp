@@ -57,12 +57,19 @@ Options options_of(SourceOptions& o, bool of_run) {
     }
     read(name);
   };
+  const std::vector<std::string> dtypes{"uint8", "uint16", "uint32", "int64"};
+  OptionValue token_dtype = choice(dtypes, [&o, dtypes](int index) { o.token_dtype = dtypes[index]; }, {});
+  token_dtype.show = [&o] {
+    return o.token_dtype.empty() ? std::vector<std::string>() : std::vector{o.token_dtype};
+  };
   return {
       {"features", Option::free, list(o.features),
        "The array that holds the inputs, or a list of arrays or columns", usual("a usual name such as x")},
       {"labels", Option::free, list(o.labels),
        "The array, column or file that holds the labels, or a list of arrays or columns",
        usual("a usual name such as y")},
+      {"token-dtype", Option::free, token_dtype, "The type of the tokens in a raw file",
+       usual("uint16 for a .bin file that bears it out")},
       {"ignore", Option::free, names(o.ignore, "COLUMNS"), "Columns to leave out, separated by commas",
        usual("")},
       {"encoding", Option::free, encoding, "Encoding of text without a byte-order mark, such as windows-1251",

@@ -38,6 +38,7 @@ struct SourceOptions {
   Missing missing = Missing::error;
   std::string sample_weights = {};
   std::string keep_columns = {};
+  std::string token_dtype = {};  ///< Of raw tokens.
 };
 
 /// With `of_run`, --help says that the defaults are those of a training run.

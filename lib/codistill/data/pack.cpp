@@ -59,8 +59,8 @@ class SplitWriter {
     const Index beside =
         (table_.has_weights ? 8 : 0) + std::reduce(longest_kept_.begin(), longest_kept_.end());
     return table_.rows * (table_.feature_bytes() + table_.label_width * size_of(label_type_) + beside) +
-           std::ssize(categories_) + (1 << 10) * std::ssize(longest_kept_) +
-           table_.label_width * longest_of(table_.label_columns) +
+           std::ssize(categories_) + std::ssize(json_text(table_.units)) +
+           (1 << 10) * std::ssize(longest_kept_) + table_.label_width * longest_of(table_.label_columns) +
            std::ssize(names) * (longest_of(names) + 8) + table_.width * longest_of(table_.columns);
   }
 
@@ -69,6 +69,7 @@ class SplitWriter {
     Shape shape{table_.rows};
     if (table_.label_width > 1) shape.push_back(table_.label_width);
     const hdf5::Dataset y = file.create_dataset(group_ + "y", label_type_, shape);
+    write_units(y, table_.label_units);
     scan_labels(table_, [&](Range rows, std::span<const double> labels) {
       y.write({rows.first * table_.label_width, std::ssize(labels)}, hdf5::Type::float64, labels.data());
     });
@@ -119,6 +120,7 @@ class SplitWriter {
     const Destination values = buffer.features_at(0);
     const hdf5::Dataset x = file.create_dataset(group_ + "x", type_of(values), {table_.rows, table_.width});
     if (!categories_.empty()) x.set_attribute(packed::kCategories, categories_);
+    write_units(x, table_.units);
     for (const Range rows : Range{0, table_.rows}.blocks(most)) {
       const Range elements{rows.first * table_.width, rows.count * table_.width};
       table_.read_features(rows, values);
@@ -126,6 +128,10 @@ class SplitWriter {
         require_finite(std::span<const float>(std::get<float*>(values), elements.count), rows, table_);
       x.write(elements, type_of(values), buffer.memory.get());
     }
+  }
+
+  static void write_units(const hdf5::Dataset& values, const Units& units) {
+    if (!units.empty()) values.set_attribute(packed::kUnits, json_text(units));
   }
 
   static void write_texts(const hdf5::File& file, const std::string& name, const Texts& texts) {

@@ -10,6 +10,7 @@
 #include "codistill/data/labels.hpp"
 #include "codistill/data/limits.hpp"
 #include "codistill/data/sampler.hpp"
+#include "codistill/data/spellings.hpp"
 
 namespace codistill {
 namespace {
@@ -65,6 +66,7 @@ class EncodedTable final : public TableView {
     for (const auto& [column, known] : encoding_.categories) {
       std::vector<std::string> unknown;
       std::ranges::set_difference(found[column], known, std::back_inserter(unknown));
+      if (!known.empty() && known.front().empty()) std::erase_if(unknown, may_mean_missing);
       for (std::string& name : unknown) name = name.empty() ? "a missing value" : excerpt(name);
       if (!unknown.empty())
         items.push_back(fmt::format("{} in {}", format_list(unknown, 3), inner_->describe_feature(column)));
@@ -84,19 +86,27 @@ class EncodedTable final : public TableView {
       inner_->read_features(some, values.data());
       if constexpr (std::is_same_v<T, float>) require_finite(std::span<const float>(values), some, *inner_);
       for (Index r = 0; r < some.count; ++r) {
-        T* row = &values[r * encoding_.width];
-        for (const auto& [column, names] : encoding_.categories)
-          row[column] = index_of_category(some.first + r, column, row[column]);
-        for (const FeatureEncoding::Feature& feature : features_)
-          *out++ = value_of(feature, row[feature.column]);
+        const T* row = &values[r * encoding_.width];
+        for (std::size_t next = 0; next < features_.size();) {
+          const FeatureEncoding::Feature& feature = features_[next];
+          if (feature.kind != FeatureEncoding::Feature::category) {
+            out[next++] = value_of(feature, row[feature.column]);
+            continue;
+          }
+          const std::span one_hot(out + next, encoding_.categories.at(feature.column).size());
+          std::ranges::fill(one_hot, 0);
+          if (const float index = index_of_category(some.first + r, feature.column, row[feature.column]);
+              index >= 0)
+            one_hot[static_cast<std::size_t>(index)] = 1;
+          next += one_hot.size();
+        }
+        out += features_.size();
       }
     }
   }
 
   template <class T>
   T value_of(const FeatureEncoding::Feature& feature, T value) const {
-    if (feature.kind == FeatureEncoding::Feature::category)
-      return value == static_cast<T>(feature.category_number) ? 1 : 0;
     if (feature.kind == FeatureEncoding::Feature::is_missing) return std::isnan(value) ? 1 : 0;
     return std::isnan(value) && inner_->imputes ? encoding_.means[feature.column] : value;
   }
@@ -106,7 +116,8 @@ class EncodedTable final : public TableView {
     const auto [entry, is_new] = indices_.try_emplace({column, std::isnan(value) ? INFINITY : value});
     if (!is_new) return entry->second;
     const std::vector<std::string>& known = encoding_.categories.at(column);
-    const std::string name = category_of(*inner_, row, column, value);
+    std::string name = category_of(*inner_, row, column, value);
+    if (may_mean_missing(name) && !std::ranges::binary_search(known, name)) name.clear();
     const auto found = std::ranges::lower_bound(known, name);
     return entry->second =
                found != known.end() && *found == name ? static_cast<float>(found - known.begin()) : -1;

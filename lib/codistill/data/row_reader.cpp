@@ -18,14 +18,7 @@ RowReader::RowReader(std::shared_ptr<Table> table, const DataSpec& spec)
       by_position_(spec.has_class_per_position()),
       index_limit_(spec.index_limit),
       targets_(spec.targets) {
-  const Schema& trained = spec.schema;
-  if (!trained.label_nd_shape.empty() && table_->label_width == trained.label_width &&
-      !is_split_of(table_->label_shape(), trained.label_nd_shape)) {
-    throw bad_input(
-        "{} has labels of the shape {}, but the training data's are {}. Store both with their axes in one "
-        "order.",
-        table_->labels_source, format_shape(table_->label_shape()), format_shape(trained.label_nd_shape));
-  }
+  if (!spec.tokens) require_same_shapes(*table_, spec.schema, "the training data");
   if (spec.task == TaskKind::classify) {
     coder_.emplace(*table_, spec.classes, by_position_);
   } else {

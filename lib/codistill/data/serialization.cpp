@@ -3,6 +3,7 @@
 #include "codistill/core/error.hpp"
 #include "codistill/data/data_spec.hpp"
 #include "codistill/data/find_layout.hpp"
+#include "codistill/data/spellings.hpp"
 
 namespace codistill {
 
@@ -10,7 +11,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TableInfo, label_columns, categories, imputes
                                    validation_split, kept_columns, is_text, skipped, width, holds_bytes,
                                    label_width, columns, label_column, label_position, nd_shape,
                                    label_nd_shape, packed_task, decoded, rows, tokens, has_text_labels,
-                                   label_names, features_source, labels_source, shape_conflict,
+                                   label_names, features_source, labels_source, units, label_units,
                                    has_test_split, is_sequential, is_compressed, files, notes, warnings)
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(FeatureEncoding, width, columns, categories, means, flagged)
@@ -43,6 +44,14 @@ ClassList ClassList::from_serialized(const std::string& text) {
   return {both[0], both[1]};
 }
 
+bool DataSpec::has_uncomposed_names() const {
+  const auto has_one = [](const std::vector<std::string>& names) {
+    return std::ranges::any_of(names, [](const std::string& name) { return composed(name) != name; });
+  };
+  return has_one(classes.names) ||
+         std::ranges::any_of(features.categories, [&](const auto& column) { return has_one(column.second); });
+}
+
 hdf5::Attributes DataSpec::attributes() const {
   std::string names;
   for (const std::string& name : classes.names) {
@@ -56,6 +65,8 @@ hdf5::Attributes DataSpec::attributes() const {
   if (!schema.label_columns.empty()) facts["label_columns"] = schema.label_columns;
   if (schema.orientation != Orientation::fixed)
     facts["samples_last"] = schema.orientation == Orientation::samples_last;
+  if (!schema.units.empty()) facts["units"] = schema.units;
+  if (!schema.label_units.empty()) facts["label_units"] = schema.label_units;
   if (features) facts["feature_encoding"] = features;
   if (targets) facts["target_scaling"] = targets;
   if (!class_weights.empty()) facts["class_weights"] = class_weights;
@@ -89,6 +100,8 @@ DataSpec DataSpec::from_attributes(const hdf5::Attributes& attributes) {
     if (facts.contains("samples_last"))
       schema.orientation =
           facts["samples_last"] == true ? Orientation::samples_last : Orientation::samples_first;
+    schema.units = facts.value("units", Units());
+    schema.label_units = facts.value("label_units", Units());
     spec.features = facts.value("feature_encoding", FeatureEncoding());
     spec.targets = facts.value("target_scaling", TargetScaling());
     if (!spec.features.is_valid() || !spec.targets.is_valid() ||

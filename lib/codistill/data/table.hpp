@@ -26,6 +26,9 @@ inline Destination advanced(Destination to, Index values) {
 /// sorted list. One of numbers has no list, and is read as it is.
 using Categories = std::map<Index, std::vector<std::string>>;
 
+/// Each holds from its column up to the next entry's. units.hpp reads them.
+using Units = std::map<Index, std::string>;
+
 /// Where MATLAB has the samples of an array. Other writers have no choice.
 enum class Orientation { fixed, samples_first, samples_last };
 
@@ -46,6 +49,7 @@ struct Schema {
   bool imputes = false;  ///< Whether features may be missing, which is read as NaN.
   bool has_weights = false;
   Orientation orientation = Orientation::fixed;
+  Units units = {}, label_units = {};  ///< Of the columns as a file has them, before any encoding.
 
   /// `column "age"`, or without names "column 3", from 0.
   std::string describe_feature(Index index) const;
@@ -64,8 +68,7 @@ struct TableInfo : Schema {
   std::string features_source;  ///< "train.h5:/x", for messages.
   std::string labels_source;
 
-  std::string shape_conflict;   ///< Names two of its files whose samples have their axes in different orders.
-  bool has_test_split = false;  ///< Whether its source keeps a test set apart.
+  bool has_test_split = false;            ///< Whether its source keeps a test set apart.
   std::string validation_split;           ///< Its name, if the source keeps one apart.
   std::vector<std::string> kept_columns;  ///< Those of --keep-columns.
   bool is_text = false;
@@ -152,7 +155,8 @@ struct TableSource : SourceOptions {
   TaskKind task = TaskKind::automatic;
   TokenFormat tokens = {};         ///< For a language model.
   std::optional<Schema> expected;  ///< Of the training set, whose columns are looked up by name.
-  bool in_any_order = false;  ///< Rows will be read in any order, so a sequential file is unpacked first.
+  bool in_any_order = false;     ///< Rows will be read in any order, so a sequential file is unpacked first.
+  bool keeps_spellings = false;  ///< For a model that DataSpec::has_uncomposed_names().
 
   bool imputes() const { return expected ? expected->imputes : missing == Missing::impute; }
   /// Only training is weighted. In another set, the weights are only no feature.

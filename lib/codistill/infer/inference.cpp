@@ -32,7 +32,6 @@ std::vector<Model> build_models(SavedModel& saved, const TableInfo& table, const
   }
   if (!saved.knows_task()) {
     saved.take_task(task, table);
-    if (const auto warning = saved.warning_about_outputs()) console.warn("{}", *warning);
     if (task == TaskKind::automatic) {
       console.info("{} records no task, so its outputs are taken {}.", saved.file.url(),
                    saved.data.task == TaskKind::regress
@@ -48,8 +47,8 @@ std::vector<Model> build_models(SavedModel& saved, const TableInfo& table, const
   return models;
 }
 
-std::shared_ptr<Table> open_encoded(NodeTable& table, const DataSpec& spec) {
-  table.encode(spec.features);
+std::shared_ptr<Table> open_encoded(const Group& world, NodeTable& table, const DataSpec& spec) {
+  run_collectively(world, [&] { table.encode(spec.features); });
   return table.open_everywhere();
 }
 
@@ -66,6 +65,8 @@ TableSource source_of(const InferenceRequest& request, const SavedModel& model, 
   source.sample_weights = run.sample_weights;
   source.keep_columns = request.keep_columns;
   source.encoding = request.encoding.empty() ? run.encoding : request.encoding;
+  source.token_dtype = request.token_dtype.empty() ? run.token_dtype : request.token_dtype;
+  source.keeps_spellings = model.data.has_uncomposed_names();
   source.features_are_given = !request.features.empty();
   source.labels_are_given = !request.labels.empty();
   source.ignore_is_given = !request.ignore.empty();
@@ -90,7 +91,7 @@ Inference::Inference(Job& job, const InferenceRequest& request, bool with_labels
       math_mode_({request.precision == Precision::tf32,
                   model_.options.reproducible && request.precision == Precision::fp32}),
       node_table_(job, source_of(request, model_, with_labels)),
-      table_(open_encoded(node_table_, model_.data)),
+      table_(open_encoded(world_, node_table_, model_.data)),
       models_(run_collectively(world_, [&] { return build_models(model_, *table_, request, console_); })),
       task_(make_task(model_.data)),
       round_rows_(choose_round_rows(request.data_memory)) {

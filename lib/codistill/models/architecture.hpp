@@ -21,6 +21,9 @@ struct Architecture {
   Options (*options)(const ModelOptions& given);
 
   bool uses(const std::string& option) const;
+  std::string name_in_exports(const std::string& tensor) const {
+    return exported_name != nullptr ? exported_name(tensor) : tensor;
+  }
 
   // The rest are optional.
   /// Whether it needs the layout of a sample. Its inputs are then normalised by channel.
@@ -44,8 +47,8 @@ struct Architecture {
   /// Where the model itself says which axis is the channels: the layout in which it takes samples of this
   /// shape.
   SampleLayout (*layout_for)(const ModelSpec& spec, const Shape& found) = nullptr;
-  /// What follows the file's name in a warning, if its outputs do not look like logits.
-  std::optional<std::string> (*warning_about_logits)(const ModelSpec& spec) = nullptr;
+  /// Where an export names a tensor otherwise than the model does: that name.
+  std::string (*exported_name)(const std::string& name) = nullptr;
   /// What it adds to the metadata of an export.
   std::map<std::string, std::string> (*metadata)(const ModelSpec& spec) = nullptr;
   /// Matches the tensors of a file that names them otherwise, or throws. Those that it leaves out start at 0.
@@ -59,10 +62,14 @@ struct Architecture {
   std::map<std::string, ConstantTensor> (*constant_tensors)(const ModelSpec& spec) = nullptr;
   /// Whether a file that has no ModelSpec is of this architecture. If so, it fills in what the file shows.
   bool (*recognize)(const StoredModel& stored, ModelSpec& spec) = nullptr;
-  /// For a Hugging Face folder whose model_type is `name`: from its config.json to the options, and back.
+  /// For a Hugging Face folder whose model_type is `hub_type`: from its config.json to the options, with
+  /// --model among them, and back.
   /// Settings of the `original` text that no option stands for are kept.
+  std::string hub_type = {};
   Settings (*read_hub_config)(const std::string& json, const std::string& source) = nullptr;
   std::string (*write_hub_config)(const ModelSpec& spec, const std::string& original) = nullptr;
+  /// Where `transformers` names the tensors otherwise than the model does: the model's name for one.
+  std::string (*name_of_hub_tensor)(const std::string& stored) = nullptr;
 };
 
 /// The built-in ones.

@@ -20,4 +20,8 @@ inline Value spatial_input(const Value& x, const SampleLayout& layout) {
   return reshape(x, shape);
 }
 
+/// Architecture::read_hub_config and name_of_hub_tensor of both ResNets.
+Settings read_resnet_config(const std::string& json, const std::string& source);
+std::string name_of_resnet_tensor(const std::string& stored);
+
 }  // namespace codistill

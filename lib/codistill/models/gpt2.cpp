@@ -72,6 +72,7 @@ Architecture gpt2_architecture() {
           .check = check_gpt2,
           .tensor_name = gpt2_tensor_name,
           .tied_tensors = {{"lm_head.weight", "transformer.wte.weight"}},
+          .hub_type = "gpt2",
           .read_hub_config = read_gpt2_config,
           .write_hub_config = write_gpt2_config};
 }

@@ -10,7 +10,7 @@ namespace {
 /// A setting that an option stands for, with the value that transformers takes where it is absent.
 struct SizeSetting {
   const char *key, *option;
-  Json by_default;
+  SortedJson by_default;
   const char* alias = nullptr;  ///< Another key, which wins.
 };
 
@@ -26,16 +26,17 @@ std::vector<SizeSetting> size_settings() {
 }
 
 /// Settings that change the arithmetic, each with the values that we compute. The first is its default.
-std::map<std::string, std::vector<Json>> fixed_settings(Index width) {
+std::map<std::string, std::vector<SortedJson>> fixed_settings(Index width) {
   return {{"activation_function", {"gelu_new", "gelu_pytorch_tanh", "gelu_fast"}},
-          {"n_inner", {Json(), Json(4 * width)}},
-          {"layer_norm_epsilon", {Json(1e-5)}},
-          {"scale_attn_weights", {Json(true)}},
-          {"scale_attn_by_inverse_layer_idx", {Json(false)}},
-          {"add_cross_attention", {Json(false)}},
-          {"tie_word_embeddings", {Json(true)}},
-          {"pruned_heads", {Json::object()}},
-          {"quantization_config", {Json()}}};
+          {"n_inner", {SortedJson(), SortedJson(4 * width)}},
+          {"layer_norm_epsilon", {SortedJson(1e-5)}},
+          {"scale_attn_weights", {SortedJson(true)}},
+          {"scale_attn_by_inverse_layer_idx", {SortedJson(false)}},
+          {"is_causal", {SortedJson(true)}},
+          {"add_cross_attention", {SortedJson(false)}},
+          {"tie_word_embeddings", {SortedJson(true)}},
+          {"pruned_heads", {SortedJson::object()}},
+          {"quantization_config", {SortedJson()}}};
 }
 
 }  // namespace
@@ -61,9 +62,9 @@ Options Gpt2Config::options() {
 }
 
 Settings read_gpt2_config(const std::string& json, const std::string& source) {
-  const Json config = Json::parse(json);
+  const SortedJson config = SortedJson::parse(json);
   Gpt2Config options;
-  Settings settings;
+  Settings settings{{"model", {"gpt2"}}};
   for (const SizeSetting& size : size_settings()) {
     const char* key = size.alias != nullptr && config.contains(size.alias) ? size.alias : size.key;
     settings[size.option] = {config.value(key, size.by_default).dump()};
@@ -75,7 +76,7 @@ Settings read_gpt2_config(const std::string& json, const std::string& source) {
   for (const auto& [key, computed] : fixed_settings(options.width)) {
     if (!config.contains(key) || std::ranges::count(computed, config[key]) > 0) continue;
     throw bad_input("{} sets {} to {}, but codistill computes GPT-2 only with {}.", source, key,
-                    json_text(config[key]), json_text(computed.front()));
+                    json_text<SortedJson>(config[key]), json_text<SortedJson>(computed.front()));
   }
   if (options.attention_dropout == options.dropout) settings.erase("attention-dropout");
   if (options.embedding_dropout == options.dropout) settings.erase("embedding-dropout");
@@ -86,8 +87,8 @@ Settings read_gpt2_config(const std::string& json, const std::string& source) {
 std::string write_gpt2_config(const ModelSpec& spec, const std::string& original) {
   const auto own = config_of<Gpt2Config>(spec);
   // transformers' default for these two tokens lies outside a small vocabulary.
-  Json config =
-      original.empty() ? Json{{"bos_token_id", nullptr}, {"eos_token_id", nullptr}} : Json::parse(original);
+  SortedJson config = original.empty() ? SortedJson{{"bos_token_id", nullptr}, {"eos_token_id", nullptr}}
+                                       : SortedJson::parse(original);
   config.erase("torch_dtype");
   config.update({{"model_type", "gpt2"},
                  {"architectures", {"GPT2LMHeadModel"}},
@@ -101,7 +102,7 @@ std::string write_gpt2_config(const ModelSpec& spec, const std::string& original
                  {"resid_pdrop", own.dropout},
                  {"attn_pdrop", own.attention_dropout.value_or(own.dropout)},
                  {"embd_pdrop", own.embedding_dropout.value_or(own.dropout)}});
-  return json_text(config, 2) + '\n';
+  return json_text<SortedJson>(config, 2) + '\n';
 }
 
 }  // namespace codistill

@@ -4,6 +4,7 @@
 
 #include "codistill/core/error.hpp"
 #include "codistill/core/json.hpp"
+#include "codistill/core/json_limits.hpp"
 #include "codistill/core/text.hpp"
 #include "codistill/models/architecture.hpp"
 
@@ -19,47 +20,70 @@ constexpr std::array kCompanionNames{kConfigName,
                                      "vocab.json",
                                      "merges.txt",
                                      "vocab.txt",
-                                     "chat_template.jinja"};
+                                     "chat_template.jinja",
+                                     "chat_template.json",
+                                     "tokenizer.model",
+                                     "spiece.model",
+                                     "sentencepiece.bpe.model"};
+
+std::string read_config(const Location& file) {
+  constexpr Index kLargestBytes = 16 << 20, kMostValues = 100'000;
+  const bool is_large = file.status().value_or(FileInfo{}).bytes > kLargestBytes;
+  std::string text = is_large ? "" : file.read_text();
+  if (const auto limit = is_large ? "more than 16 MiB" : exceeded_json_limit(text, kMostValues))
+    throw bad_input("{} has {}, which is the limit for a model's config.", file.url(), *limit);
+  return text;
+}
 
 }  // namespace
 
 std::optional<Settings> read_model_settings(const Location& folder) {
   const Location file = folder / kConfigName;
   if (!file.exists()) return std::nullopt;
-  const std::string text = file.read_text();
-  const Json config = Json::parse(text, nullptr, false);
+  const std::string text = read_config(file);
+  const SortedJson config = SortedJson::parse(text, nullptr, false);
   if (!config.is_object())
     throw bad_input("{} is not a valid JSON object. Save or download it again.", file.url());
-  if (!config.contains("model_type")) return std::nullopt;
+  // A folder of timm has the tensors' names of torchvision, so its weights are read as a plain state_dict.
+  if (!config.contains("model_type") || config["model_type"] == "timm_wrapper") return std::nullopt;
   std::vector<std::string> types;
   for (const Architecture& architecture : all_architectures()) {
-    if (architecture.read_hub_config == nullptr) continue;
-    if (types.emplace_back(architecture.name) != text_in(config, "model_type")) continue;
-    Settings settings = architecture.read_hub_config(text, file.url());
-    settings["model"] = {architecture.name};
-    return settings;
+    if (architecture.hub_type.empty()) continue;
+    if (types.emplace_back(architecture.hub_type) == text_in(config, "model_type"))
+      return architecture.read_hub_config(text, file.url());
   }
-  throw bad_input("{} has the model_type {}, but codistill reads only {}.", file.url(),
-                  json_text(config["model_type"]), format_list(types));
+  throw bad_input(
+      "{} has the model_type {}, but codistill reads only {}. Export the model to ONNX, and give that file.",
+      file.url(), json_text<SortedJson>(config["model_type"]), format_list(types));
 }
 
 std::string read_companion_files(const Location& folder) {
   Json files = Json::object();
   for (const char* name : kCompanionNames) {
-    if ((folder / name).exists()) files[name] = (folder / name).read_text();
+    if (!(folder / name).exists()) continue;
+    const std::string content = (folder / name).read_text();
+    files[name] = std::string_view(name).ends_with(".model") ? Json{{"hex", to_hex(content)}} : Json(content);
   }
   return json_text(files);
 }
 
 // Only the known names, since a checkpoint must not be able to choose where a file is written.
 std::map<std::string, std::string> files_to_export(const ModelSpec& spec, const std::string& companions) {
-  const Json stored = Json::parse(companions, nullptr, false);
+  const SortedJson stored = SortedJson::parse(companions, nullptr, false);
   std::map<std::string, std::string> files;
   for (const char* name : kCompanionNames) {
-    if (stored.contains(name)) files[name] = text_in(stored, name);
+    if (!stored.contains(name)) continue;
+    files[name] = stored[name].is_object() ? from_hex(text_in(stored[name], "hex")) : text_in(stored, name);
   }
   files[kConfigName] = architecture_of(spec).write_hub_config(spec, files[kConfigName]);
   return files;
+}
+
+std::vector<std::string> files_in(const std::string& folder) {
+  std::vector<std::string> paths;
+  paths.reserve(kCompanionNames.size());
+  for (const char* name : kCompanionNames) paths.push_back(joined(folder, name));
+  return paths;
 }
 
 std::vector<std::string> other_companions_in(const Location& folder,
@@ -67,6 +91,9 @@ std::vector<std::string> other_companions_in(const Location& folder,
   std::vector<std::string> others;
   for (const char* name : kCompanionNames) {
     if (!exported.contains(name) && (folder / name).exists()) others.emplace_back(name);
+  }
+  for (const char* name : {"adapter_config.json", "model.safetensors.index.json"}) {
+    if ((folder / name).exists()) others.emplace_back(name);
   }
   return others;
 }

@@ -14,14 +14,17 @@ constexpr const char* kWeightsName = "model.safetensors";
 /// model_type. Another type than ours, or a setting that we do not compute, is bad input.
 std::optional<Settings> read_model_settings(const Location& folder);
 
-/// The config and the tokenizer's files, as a JSON object of their texts by name. A checkpoint keeps that for
-/// `export`.
+/// The config and the tokenizer's files, as a JSON object by name: texts as they are, and a binary file as
+/// {"hex": its digits}. A checkpoint keeps that for `export`.
 std::string read_companion_files(const Location& folder);
 
 /// Each file of an exported folder but the weights, by name. `companions` is such an object, or empty.
 std::map<std::string, std::string> files_to_export(const ModelSpec& spec, const std::string& companions);
 
-/// The files of a tokenizer or a config in the folder that are not among the `exported` ones.
+/// The paths that those files have in a local folder, whether or not they exist.
+std::vector<std::string> files_in(const std::string& folder);
+
+/// The files of a tokenizer, a config or an adapter in the folder that are not among the `exported` ones.
 std::vector<std::string> other_companions_in(const Location& folder,
                                              const std::map<std::string, std::string>& exported);
 

@@ -22,7 +22,7 @@ std::map<std::string, std::string> mlp_metadata(const ModelSpec& spec) {
 bool recognize_mlp(const StoredModel& stored, ModelSpec& spec) {
   if (!stored.metadata.contains("architecture") || stored.metadata.at("architecture") != "perceptron")
     return false;
-  const std::vector<LinearLayer> layers = linear_layers(stored.tensors, stored.source);
+  const std::vector<LinearLayer> layers = linear_layers(stored.tensors.all(), stored.source);
   spec.input_shape = {layers.front().weight.shape[1]};
   Shape hidden;
   for (const LinearLayer& layer : std::span(layers).subspan(1)) hidden.push_back(layer.weight.shape[1]);

@@ -1,7 +1,5 @@
 #include "codistill/models/model_spec.hpp"
 
-#include <fmt/ranges.h>
-
 #include <cmath>
 
 #include "codistill/config/values.hpp"
@@ -38,13 +36,16 @@ std::vector<std::string> shown_value(const ModelOptions& given, const std::strin
 
 /// Less the modules that hold all of its tensors, such as DistributedDataParallel's "module".
 StoredModel unwrapped(StoredModel stored) {
-  while (!stored.tensors.empty()) {
-    const std::string& first = stored.tensors.front().name;
+  while (!stored.tensors.all().empty()) {
+    const std::string& first = stored.tensors.all().front().name;
     const std::string prefix = first.substr(0, first.find('.')) + ".";
     if (!std::ranges::all_of(stored.tensors,
                              [&](const TensorSpec& tensor) { return tensor.name.starts_with(prefix); }))
       break;
-    for (TensorSpec& tensor : stored.tensors) tensor.name.erase(0, prefix.size());
+    TensorList inner;
+    for (const TensorSpec& tensor : stored.tensors)
+      inner.push_back({tensor.name.substr(prefix.size()), tensor.shape});
+    stored.tensors = std::move(inner);
   }
   return stored;
 }
@@ -80,13 +81,6 @@ OptionValue model_value(std::string& model) {
   return value;
 }
 
-std::string from_hex(const std::string& digits) {
-  std::string bytes(digits.size() / 2, '\0');
-  for (std::size_t i = 0; i < bytes.size(); ++i)
-    std::from_chars(&digits[2 * i], &digits[2 * i + 2], reinterpret_cast<unsigned char&>(bytes[i]), 16);
-  return bytes;
-}
-
 }  // namespace
 
 const std::vector<Architecture>& all_architectures() {
@@ -117,9 +111,10 @@ std::optional<ModelSpec> recognize_model(const StoredModel& stored) {
 }
 
 Options options_of(ModelOptions& o) {
-  Options all{shown_unless(ModelOptions().model,
-                           {"model", Option::fixed, model_value(o.model),
-                            "The architecture, a FILE.onnx, or a Hugging Face folder of a GPT-2"})};
+  Options all{
+      shown_unless(ModelOptions().model,
+                   {"model", Option::fixed, model_value(o.model),
+                    "The architecture, a FILE.onnx, or a Hugging Face folder of a GPT-2 or a ResNet"})};
   for (Option& option : all_config_options()) {
     if (option.default_text.empty()) option.default_text = option.value.show().front();
     // The architecture may not be known yet, so the text is checked now, and kept.
@@ -199,11 +194,8 @@ std::string specs_to_json(std::vector<ModelSpec> specs) {
     if (!spec.layout.empty()) object["layout"] = spec.layout;
     object["outputs"] = spec.outputs;
     if (!spec.positions.empty()) object["positions"] = spec.positions;
-    if (!spec.graph.empty())
-      object["graph"] = fmt::format(
-          "{:02x}",
-          fmt::join(std::span(reinterpret_cast<const unsigned char*>(spec.graph.data()), spec.graph.size()),
-                    ""));
+    if (spec.has_classes_last) object["classes_last"] = true;
+    if (!spec.graph.empty()) object["graph"] = to_hex(spec.graph);
   }
   return json_text(list);
 }
@@ -211,7 +203,7 @@ std::string specs_to_json(std::vector<ModelSpec> specs) {
 std::vector<ModelSpec> specs_from_json(const std::string& text, const std::string& source) {
   std::vector<ModelSpec> specs;
   try {
-    for (const Json& object : Json::parse(text)) {
+    for (const SortedJson& object : SortedJson::parse(text)) {
       ModelSpec& spec = specs.emplace_back();
       object.at("input_shape").get_to(spec.input_shape);
       object.at("outputs").get_to(spec.outputs);
@@ -222,6 +214,7 @@ std::vector<ModelSpec> specs_from_json(const std::string& text, const std::strin
       read_settings(settings, options_of(spec), source);
       spec.layout = object.value("layout", "");
       spec.positions = object.value("positions", Shape());
+      spec.has_classes_last = object.value("classes_last", false);
       spec.graph = from_hex(object.value("graph", ""));
       if (!is_valid(spec))
         throw bad_input("the input_shape, layout and outputs of the model in {} do not fit together.",

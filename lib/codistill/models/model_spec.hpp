@@ -44,6 +44,7 @@ struct ModelSpec : ModelOptions {
 
   std::string graph = {};  ///< Of an ONNX file, as OnnxFile has it.
   Shape positions = {};    ///< Where each sample has a class at each of these, and as many sets of outputs.
+  bool has_classes_last = false;  ///< It decides where its output has as many classes as positions.
 
   SampleLayout sample_layout() const { return {input_shape, layout}; }
   /// As the architecture writes it, before any pass.

@@ -75,7 +75,8 @@ Value onnx_forward(Value x, const ModelSpec& spec) {
   const std::optional<Shape> shape = moves ? fitted(input.shape, with_last_axis_first(x.shape)) : direct;
   if (!shape) throw other_samples(spec, input.shape, x.shape);
   const auto has_classes_first = [&](const Shape& output) {
-    return class_axis_of(output, spec.positions) == ClassAxis::first;
+    return class_axis_of(output, spec.positions,
+                         spec.has_classes_last ? ClassAxis::last : ClassAxis::first) == ClassAxis::first;
   };
   const OnnxImport options{*shape, moves, spec.frozen_patterns(), has_classes_first};
   if (const auto failure = failure_of([&] { x = import_onnx(spec.graph, x, options); }))
@@ -104,6 +105,20 @@ SampleLayout layout_for_onnx(const ModelSpec& spec, const Shape& found) {
 
 bool is_onnx_name(const std::string& url) { return lower_case(url).ends_with(".onnx"); }
 
+ClassAxis class_axis_for(const ModelSpec& spec, const Shape& labels) {
+  const Shape output = spec.build().output_shape();
+  const ClassAxis found = class_axis_of(output, labels, ClassAxis::first);
+  if (found == class_axis_of(output, labels, ClassAxis::last)) return found;
+  if (const ClassAxis of_layer = class_axis_of_onnx(spec.graph, std::ssize(output));
+      of_layer != ClassAxis::none)
+    return of_layer;
+  throw bad_input(
+      "{} gives outputs of the shape {} for labels of the shape {}, so its classes could be the first axis "
+      "or the "
+      "last. Let it end in its last convolution or linear layer, without a reshape after that.",
+      spec.model, format_shape(output), format_shape(labels));
+}
+
 Architecture onnx_architecture() {
   return {.name = "an ONNX file",
           .forward = onnx_forward,
@@ -114,7 +129,7 @@ Architecture onnx_architecture() {
           .without_batch_norm = "--model a file with GroupNorm in its place",
           .index_limit = [](const ModelSpec& spec) { return input_of_onnx(spec.graph).index_limit; },
           .layout_for = layout_for_onnx,
-          .warning_about_logits = [](const ModelSpec& spec) { return warning_about_logits(spec.graph); },
+          .exported_name = decoded_name,
           .metadata =
               [](const ModelSpec& /*spec*/) {
                 return std::map<std::string, std::string>{{"architecture", "onnx"}};

@@ -100,7 +100,10 @@ Architecture resnet18_architecture() {
           .describe = describe_resnet,
           .options = bind_config<ResNetConfig>,
           .has_channels = true,
-          .recognize = recognize_resnet<512, 2>};
+          .recognize = recognize_resnet<512, 2>,
+          .hub_type = "resnet",
+          .read_hub_config = read_resnet_config,
+          .name_of_hub_tensor = name_of_resnet_tensor};
 }
 
 Architecture resnet50_architecture() {
@@ -112,7 +115,8 @@ Architecture resnet50_architecture() {
           .describe = describe_resnet,
           .options = bind_config<ResNetConfig>,
           .has_channels = true,
-          .recognize = recognize_resnet<2048, 6>};
+          .recognize = recognize_resnet<2048, 6>,
+          .name_of_hub_tensor = name_of_resnet_tensor};
 }
 
 }  // namespace codistill

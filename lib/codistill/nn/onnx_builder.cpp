@@ -1,5 +1,8 @@
 #include "codistill/nn/onnx_builder.hpp"
 
+#include <cmath>
+#include <utility>
+
 #include <set>
 
 #include "codistill/core/error.hpp"
@@ -161,6 +164,17 @@ OnnxBuilder::Name OnnxBuilder::sliding(const std::string& type, const Window& wi
     end_pads.push_back(is_symmetric ? axis.padding : std::max<Index>(beyond, 0));
     unreached.push_back(end_pads.back() - beyond);
   }
+  const auto reaches_kernel = [&](const Shape& amounts) {
+    return !std::ranges::equal(amounts, kernel, std::less());
+  };
+  // ONNX Runtime refuses a pooling whose pads reach its kernel's size, as those of a dilated one may.
+  Shape outer_pads;
+  if (type == "MaxPool" && (reaches_kernel(pads) || reaches_kernel(end_pads))) {
+    for (Shape* amounts : {&pads, &end_pads}) {
+      outer_pads.insert(outer_pads.end(), 2, 0);
+      for (Index& amount : *amounts) outer_pads.push_back(std::exchange(amount, 0));
+    }
+  }
   pads.insert(pads.end(), end_pads.begin(), end_pads.end());
   attributes.insert({{"kernel_shape", kernel}, {"strides", strides}, {"pads", pads}});
   if (std::ranges::max(dilations) > 1) attributes["dilations"] = dilations;
@@ -168,7 +182,9 @@ OnnxBuilder::Name OnnxBuilder::sliding(const std::string& type, const Window& wi
   inputs.push_back(input_shape().back());
   outputs.push_back(channels);
   const Index rank = std::ssize(inputs);
-  parameters.insert(parameters.begin(), channels_first(reshape(input(), input_shape(), inputs), rank));
+  const Name x = channels_first(reshape(input(), input_shape(), inputs), rank);
+  parameters.insert(parameters.begin(),
+                    outer_pads.empty() ? x : add("Pad", {x, integers(outer_pads), scalar(-INFINITY)}));
   return reshape(channels_last(add(type, parameters, attributes), rank), outputs, output_shape());
 }
 

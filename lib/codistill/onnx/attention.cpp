@@ -106,13 +106,11 @@ OnnxTensor import_attention(const Node& node) {
     return joined(*y);
 
   OnnxTensor scores = product(graph, scaled(graph, q, scale), with_last_axes_swapped(k));
-  const OnnxTensor hidden = OnnxTensor::scalar(-INFINITY);
-  if (node.has_input(3)) {
-    const OnnxTensor& mask = node.input(3);
-    scores = elementwise(
-        graph, Binary::add, scores,
-        mask.type == OnnxTensor::boolean ? where(graph, mask, OnnxTensor::scalar(0), hidden) : mask);
-  }
+  const OnnxTensor hidden = OnnxTensor::scalar(-INFINITY), zero = OnnxTensor::scalar(0);
+  std::optional<OnnxTensor> bias;  // [..., queries, keys]
+  if (node.has_input(3))
+    bias =
+        node.input(3).type == OnnxTensor::boolean ? where(graph, node.input(3), zero, hidden) : node.input(3);
   if (is_causal) {
     const auto positions = [&](Index count, const Shape& shape) {
       const Shape all = all_axes(std::min<Index>(count, 1 << 20));
@@ -121,11 +119,22 @@ OnnxTensor import_attention(const Node& node) {
     const Index queries = q.shape()[2], keys = k.shape()[2];
     const OnnxTensor is_later =
         elementwise(graph, Binary::less, positions(queries, {queries, 1}), positions(keys, {keys}));
-    scores = elementwise(graph, Binary::add, scores, elementwise(graph, Binary::mask, hidden, is_later));
+    const OnnxTensor causal = elementwise(graph, Binary::mask, hidden, is_later);
+    bias = bias ? elementwise(graph, Binary::add, *bias, causal) : causal;
   }
-  return joined(product(
+  // A query that sees no key gives 0. Its softmax would be NaN, so it runs unmasked, and is dropped
+  // afterwards.
+  std::optional<OnnxTensor> sees_a_key;
+  if (node.has_input(3)) {
+    sees_a_key = elementwise(graph, Binary::less, hidden, max_along(graph, bias->with_rank(4), {3}));
+    if (sees_a_key->uniform_value() == 1) sees_a_key.reset();
+  }
+  if (sees_a_key) bias = elementwise(graph, Binary::mask, *bias, *sees_a_key);
+  if (bias) scores = elementwise(graph, Binary::add, scores, *bias);
+  const OnnxTensor y = product(
       graph, map_value(graph, scores, {scores.rank() - 1}, [](const Value& x) { return softmax(x, false); }),
-      v));
+      v);
+  return joined(sees_a_key ? elementwise(graph, Binary::mask, y, *sees_a_key) : y);
 }
 
 }  // namespace codistill::importing

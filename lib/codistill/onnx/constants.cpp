@@ -61,9 +61,10 @@ OnnxTensor import_mod(const Node& node) {
   std::vector<double> values = values_of(0);
   const std::vector<double> divisors = values_of(1);
   const bool truncates = node.integer("fmod", 0) != 0;
-  for (std::size_t i = 0; i < values.size(); ++i)
-    values[i] = truncates ? std::fmod(values[i], divisors[i])
-                          : values[i] - divisors[i] * std::floor(values[i] / divisors[i]);
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    values[i] = std::fmod(values[i], divisors[i]);
+    if (!truncates && values[i] != 0 && (values[i] < 0) != (divisors[i] < 0)) values[i] += divisors[i];
+  }
   return OnnxTensor::constant(values, shape, node.input(0).type);
 }
 

@@ -25,10 +25,10 @@ bool is_idle_attribute(const std::string& name) {
   return idle.contains(name);
 }
 
-void add_initializers(const proto::GraphProto& source, const std::vector<std::string>& frozen,
-                      Tensors& tensors) {
+void add_initializers(const proto::GraphProto& source, std::vector<std::string> frozen, Tensors& tensors) {
   std::vector<std::string> names;
-  for (const proto::TensorProto& tensor : source.initializer()) names.push_back(tensor.name());
+  for (const proto::TensorProto& tensor : source.initializer()) names.push_back(decoded_name(tensor.name()));
+  std::ranges::transform(frozen, frozen.begin(), decoded_name);
   const std::vector<bool> is_named = match_frozen(frozen, names);
   for (std::size_t number = 0; const proto::TensorProto& tensor : source.initializer()) {
     const bool is_frozen = is_named[number++];

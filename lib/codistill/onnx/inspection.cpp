@@ -24,14 +24,13 @@ void follow_input(const proto::GraphProto& graph, const std::set<std::string>& t
 /// The rows of the largest embedding that takes the input as it is.
 Index index_limit_of(const proto::GraphProto& graph) {
   constexpr Index kExactInFloats = 1 << 24;
+  std::map<std::string, Index> rows;
+  for (const proto::TensorProto& table : graph.initializer())
+    rows[table.name()] = table.dims_size() > 0 ? table.dims(0) : 0;
   Index limit = 0;
   follow_input(graph, {"Cast", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"},
                [&](const proto::NodeProto& node, int input) {
-                 for (const proto::TensorProto& table : graph.initializer()) {
-                   if (node.op_type() == "Gather" && input == 1 && table.name() == node.input(0) &&
-                       table.dims_size() > 0)
-                     limit = std::max<Index>(limit, table.dims(0));
-                 }
+                 if (node.op_type() == "Gather" && input == 1) limit = std::max(limit, rows[node.input(0)]);
                });
   return limit > 0 ? std::min(limit, kExactInFloats) : kExactInFloats;
 }
@@ -58,13 +57,6 @@ OnnxInput input_of_onnx(const std::string& graph) {
                    input.has_channels = true;
                });
   return input;
-}
-
-std::optional<std::string> warning_about_logits(const std::string& graph) {
-  const proto::ModelProto model = parse_graph(graph);
-  if (model.graph().node_size() == 0 || model.graph().node().rbegin()->op_type() != "Softmax")
-    return std::nullopt;
-  return "ends in a softmax. A classification applies its own, so export the model without it.";
 }
 
 std::map<std::string, ConstantTensor> buffers_of_onnx(const std::string& graph) {

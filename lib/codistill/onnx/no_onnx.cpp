@@ -12,7 +12,9 @@ Error no_onnx() {
 
 OnnxFile read_onnx(const Location& /*file*/) { throw no_onnx(); }
 OnnxInput input_of_onnx(const std::string& /*graph*/) { throw no_onnx(); }
-std::optional<std::string> warning_about_logits(const std::string& /*graph*/) { return std::nullopt; }
+std::string giving_logits(const std::string& /*graph*/, const std::string& /*name*/) { throw no_onnx(); }
+ClassAxis class_axis_of_onnx(const std::string& /*graph*/, Index /*rank*/) { throw no_onnx(); }
+std::string decoded_name(const std::string& name) { return name; }
 std::map<std::string, ConstantTensor> buffers_of_onnx(const std::string& /*graph*/) { throw no_onnx(); }
 Value import_onnx(const std::string& /*graph*/, const Value& /*x*/, const OnnxImport& /*options*/) {
   throw no_onnx();

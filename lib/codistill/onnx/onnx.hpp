@@ -1,5 +1,6 @@
 #pragma once
 
+#include "codistill/compute/sample_layout.hpp"
 #include "codistill/nn/onnx_builder.hpp"
 #include "codistill/nn/stored_model.hpp"
 #include "codistill/storage/location.hpp"
@@ -18,6 +19,7 @@ struct OnnxFile {
   std::vector<std::string> warnings;  ///< For whoever trains it.
   std::vector<std::string> unsure;    ///< Weights that may have been buffers of the module.
   bool has_norms_in_evaluation = false;
+  bool scales_bytes = false;  ///< It takes values from 0 to 255, and scales them itself.
 };
 
 /// A damaged file is bad input, and so is one with operators that we lack. The error lists them all.
@@ -31,8 +33,15 @@ struct OnnxInput {
 };
 OnnxInput input_of_onnx(const std::string& graph);
 
-/// What follows the file's name in a warning, if the graph gives probabilities already.
-std::optional<std::string> warning_about_logits(const std::string& graph);
+/// The graph without a final softmax or sigmoid, for a classification, which applies its own. One that cannot
+/// be taken out is bad input, whose message has the file's `name`.
+std::string giving_logits(const std::string& graph, const std::string& name);
+
+/// Where the outputs of its last layer lie in a sample's output of this rank. `none` if that is unclear.
+ClassAxis class_axis_of_onnx(const std::string& graph, Index rank);
+
+/// A weight's name in the file, from that in the graph and in checkpoints.
+std::string decoded_name(const std::string& name);
 
 /// The constants that are buffers of the module, and so belong into its state_dict.
 std::map<std::string, ConstantTensor> buffers_of_onnx(const std::string& graph);

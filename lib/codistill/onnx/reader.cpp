@@ -5,7 +5,9 @@
 #include <filesystem>
 
 #include "codistill/core/text.hpp"
+#include "codistill/onnx/ends.hpp"
 #include "codistill/onnx/importer.hpp"
+#include "codistill/onnx/node_order.hpp"
 #include "codistill/onnx/onnx.hpp"
 #include "codistill/onnx/roles.hpp"
 #include "codistill/storage/url.hpp"
@@ -15,7 +17,6 @@ namespace codistill {
 namespace importing {
 namespace {
 
-constexpr int kMostNodes = 100'000;
 /// Constants go into every checkpoint and export.
 constexpr Index kMostConstantBytes = 40'000'000;
 
@@ -38,25 +39,6 @@ proto::ModelProto parse_file(const Location& file) {
   if (text.starts_with("version https://git-lfs"))
     throw bad_input("it is only a pointer of Git LFS. Run git lfs pull");
   throw bad_input("it is damaged, cut short, or no ONNX model. Export or copy it again");
-}
-
-/// Moves the nodes of both branches of each If into the graph. Its condition is a constant by the time that
-/// it is imported, and what the other branch computes is then dropped.
-void flatten_branches(Nodes& nodes, proto::GraphProto& graph, Nodes& flat) {
-  for (proto::NodeProto& node : nodes) {
-    if (node.op_type() == "If" && node.output_size() == 1 && node.input_size() == 1) {
-      for (const char* wanted : {"then_branch", "else_branch"}) {
-        for (proto::AttributeProto& branch : *node.mutable_attribute()) {
-          if (branch.name() != wanted || branch.g().output_size() != 1) continue;
-          flatten_branches(*branch.mutable_g()->mutable_node(), graph, flat);
-          graph.mutable_initializer()->MergeFrom(branch.g().initializer());
-          node.add_input(branch.g().output(0).name());
-        }
-      }
-      node.clear_attribute();
-    }
-    flat.Add()->Swap(&node);
-  }
 }
 
 /// Leaves one input and one output. Those of our own exports lie inside the normalisation and the softmax.
@@ -146,11 +128,10 @@ void separate_equal_weights(proto::GraphProto& graph) {
   }
 }
 
-/// A checkpoint stores a weight under its name, where a slash would make a folder.
 void encode_names(proto::GraphProto& graph) {
   std::map<std::string, std::string> encoded;
   for (proto::TensorProto& tensor : *graph.mutable_initializer()) {
-    const std::string name = tensor.name() == "." ? "%2E" : percent_encoded(tensor.name(), ":% ");
+    const std::string name = encoded_name(tensor.name());
     if (!encoded.emplace(tensor.name(), name).second)
       throw bad_input("it has two tensors named {}", excerpt(tensor.name()));
     tensor.set_name(name);
@@ -287,12 +268,7 @@ proto::ModelProto stripped(const proto::ModelProto& model, const Roles& roles, T
 OnnxFile read_model(const Location& file) {
   const auto model = std::make_shared<proto::ModelProto>(parse_file(file));
   proto::GraphProto& graph = *model->mutable_graph();
-  Nodes flat;
-  flatten_branches(*graph.mutable_node(), graph, flat);
-  graph.mutable_node()->Swap(&flat);
-  if (graph.node_size() > kMostNodes)
-    throw bad_input("it has {}, but the limit is {}", counted(graph.node_size(), "node"),
-                    format_count(kMostNodes));
+  put_nodes_in_order(graph);
   choose_ends(*model);
   if (model->producer_name() == "pytorch") separate_equal_weights(graph);
   prune(graph);
@@ -306,7 +282,10 @@ OnnxFile read_model(const Location& file) {
                   roles.warnings,
                   roles.unsure,
                   roles.has_norms_in_evaluation};
-  if (const auto warning = warning_about_logits(result.graph)) result.warnings.push_back(*warning);
+  result.scales_bytes = scales_bytes(graph, [&](proto::TensorProto tensor) {
+    bytes->take_in(tensor);
+    return constant_of(tensor).values();
+  });
   for (const auto& entry : model->metadata_props()) result.weights.metadata[entry.key()] = entry.value();
   std::map<std::string, const proto::TensorProto*> weights;
   for (const proto::TensorProto& tensor : graph.initializer()) {

@@ -41,8 +41,16 @@ OnnxTensor import_pad(const Node& node) {
   for (std::size_t i = 0; i < axes.size(); ++i) {
     const Index axis = axis_in(axes[i], x.rank()), before = pads[i], after = pads[axes.size() + i];
     if (before == 0 && after == 0) continue;
-    x = mode == "constant" ? padded(node.graph, x, axis, before, after, value)
-                           : take(node.graph, x, axis, padding_indices(mode, x.shape()[axis], before, after));
+    if (mode == "constant") {
+      x = padded(node.graph, x, axis, before, after, value);
+      continue;
+    }
+    // What a negative pad cuts away does not wrap around.
+    const Index cut_before = mode == "wrap" ? std::min<Index>(before, 0) : 0,
+                cut_after = mode == "wrap" ? std::min<Index>(after, 0) : 0;
+    x = padded(node.graph, x, axis, cut_before, cut_after, 0);
+    x = take(node.graph, x, axis,
+             padding_indices(mode, x.shape()[axis], before - cut_before, after - cut_after));
   }
   return x;
 }
@@ -50,18 +58,23 @@ OnnxTensor import_pad(const Node& node) {
 /// One axis of a Resize.
 struct Resizing {
   double inputs, outputs, scale;
-  double length = outputs;    ///< What align_corners spreads the inputs over.
+  /// Whether the scale is a float of the file, such as 0.8. Runtimes divide by that in float32, whose
+  /// rounding decides which pixel is nearest.
+  bool is_rounded = false;
   double start = 0, end = 1;  ///< The region that tf_crop_and_resize takes.
 
   /// Where an output lies among the inputs.
   double source_of(double i, const std::string& mode) const {
-    const double centre = (i + 0.5) / scale - 0.5;
+    const auto unscaled = [&](double position) {
+      return is_rounded ? static_cast<float>(position / scale) : position / scale;
+    };
+    const double centre = unscaled(i + 0.5) - 0.5;
     if (mode == "half_pixel") return centre;
     if (mode == "pytorch_half_pixel") return outputs > 1 ? centre : 0;
     if (mode == "half_pixel_symmetric") return centre + inputs / 2 * (1 - outputs / (scale * inputs));
-    if (mode == "asymmetric") return i / scale;
+    if (mode == "asymmetric") return unscaled(i);
     if (mode == "tf_half_pixel_for_nn") return centre + 0.5;
-    const double share = outputs > 1 ? i / (length - 1) : 0;
+    const double share = outputs > 1 ? i / (outputs - 1) : 0;
     if (mode == "align_corners") return share * (inputs - 1);
     if (mode == "tf_crop_and_resize")
       return (start + (outputs > 1 ? share : 0.5) * (end - start)) * (inputs - 1);
@@ -165,10 +178,8 @@ OnnxTensor import_resize(const Node& node) {
     const auto inputs = static_cast<double>(x.shape()[axis]);
     // As in PyTorch, a scale that a float holds only nearly, such as 1.4, still makes 7 out of 5.
     Resizing resizing = sizes.empty()
-                            ? Resizing{inputs, std::floor(inputs * scales[i] * (1 + 1e-7)), scales[i]}
+                            ? Resizing{inputs, std::floor(inputs * scales[i] * (1 + 1e-7)), scales[i], true}
                             : Resizing{inputs, std::floor(sizes[i]), sizes[i] / inputs};
-    // ONNX's definition does not round this length down, but PyTorch does.
-    if (node.producer() != "pytorch") resizing.length = inputs * resizing.scale;
     if (crops) std::tie(resizing.start, resizing.end) = std::pair(region[i], region[axes.size() + i]);
     if (resizing.scale != 1 || resizing.start != 0 || resizing.end != 1)
       x = resize_axis(node, x, axis, resizing);

@@ -6,6 +6,7 @@
 
 #include "codistill/core/text.hpp"
 #include "codistill/onnx/importer.hpp"
+#include "codistill/onnx/onnx.hpp"
 
 namespace codistill::importing {
 namespace {
@@ -41,10 +42,10 @@ std::map<std::string, std::string> declared_roles(const proto::GraphProto& graph
     for (const std::string& line : split(entry.value(), '\n')) {
       const std::vector<std::string> parts = split(line, '\'');
       if (parts.size() != 3) continue;
-      if (parts[0].ends_with(" PARAMETER target=")) roles[parts[1]] = kWeightRole;
-      if (parts[0].ends_with(" CONSTANT_TENSOR target=")) roles[parts[1]] = "";
-      if (parts[0].ends_with(" BUFFER target="))
-        roles[parts[1]] = parts[2].ends_with("False") ? "" : kBufferRole;
+      const std::string name = encoded_name(parts[1]);
+      if (parts[0].ends_with(" PARAMETER target=")) roles[name] = kWeightRole;
+      if (parts[0].ends_with(" CONSTANT_TENSOR target=")) roles[name] = "";
+      if (parts[0].ends_with(" BUFFER target=")) roles[name] = parts[2].ends_with("False") ? "" : kBufferRole;
     }
   }
   return roles;
@@ -115,6 +116,50 @@ std::string guess_role(const proto::TensorProto& tensor, const Uses& uses, bool 
   return is_single || (is_generated(name) && uses.in_instance_norm.contains(name)) ? "" : kWeightRole;
 }
 
+/// tf2onnx leaves out a bias of zeros, stores equal ones once, and folds batch norms. Keras's names show it.
+std::optional<std::string> warning_about_keras(const proto::GraphProto& graph,
+                                               const std::map<std::string, std::string>& roles) {
+  std::map<std::string, int> readers;
+  Names shifted;  // The tensors to which something is added.
+  for (const proto::NodeProto& node : graph.node()) {
+    for (const std::string& input : node.input()) ++readers[input];
+    if (node.op_type() == "Add" || node.op_type() == "BatchNormalization")
+      shifted.insert(node.input().begin(), node.input().end());
+  }
+  const auto is_weight = [&](const std::string& name) {
+    return roles.contains(name) && roles.at(name) == kWeightRole;
+  };
+  std::vector<std::string> without_bias, with_others_bias, folded;
+  for (const proto::NodeProto& node : graph.node()) {
+    const std::string layer = node.name().substr(0, node.name().rfind('/'));
+    const bool is_layer = (node.op_type() == "MatMul" || node.op_type() == "Conv") && node.input_size() > 1 &&
+                          is_weight(node.input(1));
+    const std::string lower = lower_case(node.name());
+    if (lower.find("batchnorm") != std::string::npos && (is_layer || node.op_type() == "Mul")) {
+      folded.push_back(layer);
+    } else if (is_layer && node.input_size() == 2 && !shifted.contains(node.output(0))) {
+      without_bias.push_back(layer);
+    } else if (lower.ends_with("/biasadd") && node.input_size() > 1) {
+      const std::string& bias = node.input(node.input_size() - 1);
+      if (is_weight(bias) && readers[bias] > 1 && !decoded_name(bias).starts_with(layer + "/"))
+        with_others_bias.push_back(layer);
+    }
+  }
+  std::vector<std::string> losses;
+  if (!folded.empty()) losses.push_back("the batch norms " + format_list(folded, 3) + " were folded");
+  if (!without_bias.empty())
+    losses.push_back("the biases of " + format_list(without_bias, 3) + " were dropped");
+  if (!with_others_bias.empty())
+    losses.push_back("those of " + format_list(with_others_bias, 3) + " were merged with another layer's");
+  if (losses.empty()) return std::nullopt;
+  return fmt::format(
+      "looks as if {}. It then trains without them, and is another model than yours. tf2onnx drops zero "
+      "biases and "
+      "merges equal ones, so train it for a step in Keras before the export, and turn tf2onnx's optimizers "
+      "off.",
+      format_list(losses));
+}
+
 }  // namespace
 
 Roles::Roles(const proto::ModelProto& model) {
@@ -153,9 +198,12 @@ Roles::Roles(const proto::ModelProto& model) {
   bool has_lost_norm = false;
   for (const auto& [name, role] : declared) {
     if (role.empty() || by_name.contains(name) || name.ends_with(".num_batches_tracked")) continue;
-    lost.push_back(name);
+    lost.push_back(decoded_name(name));
     has_lost_norm = has_lost_norm || name.ends_with("running_var");
   }
+  if (const auto warning =
+          model.producer_name() == "tf2onnx" ? warning_about_keras(graph, by_name) : std::nullopt)
+    warnings.push_back(*warning);
   const auto is_folded_conv = [](const std::string& name) { return name.starts_with("onnx::Conv"); };
   if (has_lost_norm || std::ranges::any_of(renamed, is_folded_conv)) {
     warnings.push_back(

@@ -3,6 +3,8 @@
 #include <cstring>
 
 #include "codistill/core/text.hpp"
+#include "codistill/onnx/onnx.hpp"
+#include "codistill/storage/url.hpp"
 
 namespace codistill::importing {
 namespace {
@@ -72,4 +74,20 @@ proto::ModelProto parse_graph(const std::string& graph) {
   return model;
 }
 
+std::string encoded_name(const std::string& name) {
+  return name == "." ? "%2E" : percent_encoded(name, ":% ");
+}
+
 }  // namespace codistill::importing
+
+// A percent sign is not encoded, so only what encoding can have written is decoded.
+std::string codistill::decoded_name(const std::string& name) {
+  std::string decoded;
+  for (std::size_t at = 0; at < name.size(); ++at) {
+    const std::string letter = name[at] == '%' ? from_hex(name.substr(at + 1, 2)) : "";
+    const bool is_encoded = !letter.empty() && percent_encoded(letter, ":% ") == name.substr(at, 3);
+    decoded += is_encoded ? letter.front() : name[at];
+    at += is_encoded ? 2 : 0;
+  }
+  return name == "%2E" ? "." : decoded;
+}

@@ -23,4 +23,7 @@ OnnxTensor constant_of(const proto::TensorProto& tensor);
 /// Of OnnxFile::graph, which may come from a damaged file.
 proto::ModelProto parse_graph(const std::string& graph);
 
+/// A checkpoint stores a weight under its name, where a slash would make a folder. decoded_name() undoes it.
+std::string encoded_name(const std::string& name);
+
 }  // namespace codistill::importing

@@ -158,16 +158,25 @@ OnnxTensor import_pool(const Node& node) {
   OnnxTensor correction = OnnxTensor::scalar(1);
   for (const Sliding& s : sliding_of(node, node.integers("kernel_shape"))) {
     const Index input = x.shape()[2 + axes.size()], room = input + s.before + s.after - s.span();
-    if (room + (rounds_up ? s.stride - 1 : 0) < 0 || (!is_max && s.dilation > 1)) throw window_too_large(x);
+    if (room + (rounds_up ? s.stride - 1 : 0) < 0) throw window_too_large(x);
     Index outputs = (room + (rounds_up ? s.stride - 1 : 0)) / s.stride + 1;
     if (rounds_up && (outputs - 1) * s.stride >= input + s.before) --outputs;
     if (outputs > 1 << 24 || s.before >= s.span() || s.after >= s.span() || s.dilation > input)
       throw window_too_large(x);
     const Range counted = counts_padding ? Range{-s.before, input + s.before + s.after} : Range{0, input};
+    if (!is_max && counts_padding && s.dilation > 1 && (outputs - 1) * s.stride > room) {
+      throw bad_input(
+          "ONNX and ONNX Runtime disagree on its last window. Drop ceil_mode, count_include_pad or the "
+          "dilations");
+    }
     std::vector<double> factors(outputs);
-    for (Index i = 0; i < outputs; ++i)
-      factors[i] = static_cast<double>(s.span()) /
-                   static_cast<double>(counted.overlap({i * s.stride - s.before, s.span()}).count);
+    for (Index i = 0; i < outputs; ++i) {
+      const Index start = i * s.stride - s.before;
+      const Range inside = counted.overlap({start, s.span()});
+      const Index taps =
+          divide_up(inside.end() - start, s.dilation) - divide_up(inside.first - start, s.dilation);
+      factors[i] = static_cast<double>(s.kernel) / static_cast<double>(std::max<Index>(taps, 1));
+    }
     Shape along(x.rank() - 2 - axes.size(), 1);
     along[0] = outputs;
     if (!is_max && std::ranges::count(factors, 1) < outputs)

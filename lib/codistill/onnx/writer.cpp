@@ -87,7 +87,7 @@ std::string serialize_onnx(const OnnxExport& exported) {
     describe_tensor({kOnnxModelInput, exported.model_input}, false, *graph.add_value_info());
   for (const TensorSpec& weight : exported.weights) {
     proto::TensorProto& tensor = *graph.add_initializer();
-    tensor.set_name(weight.name);
+    tensor.set_name(decoded_name(weight.name));
     fill_tensor(weight.shape, exported.read(weight), tensor);
   }
   auto unwritten = exported.constants;
@@ -96,7 +96,7 @@ std::string serialize_onnx(const OnnxExport& exported) {
       if (const auto constant = unwritten.extract(input)) add_constant(graph, input, constant.mapped());
     }
     proto::NodeProto& node = add_node(graph, own.type, own.output);
-    for (const std::string& input : own.inputs) node.add_input(input);
+    for (const std::string& input : own.inputs) node.add_input(decoded_name(input));
     add_attributes(own.attributes, node);
   }
   std::string text;

@@ -43,8 +43,9 @@ UpdateSlice Optimizer::slice_of(const ParameterLayout::Slice& part, const Weight
           rounded.empty() ? rounded : rounded.subspan(part.range)};
 }
 
-void Optimizer::update(const Weights& weights, Floats gradients, double lr, Index step) {
+void Optimizer::update(const Weights& weights, Floats gradients, double lr, Index step, bool measures) {
   UpdateRule rule{lr, 0, step, options_.betas};
+  if (measures || options_.clip_norm > 0) sum_values(norms_.of({gradients}), whole_norm_);
   if (options_.clip_norm > 0) clip(gradients);
   for (const Run& run : runs_) {
     const UpdateSlice slice = slice_of(run.part, weights, gradients);
@@ -60,8 +61,7 @@ void Optimizer::update(const Weights& weights, Floats gradients, double lr, Inde
   if (options_.optimizer == OptimizerKind::lamb) take_lamb_step(weights, gradients, rule);
 }
 
-void Optimizer::clip(Floats gradients) {
-  sum_values(norms_.of({gradients}), whole_norm_);
+void Optimizer::clip(Floats gradients) const {
   for (const ParameterLayout::Slice& part : slices_) {
     clip_gradients(gradients.subspan(part.range), whole_norm_, options_.clip_norm);
   }

@@ -38,7 +38,10 @@ class Optimizer {
 
   /// Reads, and may overwrite, only this rank's slices of `gradients`. It writes those of both copies of the
   /// weights.
-  void update(const Weights& weights, Floats gradients, double lr, Index step);
+  void update(const Weights& weights, Floats gradients, double lr, Index step, bool measures = false);
+  /// Over the team's whole gradient, before clipping, in the last update that `measures`. It waits for the
+  /// device.
+  double gradient_norm() const { return std::sqrt(to_host(whole_norm_).front()); }
 
   /// One shard for each of the optimizer's moment names.
   const std::vector<DeviceBuffer<float>>& moments() const { return moments_; }
@@ -52,7 +55,7 @@ class Optimizer {
 
   static std::vector<Run> runs_of(const OptimizerOptions& options, const ParameterLayout& layout, int rank);
   UpdateSlice slice_of(const ParameterLayout::Slice& part, const Weights& weights, Floats gradients) const;
-  void clip(Floats gradients);
+  void clip(Floats gradients) const;
   void take_lamb_step(const Weights& weights, Floats gradients, UpdateRule rule);
 
   OptimizerOptions options_;

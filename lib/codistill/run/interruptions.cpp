@@ -9,6 +9,7 @@
 #include <memory>
 
 #include "codistill/comm/launch.hpp"
+#include "codistill/core/console.hpp"
 #include "codistill/core/system.hpp"
 #include "codistill/core/text.hpp"
 
@@ -102,6 +103,16 @@ SyncPoints::Reasons Interruptions::pending() const {
   sigpending(&waiting);
   for (const StopSignal& known : kStopSignals) {
     if (sigismember(&waiting, known.number) == 1) note_signal(known.number);
+  }
+  // Once mpirun has killed it, the job can say nothing, so this comes before the save.
+  if ((signals_received & got_sigterm) != 0 && was_launched_by_mpirun() &&
+      !has_spoken_of_mpirun_.exchange(true)) {
+    Console(launched_rank() == 0)
+        .info(
+            "Saving. After Ctrl-C or SIGTERM, mpirun kills its ranks within a second. If no line says that "
+            "the run was "
+            "saved, the steps since the last checkpoint are lost. `kill -USR1` on mpirun waits for the "
+            "save.");
   }
 
   const bool late =

@@ -50,6 +50,7 @@ class Interruptions {
   Stopwatch since_start_;
   std::optional<double> limit_;
   std::atomic<double> reserve_ = 0;
+  mutable std::atomic<bool> has_spoken_of_mpirun_ = false;
 };
 
 }  // namespace codistill

@@ -1,6 +1,5 @@
 #include "codistill/run/run_folder.hpp"
 
-#include <cstdlib>
 #include <set>
 
 #include "codistill/checkpoint/reader.hpp"
@@ -40,18 +39,13 @@ RunFolder::RunFolder(const Job& job, const Group& training, const std::string& p
 }
 
 void RunFolder::claim() {
-  on_first_rank(group_, [&] {
+  require_visible(broadcast_result(group_, [&] {
     if (path_exists(path_) && !is_folder(path_)) {
       throw bad_input("--out {} is a file, but must be a folder.", path_);
     }
     make_folders(path_);
-    lock_.emplace(path_);
-  });
-  require_visible(broadcast_value(group_, token()));
-  if (!broadcast_value(group_, lock_ && lock_->file_system_locks())) {
-    // On NFS, Open MPI locks what it writes, and gives up if it cannot.
-    setenv("OMPI_MCA_fs_ufs_lock_algorithm", "1", 0);
-  }
+    return lock_.emplace(path_).token();
+  }));
   claimed_ = true;
 }
 
@@ -92,7 +86,22 @@ void RunFolder::set_others_files_aside(const std::string& config, const std::str
   }
 }
 
-void RunFolder::begin(Index step, const std::string& config, const std::string& run_id) {
+void RunFolder::keep_records_of_parent() const {
+  const std::string token = unique_token().substr(0, 6);
+  std::vector<std::string> copies;
+  for (const std::string name : {kMetricsName, kSummaryName, kConfigName}) {
+    const std::string text = read_file(path_ + "/" + name).value_or("");
+    if (text.empty() && name == kMetricsName) return;
+    if (text.empty()) continue;
+    const std::size_t dot = name.rfind('.');
+    replace_file(
+        copies.emplace_back(fmt::format("{}/{}-{}{}", path_, name.substr(0, dot), token, name.substr(dot))),
+        text);
+  }
+  console_.info("The records so far are kept as {}.", format_list(copies));
+}
+
+void RunFolder::begin(Index step, const std::string& config, const std::string& run_id, bool starts_branch) {
   const bool was_new = !claimed_;
   if (was_new) claim();
   on_first_rank(group_, [&] {
@@ -104,11 +113,18 @@ void RunFolder::begin(Index step, const std::string& config, const std::string& 
     remove_temporary_files(path_);
     remove_temporary_files(store_.folder());
     set_others_files_aside(config, run_id);
+    if (starts_branch) keep_records_of_parent();
     replace_file(file(kConfigName), config);
     std::vector<MetricLine> lines = read_metrics();
     // The run is worth more than this record, and a full disk will show at the next checkpoint.
     const auto unrecorded = failure_of([&] { launches_.emplace(path_, lines, this_launch(step)); });
     if (unrecorded) console_.warn("this launch will be missing from reports: {}", unrecorded->what());
+    if (launches_ && launches_->killed_at() > step && !starts_branch) {
+      console_.info(
+          "The last launch was killed after step {}, before it could save, so the steps after {} are "
+          "repeated.",
+          *launches_->killed_at(), step);
+    }
     remove_file(file(kSummaryName));
     metrics_.emplace(file(kMetricsName), step);
     std::erase_if(lines, [&](const MetricLine& line) { return line.step > step; });
@@ -139,11 +155,12 @@ void RunFolder::update_events(const std::function<void()>& update) const {
   console_.warn("{} TensorBoard's files stop here, and the next launch completes them.", failure->what());
 }
 
-void RunFolder::end_launch(Index step, Ending ending, const std::string& cause) const {
+void RunFolder::end_launch(Index step, Ending ending, const std::string& cause,
+                           std::optional<Index> exit_code) const {
   if (!launches_) return;
   failure_of([&] {
     require_owned();
-    launches_->end(step, ending, cause);
+    launches_->end(step, ending, cause, exit_code);
   });
 }
 

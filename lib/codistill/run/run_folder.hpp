@@ -26,8 +26,8 @@ class RunFolder {
   /// On rank 0, once the folder is claimed.
   std::string token() const { return lock_ ? lock_->token() : ""; }
 
-  /// Collective. Makes the folder show a run that stands at `step`.
-  void begin(Index step, const std::string& config, const std::string& run_id);
+  /// Collective. Makes the folder show a run that stands at `step`. A branch keeps its parent's records.
+  void begin(Index step, const std::string& config, const std::string& run_id, bool starts_branch);
 
   /// Collective. The summary of a run that ended at `step` and was evaluated on this test set, if it is
   /// there, and best.h5 too where there must be one. Event files that such a run lacks are written.
@@ -41,11 +41,13 @@ class RunFolder {
   void require_owned() const;
   void append_metrics(const StepReport& report) const;
   void sync_metrics() const;
-  void end_launch(Index step, Ending ending, const std::string& cause) const;
+  void end_launch(Index step, Ending ending, const std::string& cause,
+                  std::optional<Index> exit_code = {}) const;
 
  private:
   void claim();
   void set_others_files_aside(const std::string& config, const std::string& run_id) const;
+  void keep_records_of_parent() const;
   void require_visible(const std::string& token) const;
   Launch this_launch(Index step) const;
   std::vector<MetricLine> read_metrics() const;

@@ -47,6 +47,26 @@ void OpenFile::write(std::string_view text) const {
   }
 }
 
+void OpenFile::write_at(Index offset, std::string_view text) const {
+  for (Index done = 0; done < std::ssize(text);) {
+    const auto written = pwrite(descriptor_, text.data() + done, text.size() - done, offset + done);
+    check(written >= 0 || errno == EINTR, "write");
+    done += std::max<Index>(written, 0);
+  }
+}
+
+// Linux's NFS client widens a write to the whole cached page, and so over its neighbours, unless it holds a
+// lock on some part of the file. Where locks are missing, reading back is what finds such damage.
+void OpenFile::share_with_other_writers(int writer) const {
+  constexpr Index kBeyondAnyData = Index{1} << 62;
+  struct flock part {};
+  part.l_type = F_WRLCK;
+  part.l_whence = SEEK_SET;
+  part.l_start = kBeyondAnyData + writer;
+  part.l_len = 1;
+  fcntl(descriptor_, F_OFD_SETLK, &part);
+}
+
 void OpenFile::truncate(Index bytes) const { check(ftruncate(descriptor_, bytes) == 0, "truncate"); }
 
 void OpenFile::reserve(Index bytes) const {

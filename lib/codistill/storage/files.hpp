@@ -21,6 +21,9 @@ class OpenFile {
 
   int descriptor() const { return descriptor_; }
   void write(std::string_view text) const;
+  void write_at(Index offset, std::string_view text) const;
+  /// For a file that other nodes write at the same time. `writer` differs for each.
+  void share_with_other_writers(int writer) const;
   void truncate(Index bytes) const;
   /// Claims the disk's blocks now, so that no later write can find it full.
   void reserve(Index bytes) const;

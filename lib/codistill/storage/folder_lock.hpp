@@ -22,7 +22,6 @@ class FolderLock {
   ~FolderLock();
 
   const std::string& token() const { return token_; }
-  bool file_system_locks() const { return lock_ == Lock::held; }
 
   /// Throws unless the folder's path still leads to this claim. From any thread.
   void require_held() const { require_shown(folder_, token_); }

@@ -48,6 +48,11 @@ Index Dataset::value_bytes() const {
   return static_cast<Index>(H5Tget_size(checker_.own(H5Dget_type(handle_), "read")));
 }
 
+bool Dataset::is_signed() const {
+  const Lock lock;
+  return H5Tget_sign(checker_.own(H5Dget_type(handle_), "read")) == H5T_SGN_2;
+}
+
 Index Dataset::offset() const {
   const Lock lock;
   return checker_.check(static_cast<Index>(H5Dget_offset(handle_)), "locate");

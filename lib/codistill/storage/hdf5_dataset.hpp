@@ -62,6 +62,7 @@ class Dataset : public Object {
   const Shape& shape() const { return shape_; }
   Stored stored() const;
   Index value_bytes() const;
+  bool is_signed() const;
   /// The file that holds it, which is another than was opened if an external link leads to it.
   std::string file_path() const;
   /// Where a virtual dataset takes its values from, as it names them: files, of which "." is its own, and

@@ -60,12 +60,12 @@ File File::create(const std::string& path, const std::string& shown_as) {
   const Checker checker{shown_as, ExitCode::storage};
   const Handle properties = access_properties(checker);
   checker.check(H5Pset_libver_bounds(properties, H5F_LIBVER_V18, H5F_LIBVER_V18), "write");
-  // Attributes and links stay in their objects' headers, which are verified as they are read. Heaps have
-  // parts that a reader never loads, and no checksum for an attribute above 4 kB.
+  // Attributes stay in their objects' headers, which are verified as they are read. A heap has no checksum
+  // for an attribute above 4 kB. Links keep HDF5's limit: a header is searched link by link, and moving a
+  // thousand out of one takes it for ever.
   constexpr unsigned kMostInHeader = 1000;
   const Handle creation = checker.own(H5Pcreate(H5P_FILE_CREATE), "write");
   checker.check(H5Pset_attr_phase_change(creation, kMostInHeader, kMostInHeader), "write");
-  checker.check(H5Pset_link_phase_change(creation, kMostInHeader, kMostInHeader), "write");
   // If the disk filled inside H5Fcreate, an HDF5 that was built with assertions would abort.
   const std::string empty = empty_file_image(creation, properties, checker);
   OpenFile(path, O_WRONLY | O_CREAT | O_TRUNC, shown_as).write(empty);

@@ -1,9 +1,10 @@
 #include "codistill/storage/output_file.hpp"
 
 #include <fcntl.h>
+#include <glob.h>
 #include <unistd.h>
 
-#include <atomic>
+#include <array>
 #include <csignal>
 #include <filesystem>
 
@@ -12,10 +13,13 @@
 
 namespace codistill {
 namespace {
-std::atomic<const char*> unfinished_output = nullptr;
+constexpr std::size_t kMostOutputs = 32;
+std::array<std::atomic<const char*>, kMostOutputs> unfinished_outputs{};
 
 void remove_output_and_end(int signal) {
-  if (const char* path = unfinished_output) unlink(path);
+  for (const char* path : unfinished_outputs) {
+    if (path != nullptr) unlink(path);
+  }
   std::signal(signal, SIG_DFL);
   std::raise(signal);
 }
@@ -23,6 +27,23 @@ void remove_output_and_end(int signal) {
 bool are_one_file(const std::string& first, const std::string& second) {
   std::error_code ignored;
   return std::filesystem::equivalent(first, second, ignored);
+}
+
+/// The local files and folders that an input stands for: itself, the archive that it lies in, or its matches.
+std::vector<std::string> paths_named_by(const std::string& input) {
+  const std::optional<std::string> path = local_path_of(input);
+  if (!path || path->empty()) return {};
+  std::vector<std::string> paths{*path};
+  if (path_exists(*path)) return paths;
+  for (std::string above = *path; above.size() > 1 && !path_exists(above);) {
+    above = parent_of(above);
+    if (is_regular_file(above)) paths.push_back(above);
+  }
+  glob_t matches{};
+  if (glob(path->c_str(), 0, nullptr, &matches) == 0)
+    paths.insert(paths.end(), matches.gl_pathv, matches.gl_pathv + matches.gl_pathc);
+  globfree(&matches);
+  return paths;
 }
 
 /// An input need not exist yet: a run in progress will write it.
@@ -58,10 +79,14 @@ OutputFile::OutputFile(const std::string& path, const std::vector<std::string>& 
   if (path_.ends_with('/') || (path_exists(path_) && !is_regular_file(path_))) {
     throw bad_input("--output {} is a folder, a device or a pipe, but must be a regular file.", path_);
   }
-  for (const std::string& input : inputs) refuse_to_overwrite(path_, input);
+  for (const std::string& input : inputs) {
+    for (const std::string& named : paths_named_by(input)) refuse_to_overwrite(path_, named);
+  }
   if (path_exists(path_) && std::filesystem::is_symlink(path_)) target_ = std::filesystem::canonical(path_);
   temporary_ = temporary_name_for(target_);
-  unfinished_output = temporary_.c_str();
+  for_signals_ = &unfinished_outputs.at(
+      std::find(unfinished_outputs.begin(), unfinished_outputs.end(), nullptr) - unfinished_outputs.begin());
+  *for_signals_ = temporary_.c_str();
   for (const int signal : {SIGTERM, SIGINT}) {
     if (std::signal(signal, remove_output_and_end) == SIG_IGN) std::signal(signal, SIG_IGN);
   }
@@ -69,7 +94,7 @@ OutputFile::OutputFile(const std::string& path, const std::vector<std::string>& 
 
 OutputFile::~OutputFile() {
   unlink(temporary_.c_str());
-  unfinished_output = nullptr;
+  *for_signals_ = nullptr;
 }
 
 void OutputFile::publish() const {
@@ -77,13 +102,15 @@ void OutputFile::publish() const {
   rename_durably(temporary_, target_);
 }
 
+void OutputFile::prepare(const std::function<void(const OpenFile&)>& fill) const {
+  const OpenFile file(temporary_, O_WRONLY | O_CREAT | O_EXCL, path_);
+  fill(file);
+  file.sync();
+}
+
 void OutputFile::write(const std::function<void(const OpenFile&)>& fill) const {
-  try {
-    fill(OpenFile(temporary_, O_WRONLY | O_CREAT | O_EXCL));
-    publish();
-  } catch (const Error& error) {
-    throw with_final_name(error);
-  }
+  prepare(fill);
+  if (const auto failure = failure_of([&] { publish(); })) throw with_final_name(*failure);
 }
 
 Error OutputFile::with_final_name(const Error& error) const {

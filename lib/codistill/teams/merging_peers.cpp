@@ -50,14 +50,14 @@ class MergingPeers final : public Peers {
     if (steps % options_.sync_every == 0) send(steps, weights);
     const bool is_due = is_pending() && steps == sent_at() + options_.sync_delay;
     if (is_due) merge(steps, weights);
-    return is_due;
+    return is_due && !bad_updates;
   }
 
   bool merges_at_end(Index steps) const override { return is_pending() || sent_at() != steps; }
 
   void merge_at_end(Index steps, Floats weights) override {
     if (is_pending()) merge(steps, weights);
-    if (sent_at() == steps) return;
+    if (sent_at() == steps || bad_updates) return;
     send(steps, weights);
     merge(steps, weights);
   }
@@ -67,6 +67,11 @@ class MergingPeers final : public Peers {
     for (const ParameterLayout::Bucket& bucket : layout_.buckets())
       step_transfers_.before_next_kernel(team_.start_all_gather(flat.subspan(bucket.range)));
     share_running_statistics(flat);
+  }
+
+  void drop_round() override {
+    sent_step_ = merged_step_;
+    if (sent() != nullptr) std::ranges::copy(outer_.merged().span(), sent());
   }
 
   void add_to(State& state) override {
@@ -90,6 +95,7 @@ class MergingPeers final : public Peers {
 
  private:
   static constexpr const char* kLabel = "merge weights";
+  static constexpr Index kBlock = 4096;
 
   Index sent_at() const { return static_cast<Index>(sent_step_); }
   bool is_pending() const { return sent_step_ > merged_step_; }
@@ -142,6 +148,8 @@ class MergingPeers final : public Peers {
       const ProfileRegion waiting(kWaitForTeams);
       std::exchange(transfer_, {}).wait();
     }
+    bad_updates = find_bad_updates(squared_norms(), sent_at());
+    if (bad_updates) return;
     take_outer_step();
     steps == sent_at() ? put_merged_shard(weights) : add_merged_change(weights);
     share_running_statistics(weights);
@@ -149,19 +157,41 @@ class MergingPeers final : public Peers {
     traffic.wait_seconds += waited.seconds();
   }
 
+  /// sum += factor * a team's outer gradient, in one block.
+  void add_outer_gradient(int team, Range block, float factor, std::array<float, kBlock>& sum) const {
+    const float* merged = outer_.merged().data() + block.first;
+    (wire_of(team) + block.first).visit([&]<class T>(const T* wire) {
+      for (Index i = 0; i < block.count; ++i)
+        sum[i] += factor * (std::is_same_v<T, float> ? merged[i] - wire[i] : static_cast<float>(wire[i]));
+    });
+  }
+
+  /// Of each team's whole outer gradient. Running statistics count only if they are not finite.
+  std::vector<double> squared_norms() const {
+    std::vector<double> norms(partners_.size());
+    for (int team = 0; team < partners_.size(); ++team) {
+      std::array<double, kBlock> squares{};
+      for (const Range block : Range{0, size_}.blocks(kBlock)) {
+        std::array<float, kBlock> gradient{};
+        add_outer_gradient(team, block, 1, gradient);
+        for (Index i = std::max<Index>(layout_.shard_size() - block.first, 0); i < block.count; ++i)
+          gradient[i] *= 0;
+        for (Index i = 0; i < kBlock; ++i) squares[i] += static_cast<double>(gradient[i]) * gradient[i];
+        heartbeat();
+      }
+      norms[team] = std::accumulate(squares.begin(), squares.end(), 0.0);
+    }
+    team_.all_reduce(norms);
+    return norms;
+  }
+
   void take_outer_step() const {
-    constexpr Index kBlock = 4096;
     const auto all_rows = static_cast<double>(std::reduce(rows_.begin(), rows_.end()));
     for (const Range block : Range{0, size_}.blocks(kBlock)) {
       std::array<float, kBlock> mean{};
-      const float* merged = outer_.merged().data() + block.first;
-      for (int team = 0; team < partners_.size(); ++team) {
-        const auto share = static_cast<float>(static_cast<double>(rows_[team]) / all_rows);
-        (wire_of(team) + block.first).visit([&]<class T>(const T* wire) {
-          for (Index i = 0; i < block.count; ++i)
-            mean[i] += share * (std::is_same_v<T, float> ? merged[i] - wire[i] : static_cast<float>(wire[i]));
-        });
-      }
+      for (int team = 0; team < partners_.size(); ++team)
+        add_outer_gradient(team, block, static_cast<float>(static_cast<double>(rows_[team]) / all_rows),
+                           mean);
       outer_.update(block.first, std::span(mean).first(block.count));
       heartbeat();
     }

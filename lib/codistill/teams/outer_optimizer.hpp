@@ -24,4 +24,8 @@ class OuterOptimizer {
   PinnedBuffer<float> merged_, momentum_;
 };
 
+/// Takes each team's squared norm. An update is bad if it is not finite, or over 100 times the others'
+/// median.
+std::optional<BadUpdates> find_bad_updates(std::span<const double> squared_norms, Index step);
+
 }  // namespace codistill

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 
 #include "codistill/checkpoint/state.hpp"
 #include "codistill/comm/topology.hpp"
@@ -38,6 +39,13 @@ struct PeerTraffic {
   double wait_seconds = 0;
 };
 
+/// Why a merge was refused. All teams find the same.
+struct BadUpdates {
+  Index step;              ///< The steps done when they were sent.
+  std::vector<int> teams;  ///< The worst first.
+  double excess;           ///< That one's norm over the others' median. It may be infinite.
+};
+
 /// All that a training step does with other models: it can distil from their outputs, and have its weights
 /// changed by them. This base class is a team that trains alone.
 class Peers {
@@ -64,6 +72,8 @@ class Peers {
   /// Where teams train one model, fills a flat buffer with the result of the last merge.
   /// Collective over the team.
   virtual void copy_merged_weights(Floats /*flat*/) {}
+  /// Leaves out a merge that is under way or was refused, so that a checkpoint holds nothing of it.
+  virtual void drop_round() {}
 
   virtual void add_to(State& /*state*/) {}
   /// After the state has been restored. All training ranks call it.
@@ -72,6 +82,7 @@ class Peers {
   virtual void finish() {}
 
   PeerTraffic traffic;
+  std::optional<BadUpdates> bad_updates;  ///< Once it is set, the run must not take another step.
 };
 
 struct PeerSetup {

@@ -167,7 +167,7 @@ void print_banner(const Job& job, const JobDevice& device, const Topology& topol
   if (!options.teachers.empty() && options.distill_burn_in >= setup.total_steps)
     console.warn("--teacher teaches nothing, since the run ends within --distill-burn-in.");
   warn_of_costly_logits(options, setup, console);
-  if (options.reproducible && data.memory.streams_training() && !options.data_memory) {
+  if (options.reproducible && data.memory.order.window_rows > 0 && !options.data_memory) {
     console.warn(
         "the order of streamed rows follows this node's memory. For another run to give the same bits, pass "
         "--data-memory to both.");

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "codistill/comm/agreement.hpp"
+#include "codistill/train/divergence.hpp"
 
 namespace codistill {
 
@@ -63,7 +64,9 @@ void DueWorkQueue::publish(Entry& entry, std::optional<Evaluation> evaluation) {
     std::ranges::copy(best.candidate.span(), best.best.data());
     sinks_.saver.write_best(entry.step, error);
   }
-  if (entry.saved) sinks_.saver.write_checkpoint(entry.step, error);
+  const bool has_high_loss = std::ranges::any_of(
+      report_.teams, [](const TeamRecord& team) { return team.loss_growth >= LossWatch::kHighGrowth; });
+  if (entry.saved) sinks_.saver.write_checkpoint(entry.step, error, {entry.is_last, has_high_loss});
 }
 
 }  // namespace codistill

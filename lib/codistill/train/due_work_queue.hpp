@@ -20,6 +20,7 @@ struct DueWork {
   bool evaluated = false;
   bool evaluation_is_scheduled = false;
   bool saved = false;
+  bool is_last = false;
   std::optional<Error> error;  ///< Why nothing may be saved from here.
 };
 

@@ -101,6 +101,11 @@ std::string Replica::read_initial_weights() const {
                               : is_shared   ? groups.partners.size()
                                             : team + 1};
   std::string model_files;
+  bool reads_any = false;
+  for (std::size_t other = 0; other < setup.teams.size(); ++other)
+    reads_any =
+        reads_any || architecture_of(setup.specs[other]).is_imported || !setup.teams[other].init_from.empty();
+  if (!reads_any) return model_files;
   const auto read = [&](const std::string& from, const WeightReaders& ranks) {
     std::optional<Error> failure;
     try {

@@ -1,5 +1,7 @@
 #include "codistill/train/run_setup.hpp"
 
+#include <cmath>
+
 #include "codistill/core/text.hpp"
 #include "codistill/models/architecture.hpp"
 #include "codistill/run/options/team_options.hpp"
@@ -86,6 +88,10 @@ RunSetup::RunSetup(const TrainOptions& options, const Topology& topology, const 
   // A weight of 0 for the whole run is a way to watch the distillation loss without training on it.
   if (teacher_only.size() == teams.size()) teacher_only.clear();
   require_batch_statistics(options, *this);
+}
+
+double RunSetup::chance_loss() const {
+  return task->chooses_classes() || data.spec.tokens ? std::log(task->outputs()) : data.target_mean_square;
 }
 
 bool RunSetup::saves_after(Index steps_done) const {

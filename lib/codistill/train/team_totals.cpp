@@ -19,9 +19,6 @@ void TeamTotals::add(const std::vector<RankWork>& ranks, double seconds, bool st
     totals_.compute_seconds += share * work.compute_seconds();
     totals_.reduce_seconds += share * work.reduce_seconds;
     totals_.wait_seconds += share * work.traffic.wait_seconds;
-    if (const auto step = work.losses.first_non_finite_step) {
-      first_non_finite_step_ = std::min(*step, first_non_finite_step_.value_or(*step));
-    }
   }
 }
 

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <optional>
 #include <utility>
 #include <vector>
 
@@ -20,7 +19,9 @@ class TeamTotals {
   /// The recent means start again.
   void start_line() { last_line_ = std::exchange(recent_, {}); }
 
-  std::optional<Index> first_non_finite_step() const { return first_non_finite_step_; }
+  /// For a team whose weights are put back.
+  void forget_losses() { recent_ = last_line_ = epoch_ = {}; }
+
   void add_to(State& state);
 
  private:
@@ -35,7 +36,6 @@ class TeamTotals {
   Sums last_line_;
   Sums epoch_;
   TeamRecord totals_;
-  std::optional<Index> first_non_finite_step_;
 };
 
 }  // namespace codistill

@@ -3,6 +3,7 @@
 #include "codistill/comm/agreement.hpp"
 #include "codistill/comm/sharing.hpp"
 #include "codistill/core/device.hpp"
+#include "codistill/core/hash.hpp"
 #include "codistill/core/text.hpp"
 #include "codistill/run/options/resolve.hpp"
 #include "codistill/storage/files.hpp"
@@ -14,21 +15,36 @@
 namespace codistill {
 namespace {
 
-/// Nodes can hold different config files under one name. Ranks that disagree on what is due would wait for
-/// ever.
-void require_same_options(const Group& world, TrainOptions options) {
+/// A line for each option. Paths may differ from node to node.
+std::string lines_of(TrainOptions options) {
+  std::string lines;
   for (const Option& option : options_of(options)) {
     const auto values = option.value.show();
     const bool is_path =
         option.value.form_of(values.empty() ? "" : values.front()) == OptionValue::Form::path;
-    const std::string own =
-        is_path ? counted(std::ssize(values), "path") : format_list(values, values.size());
-    const std::string on_rank_0 = broadcast_value(world, own);
-    run_collectively(world, [&] {
-      if (own != on_rank_0)
-        throw bad_input("--{} is {} here, but {} on rank 0.", option.name, own, on_rank_0);
-    });
+    lines +=
+        printable(is_path ? counted(std::ssize(values), "path") : format_list(values, values.size())) + '\n';
   }
+  return lines;
+}
+
+/// Nodes can hold different config files under one name. Ranks that disagree on what is due would wait for
+/// ever.
+void require_same_options(const Group& world, TrainOptions options, const std::optional<Error>& bad_options) {
+  const std::vector<std::uint64_t> hashes = all_gather_results(world, [&] {
+    if (bad_options) throw Error(*bad_options);
+    return Hasher().add(bytes_of(lines_of(options))).value();
+  });
+  if (std::ranges::count(hashes, hashes.front()) == world.size()) return;
+  const auto own = split(lines_of(options), '\n'),
+             on_rank_0 = split(broadcast_value(world, lines_of(options)), '\n');
+  run_collectively(world, [&] {
+    for (std::size_t i = 0; const Option& option : options_of(options)) {
+      if (own[i] != on_rank_0.at(i))
+        throw bad_input("--{} is {} here, but {} on rank 0.", option.name, own[i], on_rank_0[i]);
+      ++i;
+    }
+  });
 }
 
 /// Not even bytes are scaled for a model that looks its inputs up.
@@ -99,7 +115,8 @@ Outcome train_or_evaluate(Job& job, const JobDevice& device, const Topology& top
   } catch (const SharedError& error) {
     failure = error;
   }
-  propagate_error(job.world().during("start up"), failure, false);
+  // Training ranks fail together, so only evaluators have to be told.
+  if (failure || evaluators) propagate_error(job.world().during("start up"), failure, false);
   propagate_error(job.world().during("start up"),
                   memory.failure(setup, topology.team_of(job.rank()) % topology.teams()));
   const double spare_memory = memory.commit();
@@ -125,42 +142,37 @@ Outcome train_or_evaluate(Job& job, const JobDevice& device, const Topology& top
 
 Outcome run_job(Job& job, TrainOptions options, Interruptions& interruptions) {
   const Group world = job.world().during("start up");
-  require_same_options(world, options);
-  const Topology topology = run_collectively(world, [&] {
-    return Topology(job.size(), options.team_count(), static_cast<int>(options.evaluators));
-  });
+  const Topology topology = failing_alike(
+      [&] { return Topology(job.size(), options.team_count(), static_cast<int>(options.evaluators)); });
   job.set_roles([topology](int rank) { return topology.describe(rank); });
   job.sync_points().watch([&interruptions] { return interruptions.pending(); });
 
   Interruptions::leave_signals_to_other_threads();
   const JobDevice device(job, options.transport);
-  run_collectively(world, [&] {
-    require_reproducibility(options, topology);
-    require_precision(options.precision);
-  });
+  failing_alike([&] { require_reproducibility(options, topology); });
+  if (options.precision != Precision::fp32)
+    run_collectively(world, [&] { require_precision(options.precision); });
   const ScopedMathMode math(
       {.allows_tf32 = options.precision == Precision::tf32, .is_reproducible = options.reproducible});
   const Mirror mirror(world, options, options.timeout, interruptions);
 
   const hdf5::Attributes earlier = job.rank() == 0 ? earlier_attributes(options) : hdf5::Attributes();
   const OnnxModels imported(job.world().during("read --model"), options, earlier);
-  const InputNeeds needs = run_collectively(world, [&] { return imported.input_needs(); });
-  if (needs.index_limit > 0) run_collectively(world, [&] { keep_indices_whole(options); });
+  const InputNeeds needs = failing_alike([&] { return imported.input_needs(); });
+  if (needs.index_limit > 0) failing_alike([&] { keep_indices_whole(options); });
   const TrainingData data = load_data(job, device, topology, options, needs, earlier);
   const SavedTeachers teachers(job.world().during("read --teacher"), options, data);
-  const RunSetup setup =
-      run_collectively(world, [&] { return RunSetup(options, topology, data, teachers, imported); });
+  const RunSetup setup = failing_alike([&] { return RunSetup(options, topology, data, teachers, imported); });
   // The run's config records what the data has decided.
   options.take_found(data.spec.layout);
   options.task = data.spec.task;
+  options.normalize = data.spec.normalize;
   options.distill_loss = options.distill_loss.value_or(setup.task->loss({}).distill_loss);
-  run_collectively(world, [&] {
-    if (options.evaluators > 0 && !data.test && !data.validates()) {
-      throw bad_input(
-          "--evaluators would have nothing to evaluate. Add --test-data, --validation-data or "
-          "--validation-fraction.");
-    }
-  });
+  if (options.evaluators > 0 && !data.test && !data.validates()) {
+    throw SharedError(
+        bad_input("--evaluators would have nothing to evaluate. Add --test-data, --validation-data or "
+                  "--validation-fraction."));
+  }
   print_banner(job, device, topology, options, setup, prepare_kernels(job, topology, setup));
   if (const auto limit = interruptions.time_limit()) {
     Console(job.rank() == 0).info("This launch saves and stops within {}.", format_duration(*limit));
@@ -179,7 +191,7 @@ ExitCode train(const TrainRequest& request) {
   interruptions.set_time_limit(options.time_limit);
   hdf5::initialize();
   return run_as_job(Seconds(options.timeout), [&](Job& job) {
-    propagate_error(job.world().during("start up"), bad_options);
+    require_same_options(job.world().during("start up"), options, bad_options);
     const Outcome outcome = run_job(job, options, interruptions);
     const std::string& result = request.json ? outcome.json : outcome.table;
     on_first_rank(job.world().during("print the result"), [&] {

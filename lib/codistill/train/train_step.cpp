@@ -33,7 +33,7 @@ SumOverTeam TrainStep::sum_over(const Group& team, const char* wait_name) {
   };
 }
 
-void TrainStep::run(Index step, DataLoader& loader) {
+void TrainStep::run(Index step, DataLoader& loader, bool measures_gradient) {
   const ProfileRegion whole_step("step", ProfileRegion::step);
   const Stopwatch busy;
   peers_.before_step(step, weights_);
@@ -53,7 +53,9 @@ void TrainStep::run(Index step, DataLoader& loader) {
                         [&] { return buffers_->sum_gradients(partition_.partials_in_use(team_rows)); });
   work_.reduce_seconds += summing.seconds();
 
-  profiled("optimizer", [&] { optimizer_.update(weights_, gradients_, options_.schedule.lr(step), step); });
+  profiled("optimizer", [&] {
+    optimizer_.update(weights_, gradients_, options_.schedule.lr(step), step, measures_gradient);
+  });
   const bool has_merged = peers_.after_update(step, weights_.master());
 
   const Stopwatch sharing;
@@ -94,6 +96,15 @@ bool TrainStep::end_run(Index steps) {
   transfers_.end_step();
   work_.busy_seconds += busy.seconds();
   return true;
+}
+
+void TrainStep::return_to_merged_weights() {
+  // In shared memory, the other ranks may still be reading this one's slices.
+  team_.barrier();
+  peers_.copy_merged_weights(weights_.master());
+  weights_.update_working_copy();
+  for (const DeviceBuffer<float>& moment : optimizer_.moments()) zero(moment);
+  transfers_.finish();
 }
 
 void TrainStep::forward_and_backward(Index step, DataLoader& loader, const MicroBatch& micro_batch,

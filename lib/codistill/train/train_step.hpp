@@ -46,10 +46,14 @@ class TrainStep {
   TrainStep(const Model& model, const Group& team, const BatchPartition& partition, Peers& peers,
             StepTransfers& transfers, const StepOptions& options);
 
-  void run(Index step, DataLoader& loader);
+  void run(Index step, DataLoader& loader, bool measures_gradient = false);
+  /// Of the last step that measured it.
+  double gradient_norm() const { return optimizer_.gradient_norm(); }
   /// For a run that has finished after so many steps. Returns whether the peers have changed the weights once
   /// more.
   bool end_run(Index steps);
+  /// For a team that has diverged: back to the last merge's weights, and to a fresh optimizer.
+  void return_to_merged_weights();
 
   const Weights& weights() const { return weights_; }
   /// Between two steps: lets `use` run the model with other weights, which `fill` writes to a flat buffer.

@@ -6,26 +6,11 @@
 #include "codistill/checkpoint/model_state.hpp"
 #include "codistill/comm/agreement.hpp"
 #include "codistill/comm/sharing.hpp"
-#include "codistill/compute/gemm.hpp"
 #include "codistill/config/config_file.hpp"
-#include "codistill/core/device.hpp"
 #include "codistill/core/profile.hpp"
-#include "codistill/core/text.hpp"
-#include "codistill/run/options/team_options.hpp"
 #include "codistill/run/records/records.hpp"
 
 namespace codistill {
-namespace {
-
-/// The log counts steps from 1, and `step` from 0. `where` may name a team.
-Error non_finite_loss(Index step, const std::string& where = "") {
-  return {ExitCode::numerical,
-          "the loss is not finite at step {}{}. Nothing from that step on was saved. Lower --lr, set "
-          "--clip-norm, or pass --normalize standard.",
-          step + 1, where};
-}
-
-}  // namespace
 
 Trainer::Trainer(Job& job, const Topology& topology, const TrainOptions& options, Replica& replica,
                  double spare_memory, Interruptions& interruptions, const Mirror& mirror)
@@ -42,6 +27,7 @@ Trainer::Trainer(Job& job, const Topology& topology, const TrainOptions& options
       train_step_(replica.step),
       best_(replica.best),
       spare_memory_(spare_memory),
+      loss_watch_(setup_.chance_loss()),
       health_(groups_),
       folder_(job, groups_.training, options.out) {
   if (train_step_.shares_memory())
@@ -68,11 +54,14 @@ Outcome Trainer::run() {
   if (is_finished()) {
     // Its results are missing, or are for another test set.
     const bool has_merged = train_step_.end_run(step_);
-    handle({.step = step_, .evaluated = true, .saved = has_merged || !resume_point.in_run_folder});
+    if (!replica_.peers->bad_updates)
+      handle({.step = step_,
+              .evaluated = true,
+              .saved = has_merged || !resume_point.in_run_folder,
+              .is_last = true});
   } else {
     do {
-      job_.set_step(step_);
-      train_step_.run(step_++, replica_.loader);
+      take_step();
     } while (after_step());
   }
 
@@ -93,6 +82,7 @@ void Trainer::collect_state() {
   }
   train_step_.add_to(state_.training);
   totals_.add_to(state_.training);
+  loss_watch_.add_to(state_.training);
 }
 
 std::optional<std::string> Trainer::earlier_results(const ResumePoint& resume_point) const {
@@ -122,7 +112,7 @@ void Trainer::begin(const ResumePoint& resume_point) {
   if (!teacher_fingerprint_.empty()) attributes["teacher_fingerprint"] = teacher_fingerprint_;
   if (!model_files.empty()) attributes[kModelFiles] = model_files;
   recorded.forget_found();
-  folder_.begin(step_, config(), resume_point.run_id);
+  folder_.begin(step_, config(), resume_point.run_id, resume_point.starts_branch);
   mirror_.set_owner(folder_.token());
   // No step runs beside a launch's last write, so that alone is not worth the memory of a copy.
   const bool saves_between_steps = setup_.saves_after(step_);
@@ -153,12 +143,26 @@ bool Trainer::is_finished() const {
   return step_ >= setup_.total_steps || best_.history.has_stopped(options_.patience);
 }
 
+void Trainer::take_step() {
+  const Index steps = step_ + 1;
+  const bool is_logged =
+      steps % options_.log_every == 0 || setup_.evaluation_is_due(steps) || steps >= setup_.total_steps;
+  // So the loss is watched step by step where it matters: a mean would hide the start of an explosion, and
+  // would make one rare row look like it.
+  if (is_logged || setup_.is_due(options_.checkpoint_every, steps)) count_work();
+  job_.set_step(step_);
+  train_step_.run(step_++, replica_.loader, is_logged);
+  if (!loss_watch_.knows_first_loss() && !is_finished()) count_work();
+}
+
 bool Trainer::after_step() {
   const SyncPoints::Reasons reasons = job_.sync_points().reached(step_);
-  if ((reasons & failure_found) != 0) return false;
+  const auto& bad_updates = replica_.peers->bad_updates;
+  if ((reasons & failure_found) != 0 || bad_updates) return false;
   stopped_by_ = cause_to_stop(reasons);
   DueWork due = what_is_due(reasons);
   if (is_finished()) train_step_.end_run(step_);
+  if (bad_updates) return false;
   handle(std::move(due));
   // This bounds how far a team runs ahead of the others, but gives a slow link a whole exchange period.
   due_work_->flush(step_ - 2 * std::max(options_.log_every, options_.distill_every));
@@ -176,6 +180,7 @@ DueWork Trainer::what_is_due(SyncPoints::Reasons reasons) {
   due.evaluated = due.evaluation_is_scheduled || is_finished();
   due.logged = due.evaluated || step_ % options_.log_every == 0;
   due.saved = is_finished() || reasons != 0 || setup_.is_due(options_.checkpoint_every, step_);
+  due.is_last = is_finished();
   return due;
 }
 
@@ -184,7 +189,9 @@ void Trainer::handle(DueWork due) {
   if (is_due || step_ % setup_.steps_per_epoch == 0) count_work();
   if (!is_due) return;
   if (due.evaluated) evaluate();
-  const TeamRecord record = totals_.record();
+  TeamRecord record = totals_.record();
+  record.loss_growth = loss_watch_.growth();
+  if (due.logged) record.gradient_norm = train_step_.gradient_norm();
   if (due.logged) totals_.start_line();
   if (due.saved) {
     const auto difference = health_.compare_replicas(train_step_.weights(), step_);
@@ -231,9 +238,22 @@ void Trainer::count_work() {
   totals_.add(ranks, uncounted_time_.lap(), counted_until_ % setup_.steps_per_epoch == 0);
   counted_until_ = step_;
   job_.end_warm_up();
-  if (const auto step = totals_.first_non_finite_step(); step && !failure_) failure_ = non_finite_loss(*step);
-
+  watch_loss(ranks);
   health_.watch_for_stragglers(ranks);
+}
+
+void Trainer::watch_loss(const std::vector<RankWork>& ranks) {
+  double loss = 0, targets = 0;
+  for (const RankWork& work : ranks) {
+    loss += work.losses.task;
+    targets += work.targets;
+    if (const auto step = work.losses.first_non_finite_step)
+      loss_watch_.add({Divergence::loss_not_finite, *step + 1, INFINITY});
+  }
+  loss_watch_.add(loss / targets, step_, is_finished());
+  // throw_any_divergence() finds the words, once all teams have stopped.
+  if (loss_watch_.divergence().kind != Divergence::none && !failure_)
+    failure_ = Error(ExitCode::numerical, "it has diverged.");
 }
 
 void Trainer::request_sync_points() {
@@ -246,99 +266,6 @@ void Trainer::request_sync_points() {
   longest_gap_seconds_ = std::max(longest_gap_seconds_, since_step_.lap());
   interruptions_.set_reserve(
       2 * (longest_gap_seconds_ + saver_->longest_write_seconds() + mirror_.upload_seconds()));
-}
-
-void Trainer::end_steps() {
-  train_step_.finish();
-  due_work_->flush_all();
-  display_->clear();
-  saver_->failure(true);
-  // A lost folder explains any write that has failed, and the mirror must not get another job's files.
-  on_first_rank(groups_.training.during("finish training"), [&] { folder_.require_owned(); });
-  try {
-    throw_any_failure();
-  } catch (const SharedError& error) {
-    folder_.end_launch(step_, Ending::failed, error.what());
-    mirror_.leave(groups_.training);
-    throw;
-  }
-}
-
-void Trainer::throw_any_failure() {
-  const std::optional<Error> failed_write = saver_->failure(true);
-  const Group training = groups_.training.during("finish training");
-  constexpr Index kNever = std::numeric_limits<Index>::max();
-  const Index own = totals_.first_non_finite_step().value_or(kNever);
-  if (const Index first = reduced(training, own, Reduction::min); first != kNever) {
-    const Index team = reduced(training, own == first ? groups_.index : kNever, Reduction::min);
-    const std::vector<OptionTexts> differences = differences_of_teams(options_);
-    throw SharedError(non_finite_loss(
-        first, differences.empty()
-                   ? ""
-                   : fmt::format(" in team {} ({})", team, format_option_texts(differences[team]))));
-  }
-  for (const auto& failure : {failure_, due_work_->failure(), failed_write}) {
-    propagate_error(training, failure, false);
-  }
-}
-
-Outcome Trainer::stop() {
-  folder_.end_launch(step_, Ending::stopped, stopped_by_.value());
-  mirror_.leave(groups_.training);
-  console_.info(
-      "Stopped by {} at step {} of {}, and saved {}. {}", stopped_by_.value(), step_, setup_.total_steps,
-      saver_->newest_path(),
-      options_.resume == "never" ? "Drop --resume never to continue." : "Run the same command to continue.");
-  return {ExitCode::stopped, stop_json(step_, setup_.total_steps, *stopped_by_, saver_->newest_path()),
-          options_.profile ? table_of_profile(finish_profile()) : ""};
-}
-
-std::optional<Evaluation> Trainer::evaluate_best() {
-  const std::optional<Index> step = best_.history.best_step();
-  if (!step || !data_.test) return std::nullopt;
-  if (step == step_) return due_work_->report().evaluation;
-  train_step_.with_other_weights([&](Floats flat) { copy_to_device(best_.best.span(), flat); },
-                                 [&](const Weights& best) { replica_.evaluation->submit(best); });
-  return replica_.evaluation->result(true);
-}
-
-Outcome Trainer::summarize() {
-  RunSummary summary{.last = due_work_->report(),
-                     .weights_hashes = all_gather_value(groups_.partners.during("finish training"),
-                                                        train_step_.weights().hash()),
-                     .ranks = job_.size(),
-                     .evaluators = topology_.evaluators(),
-                     .task = name_of(data_.spec.task),
-                     .context = data_.spec.tokens.context,
-                     .test_fingerprint = data_.test_fingerprint,
-                     .transport = job_.transport(),
-                     .device = Device::kind(),
-                     .matrix_library = matrix_library(),
-                     .out_of_patience = step_ < setup_.total_steps,
-                     .best_step = best_.history.best_step(),
-                     .best_validation_loss = best_.history.best_loss(),
-                     .checkpoints = saver_->costs(),
-                     .differences = differences_of_teams(options_),
-                     .has_one_model = options_.sync != Sync::none,
-                     .of_best = evaluate_best(),
-                     .test_majority_share = data_.test_baseline.majority_share,
-                     .validation_majority_share = setup_.evaluation().validates_across_teams()
-                                                      ? std::nullopt
-                                                      : data_.validation_baseline.majority_share};
-  summary.profile = finish_profile();
-  summary.checkpoints.pause_seconds += health_.comparing_seconds();
-  if (summary.out_of_patience) {
-    // The decision comes before the last evaluation's result, so that it never waits for the evaluators.
-    console_.info("Stopped early: {} in a row brought no better validation loss.{}",
-                  counted(options_.patience, "evaluation"),
-                  summary.best_step == step_
-                      ? " The last one after them is the best so far. To train on, raise --patience."
-                      : "");
-  }
-  Outcome outcome{ExitCode::done, summary_json(summary), console_.is_enabled() ? summary_table(summary) : ""};
-  folder_.write_summary(outcome.json);
-  mirror_.finish(groups_.training);
-  return outcome;
 }
 
 }  // namespace codistill

@@ -6,6 +6,7 @@
 #include "codistill/infer/evaluation.hpp"
 #include "codistill/run/interruptions.hpp"
 #include "codistill/run/mirror/mirror.hpp"
+#include "codistill/train/divergence.hpp"
 #include "codistill/train/due_work_queue.hpp"
 #include "codistill/train/replica.hpp"
 #include "codistill/train/team_health.hpp"
@@ -20,7 +21,8 @@ struct Outcome {
   std::string table;
 };
 
-/// One training rank's run, from the restore to the summary.
+/// One training rank's run, from the restore to the summary. trainer_endings.cpp has what follows the last
+/// step.
 ///
 /// A failure that a team or the I/O thread finds is only noted, and a sync point is requested. It is thrown
 /// after the loop, when all ranks are at the same step.
@@ -38,16 +40,20 @@ class Trainer {
 
   void begin(const ResumePoint& resume_point);
   bool is_finished() const;
+  void take_step();
   bool after_step();
   DueWork what_is_due(SyncPoints::Reasons reasons);
   void handle(DueWork due);
   void evaluate();
   void count_work();
+  void watch_loss(const std::vector<RankWork>& ranks);
   void mention_costly_checkpoints();
 
   void request_sync_points();
   void end_steps();
   void throw_any_failure();
+  void throw_any_divergence();
+  void save_last_good_state(bool has_diverged);
   Outcome stop();
   std::optional<Evaluation> evaluate_best();
   Outcome summarize();
@@ -66,6 +72,7 @@ class Trainer {
   BestWeights& best_;
   double spare_memory_;
   TeamTotals totals_;
+  LossWatch loss_watch_;
   TeamHealth health_;
   RunState state_;
   RunFolder folder_;

@@ -1,5 +1,7 @@
 #include "codistill/weights/saved_model.hpp"
 
+#include <list>
+
 #include "codistill/core/json.hpp"
 #include "codistill/core/little_endian.hpp"
 #include "codistill/core/text.hpp"
@@ -66,8 +68,8 @@ void apply_target_scaling(const SavedModel& model, const Model& built, StoredWei
 }
 
 /// A Hugging Face folder stores a tied tensor once. load_state_dict wants it under each of its names.
-void write_weights(const SavedModel& model, const Model& built, const std::string& path,
-                   bool with_tied_names) {
+void prepare_weights(const SavedModel& model, const Model& built, const OutputFile& output,
+                     bool with_tied_names) {
   StoredWeights stored = model.weights.front();
   const ModelSpec& spec = model.specs.front();
   safetensors::Metadata metadata = export_metadata(model);
@@ -86,8 +88,10 @@ void write_weights(const SavedModel& model, const Model& built, const std::strin
   const auto constants =
       constants_of != nullptr ? constants_of(spec) : std::map<std::string, ConstantTensor>();
   for (const auto& [name, constant] : constants) tensors.push_back({name, constant.shape});
-  OutputFile(path, model.files()).write([&](const OpenFile& file) {
-    file.write(safetensors::format_header(tensors, metadata));
+  output.prepare([&](const OpenFile& file) {
+    std::vector<safetensors::Entry> named = tensors;
+    for (safetensors::Entry& tensor : named) tensor.name = architecture_of(spec).name_in_exports(tensor.name);
+    file.write(safetensors::format_header(named, metadata));
     for (const auto& tensor : tensors) {
       if (tensor.type == "I64") {
         file.write(to_little_endian(model.step.value_or(0)));
@@ -109,15 +113,22 @@ void write_hub_folder(const SavedModel& model, const Model& built, const std::st
         spec.model);
   }
   const auto files = hub::files_to_export(spec, model.weights.front().model_files);
-  write_weights(model, built, folder + hub::kWeightsName, false);
+  if (const auto others = hub::other_companions_in(Location(folder), files); !others.empty()) {
+    throw bad_input(
+        "{} holds {}, which did not come with this model, and which transformers would load with it. Export "
+        "to "
+        "a new folder, and copy there what belongs to the model.",
+        folder, format_list(others));
+  }
+  // No file is replaced until all are on the disk, so that a full one leaves the folder as it was.
+  const std::vector<std::string> inputs = model.files();
+  std::list<OutputFile> outputs;
+  prepare_weights(model, built, outputs.emplace_back(folder + hub::kWeightsName, inputs), false);
   for (const auto& named : files)
-    OutputFile(folder + named.first, model.files()).write([&](const OpenFile& file) {
+    outputs.emplace_back(folder + named.first, inputs).prepare([&](const OpenFile& file) {
       file.write(named.second);
     });
-  if (const auto others = hub::other_companions_in(Location(folder), files); !others.empty()) {
-    Console(true).warn("{} also holds {}, which did not come with this model. Remove what is of another one.",
-                       folder, format_list(others));
-  }
+  for (const OutputFile& output : outputs) output.publish();
 }
 
 }  // namespace
@@ -136,7 +147,9 @@ CommandResult export_model(const ModelChoice& choice, const std::string& output)
   } else if (output.ends_with('/')) {
     write_hub_folder(model, built, output);
   } else {
-    write_weights(model, built, output, true);
+    const OutputFile file(output, model.files());
+    prepare_weights(model, built, file, true);
+    file.publish();
   }
   for (const char* ending : {".pt", ".pth", ".h5"}) {
     if (lower_case(output).ends_with(ending))

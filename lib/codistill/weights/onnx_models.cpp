@@ -4,17 +4,19 @@
 #include "codistill/comm/sharing.hpp"
 #include "codistill/core/text.hpp"
 #include "codistill/models/onnx.hpp"
+#include "codistill/run/options/resolve.hpp"
 #include "codistill/run/options/team_options.hpp"
 
 namespace codistill {
 
 OnnxModels::OnnxModels(const Group& world, const TrainOptions& options, const hdf5::Attributes& earlier)
-    : teams_(options_of_teams(options)), graphs_(teams_.size()) {
+    : teams_(options_of_teams(options)), scales_bytes_(teams_.size()), graphs_(teams_.size()) {
   for (int team = 0; team < std::ssize(teams_); ++team) {
     if (!is_onnx_name(teams_[team].model)) continue;
     const auto first = std::ranges::find(teams_, teams_[team].model, &TrainOptions::model) - teams_.begin();
     if (first == team) on_first_rank(world, [&] { graphs_[team] = read_graph(team, earlier); });
     graphs_[team] = first == team ? broadcast_value(world, graphs_[team]) : graphs_[first];
+    scales_bytes_[team] = broadcast_value(world, scales_bytes_[first]);
   }
   if (options.distill == Distill::logit && is_onnx_name(options.model) && options.team_settings.empty() &&
       options.init_from.empty()) {
@@ -30,9 +32,11 @@ std::string OnnxModels::read_graph(int team, const hdf5::Attributes& earlier) {
   const Location location(options.model);
   if (!location.exists() && earlier.contains("models")) {
     const std::vector<ModelSpec> specs = specs_from_json(hdf5::text_in(earlier, "models"), options.out);
+    scales_bytes_[team] = options_in(earlier, options.out).normalize == Normalize::none ? 1 : 0;
     if (team < std::ssize(specs) && specs[team].model == location.name()) return specs[team].graph;
   }
   OnnxFile file = read_onnx(location);
+  scales_bytes_[team] = file.scales_bytes ? 1 : 0;
   for (const std::string& warning : file.warnings) warnings_.push_back(location.name() + " " + warning);
   if (!file.unsure.empty() && options.freeze.empty()) {
     warnings_.push_back(
@@ -60,6 +64,8 @@ InputNeeds OnnxModels::input_needs() const {
   InputNeeds needs{.tokens = token_format_of(teams_.front()),
                    .language_model = suggested_language_model(),
                    .has_flat_targets = architecture_of(teams_.front()).has_flat_targets};
+  needs.one_scales_bytes = std::ranges::count(scales_bytes_, 1) > 0;
+  needs.all_scale_bytes = std::ranges::count(scales_bytes_, 0) == 0;
   for (int team = static_cast<int>(teams_.size()) - 1; team >= 0; --team) {
     needs.has_channels = needs.has_channels || has_channels(team);
     if (graphs_[team].empty()) continue;
@@ -67,6 +73,9 @@ InputNeeds OnnxModels::input_needs() const {
     needs.index_limit = std::max(needs.index_limit, input.index_limit);
     needs.output_shape = [this, team](const DataSpec& data) {
       return spec_of(team, data, 0).build().output_shape();
+    };
+    needs.class_axis = [this, team](const DataSpec& data) {
+      return class_axis_for(spec_of(team, data, 0), data.schema.label_shape());
     };
     if (input.has_channels)
       needs.layout_for = [this, team](const Shape& shape) {
@@ -81,6 +90,9 @@ ModelSpec OnnxModels::spec_of(int team, const DataSpec& data, Index outputs) con
                  outputs,       has_channels(team) ? data.layout.axes : "",
                  graphs_[team], data.positions()};
   spec.model = file_name(spec.model);  // An export should not tell where the file lay.
+  if (spec.graph.empty() || data.task != TaskKind::classify) return spec;
+  spec.graph = giving_logits(spec.graph, spec.model);
+  spec.has_classes_last = data.class_axis == ClassAxis::last;
   return spec;
 }
 

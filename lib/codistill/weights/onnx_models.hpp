@@ -25,6 +25,7 @@ class OnnxModels {
   bool has_channels(int team) const;
 
   std::vector<TrainOptions> teams_;
+  std::vector<int> scales_bytes_;    ///< For each team.
   std::vector<std::string> graphs_;  ///< Empty for a built-in model.
   std::vector<std::string> warnings_;
 };

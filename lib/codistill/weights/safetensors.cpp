@@ -3,21 +3,19 @@
 #include <fp16.h>
 #include <cmath>
 #include <limits>
-#include <nlohmann/json.hpp>
 
 #include "codistill/core/error.hpp"
+#include "codistill/core/json.hpp"
+#include "codistill/core/json_limits.hpp"
 #include "codistill/core/little_endian.hpp"
 #include "codistill/core/text.hpp"
 
 namespace codistill::safetensors {
 namespace {
 
-// Not the ordered kind, whose time grows with the square of the keys.
-using SortedJson = nlohmann::json;
-
 constexpr Index kLengthBytes = 8;
 constexpr Index kLongestHeader = 100'000'000;  ///< The limit of the format's own library.
-constexpr Index kMostValues = 100'000;         ///< Enough for 10,000 tensors.
+constexpr Index kMostValues = 500'000;         ///< Enough for 50,000 tensors.
 constexpr const char* kMetadataKey = "__metadata__";
 
 /// A state_dict also has batch norms' counters, and in older files the causal masks of attention.
@@ -31,22 +29,6 @@ Index element_bytes(const std::string& type) {
   if (type == "F16" || type == "BF16") return 2;
   if (type == "F32") return 4;
   return type == "F64" || type == "I64" ? 8 : 0;
-}
-
-/// Each costs the parser fifty times the two bytes that it may take in the text.
-Index count_values(std::string_view json) {
-  Index count = 0;
-  bool quoted = false;
-  for (std::size_t i = 0; i < json.size(); ++i) {
-    if (quoted && json[i] == '\\') {
-      ++i;
-    } else if (json[i] == '"') {
-      quoted = !quoted;
-    } else if (!quoted && (json[i] == ',' || json[i] == '[' || json[i] == '{')) {
-      ++count;
-    }
-  }
-  return count;
 }
 
 Error invalid_file(const std::string& source, const std::string& fault) {
@@ -114,9 +96,8 @@ bool looks_like(std::string_view start) {
 
 Header read_header(const ReadBytes& read, Index file_size, const std::string& source) {
   const std::string text = read_header_text(read, file_size, source);
-  if (count_values(text) > kMostValues) {
-    throw invalid_file(source, fmt::format("its header has more than {} values", format_count(kMostValues)));
-  }
+  if (const auto limit = exceeded_json_limit(text, kMostValues))
+    throw invalid_file(source, "its header has " + *limit);
   const SortedJson document = SortedJson::parse(text, nullptr, false);
   if (!document.is_object()) throw invalid_file(source, "its header is not valid JSON");
 

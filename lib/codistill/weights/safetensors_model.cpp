@@ -5,6 +5,7 @@
 #include "codistill/data/find_layout.hpp"
 #include "codistill/data/limits.hpp"
 #include "codistill/models/hub_folder.hpp"
+#include "codistill/models/onnx.hpp"
 #include "codistill/weights/saved_model.hpp"
 
 // What a safetensors file's metadata says about its model, and the SavedModel that is read from it.
@@ -32,7 +33,7 @@ std::vector<float> normalization_in(const StoredWeights& stored, const std::stri
   const bool by_channel = !layout.axes.empty();
   const std::string name = (by_channel ? "channel_" : "normalization_") + key;
   const Index features = element_count(layout.shape);
-  const std::vector<float> listed = Json::parse(stored.metadata.at(name));
+  const std::vector<float> listed = SortedJson::parse(stored.metadata.at(name));
   if (features > limits::kRowValues || std::ssize(listed) != (by_channel ? layout.channels() : features))
     throw bad_input("the {} of {} does not fit its input_shape. Export it again.", name, stored.source);
   std::vector<float> values(features);
@@ -74,7 +75,6 @@ SampleLayout layout_of_images(const TableInfo& table, const std::string& model) 
   try {
     return find_layout(table, {});
   } catch (const Error&) {
-    if (!table.shape_conflict.empty()) throw;
     throw bad_input(
         "{} has samples of the shape {}, and {} does not say which axis is the channels. Store images with "
         "up to 4 channels, first or last.",
@@ -136,7 +136,7 @@ void SavedModel::read_export_metadata() {
   team = teams.front() = std::stoi(metadata.at("team"));
   if (data.tokens) return;
   data = DataSpec::from_attributes({metadata.begin(), metadata.end()});
-  if (metadata.contains("columns")) data.schema.columns = Json::parse(metadata.at("columns"));
+  if (metadata.contains("columns")) data.schema.columns = SortedJson::parse(metadata.at("columns"));
   offset = normalization_in(stored, "offset", specs.front().sample_layout());
   scale = normalization_in(stored, "scale", specs.front().sample_layout());
   // The first exports lack this key. Only `auto` divides by 255.
@@ -154,20 +154,23 @@ void SavedModel::read_export_metadata() {
 void SavedModel::take_task(TaskKind task, const Schema& labels) {
   ModelSpec& spec = specs.front();
   const Shape output = spec.build().output_shape();
-  spec.outputs = element_count(output);
+  const Index outputs = element_count(output);
   if (task == TaskKind::automatic)
-    task =
-        labels.label_width > 0 && labels.label_width < spec.outputs ? TaskKind::classify : TaskKind::regress;
+    task = labels.label_width > 0 && labels.label_width < outputs ? TaskKind::classify : TaskKind::regress;
   Shape label_shape = output;
   if (task == TaskKind::classify) {
-    label_shape = labels.label_width > 0 ? labels.label_shape() : Shape(output.begin() + 1, output.end());
-    data.class_axis = class_axis_of(output, label_shape);
+    const Index is_last = class_axis_of_onnx(spec.graph, std::ssize(output)) == ClassAxis::last ? 1 : 0;
+    label_shape = labels.label_width > 0 ? labels.label_shape()
+                                         : Shape(output.begin() + 1 - is_last, output.end() - is_last);
+    data.class_axis = class_axis_for(spec, label_shape);
+    spec.has_classes_last = data.class_axis == ClassAxis::last;
+    spec.graph = giving_logits(spec.graph, file.url());
   }
   data.task = TaskKind::regress;
   data.schema.label_width = element_count(label_shape);
   if (label_shape.size() > 1 && data.schema.label_width > 1) data.schema.label_nd_shape = label_shape;
   spec.positions = data.positions();
-  spec.outputs /= element_count(spec.positions);
+  spec.outputs = outputs / element_count(spec.positions);
   if (task != TaskKind::classify) return;
   if (spec.outputs == 1)
     throw bad_input(
@@ -175,12 +178,6 @@ void SavedModel::take_task(TaskKind task, const Schema& labels) {
         "as it is.",
         file.url());
   number_classes();
-}
-
-std::optional<std::string> SavedModel::warning_about_outputs() const {
-  const auto find = architecture_of(specs.front()).warning_about_logits;
-  const auto warning = data.classes.empty() || find == nullptr ? std::nullopt : find(specs.front());
-  return warning ? std::optional(file.url() + " " + *warning) : std::nullopt;
 }
 
 void SavedModel::take_inputs_from(const TableInfo& table) {
@@ -192,8 +189,8 @@ void SavedModel::take_inputs_from(const TableInfo& table) {
   offset.assign(table.width, 0);
   scale.assign(table.width, 1);
   describe_inputs();
-  if (data.index_limit > 0) options.normalize = Normalize::none;
-  if (data.index_limit == 0 && table.holds_bytes) scale.assign(table.width, 255);
+  if (data.index_limit > 0 || weights.front().scales_bytes) options.normalize = Normalize::none;
+  if (options.normalize != Normalize::none && table.holds_bytes) scale.assign(table.width, 255);
   describe_inputs();
 }
 

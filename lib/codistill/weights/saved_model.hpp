@@ -41,8 +41,6 @@ struct SavedModel {
   /// outnumber these labels, and else quantities. The inputs must be known.
   bool knows_task() const { return data.task != TaskKind::automatic; }
   void take_task(TaskKind task, const Schema& labels);
-  /// Afterwards: a warning if they seem to be no logits.
-  std::optional<std::string> warning_about_outputs() const;
 
   /// Bad input unless it is a language model that has so many positions.
   void set_context(Index context);
@@ -51,7 +49,8 @@ struct SavedModel {
   safetensors::Metadata metadata() const { return weights_metadata(specs.front(), data, offset, scale); }
   /// "team 0 of run/checkpoints/checkpoint-000004.h5 (step 500)".
   std::string description() const;
-  /// The local files that no output may replace: the checkpoint, and the rest of its run.
+  /// The local files that no output may replace: the checkpoint, the rest of its run, and all that the run
+  /// reads.
   std::vector<std::string> files() const;
 
   LocalCopy file;

@@ -5,6 +5,7 @@
 #include "codistill/core/hash.hpp"
 #include "codistill/core/text.hpp"
 #include "codistill/data/find_layout.hpp"
+#include "codistill/data/units.hpp"
 #include "codistill/storage/location.hpp"
 #include "codistill/storage/url.hpp"
 
@@ -171,7 +172,6 @@ void SavedTeachers::add_to_setup(SavedModel& teacher, const TrainOptions& option
   if (!teacher.knows_task()) {
     if (student.tokens) throw bad_input("an ONNX file from elsewhere cannot teach a language model.");
     teacher.take_task(student.task, student.schema);
-    if (const auto warning = teacher.warning_about_outputs()) warnings_.push_back("the teacher " + *warning);
     // As with --model, its outputs stand for the data's classes in their order.
     if (teacher.data.classes.size() == student.classes.size()) teacher.data.classes = student.classes;
   }
@@ -181,6 +181,7 @@ void SavedTeachers::add_to_setup(SavedModel& teacher, const TrainOptions& option
   if (student.tokens) {
     teacher.set_context(student.tokens.context);
   } else {
+    require_same_units(teacher.data.schema_of_files(), student.schema_of_files(), "it", "the data");
     added.inputs = match_inputs(teacher, data);
     if (teacher.data.index_limit > 0 && data.normalization.changes_values)
       throw bad_input("it takes whole numbers, which this run scales. Pass --normalize none.");

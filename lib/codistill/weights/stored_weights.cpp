@@ -1,6 +1,7 @@
 #include "codistill/weights/stored_weights.hpp"
 
 #include <cmath>
+#include <set>
 
 #include "codistill/checkpoint/format.hpp"
 #include "codistill/core/hash.hpp"
@@ -62,6 +63,14 @@ void copy_tensor(const StoredWeights& stored, const std::string& name, TypedSpan
   }
 }
 
+/// Null unless the file is the weights of a Hugging Face folder.
+const Architecture* architecture_of_folder(const LocalCopy& safetensors_file) {
+  const Location file(safetensors_file.url());
+  const auto settings =
+      file.name() == hub::kWeightsName ? hub::read_model_settings(file.parent()) : std::nullopt;
+  return settings ? &architecture_of({settings->at("model").back()}) : nullptr;
+}
+
 }  // namespace
 
 StoredWeights StoredWeights::in_hdf5(const hdf5::File& file, int team) {
@@ -87,17 +96,23 @@ StoredWeights StoredWeights::in_file(const LocalCopy& file) {
   // The first release wrote safetensors under any name.
   if (is_onnx_name(file.url()) && !safetensors::looks_like(first_bytes(*input))) {
     OnnxFile onnx = read_onnx(Location(file.url()));  // Not the copy, which lacks the data file beside it.
-    return {std::move(onnx.weights), std::move(onnx.read), false, {}, std::move(onnx.graph)};
+    return {std::move(onnx.weights), std::move(onnx.read), false, {},
+            std::move(onnx.graph),   onnx.scales_bytes};
   }
   const safetensors::ReadBytes read = [input](Range bytes) { return input->text_at(bytes); };
   safetensors::Header header = safetensors::read_header(read, input->size(), file.url());
   StoredWeights stored{{file.url(), {}, std::move(header.metadata)}};
   if (const auto folder = hub_folder_of(file)) stored.model_files = hub::read_companion_files(*folder);
-  for (const safetensors::Entry& tensor : header.tensors)
-    stored.tensors.push_back({tensor.name, tensor.shape});
-  stored.read = [read, tensors = std::move(header.tensors)](const std::string& name, Range elements) {
-    return safetensors::read_values(read, *std::ranges::find(tensors, name, &safetensors::Entry::name),
-                                    elements);
+  const Architecture* of_folder = architecture_of_folder(file);
+  const auto rename = of_folder != nullptr ? of_folder->name_of_hub_tensor : nullptr;
+  std::map<std::string, safetensors::Entry> tensors;
+  for (const safetensors::Entry& tensor : header.tensors) {
+    const std::string name = rename != nullptr ? rename(tensor.name) : tensor.name;
+    stored.tensors.push_back({name, tensor.shape});
+    tensors[name] = tensor;
+  }
+  stored.read = [read, tensors = std::move(tensors)](const std::string& name, Range elements) {
+    return safetensors::read_values(read, tensors.at(name), elements);
   };
   return without_target_scaling(std::move(stored));
 }
@@ -105,22 +120,35 @@ StoredWeights StoredWeights::in_file(const LocalCopy& file) {
 TensorNames match_tensors(const StoredWeights& stored, const ModelSpec& spec, const Model& model,
                           bool may_lack_last_layer) {
   if (const auto match = architecture_of(spec).match_tensors; match != nullptr && !stored.is_hdf5)
-    return match(stored.tensors, spec, stored.source);
+    return match(stored.tensors.all(), spec, stored.source);
   const std::vector<Parameter>& parameters = model.graph().parameters();
   if (parameters.empty()) return {};
-  const std::string prefix = common_prefix(stored, parameters.front().name);
+  const std::string prefix =
+      common_prefix(stored, architecture_of(spec).name_in_exports(parameters.front().name));
   const auto constants_of = architecture_of(spec).constant_tensors;
   const auto constants =
       constants_of != nullptr ? constants_of(spec) : std::map<std::string, ConstantTensor>();
   std::vector<std::string> missing, unexpected;
   const auto own_name = architecture_of(spec).tensor_name;
+  // Checkpoints, and the exports of earlier releases, have the model's own names.
+  std::map<std::string, std::string> from_exported;
+  std::set<std::string_view> known_names;
+  for (const Parameter& parameter : parameters) {
+    known_names.insert(parameter.name);
+    from_exported[architecture_of(spec).name_in_exports(parameter.name)] = parameter.name;
+  }
+  for (const auto& [name, constant] : constants)
+    from_exported[architecture_of(spec).name_in_exports(name)] = name;
+  // A graph's own file may hold weights for a branch that it does not take.
+  bool is_own_file = !spec.graph.empty() && stored.graph == spec.graph;
+  if (!spec.graph.empty() && !stored.graph.empty() && !is_own_file)
+    failure_of([&] { is_own_file = giving_logits(stored.graph, "") == spec.graph; });
   TensorNames names;
   for (const TensorSpec& tensor : stored.tensors) {
-    const std::string own = own_name != nullptr ? own_name(tensor.name) : tensor.name.substr(prefix.size());
-    if (std::ranges::count(parameters, own, &Parameter::name) == 0) {
-      // A graph's own file may hold weights for a branch that it does not take.
-      if (!constants.contains(own) && (spec.graph.empty() || stored.graph != spec.graph))
-        unexpected.push_back(tensor.name);
+    std::string own = own_name != nullptr ? own_name(tensor.name) : tensor.name.substr(prefix.size());
+    if (from_exported.contains(own)) own = from_exported.at(own);
+    if (!known_names.contains(own)) {
+      if (!constants.contains(own) && !is_own_file) unexpected.push_back(tensor.name);
     } else if (const auto [known, is_new] = names.emplace(own, tensor.name); !is_new) {
       require_tied(stored, known->second, tensor.name);
     }
@@ -187,10 +215,9 @@ std::uint64_t load_weights(const StoredWeights& stored, const TensorNames& names
 }
 
 std::optional<Location> hub_folder_of(const LocalCopy& safetensors_file) {
-  const Location file(safetensors_file.url());
-  return file.name() == hub::kWeightsName && hub::read_model_settings(file.parent())
-             ? std::optional(file.parent())
-             : std::nullopt;
+  const Architecture* architecture = architecture_of_folder(safetensors_file);
+  if (architecture == nullptr || !architecture->is_language_model) return std::nullopt;
+  return Location(safetensors_file.url()).parent();
 }
 
 std::optional<std::string> weights_file_named_by(const std::string& url) {

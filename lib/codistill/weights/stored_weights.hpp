@@ -20,7 +20,8 @@ struct StoredWeights : StoredModel {
   bool is_hdf5 = false;  ///< Such a file must name the tensors as the model does.
   std::string model_files =
       {};  ///< The config and the tokenizer's files that came with them, as a checkpoint keeps them.
-  std::string graph = {};  ///< Of an ONNX file.
+  std::string graph = {};     ///< Of an ONNX file.
+  bool scales_bytes = false;  ///< As in OnnxFile.
 };
 
 /// For each of the model's tensors, the stored one, whose shape may differ. Bad input if they are other
@@ -40,7 +41,7 @@ void require_shape(const StoredWeights& stored, const std::string& name, const S
 std::uint64_t load_weights(const StoredWeights& stored, const TensorNames& names, const Weights& weights,
                            const Console& console, const std::vector<std::string>& keep = {});
 
-/// The folder, if the file is the weights of one whose config.json describes a model.
+/// The folder, if the file is the weights of one whose config.json describes a language model.
 std::optional<Location> hub_folder_of(const LocalCopy& safetensors_file);
 
 /// The safetensors or ONNX file that a user means by this URL: that file, or model.safetensors in a folder as

@@ -65,7 +65,7 @@ class NcclTransport final : public Transport {
   }
 
   std::string name() const override { return "nccl"; }
-  int mpi_handle() const override { return fallback_->mpi_handle(); }
+  int mpi_handle() override { return fallback_->mpi_handle(); }
   void abandon() override { give_up(); }
 
   int start(const Operation& operation, std::shared_ptr<const void> owner) override {

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <thread>
+#include <vector>
 
 #include "codistill/core/heartbeat.hpp"
 #include "codistill/core/index.hpp"
@@ -10,10 +11,14 @@ namespace codistill::detail {
 
 /// What this rank is doing, as its watchdog reports it.
 struct Activity {
+  explicit Activity(std::size_t ranks) : has_sent_data(ranks) {}
+
   std::atomic<Index> step{-1};
   /// The operation in which the thread waits for other ranks, or null.
   std::atomic<const char*> main_thread_wait{nullptr};
   std::atomic<const char*> background_wait{nullptr};
+  /// For each rank: part of a long message has come from it since the watchdog last looked.
+  std::vector<std::atomic<bool>> has_sent_data;
   const std::thread::id main_thread = std::this_thread::get_id();
 
   bool on_main_thread() const { return std::this_thread::get_id() == main_thread; }

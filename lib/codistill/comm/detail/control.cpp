@@ -20,6 +20,7 @@ constexpr double kYieldSeconds = 0.02;
 Control::Control(std::vector<std::string> hosts, std::optional<Seconds> timeout, bool threaded)
     : hosts_(std::move(hosts)),
       threaded_(threaded),
+      activity_(hosts_.size()),
       mailbox_([this] {
         const std::lock_guard lock(thread_mutex_);
         if (thread_) thread_->hurry();
@@ -54,6 +55,7 @@ void Control::close() {
 void Control::serve() {
   if (has_gpu) backend::use_gpu_on_this_thread();
   if (age_.seconds() < excused_until_) process_heartbeat().beat();
+  advance_mpi_transports();
   sync_points_.tick();
   while (const auto message = mailbox_.exchange()) {
     watchdog_.handle(*message);

@@ -61,9 +61,8 @@ void GroupState::restart() {
   if (!control_->is_open()) throw Error(ExitCode::failed, "the job of the group \"{}\" has ended.", name_);
   shutdown();
   ++generation_;
-  constexpr Index kLargestPortableTag = 32767;
   const Waiting waiting(control_->activity(), "start a group");
-  auto transport = make_mpi_transport(members_, static_cast<int>(id_ % kLargestPortableTag));
+  auto transport = make_mpi_transport(*control_, members_);
   const auto size = static_cast<int>(members_.size());
   if (backend::is_gpu()) transport = make_staged_transport(std::move(transport), rank_, size);
   if (may_use_nccl_ && control_->uses_nccl && size > 1) {

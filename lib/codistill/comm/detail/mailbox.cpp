@@ -3,6 +3,7 @@
 #include <list>
 #include <mutex>
 #include <utility>
+#include <vector>
 
 #include "codistill/comm/detail/mpi.hpp"
 
@@ -33,6 +34,7 @@ struct Mailbox::State {
   int size = 0;
   std::function<void()> on_post;
   std::mutex mutex;
+  std::vector<int> last_tags;  ///< For each peer. The letters have tag 0.
   std::list<Letter> posted;
   std::list<Letter> under_way;
   Packet incoming{};
@@ -47,6 +49,7 @@ Mailbox::Mailbox(std::function<void()> on_post) : state_(std::make_unique<State>
   check_mpi(MPI_Comm_dup(MPI_COMM_WORLD, &state_->comm), "MPI_Comm_dup");
   MPI_Comm_rank(state_->comm, &state_->rank);
   MPI_Comm_size(state_->comm, &state_->size);
+  state_->last_tags.resize(state_->size);
   state_->listen();
 }
 
@@ -54,6 +57,20 @@ Mailbox::~Mailbox() = default;
 
 int Mailbox::rank() const { return state_->rank; }
 int Mailbox::size() const { return state_->size; }
+
+int Mailbox::communicator() const { return MPI_Comm_c2f(state_->comm); }
+
+int Mailbox::take_tags(int peer, int count) {
+  int* largest = nullptr;
+  int is_known = 0;
+  check_mpi(MPI_Comm_get_attr(MPI_COMM_WORLD, MPI_TAG_UB, static_cast<void*>(&largest), &is_known),
+            "MPI_Comm_get_attr");
+  const std::lock_guard lock(state_->mutex);
+  int& last = state_->last_tags.at(peer);
+  if (last > *largest - count)
+    throw Error(ExitCode::failed, "this MPI has tags for only {} groups and restarts.", *largest / count);
+  return std::exchange(last, last + count) + 1;
+}
 
 void Mailbox::post(int to, const Message& message) {
   Letter letter{to, kHeaderBytes, {message.topic, message.first, message.second, {}}};

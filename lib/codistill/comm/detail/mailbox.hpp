@@ -35,7 +35,8 @@ struct Message {
   int sender = 0;
 };
 
-/// Short messages between any two ranks, on a communicator of their own. Nothing here ever waits for a peer.
+/// Short messages between any two ranks, on a communicator that the groups share. Nothing here ever waits for
+/// a peer.
 class Mailbox {
  public:
   /// Collective over the job. `on_post` is told when there is something to deliver.
@@ -44,6 +45,12 @@ class Mailbox {
 
   int rank() const;
   int size() const;
+
+  /// As MPI_Comm_c2f gives it.
+  int communicator() const;
+  /// The first of `count` tags that no other message to or from the peer has. The peer gets the same one if
+  /// it makes the same calls.
+  int take_tags(int peer, int count);
 
   /// From any thread.
   void post(int to, const Message& message);

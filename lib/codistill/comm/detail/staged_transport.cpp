@@ -48,13 +48,13 @@ class StagedTransport final : public Transport {
       : mpi_(std::move(mpi)), rank_(rank), size_(size) {}
 
   std::string name() const override { return mpi_->name(); }
-  int mpi_handle() const override { return mpi_->mpi_handle(); }
+  int mpi_handle() override { return mpi_->mpi_handle(); }
   void abandon() override { mpi_->abandon(); }
 
-  // It waits for the kernels here, because MPI's collectives must start in the order of the calls.
+  // It waits for the kernels here, because collectives must start in the order of the calls.
   int start(const Operation& operation, std::shared_ptr<const void> owner) override {
     if (!operation.on_device) return mpi_->start(operation, std::move(owner));
-    // Even a CUDA-aware Open MPI reduces on the host, and has no non-blocking collectives for GPU memory.
+    // Even a CUDA-aware Open MPI reduces on the host, where small collectives are copied too.
     const bool only_messages = is_message(operation) || operation.pattern == Pattern::all_gather;
     if (only_messages && mpi_reads_gpu_memory()) {
       Device::wait();

@@ -29,11 +29,14 @@ class Transport {
   virtual Progress hand_over(int ticket) { return poll(ticket); }
   /// Gives up whatever is pending. Only the destructor may follow.
   virtual void abandon() = 0;
-  virtual int mpi_handle() const = 0;
+  /// A communicator of the members. The first call makes it, and waits for all of them.
+  virtual int mpi_handle() = 0;
 };
 
-/// Called by every member, and by them alone. `tag` keeps apart groups that are made at the same time.
-std::unique_ptr<Transport> make_mpi_transport(const std::vector<int>& members, int tag);
+/// Called by every member, and by them alone, in the same order as for their other groups.
+std::unique_ptr<Transport> make_mpi_transport(Control& control, const std::vector<int>& members);
+/// Moves the operations of all those on, also while their own threads compute or wait in another group.
+void advance_mpi_transports();
 
 /// Lets it carry a GPU's memory too.
 std::unique_ptr<Transport> make_staged_transport(std::unique_ptr<Transport> mpi, int rank, int size);

@@ -19,7 +19,7 @@ constexpr double kLongestTick = 0.25;
 
 }  // namespace
 
-Watchdog::Watchdog(Mailbox& mailbox, const Activity& activity, std::vector<std::string> hosts,
+Watchdog::Watchdog(Mailbox& mailbox, Activity& activity, std::vector<std::string> hosts,
                    std::optional<Seconds> timeout)
     : mailbox_(mailbox),
       activity_(activity),
@@ -165,7 +165,11 @@ void Watchdog::watch_descriptors() {
   if (!shortage_.empty()) mailbox_.post(kMonitor, {Topic::out_of_descriptors, 0, 0, shortage_});
 }
 
+// On a slow link a rank's reports lie behind its data, so the data must count for them.
+bool Watchdog::has_sent_data(int rank) { return activity_.has_sent_data[rank].exchange(false); }
+
 void Watchdog::watch_rank_zero() {
+  if (has_sent_data(kMonitor)) rank_zero_heard_at_ = now_;
   if (now_ - rank_zero_heard_at_ < timeout_->count() + stagger() || now_ < hold_back_until_) {
     polled_at_.reset();
   } else if (!polled_at_) {
@@ -181,7 +185,10 @@ void Watchdog::watch_rank_zero() {
 void Watchdog::look_for_faults(bool after_poll) {
   record(own_status(Topic::status));
   std::vector<RankStatus> ranks;
-  for (const Report& report : reports_) {
+  for (Report& report : reports_) {
+    // A rank that takes over has not looked for long, so its marks may be old.
+    if (!after_poll && has_sent_data(static_cast<int>(ranks.size())))
+      report.heard_at = report.progressed_at = now_;
     RankStatus& status =
         ranks.emplace_back(RankStatus{0, now_ - report.progressed_at, report.operation, report.step});
     const double missed_poll = report.heard_at < polled_at_ ? timeout_->count() : 0;

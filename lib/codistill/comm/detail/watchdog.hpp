@@ -20,7 +20,7 @@ namespace codistill::detail {
 /// others and takes over.
 class Watchdog {
  public:
-  Watchdog(Mailbox& mailbox, const Activity& activity, std::vector<std::string> hosts,
+  Watchdog(Mailbox& mailbox, Activity& activity, std::vector<std::string> hosts,
            std::optional<Seconds> timeout);
 
   void set_roles(DescribeRank describe);
@@ -48,6 +48,7 @@ class Watchdog {
   void record(const Message& message);
   void acknowledge(int rank);
   void record_acknowledgement(const Message& message);
+  bool has_sent_data(int rank);
   void watch_rank_zero();
   void watch_descriptors();
   double stagger() const;
@@ -58,7 +59,7 @@ class Watchdog {
   [[noreturn]] void report_fault(const std::string& fault, const std::vector<RankStatus>& ranks);
 
   Mailbox& mailbox_;
-  const Activity& activity_;
+  Activity& activity_;
   std::vector<std::string> hosts_;
   std::optional<Seconds> timeout_;
 

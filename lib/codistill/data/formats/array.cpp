@@ -86,6 +86,7 @@ class ArrayTable final : public Table {
     is_compressed = features_->is_compressed;
     columns = features_->columns;
     categories = features_->categories;
+    units = features_->units;
     if (warnings.empty() && !is_sequential && categories.empty()) warn_of_zeros_at_the_end();
   }
 
@@ -128,6 +129,7 @@ class ArrayTable final : public Table {
               : "");
     }
     label_columns = labels_->columns;
+    label_units = labels_->units;
     if (label_width == 1) label_names = labels_->names;
     if (labels_->holds_text) collect_texts(TextDecoder(labels_source, encoding_));
   }

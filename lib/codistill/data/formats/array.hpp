@@ -33,6 +33,7 @@ class Array {
   LabelNames names;                  ///< Of an enumeration's values.
   std::vector<std::string> columns;  ///< The names of a row's values, if they have any.
   Categories categories;
+  Units units;
   std::vector<std::string> notes, warnings;
 };
 

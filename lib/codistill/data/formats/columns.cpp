@@ -9,6 +9,8 @@
 #include "codistill/config/values.hpp"
 #include "codistill/core/error.hpp"
 #include "codistill/core/text.hpp"
+#include "codistill/data/spellings.hpp"
+#include "codistill/data/units.hpp"
 
 namespace codistill {
 namespace {
@@ -21,6 +23,8 @@ class ChosenColumns final : public TableView {
     for (Index i = 0; i < std::ssize(indices_); ++i) {
       if (inner_->categories.contains(indices_[i])) categories[i] = inner_->categories.at(indices_[i]);
     }
+    units.clear();
+    for (Index i = 0; i < std::ssize(indices_); ++i) set_unit(units, i, unit_of(inner_->units, indices_[i]));
     columns = wanted;
     width = std::ssize(wanted);
     label_position = -1;
@@ -47,7 +51,7 @@ class ChosenColumns final : public TableView {
 
 /// Headers get wrapped, capitalised and spaced in other ways from one export to the next.
 std::string plain_name(const std::string& name) {
-  std::string plain = lower_case(name);
+  std::string plain = lower_case(composed(name));
   std::erase_if(plain,
                 [](char letter) { return std::string_view(" \t\r\n_").find(letter) != std::string::npos; });
   return plain;

@@ -6,6 +6,8 @@
 #include "codistill/data/formats/csv/numbers.hpp"
 #include "codistill/data/formats/text_decoder.hpp"
 #include "codistill/data/limits.hpp"
+#include "codistill/data/spellings.hpp"
+#include "codistill/data/units.hpp"
 
 // Arrays that are made of other arrays.
 namespace codistill {
@@ -14,9 +16,10 @@ namespace {
 /// Texts, or an enumeration, as indices among their sorted names.
 class CategoryArray final : public Array {
  public:
-  CategoryArray(std::unique_ptr<Array> texts, const std::string& encoding, bool is_named)
+  CategoryArray(std::unique_ptr<Array> texts, const TableSource& source, bool is_named)
       : texts_(std::move(texts)),
-        decoder_(texts_->source_name, encoding),
+        imputes_(source.imputes()),
+        decoder_(texts_->source_name, source.encoding),
         collector_(texts_->source_name, is_named) {
     source_name = texts_->source_name;
     shape = texts_->shape;
@@ -45,11 +48,14 @@ class CategoryArray final : public Array {
  private:
   float number_of(const std::string& text) {
     return collector_.add(text, [&](std::string_view spelling) {
-      return means_missing(spelling) ? "" : decoder_.decode_unless_utf8(spelling);
+      return means_missing(spelling) && !(imputes_ && may_mean_missing(spelling))
+                 ? ""
+                 : decoder_.decode_unless_utf8(spelling);
     });
   }
 
   std::unique_ptr<Array> texts_;
+  bool imputes_;
   TextDecoder decoder_;
   CategoryCollector collector_;
   CategoryRecoder recoder_;
@@ -64,6 +70,7 @@ class JoinedArrays final : public Array {
     bool are_bytes = true;
     for (const auto& [name, part] : parts_) {
       for (const auto& [column, texts] : part->categories) categories[width_ + column] = texts;
+      set_unit(units, width_, unit_of(part->units, 0));
       width_ += part->width();
       if (part->shape[0] != first.shape[0])
         throw bad_input("{} has {} rows, but {} has {}. Each sample needs a row in both.", first.source_name,
@@ -162,6 +169,7 @@ class BlockColumn final : public Array {
     shape = {all.shape[0]};
     holds_text = all.holds_text;
     holds_integers = all.holds_integers;
+    units = all.units;
     is_compressed = all.is_compressed;
     if (column >= all.width())
       throw bad_input("{} has only {}, so it lacks {}.", all.source_name, counted(all.width(), "column"),
@@ -210,7 +218,7 @@ std::unique_ptr<Array> joined_features(NamedArrays arrays, const std::string& so
     std::unique_ptr<Array>& array = arrays[i].array;
     if (!array->holds_text && array->names.empty()) continue;
     const bool is_named = source.expected || !array->holds_text || std::ranges::count(named, i) > 0;
-    array = std::make_unique<CategoryArray>(std::move(array), source.encoding, is_named);
+    array = std::make_unique<CategoryArray>(std::move(array), source, is_named);
   }
   return std::make_unique<JoinedArrays>(std::move(arrays), source_name);
 }

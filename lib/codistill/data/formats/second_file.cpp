@@ -49,6 +49,7 @@ class JoinedFiles final : public TableView {
     label_nd_shape = second_->label_nd_shape;
     label_column = second_->label_column;
     label_columns = second_->label_columns;
+    label_units = second_->label_units;
     has_text_labels = second_->has_text_labels;
     label_names = second_->label_names;
     labels_source = second_->labels_source;

@@ -132,18 +132,11 @@ class Shards final : public Table {
     CategoryRecoder recoder;
   };
 
-  /// Of shapes that agree, it keeps the one with most axes. Others serve only a model that takes flat rows.
+  /// Of shapes that agree, it keeps the one with most axes.
   void join_shape(const Table& shard) {
-    if (!shape_conflict.empty()) return;
-    if (!is_split_of(sample_shape(), shard.sample_shape())) {
-      shape_conflict = fmt::format("{} has samples of the shape {}, but an earlier file of {} has {}",
-                                   shard.features_source, format_shape(shard.nd_shape), features_source,
-                                   format_shape(nd_shape));
-      warnings.push_back(shape_conflict + ". Both are flattened as they are.");
-      nd_shape.clear();
-    } else if (shard.nd_shape.size() > nd_shape.size()) {
-      nd_shape = shard.nd_shape;
-    }
+    require_same_shapes(shard, *this, "an earlier file of " + features_source);
+    if (shard.nd_shape.size() > nd_shape.size()) nd_shape = shard.nd_shape;
+    if (shard.label_nd_shape.size() > label_nd_shape.size()) label_nd_shape = shard.label_nd_shape;
   }
 
   Shard& shard_of(Index row) {

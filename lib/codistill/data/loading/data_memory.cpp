@@ -25,12 +25,25 @@ double bytes_in_memory(const HostRows& rows) {
 }
 
 DataMemory::DataMemory(const DataOptions& options, int teams, Supply supply, const HostRows& training,
-                       const HostRows& test, const HostRows& validation, std::optional<BlockOrder> earlier)
+                       const HostRows& test, const HostRows& validation, std::optional<BlockOrder> earlier,
+                       Index columns)
     : budget(options.data_memory.value_or(kDefaultShare * supply.total)),
       order(earlier.value_or(BlockOrder())) {
   double taken = bytes_in_memory(training);
+  // One-hot rows are nearly all zeros. Those are made as they are needed, in the order that they would have
+  // in memory.
+  constexpr double kOneHotBudget = 64e6;
+  constexpr Index kLeastExpansion = 16;
+  const bool stays_compact = columns > 0 && training.width >= kLeastExpansion * columns &&
+                             !options.data_memory && taken > kOneHotBudget &&
+                             static_cast<double>(training.rows * columns) * sizeof(float) < budget / 4;
+  if (stays_compact && order.window_rows == 0) {
+    budget = std::min(budget, kOneHotBudget);
+    earlier = order;
+  }
   // Streaming rows that are shuffled as one takes a read for each, so that is the last resort.
-  const bool should_stay = earlier && order.window_rows == 0 && !options.data_memory && taken <= supply.free;
+  const bool should_stay =
+      !stays_compact && earlier && order.window_rows == 0 && !options.data_memory && taken <= supply.free;
   if (taken > budget && !should_stay) {
     const auto slots = 2.0 * teams;  // All teams may be on one node.
     const auto row_bytes = static_cast<double>(training.row_bytes() + kListBytesPerRow);

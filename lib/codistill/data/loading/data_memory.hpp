@@ -15,9 +15,10 @@ struct DataMemory {
 
   DataMemory() = default;
   /// For the largest training set and the sets that are evaluated. `earlier` is the order of a run that has
-  /// begun.
+  /// begun. `columns` is the width of a row before its one-hot encoding, if it has one.
   DataMemory(const DataOptions& options, int teams, Supply supply, const HostRows& training,
-             const HostRows& test, const HostRows& validation, std::optional<BlockOrder> earlier);
+             const HostRows& test, const HostRows& validation, std::optional<BlockOrder> earlier,
+             Index columns = 0);
 
   double budget = 0;
   BlockOrder order;

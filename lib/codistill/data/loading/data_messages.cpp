@@ -1,6 +1,6 @@
 #include "codistill/data/loading/data_messages.hpp"
 
-#include "codistill/comm/sharing.hpp"
+#include "codistill/comm/agreement.hpp"
 #include "codistill/config/values.hpp"
 #include "codistill/data/labels.hpp"
 #include "codistill/data/value_warnings.hpp"
@@ -38,16 +38,19 @@ void collect_messages(const Group& world, const NodeTable& training, bool repres
                       const std::vector<const TableInfo*>& evaluated, const DataOptions& options,
                       TrainingData& data) {
   TableInfo own = represents ? training.info() : TableInfo();
-  training.on_reader([&](const auto& table) {
-    if (represents && !data.spec.tokens)
-      add_new(warnings_about_features(*table, options, data.spec), own.warnings);
-    return "";
+  const std::vector<std::string> of_sets = all_gather_results(world, [&] {
+    training.on_node([&](const auto& table) {
+      if (represents && !data.spec.tokens)
+        add_new(warnings_about_features(*table, options, data.spec), own.warnings);
+      return "";
+    });
+    return represents ? own.serialized() : "";
   });
   const auto add_those_of = [&data](const TableInfo& table) {
     add_new(table.all_notes(), data.notes);
     add_new(table.warnings, data.warnings);
   };
-  for (const std::string& bytes : all_gather_value(world, represents ? own.serialized() : "")) {
+  for (const std::string& bytes : of_sets) {
     if (!bytes.empty()) add_those_of(TableInfo::from_serialized(bytes));
   }
   for (const TableInfo* table : evaluated) add_those_of(*table);

@@ -9,6 +9,7 @@
 #include "codistill/config/values.hpp"
 #include "codistill/core/text.hpp"
 #include "codistill/data/labels.hpp"
+#include "codistill/data/spellings.hpp"
 #include "codistill/data/value_warnings.hpp"
 
 namespace codistill {
@@ -54,6 +55,27 @@ TargetScaling standard_scaling(const std::vector<Numbers>& moments, const Shape&
   return scaling;
 }
 
+/// `moments` are the count, then each target's mean, and then each one's sum of squared deviations.
+double mean_square_of(const Numbers& moments, const TargetScaling& scaling) {
+  const Index width = std::ssize(moments) / 2;
+  double sum = 0;
+  for (Index i = 0; i < width; ++i) {
+    sum += (std::pow(moments[1 + i] - scaling.offset(i), 2) + moments[1 + width + i] / moments[0]) /
+           std::pow(scaling.scale(i), 2);
+  }
+  return sum / static_cast<double>(width);
+}
+
+/// Beside other gaps and other texts, "NA" is a category. Otherwise it is the gaps.
+void decide_on_na(std::vector<std::string>& names) {
+  const auto is_text = [](const std::string& name) {
+    return !name.empty() && !may_mean_missing(name) && !parse_number<double>(name);
+  };
+  const bool has_gaps = !names.empty() && names.front().empty();
+  if (has_gaps && std::ranges::any_of(names, is_text)) return;
+  if (std::erase_if(names, may_mean_missing) > 0 && !has_gaps) names.insert(names.begin(), "");
+}
+
 void describe_encoding(const FeatureEncoding& encoding, const Schema& table, const ColumnStatistics& found,
                        TrainingData& data) {
   std::vector<std::string> categorical, imputed, empty;
@@ -66,6 +88,10 @@ void describe_encoding(const FeatureEncoding& encoding, const Schema& table, con
     if (encoding.categories.contains(column)) {
       categorical.push_back(
           fmt::format("{} ({} values)", name_of(column), encoding.categories.at(column).size()));
+      if (const auto alike = find_look_alikes(encoding.categories.at(column))) {
+        data.warnings.push_back(fmt::format("{} and {} in {} look alike, but are two categories.",
+                                            excerpt(alike->first), excerpt(alike->second), name_of(column)));
+      }
     } else if (missing > 0) {
       imputed.push_back(fmt::format("{} ({})", name_of(column), counted(missing, "row")));
     }
@@ -86,8 +112,10 @@ void append(std::vector<std::string>& all, const std::vector<std::string>& more)
 }  // namespace
 
 std::vector<std::string> Fitting::from_each_set(const std::function<std::string(Table&)>& work) const {
-  const std::string own = training_.on_reader([&](const auto& table) { return work(*table); });
-  std::vector<std::string> all = all_gather_value(world_, represents_ ? own : "");
+  std::vector<std::string> all = all_gather_results(world_, [&] {
+    const std::string own = training_.on_node([&](const auto& table) { return work(*table); });
+    return represents_ ? own : "";
+  });
   std::erase(all, "");
   return all;
 }
@@ -100,11 +128,7 @@ void Fitting::fit_features(const TableInfo& first, bool keeps_shape, TrainingDat
   for (const std::vector<Index>& columns : all_gather_value(world_, categorical))
     of_any_team.insert(columns.begin(), columns.end());
   categorical.assign(of_any_team.begin(), of_any_team.end());
-  // Bytes cannot be missing.
-  const bool imputes =
-      reduced(world_, Index{own.imputes && (!own.holds_bytes || !categorical.empty()) ? 1 : 0},
-              Reduction::max) > 0;
-  if (categorical.empty() && !imputes) return;
+  const bool imputes = reduced(world_, own.imputes ? 1 : 0, Reduction::max) > 0;
   if (!categorical.empty() && keeps_shape) {
     throw SharedError(
         bad_input("{} of {} is categorical, but its one-hot encoding has no place in the samples of this "
@@ -115,6 +139,7 @@ void Fitting::fit_features(const TableInfo& first, bool keeps_shape, TrainingDat
   for (const std::string& bytes :
        from_each_set([&](Table& table) { return measure_columns(table, rows_, categorical).serialized(); }))
     found.add(ColumnStatistics::from_serialized(bytes));
+  for (auto& [column, names] : found.categories) decide_on_na(names);
   FeatureEncoding& encoding = data.spec.features = {first.width, first.columns, found.categories, {}, {}};
   for (Index column = 0; imputes && column < first.width; ++column) {
     const bool is_number = !encoding.categories.contains(column);
@@ -157,11 +182,14 @@ void Fitting::fit_labels(bool task_is_asked_for, TrainingData& data) const {
     return pack(measure_labels(table, rows_, spec));
   };
   for (const std::string& bytes : from_each_set(measure)) sets.push_back(unpack<Numbers>(bytes));
-  if (!classifies && options_.normalize_targets == NormalizeTargets::standard) {
-    spec.targets = standard_scaling(sets, spec.schema.label_nd_shape);
-  } else if (!classifies) {
-    append(data.warnings,
-           warnings_about_target_units(pooled_moments(sets, spec.schema.label_width, 1), spec.schema));
+  if (!classifies) {
+    const Numbers moments = pooled_moments(sets, spec.schema.label_width, 1);
+    if (options_.normalize_targets == NormalizeTargets::standard) {
+      spec.targets = standard_scaling(sets, spec.schema.label_nd_shape);
+    } else {
+      append(data.warnings, warnings_about_target_units(moments, spec.schema));
+    }
+    data.target_mean_square = mean_square_of(moments, spec.targets);
   } else {
     Numbers counts(spec.classes.size());
     for (const Numbers& set : sets) std::ranges::transform(counts, set, counts.begin(), std::plus());

@@ -21,10 +21,10 @@ class Fitting {
   void fit_features(const TableInfo& first, bool keeps_shape, TrainingData& data) const;
   /// The scaling of targets and the weights of classes. `task_is_asked_for` silences warnings about it.
   void fit_labels(bool task_is_asked_for, TrainingData& data) const;
-
- private:
   /// What the readers of the distinct training sets return.
   std::vector<std::string> from_each_set(const std::function<std::string(Table&)>& work) const;
+
+ private:
   void weigh_classes(const std::vector<double>& counts, DataSpec& spec) const;
 
   Group world_;

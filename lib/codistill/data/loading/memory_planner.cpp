@@ -1,6 +1,5 @@
 #include "codistill/data/loading/memory_planner.hpp"
 
-#include <array>
 #include <set>
 
 #include "codistill/comm/agreement.hpp"
@@ -26,6 +25,11 @@ MemoryPlanner::MemoryPlanner(const Topology& topology, const DataOptions& option
       free_memory_(std::min(available_node_memory(), available_process_memory())),
       gpu_memory_(free_gpu_memory) {}
 
+void MemoryPlanner::add_supply_to(RankSummary& own) const {
+  own.total_memory = std::min(total_node_memory(), available_process_memory());
+  own.free_memory = free_memory_;
+}
+
 void MemoryPlanner::plan(const Group& world, const TableSummaries& summaries, const RankSummary& own,
                          const std::optional<BlockOrder>& order, TrainingData& data) const {
   HostRows largest;
@@ -33,15 +37,17 @@ void MemoryPlanner::plan(const Group& world, const TableSummaries& summaries, co
     const HostRows rows = buffer_for(summaries.of_team(team).training, data.spec);
     if (bytes_in_memory(rows) > bytes_in_memory(largest)) largest = rows;
   }
-  std::array supply{std::min(total_node_memory(), available_process_memory()), free_memory_};
-  world.all_reduce(supply, Reduction::min);
+  const auto least = [&](double RankSummary::*memory) {
+    return (*std::ranges::min_element(summaries.all(), {}, memory)).*memory;
+  };
   data.memory = {options_,
                  topology_.teams(),
-                 {supply[0], supply[1]},
+                 {least(&RankSummary::total_memory), least(&RankSummary::free_memory)},
                  largest,
                  buffer_for(summaries.of_team(0).test, data.spec),
                  buffer_for(summaries.of_team(0).validation, data.spec),
-                 order};
+                 order,
+                 data.spec.features.width};
 
   const auto kept = [&](const TableSummary& set, bool is_streamed) {
     return is_streamed ? 0 : bytes_in_memory(buffer_for(set, data.spec));

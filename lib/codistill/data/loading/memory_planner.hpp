@@ -14,6 +14,9 @@ class MemoryPlanner {
   /// Measures the free memory, so it must come before anyone allocates.
   MemoryPlanner(const Topology& topology, const DataOptions& options, std::optional<double> free_gpu_memory);
 
+  /// Before the summaries are shared.
+  void add_supply_to(RankSummary& own) const;
+
   /// Collective. Sets the memory and the device of `data`. A resumed run keeps its `order`.
   void plan(const Group& world, const TableSummaries& summaries, const RankSummary& own,
             const std::optional<BlockOrder>& order, TrainingData& data) const;

@@ -20,7 +20,7 @@ bool find_class_axis(const TableInfo& first, const DataOptions& options, const I
                      TaskKind task, DataSpec& spec) {
   if (needs.output_shape) {
     const Shape output = needs.output_shape(spec), labels = spec.schema.label_shape();
-    if (task != TaskKind::regress) spec.class_axis = class_axis_of(output, labels);
+    if (task != TaskKind::regress) spec.class_axis = needs.class_axis(spec);
     if (spec.class_axis == ClassAxis::none && !spec.schema.label_nd_shape.empty() &&
         !is_split_of(output, labels)) {
       throw bad_input(

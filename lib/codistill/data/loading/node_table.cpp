@@ -21,14 +21,14 @@ NodeTable::NodeTable(Job& job, std::optional<TableSource> source, const NodeTabl
       world_(job.world().during("load the data")),
       source_(std::move(source)),
       scratch_(earlier != nullptr ? earlier->scratch_ : std::make_shared<Scratch>()) {
-  const auto paths = all_gather_value(world_, source_ ? absolute_url(source_->path) : "");
-  std::vector<int> alike = rank_range(0, job.size());
-  std::erase_if(alike, [&](int rank) { return paths[rank] != paths[job.rank()]; });
-  if (source_) node_ = neighbours_among(job, "data", alike).during("load the data");
-  std::optional<Error> failure;
-  if (node_) failure = failure_of([&] { on_first_rank(*node_, [&] { open(); }); });
-  propagate_error(world_, failure);
-  if (node_) info_ = TableInfo::from_serialized(broadcast_value(*node_, table_ ? table_->serialized() : ""));
+  const Group host = neighbours_among(job, "host", world_.members()).during("load the data");
+  const auto paths = all_gather_value(host, source_ ? absolute_url(source_->path) : "");
+  std::vector<int> alike;
+  for (int rank = 0; rank < host.size(); ++rank) {
+    if (paths[rank] == paths[host.rank()]) alike.push_back(host.members()[rank]);
+  }
+  if (source_) node_ = job.make_group("data", alike, Traffic::light).during("load the data");
+  run_collectively(world_, [&] { update_info([&] { open(); }); });
 }
 
 void NodeTable::open() {
@@ -40,8 +40,8 @@ void NodeTable::open() {
 void NodeTable::match_columns(const std::vector<std::string>& columns) {
   const bool differs = !info_.columns.empty() && !columns.empty() && info_.columns != columns;
   if (differs) columns_ = columns;
-  update_info([&] {
-    if (differs) open();
+  run_collectively(world_, [&] {
+    if (differs) update_info([&] { open(); });
   });
 }
 
@@ -51,21 +51,20 @@ void NodeTable::encode(const FeatureEncoding& encoding) {
 }
 
 void NodeTable::update_info(const std::function<void()>& change_table) {
-  const std::string changed = on_reader([&](const auto&) {
+  const std::string changed = on_node([&](const auto&) {
     change_table();
     return table_->serialized();
   });
   if (node_) info_ = TableInfo::from_serialized(changed);
 }
 
-std::string NodeTable::on_reader(
-    const std::function<std::string(const std::shared_ptr<Table>&)>& work) const {
-  std::string result;
-  std::optional<Error> failure;
-  // By way of the node, so that a fault of the data is not put down to one rank.
-  if (node_) failure = failure_of([&] { on_first_rank(*node_, [&] { result = work(table_); }); });
-  propagate_error(world_, failure);
-  return node_ ? broadcast_value(*node_, result) : "";
+// By way of the node, so that a fault of the data is not put down to one rank.
+std::string NodeTable::on_node(const Work& work) const {
+  return node_ ? broadcast_result(*node_, [&] { return work(table_); }) : "";
+}
+
+std::string NodeTable::on_reader(const Work& work) const {
+  return is_wanted_anywhere_ ? run_collectively(world_, [&] { return on_node(work); }) : "";
 }
 
 std::shared_ptr<Table> NodeTable::open_everywhere(bool in_any_order) {
@@ -83,6 +82,7 @@ std::shared_ptr<Table> NodeTable::open_everywhere(bool in_any_order) {
 }
 
 void NodeTable::allocate(HostRows& rows) {
+  if (!is_wanted_anywhere_) return;
   if (node_ && node_->size() > 1) rows.memory = share_memory(*node_, rows.bytes());
   shares_memory_ = rows.memory != nullptr;
   run_collectively(world_, [&] {

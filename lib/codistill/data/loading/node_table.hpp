@@ -17,6 +17,8 @@ class NodeTable {
  public:
   /// A rank without a source only takes part in the agreements. With `earlier`, it reuses that one's copies.
   NodeTable(Job& job, std::optional<TableSource> source, const NodeTable* earlier = nullptr);
+  /// For a set that no rank wants. Nothing about it is sent.
+  explicit NodeTable(Job& job) : job_(job), world_(job.world()), is_wanted_anywhere_(false) {}
 
   explicit operator bool() const { return source_.has_value(); }
   /// Of no rows without a source.
@@ -25,11 +27,14 @@ class NodeTable {
   /// Brings named columns into this order.
   void match_columns(const std::vector<std::string>& columns);
 
-  /// From here on it has the features of this encoding.
+  /// From here on it has the features of this encoding. It fails as on_node() does.
   void encode(const FeatureEncoding& encoding);
 
+  using Work = std::function<std::string(const std::shared_ptr<Table>&)>;
   /// Runs the work on each reader, and gives every rank what its reader returned.
-  std::string on_reader(const std::function<std::string(const std::shared_ptr<Table>&)>& work) const;
+  std::string on_reader(const Work& work) const;
+  /// The same, but only the reader's own node learns of a failure. The caller must tell the others.
+  std::string on_node(const Work& work) const;
 
   /// The table on each rank that has a source. A reader must keep its own until the others are done.
   std::shared_ptr<Table> open_everywhere(bool in_any_order = false);
@@ -53,6 +58,7 @@ class NodeTable {
   std::vector<std::string> columns_;  ///< The order that match_columns() has asked for.
   std::optional<FeatureEncoding> encoding_;
   bool shares_memory_ = false;
+  bool is_wanted_anywhere_ = true;
 };
 
 /// Those of `ranks` that are on this rank's node. All of them call it.

@@ -1,12 +1,12 @@
 #include "codistill/data/loading/table_summaries.hpp"
 
-#include "codistill/comm/sharing.hpp"
+#include "codistill/comm/agreement.hpp"
 #include "codistill/core/text.hpp"
 
 namespace codistill {
 
-void TableSummaries::share(const Group& world, const RankSummary& own) {
-  all_ = all_gather_value(world, own);
+void TableSummaries::share(const Group& world, const RankSummary& own, const std::function<void()>& work) {
+  all_ = all_gather_results(world, [&] { return work(), own; });
 }
 
 void TableSummaries::require_alike_shapes() const {

@@ -15,6 +15,8 @@ struct TableSummary {
         label_width(table.label_width),
         holds_bytes(table.holds_bytes),
         has_weights(table.has_weights),
+        // Bytes cannot be missing.
+        needs_encoding(!table.categories.empty() || (table.imputes && !table.holds_bytes)),
         has_test_split(table.has_test_split),
         has_validation_split(!table.validation_split.empty()) {}
 
@@ -23,6 +25,7 @@ struct TableSummary {
   Index label_width = 0;
   bool holds_bytes = false;
   bool has_weights = false;
+  bool needs_encoding = false;
   bool has_test_split = false;
   bool has_validation_split = false;
   std::uint64_t fingerprint = 0;
@@ -34,6 +37,7 @@ struct RankSummary {
   TableSummary validation;
   TaskKind task = TaskKind::automatic;
   Index training_rows = 0;
+  double total_memory = 0, free_memory = 0;  ///< Of its node, before any data was loaded.
 };
 
 /// Those of every rank. Each of the checks fails alike on all ranks.
@@ -42,7 +46,10 @@ class TableSummaries {
   TableSummaries(const Job& job, const Topology& topology, const DataOptions& options)
       : job_(job), topology_(topology), options_(options) {}
 
-  void share(const Group& world, const RankSummary& own);
+  /// Runs work that completes this rank's summary and may fail, and then gathers all.
+  void share(
+      const Group& world, const RankSummary& own, const std::function<void()>& work = [] {});
+  const std::vector<RankSummary>& all() const { return all_; }
   const RankSummary& of_team(int team) const { return all_[topology_.leader_of(team)]; }
 
   const std::string& path_of(int team) const {

@@ -16,6 +16,7 @@
 #include "codistill/data/loading/splitting.hpp"
 #include "codistill/data/loading/table_summaries.hpp"
 #include "codistill/data/row_reader.hpp"
+#include "codistill/data/units.hpp"
 
 namespace codistill {
 namespace {
@@ -29,6 +30,7 @@ struct Resumed {
   TaskKind task = TaskKind::automatic;
   std::optional<BlockOrder> order;
   bool has_validation_set = false;
+  bool keeps_spellings = false;
 };
 
 Resumed resumed_from(const hdf5::Attributes& earlier) {
@@ -36,8 +38,9 @@ Resumed resumed_from(const hdf5::Attributes& earlier) {
     return earlier.contains(name) && earlier.at(name).index() == 0 ? std::get<Index>(earlier.at(name)) : 0;
   };
   if (!earlier.contains("classes")) return {};
-  return {DataSpec::from_attributes(earlier).task, BlockOrder{number(kBlockRows), number(kWindowRows)},
-          earlier.contains(kValidationFingerprint)};
+  const DataSpec spec = DataSpec::from_attributes(earlier);
+  return {spec.task, BlockOrder{number(kBlockRows), number(kWindowRows)},
+          earlier.contains(kValidationFingerprint), spec.has_uncomposed_names()};
 }
 
 class TrainingDataLoader {
@@ -51,7 +54,7 @@ class TrainingDataLoader {
         world_(job.world().during("load the data")),
         is_evaluator_(job.rank() >= topology.training_ranks()),
         team_(is_evaluator_ ? 0 : topology.team_of(job.rank())),
-        resumed_(broadcast_value(world_, run_collectively(world_, [&] { return resumed_from(earlier); }))),
+        resumed_(broadcast_result(world_, [&] { return resumed_from(earlier); })),
         task_(options_.task == TaskKind::automatic ? resumed_.task : options_.task),
         memory_(topology, options, device.free_gpu_memory()),
         summaries_(job, topology, options) {}
@@ -59,19 +62,21 @@ class TrainingDataLoader {
   TrainingData load() {
     open_training_set();
     const Fitting fitting(world_, *training_, not_held_out_, represents_its_data(), options_);
-    if (!needs_.tokens)
+    if (!needs_.tokens && on_any_rank(&TableSummary::needs_encoding))
       fitting.fit_features(first_, needs_.has_channels || options_.augment.is_on() || needs_.index_limit > 0,
                            data_);
     encode_training_set();
     open_evaluated_sets();
-    run_collectively(world_, [&] {
+    const auto fit_to_model = [&] {
       if (needs_.has_channels || options_.augment.is_on()) {
         choose_layout(first_, options_, needs_, data_);
         for (const TableInfo* info : infos()) require_layout(*info, data_.spec.layout);
       }
       if (find_class_axis(first_, options_, needs_, task_, data_.spec)) task_ = TaskKind::classify;
-    });
-    agree_on_labels();
+    };
+    if (needs_.has_channels || options_.augment.is_on() || needs_.output_shape)
+      run_collectively(world_, fit_to_model);
+    agree_on_labels(fitting);
     if (!needs_.tokens) fitting.fit_labels(task_ != TaskKind::automatic, data_);
     memory_.plan(world_, summaries_, own_, resumed_.order, data_);
     load_sets();
@@ -95,6 +100,11 @@ class TrainingDataLoader {
     return {&training_->info(), &test_->info(), &validation_->info()};
   }
 
+  /// Of its training set.
+  bool on_any_rank(bool TableSummary::*has) const {
+    return std::ranges::any_of(summaries_.all(), [&](const RankSummary& rank) { return rank.training.*has; });
+  }
+
   void measure_baselines() {
     data_.test_baseline = baseline_of(*test_, RowSelection(own_.test.rows), data_.spec);
     data_.validation_baseline = baseline_of(options_.validation_fraction > 0 ? *training_ : *validation_,
@@ -111,6 +121,7 @@ class TrainingDataLoader {
     TableSource source{options_, summaries_.path_of(team_)};
     source.task = task_;
     source.tokens = needs_.tokens;
+    source.keeps_spellings = resumed_.keeps_spellings;
     return source;
   }
 
@@ -122,8 +133,11 @@ class TrainingDataLoader {
     first_ = TableInfo::from_serialized(broadcast_value(world_, training_->info().serialized()));
     if (options_.has_data_for_each_team()) training_->match_columns(first_.columns);
     own_.training = TableSummary(training_->info());
-    run_collectively(world_, [&] {
+    memory_.add_supply_to(own_);
+    summaries_.share(world_, own_, [&] {
       if (!*training_) return;
+      require_same_shapes(training_->info(), first_, summaries_.path_of(0));
+      require_same_units(training_->info(), first_, summaries_.path_of(team_), summaries_.path_of(0));
       data_.rows =
           hold_out_validation_rows(training_->info(), summaries_.path_of(team_), needs_.tokens, options_);
       not_held_out_ = needs_.tokens ? RowSelection() : data_.rows.training;
@@ -132,12 +146,13 @@ class TrainingDataLoader {
             share_of_team(data_.rows.training, training_->info(), needs_.tokens, team_, topology_.teams());
       own_.training_rows = data_.rows.training.size();
     });
-    summaries_.share(world_, own_);
-    run_collectively(world_, [&] { summaries_.require_alike_shapes(); });
+    failing_alike([&] { summaries_.require_alike_shapes(); });
   }
 
   void encode_training_set() {
-    training_->encode(data_.spec.features);
+    const auto encode = [&] { training_->encode(data_.spec.features); };
+    // Without an encoding there is nothing that could fail.
+    data_.spec.features ? run_collectively(world_, encode) : encode();
     own_.training = TableSummary(training_->info());
     Schema& schema = data_.spec.schema = static_cast<Schema&>(first_) = data_.spec.features.encoded(first_);
     schema.imputes = false;
@@ -164,24 +179,34 @@ class TrainingDataLoader {
       data_.notes.push_back(
           fmt::format("{} has no labels, so there is no test set. `codistill predict` takes it.",
                       table->info().features_source));
-    if (reduced(world_, Index{lacks_labels ? 1 : 0}, Reduction::max) > 0) table.emplace(job_, std::nullopt);
-    table->encode(data_.spec.features);
+    const std::vector<int> lacking = all_gather_results(world_, [&] {
+      if (lacks_labels) return 1;
+      table->encode(data_.spec.features);
+      if (is_wanted) require_same_shapes(table->info(), first_, "the training data");
+      return 0;
+    });
+    if (std::ranges::count(lacking, 1) > 0) table.emplace(job_);
   }
 
   void open_evaluated_sets() {
     const TableSummary& training = summaries_.of_team(team_).training;
-    open_evaluated(test_, Split::test, options_.test_data,
-                   !options_.test_data.empty() || training.has_test_split);
+    test_.emplace(job_);
+    if (!options_.test_data.empty() || on_any_rank(&TableSummary::has_test_split))
+      open_evaluated(test_, Split::test, options_.test_data,
+                     !options_.test_data.empty() || training.has_test_split);
     const bool needs_split = options_.validation_fraction == 0 && options_.validation_data.empty() &&
                              (options_.patience > 0 || resumed_.has_validation_set);
-    run_collectively(world_, [&] {
-      if (needs_split && !training.has_validation_split && options_.patience > 0)
-        throw bad_input(
-            "--patience goes by the validation loss, never by the test set. Add --validation-fraction or "
-            "--validation-data.");
-    });
-    open_evaluated(validation_, Split::validation, options_.validation_data,
-                   !options_.validation_data.empty() || (needs_split && training.has_validation_split));
+    for (int team = 0; needs_split && options_.patience > 0 && team < topology_.teams(); ++team) {
+      if (summaries_.of_team(team).training.has_validation_split) continue;
+      throw SharedError(bad_input(
+          "--patience goes by the validation loss, never by the test set. Add --validation-fraction or "
+          "--validation-data."));
+    }
+    validation_.emplace(job_);
+    if (!options_.validation_data.empty() || needs_split) {
+      open_evaluated(validation_, Split::validation, options_.validation_data,
+                     !options_.validation_data.empty() || training.has_validation_split);
+    }
     own_.test = TableSummary(test_->info());
     own_.validation = TableSummary(validation_->info());
     if (*validation_) data_.rows.validation = RowSelection(own_.validation.rows);
@@ -193,30 +218,40 @@ class TrainingDataLoader {
     }
   }
 
-  void agree_on_labels() {
-    const std::string task = training_->on_reader(
-        [&](const auto& table) { return pack(task_ == TaskKind::automatic ? infer_task(*table) : task_); });
-    if (*training_) own_.task = unpack<TaskKind>(task);
-    summaries_.share(world_, own_);
-    run_collectively(world_, [&] { summaries_.require_alike_shapes(); });
+  void agree_on_labels(const Fitting& fitting) {
+    summaries_.share(world_, own_, [&] {
+      const std::string task = training_->on_node(
+          [&](const auto& table) { return pack(task_ == TaskKind::automatic ? infer_task(*table) : task_); });
+      if (*training_) own_.task = unpack<TaskKind>(task);
+    });
+    failing_alike([&] { summaries_.require_alike_shapes(); });
     data_.spec.task = summaries_.of_team(0).task;
-    data_.spec.normalize = options_.normalize;
-    if (data_.spec.task == TaskKind::classify) agree_on_classes();
+    const bool is_scaled_by_model =
+        needs_.one_scales_bytes && first_.holds_bytes && options_.normalize == Normalize::automatic;
+    if (is_scaled_by_model && !needs_.all_scale_bytes) {
+      throw SharedError(
+          bad_input("one team's model scales its inputs itself and another's does not, but all teams get the "
+                    "same inputs. "
+                    "Export it without that step, or pass --normalize none."));
+    }
+    if (is_scaled_by_model)
+      data_.notes.emplace_back("The model scales its inputs itself, so the bytes are not divided by 255.");
+    data_.spec.normalize = is_scaled_by_model ? Normalize::none : options_.normalize;
+    if (data_.spec.task == TaskKind::classify) agree_on_classes(fitting);
     if (task_ == TaskKind::automatic)
       warn_about_inferred_task(*training_, summaries_.path_of(team_), needs_.language_model, data_);
   }
 
-  void agree_on_classes() {
-    const std::string own = training_->on_reader([&](const auto& table) {
-      return find_classes(*table, task_ == TaskKind::classify, data_.spec.has_class_per_position())
+  void agree_on_classes(const Fitting& fitting) {
+    const auto find = [&](Table& table) {
+      return find_classes(table, task_ == TaskKind::classify, data_.spec.has_class_per_position())
           .serialized();
-    });
+    };
     std::vector<ClassList> sets;
-    for (const std::string& text : all_gather_value(world_, represents_its_data() ? own : "")) {
-      if (!text.empty()) sets.push_back(ClassList::from_serialized(text));
+    for (const std::string& text : fitting.from_each_set(find)) {
+      sets.push_back(ClassList::from_serialized(text));
     }
-    const ClassList& classes = data_.spec.classes =
-        run_collectively(world_, [&] { return ClassList::of_all(sets); });
+    const ClassList& classes = data_.spec.classes = failing_alike([&] { return ClassList::of_all(sets); });
     if (classes.size() == 1) {
       throw SharedError(bad_input("every label of {} is {}, so there is nothing to classify.",
                                   summaries_.path_of(0), classes.names.front()));
@@ -259,7 +294,7 @@ class TrainingDataLoader {
     const HostRows test = scan(*test_, own_.test, memory.streams_test, false);
     const HostRows validation = scan(*validation_, own_.validation, memory.streams_validation, false);
     summaries_.share(world_, own_);
-    run_collectively(world_, [&] { summaries_.require_same_contents(); });
+    failing_alike([&] { summaries_.require_same_contents(); });
     data_.normalization = agree_on_normalization();
 
     run_collectively(world_, [&] {
@@ -283,7 +318,7 @@ class TrainingDataLoader {
     const Schema& schema = data_.spec.schema;
     if (options_.normalize != Normalize::standard) {
       return Normalization::dividing(
-          schema.width, options_.normalize == Normalize::automatic && schema.holds_bytes ? 255 : 1);
+          schema.width, data_.spec.normalize == Normalize::automatic && schema.holds_bytes ? 255 : 1);
     }
     auto moments = all_gather_value(world_, moments_);
     std::erase_if(moments, [](const auto& part) { return part.empty(); });

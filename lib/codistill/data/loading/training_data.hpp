@@ -34,6 +34,7 @@ struct TrainingData {
   std::optional<LoadedSet> training;  ///< An evaluator has it only for its validation rows.
   std::optional<LoadedSet> test;
   std::optional<LoadedSet> validation;  ///< Unless its rows are held out of the training set.
+  double target_mean_square = 0;        ///< Of a regression, in the units that it trains in.
   Baseline test_baseline, validation_baseline;
   std::optional<LoadedSet> unlabelled;  ///< Only on training ranks.
   DataMemory memory;
@@ -62,6 +63,10 @@ struct InputNeeds {
   std::function<SampleLayout(const Shape&)> layout_for = {};
   /// What it gives for one sample, once their shape and layout are known.
   std::function<Shape(const DataSpec&)> output_shape = {};
+  /// Where that has the classes, if the labels are one for each position.
+  std::function<ClassAxis(const DataSpec&)> class_axis = {};
+  /// Whether one team's model, and whether every team's, divides bytes by 255 itself.
+  bool one_scales_bytes = false, all_scale_bytes = false;
 };
 
 /// Every rank of the job calls it, and opens only what it needs. Bad data is a SharedError. On rank 0,

@@ -3,7 +3,6 @@
 #include "codistill/core/device.hpp"
 #include "codistill/core/hash.hpp"
 #include "codistill/core/text.hpp"
-#include "codistill/data/find_layout.hpp"
 #include "codistill/data/loading/node_table.hpp"
 #include "codistill/data/loading/training_data.hpp"
 #include "codistill/data/row_reader.hpp"
@@ -20,9 +19,10 @@ void load_unlabelled_data(Job& job, const Topology& topology, const DataOptions&
   source.with_labels = false;
   source.task = spec.task;
   source.tokens = spec.tokens;
+  source.keeps_spellings = spec.has_uncomposed_names();
   source.expected = spec.schema_of_files();
   NodeTable table(job, job.rank() < topology.training_ranks() ? std::optional(source) : std::nullopt);
-  table.encode(spec.features);
+  run_collectively(world, [&] { table.encode(spec.features); });
   const TableInfo& info = table.info();
 
   HostRows rows(info, spec.task, info.rows);
@@ -30,12 +30,6 @@ void load_unlabelled_data(Job& job, const Topology& topology, const DataOptions&
   const auto streamed = is_streamed ? table.open_everywhere(true) : nullptr;
   if (!is_streamed) table.allocate(rows);
   const std::string fingerprint = table.on_reader([&](const auto& opened) {
-    // A model of flat rows would take any shape, but its teacher may not.
-    if (!spec.tokens && !is_split_of(opened->sample_shape(), spec.schema.sample_shape())) {
-      throw bad_input("{} has samples of the shape {}, but the training set's are {}. Store both alike.",
-                      opened->features_source, format_shape(opened->sample_shape()),
-                      format_shape(spec.schema.sample_shape()));
-    }
     if (spec.tokens && opened->tokens <= spec.tokens.context) {
       throw bad_input("{} has {}, but one sample takes {}. Give more text, or a smaller --context.",
                       opened->features_source, counted(opened->tokens, "token"), spec.tokens.context + 1);

@@ -54,6 +54,14 @@ class AveragePool final : public Operator {
   }
 
   std::string to_onnx(OnnxBuilder& onnx) const override {
+    // In the opset that we write, only a convolution can have gaps between its taps.
+    if (const Index channels = onnx.input_shape().back();
+        std::ranges::max(window_.each(&WindowAxis::dilation)) > 1) {
+      Shape shape{channels, 1};
+      for (const WindowAxis& axis : onnx.axes_of(window_)) shape.push_back(axis.kernel);
+      const std::vector shares(element_count(shape), 1 / static_cast<float>(window_.taps()));
+      return onnx.sliding("Conv", window_, channels, {onnx.floats(shares, shape)}, {{"group", channels}});
+    }
     return onnx.sliding("AveragePool", window_, onnx.input_shape().back(), {},
                         {{"count_include_pad", Index{1}}});
   }

@@ -11,11 +11,24 @@ namespace {
 
 constexpr Index kStartBytes = 256 << 10;
 
+/// Earlier releases did not mark it, but their config tells where the run was to end.
+bool is_final(const hdf5::Attributes& attributes, const std::string& source) {
+  const auto number = [&](const char* name) { return require_attribute<Index>(attributes, name, source); };
+  if (attributes.contains(kFinalAttribute)) return number(kFinalAttribute) != 0;
+  const std::string config = hdf5::text_in(attributes, "config");
+  return config.find(fmt::format("\nsteps = {}\n", number("step"))) != std::string::npos ||
+         config.find(fmt::format("\nepochs = {}\n", number("epoch"))) != std::string::npos;
+}
+
 CheckpointHeader header_in(const hdf5::Attributes& attributes, const std::string& source) {
   const auto number = [&](const char* name) { return require_attribute<Index>(attributes, name, source); };
-  return {attributes.contains("number") ? std::optional(number("number")) : std::nullopt, number("step"),
-          number("epoch"), require_attribute<std::string>(attributes, "run_id", source),
-          number(kMetadataChecksum)};
+  return {attributes.contains("number") ? std::optional(number("number")) : std::nullopt,
+          number("step"),
+          number("epoch"),
+          require_attribute<std::string>(attributes, "run_id", source),
+          number(kMetadataChecksum),
+          is_final(attributes, source),
+          attributes.contains(kHighLossAttribute)};
 }
 
 HeaderResult header_of_whole_file(const LocalCopy& file) {

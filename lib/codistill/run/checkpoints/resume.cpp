@@ -11,13 +11,14 @@
 #include "codistill/run/checkpoints/branch.hpp"
 #include "codistill/run/checkpoints/source.hpp"
 #include "codistill/run/options/resolve.hpp"
+#include "codistill/run/records/launches.hpp"
 
 namespace codistill {
 namespace {
 
 class Restorer {
  public:
-  Restorer(const Group& training, const FolderOptions& options)
+  Restorer(const Group& training, const TrainOptions& options)
       : options_(options),
         group_(training.during("restore")),
         console_(group_.rank() == 0),
@@ -25,13 +26,13 @@ class Restorer {
 
   /// What rank 0 sees in the folder.
   std::vector<StoredCheckpoint> list() const {
-    std::string paths;
-    on_first_rank(group_, [&] {
-      for (const StoredCheckpoint& stored : store_.list()) paths += stored.path + '\0';
+    const std::string paths = broadcast_result(group_, [&] {
+      std::string all;
+      for (const StoredCheckpoint& stored : store_.list()) all += stored.path + '\0';
+      return all;
     });
     std::vector<StoredCheckpoint> stored;
-    for (const std::string& path : split(broadcast_value(group_, paths), '\0'))
-      stored.push_back({.path = path});
+    for (const std::string& path : split(paths, '\0')) stored.push_back({.path = path});
     stored.pop_back();
     return stored;
   }
@@ -77,10 +78,40 @@ class Restorer {
                         "them away or choose another --out.",
                         store_.folder(), counted(std::ssize(stored), "checkpoint")));
     }
+    if (resume_point.in_run_folder) go_back_for_another_rate(stored, resume_point);
     return resume_point;
   }
 
  private:
+  /// A run whose loss was exploding, and that is given another rate, branches off from its last good
+  /// checkpoint.
+  void go_back_for_another_rate(const std::vector<StoredCheckpoint>& stored,
+                                ResumePoint& resume_point) const {
+    std::string parent_run;
+    const std::string chosen = broadcast_result(group_, [&]() -> std::string {
+      const std::string& newest = *resume_point.checkpoint;
+      const hdf5::Attributes attributes = hdf5::File::open(newest, ExitCode::storage).attributes();
+      parent_run = hdf5::text_in(attributes, "run_id");
+      if (!attributes.contains(kHighLossAttribute) ||
+          changed_options(options_in(attributes, newest), options_, Compared::rates).empty())
+        return newest;
+      const auto good = newest_valid(stored, Console(false), [&](const StoredCheckpoint& file) {
+        const auto header = read_header(Location(file.path)).header;
+        return header && !header->has_high_loss ? damage_in([&] { CheckpointReader(file.path).verify(); })
+                                                : "";
+      });
+      return good ? good->path : "";
+    });
+    if (chosen == resume_point.checkpoint) return;
+    console_.info("The loss was exploding when {} was saved, so the run goes back to {}.",
+                  *resume_point.checkpoint, chosen.empty() ? "its start" : chosen);
+    // A run that began with --resume FILE must still be found to be that branch.
+    resume_point = {.checkpoint = chosen.empty() ? std::nullopt : std::optional(chosen),
+                    .run_id = parent_run.substr(0, parent_run.find('-') + 1) + resume_point.run_id,
+                    .damaged = resume_point.damaged,
+                    .starts_branch = true};
+  }
+
   void choose_named_file(const std::vector<StoredCheckpoint>& stored, ResumePoint& resume_point) {
     std::optional<Branch> branch;
     on_first_rank(group_, [&] { branch = branch_to_start(options_.resume, resume_point.checkpoint); });
@@ -89,15 +120,16 @@ class Restorer {
     verify(named_->url());
     on_first_rank(group_, [&] { require_parent_in_folder(*branch, named_->url(), stored); });
     if (resume_point.checkpoint) {
-      console_.warn("going back to {}. The checkpoints up to {} stay, but metrics.jsonl is cut back.",
-                    named_->url(), *resume_point.checkpoint);
+      console_.warn("going back to {}. The checkpoints up to {} stay.", named_->url(),
+                    *resume_point.checkpoint);
     }
     resume_point = {.checkpoint = named_->url(),
                     .run_id = broadcast_value(group_, branch ? branch->id + "-" + unique_token() : ""),
-                    .damaged = resume_point.damaged};
+                    .damaged = resume_point.damaged,
+                    .starts_branch = true};
   }
 
-  const FolderOptions& options_;
+  const TrainOptions& options_;
   Group group_;
   Console console_;
   CheckpointStore store_;
@@ -129,14 +161,17 @@ void compare_names(const DataSpec& before, const DataSpec& now, std::vector<std:
   compare("class", before.classes.names, now.classes.names);
 }
 
-void require_same_run(const CheckpointReader& reader, const RunIdentity& run, const Console& console) {
+void require_same_run(const CheckpointReader& reader, const RunIdentity& run, bool starts_branch,
+                      const Console& console) {
   const TrainOptions& options = run.options;
   const Index total_steps = options.total_steps(run.steps_per_epoch);
   if (!reader.attributes().contains("number")) {
     throw bad_input("{} holds only weights, so a run cannot resume from it. Use --init-from.", reader.path());
   }
   const TrainOptions before = options_in(reader.attributes(), reader.path());
-  std::vector<std::string> changes = changed_options(before, options);
+  std::vector<std::string> changes = changed_options(before, options, Compared::rates), new_rates;
+  if (starts_branch || has_diverged_since(options.out, reader.number("step"))) changes.swap(new_rates);
+  std::ranges::move(changed_options(before, options, Compared::all_but_rates), std::back_inserter(changes));
   if (reader.text("data_fingerprint") != run.data_fingerprint) {
     changes.push_back(fmt::format("--data was {} (contents {}) and is now {} (contents {})",
                                   fmt::join(before.data, " "), reader.text("data_fingerprint"),
@@ -168,12 +203,27 @@ void require_same_run(const CheckpointReader& reader, const RunIdentity& run, co
       break;
     }
   }
+  if (run.data != nullptr &&
+      DataSpec::from_attributes(reader.attributes()).class_axis != run.data->class_axis)
+    changes.emplace_back("it took another axis of the model's output for the classes");
+  // Only checkpoints of those releases lack this attribute.
+  if (!changes.empty() && !reader.attributes().contains(kFinalAttribute)) {
+    changes.emplace_back(
+        "or, if nothing has changed, the release that began the run misread its input, as CHANGELOG.md "
+        "lists: it "
+        "applied a model's last softmax or its scaling twice, took a header for tokens, or confused "
+        "categories, "
+        "columns or units");
+  }
   if (!changes.empty()) {
     throw bad_input(
         "{} cannot be continued with other options: {}. Restore them; or choose another --out{}, with "
         "--init-from to start from these weights.",
         reader.path(), fmt::join(changes, "; "), options.mirror.empty() ? "" : " and --mirror");
   }
+  if (!new_rates.empty())
+    console.info("The run goes on from step {} at another rate: {}.", reader.number("step"),
+                 fmt::join(new_rates, "; "));
   const Index total_before = before.total_steps(run.steps_per_epoch);
   if (total_steps < reader.number("step")) {
     throw bad_input(
@@ -196,7 +246,7 @@ ResumePoint restore_run(const TeamGroups& groups, const RunIdentity& run,
   ResumePoint resume_point = restorer.choose();
   if (!resume_point.checkpoint) return resume_point;
   restorer.with_reader(*resume_point.checkpoint, [&](const CheckpointReader& reader) {
-    require_same_run(reader, run, Console(groups.training.rank() == 0));
+    require_same_run(reader, run, resume_point.starts_branch, Console(groups.training.rank() == 0));
     for (const State* state : states) reader.restore(*state, groups.index);
     resume_point.step = reader.number("step");
     resume_point.model_files = hdf5::text_in(reader.attributes(), kModelFiles);

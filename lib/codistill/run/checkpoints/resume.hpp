@@ -19,6 +19,7 @@ struct ResumePoint {
   std::string run_id;
   std::set<std::string> damaged;  ///< Checkpoints that were skipped, and that pruning must not remove.
   std::string model_files = {};   ///< The checkpoint's attribute, which later ones keep.
+  bool starts_branch = false;     ///< It leaves the course that the folder's newest checkpoint is on.
 };
 
 /// What a checkpoint must agree with for this launch to continue it.

@@ -56,31 +56,43 @@ void Saver::capture() {
   costs_.pause_seconds += paused.seconds();
 }
 
-void Saver::write_checkpoint(Index step, std::optional<Error> error) {
+// The folder is checked twice. The second check finds the temporary file in the right one, and if the folder
+// goes after that, the rename fails.
+void Saver::write_checkpoint(Index step, std::optional<Error> error, CheckpointMarks marks) {
   const Stopwatch paused;
   validation_.capture();
-  checkpoint_write_ = submit(std::move(error), [this, step] {
+  checkpoint_write_ = submit([this, step, marks, error = std::move(error)] {
     const Stopwatch writing;
     StoredCheckpoint next{};
-    on_first_rank(group_, [&] {
+    const auto choose_file = [&] {
       options_.before_write();
+      options_.require_owned();
       next = options_.store.next();
-    });
-    next.path = broadcast_value(group_, next.path);
-    hdf5::Attributes attributes = attributes_at(step);
-    attributes["number"] = next.number;
-    publish(next.path, attributes, {&training_, &validation_});
-    note_newest(next.path, step);
-    ++costs_.count;
-    costs_.write_seconds += writing.seconds();
-    on_first_rank(group_, [&] {
-      index_.remember(
-          file_name(next.path), Location(next.path).status().value_or(FileInfo{}),
-          CheckpointHeader{
-              .number = next.number, .step = step, .run_id = hdf5::text_in(attributes, "run_id")});
+      hdf5::Attributes attributes = attributes_at(step);
+      attributes.insert({{"number", next.number}, {kFinalAttribute, Index{marks.is_final ? 1 : 0}}});
+      if (marks.has_high_loss) attributes[kHighLossAttribute] = Index{1};
+      return CheckpointFile{next.path, attributes};
+    };
+    const auto after_rename = [&] {
+      note_newest(next.path, step);
+      index_.remember(file_name(next.path), Location(next.path).status().value_or(FileInfo{}),
+                      CheckpointHeader{.number = next.number,
+                                       .step = step,
+                                       .run_id = hdf5::text_in(options_.attributes, "run_id"),
+                                       .is_final = marks.is_final,
+                                       .has_high_loss = marks.has_high_loss});
       prune();
       options_.after_write();
-    });
+    };
+    note_newest(publish_checkpoint(group_, {.snapshots = {&training_, &validation_},
+                                            .step = step,
+                                            .error = error,
+                                            .choose_file = choose_file,
+                                            .before_rename = options_.require_owned,
+                                            .after_rename = after_rename}),
+                step);
+    ++costs_.count;
+    costs_.write_seconds += writing.seconds();
     longest_write_seconds_ = std::max(longest_write_seconds_.load(), writing.seconds());
   });
   costs_.pause_seconds += paused.seconds();
@@ -89,29 +101,32 @@ void Saver::write_checkpoint(Index step, std::optional<Error> error) {
 void Saver::write_best(Index step, std::optional<Error> error) {
   collect(best_write_, true);
   best_.capture();
-  best_write_ = submit(std::move(error),
-                       [this, step] { publish(options_.store.best_path(), attributes_at(step), {&best_}); });
+  best_write_ = submit([this, step, error = std::move(error)] {
+    const auto choose_file = [&] {
+      options_.require_owned();
+      return CheckpointFile{options_.store.best_path(), attributes_at(step)};
+    };
+    publish_checkpoint(group_, {.snapshots = {&best_},
+                                .step = step,
+                                .error = error,
+                                .choose_file = choose_file,
+                                .before_rename = options_.require_owned});
+  });
 }
 
-// The second check finds the temporary file in the right folder. If the folder goes after that, the rename
-// fails.
-void Saver::publish(const std::string& path, const hdf5::Attributes& attributes,
-                    const std::vector<const Snapshot*>& snapshots) const {
-  on_first_rank(group_, options_.require_owned);
-  publish_checkpoint(group_, path, attributes, snapshots, options_.require_owned);
-}
-
-std::future<void> Saver::submit(std::optional<Error> error, std::function<void()> write) {
-  std::future<void> done = io_.submit([this, error = std::move(error), write = std::move(write)] {
+std::future<void> Saver::submit(std::function<void()> write) {
+  std::future<void> done = io_.submit([this, write = std::move(write)] {
     if (std::exchange(broken_, true)) return;
-    ending_the_job_on_lone_failures(job_, [&] {
-      propagate_error(group_, error, false);
-      write();
-    });
+    ending_the_job_on_lone_failures(job_, write);
     broken_ = false;
   });
   if (!has_copies_) done.wait();
   return done;
+}
+
+void Saver::forget_failure() {
+  broken_ = false;
+  failure_.reset();
 }
 
 void Saver::collect(std::future<void>& write, bool wait) {
@@ -128,7 +143,6 @@ std::optional<Error> Saver::failure(bool wait) {
 
 hdf5::Attributes Saver::attributes_at(Index step) const {
   hdf5::Attributes attributes = options_.attributes;
-  attributes["step"] = step;
   attributes["epoch"] = step / options_.steps_per_epoch;
   return attributes;
 }
@@ -139,15 +153,25 @@ void Saver::note_newest(const std::string& path, Index step) {
       fmt::format("The newest checkpoint is {} (step {}): run the same command to continue.", path, step));
 }
 
-void Saver::prune() {
-  const auto header_if_valid = [&](const StoredCheckpoint& stored) {
-    heartbeat();
-    std::optional<CheckpointHeader> header;
-    if (!damaged_.contains(stored.path)) failure_of([&] { header = index_.header(stored); });
-    return header;
-  };
+std::optional<CheckpointHeader> Saver::header_if_valid(const StoredCheckpoint& stored) {
+  heartbeat();
+  std::optional<CheckpointHeader> header;
+  if (!damaged_.contains(stored.path)) failure_of([&] { header = index_.header(stored); });
+  return header;
+}
+
+std::optional<std::string> Saver::last_good() {
   const std::vector<StoredCheckpoint> present = options_.store.list();
-  for (const StoredCheckpoint& old : surplus_among(present, options_.keep, header_if_valid)) {
+  for (auto stored = present.rbegin(); stored != present.rend(); ++stored) {
+    const std::optional<CheckpointHeader> header = header_if_valid(*stored);
+    if (header && !header->has_high_loss) return fmt::format("{} (step {})", stored->path, header->step);
+  }
+  return std::nullopt;
+}
+
+void Saver::prune() {
+  const auto header_of_file = [&](const StoredCheckpoint& stored) { return header_if_valid(stored); };
+  for (const StoredCheckpoint& old : surplus_among(options_.store.list(), options_.keep, header_of_file)) {
     options_.require_owned();
     remove_file(old.path);
   }

@@ -20,6 +20,12 @@ struct RunState {
   State best;  ///< The content of best.h5; empty without a validation set.
 };
 
+/// As in CheckpointHeader.
+struct CheckpointMarks {
+  bool is_final = false;
+  bool has_high_loss = false;
+};
+
 struct SaverOptions {
   CheckpointStore store;
   Index keep;
@@ -49,26 +55,30 @@ class Saver {
   /// Copies the training state, as soon as the previous checkpoint no longer needs the copy.
   void capture();
   /// Writes what was captured, with the validation state as it is now, and prunes.
-  void write_checkpoint(Index step, std::optional<Error> error);
+  /// Only rank 0 needs to know its `marks`.
+  void write_checkpoint(Index step, std::optional<Error> error, CheckpointMarks marks = {});
   void write_best(Index step, std::optional<Error> error);
 
   /// The error of a write that has ended. With `wait`, all have.
   std::optional<Error> failure(bool wait);
+  /// Lets writes be tried again. All ranks call it, once all writes have ended.
+  void forget_failure();
 
   double pause_seconds() const { return costs_.pause_seconds; }
   /// Only while nothing is being written.
   const CheckpointCosts& costs() const { return costs_; }
   const std::string& newest_path() const { return newest_path_; }
+  /// On rank 0: "PATH (step N)" of the newest without a high loss, if there is one.
+  std::optional<std::string> last_good();
   double longest_write_seconds() const { return longest_write_seconds_; }
 
  private:
-  std::future<void> submit(std::optional<Error> error, std::function<void()> write);
+  std::future<void> submit(std::function<void()> write);
   void collect(std::future<void>& write, bool wait);
   bool keep_copies();
   hdf5::Attributes attributes_at(Index step) const;
   void note_newest(const std::string& path, Index step);
-  void publish(const std::string& path, const hdf5::Attributes& attributes,
-               const std::vector<const Snapshot*>& snapshots) const;
+  std::optional<CheckpointHeader> header_if_valid(const StoredCheckpoint& stored);
   void prune();
 
   Job& job_;

@@ -25,16 +25,28 @@ std::optional<CheckpointReader> newest_valid_in(const Location& run, const Conso
   if (stored.empty()) throw bad_input("{} holds no checkpoint.", run.url());
   std::optional<CheckpointReader> reader;
   bool has_vanished = false;
+  std::optional<CheckpointReader> diverging;  // The newest of those that are passed over.
   newest_valid(stored, console, [&](const StoredCheckpoint& candidate) {
     const Location file = folder / candidate.info.name;
     std::optional<LocalCopy> copy;
     const auto unreachable = failure_of([&] { copy.emplace(file); });
     const auto damage = copy ? damage_in([&] { reader.emplace(verified(*copy)); }) : std::nullopt;
+    if (reader && header_of(*reader).has_high_loss && !header_of(*reader).is_final) {
+      if (!diverging) diverging.emplace(std::move(*reader));
+      reader.reset();
+      return std::optional<std::string>("");
+    }
     has_vanished = !reader && !file.exists();
     if (unreachable && !has_vanished) throw Error(*unreachable);
     return has_vanished ? std::nullopt : damage;
   });
+  if (reader && diverging) {
+    console.warn(
+        "the loss was exploding when {} was saved, so {} is taken. Name the file to use it all the same.",
+        diverging->path(), reader->path());
+  }
   if (reader || has_vanished) return reader;
+  if (diverging) return diverging;
   throw storage_error("{} holds {}, but none is valid.", folder.url(),
                       counted(std::ssize(stored), "checkpoint"));
 }

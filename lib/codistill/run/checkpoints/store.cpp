@@ -1,6 +1,7 @@
 #include "codistill/run/checkpoints/store.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "codistill/core/error.hpp"
 #include "codistill/core/text.hpp"
@@ -67,12 +68,15 @@ std::vector<StoredCheckpoint> surplus_among(const std::vector<StoredCheckpoint>&
   if (keep == 0 || std::ssize(present) <= keep) return surplus;
   std::optional<std::string> run;
   Index kept = 0;
+  bool has_good_one = false;
   for (auto stored = present.rbegin(); stored != present.rend(); ++stored) {
     const std::optional<CheckpointHeader> header = header_of_file(*stored);
     if (!header || !header->number || CheckpointStore::name_of(*header->number) != stored->info.name)
       continue;
     if (!run) run = header->run_id;
-    if (run == header->run_id && ++kept > keep) surplus.insert(surplus.begin(), *stored);
+    if (run != header->run_id) continue;
+    const bool is_last_good = !header->has_high_loss && !std::exchange(has_good_one, true);
+    if (++kept > keep && !header->is_final && !is_last_good) surplus.insert(surplus.begin(), *stored);
   }
   return surplus;
 }

@@ -14,13 +14,17 @@ namespace codistill {
 
 class CheckpointReader;
 
+constexpr const char *kFinalAttribute = "final", *kHighLossAttribute = "high_loss";
+
 /// What tells one checkpoint from another.
 struct CheckpointHeader {
   std::optional<Index> number;  ///< best.h5 has none.
   Index step = 0;
   Index epoch = 0;
   std::string run_id;
-  Index checksum = 0;  ///< Of the metadata, and so of every dataset's checksum.
+  Index checksum = 0;          ///< Of the metadata, and so of every dataset's checksum.
+  bool is_final = false;       ///< A run finished with it.
+  bool has_high_loss = false;  ///< A team's loss was far above its first, so the run may be diverging.
 };
 
 CheckpointHeader header_of(const CheckpointReader& reader);
@@ -66,7 +70,8 @@ std::optional<StoredCheckpoint> newest_valid(const std::vector<StoredCheckpoint>
 using HeaderOf = std::function<std::optional<CheckpointHeader>(const StoredCheckpoint&)>;
 
 /// What pruning to `keep` would remove. A file counts, and can go, only if it has a header, still has the
-/// name that it was written under, and is of the same run as the newest such file.
+/// name that it was written under, and is of the same run as the newest such file. Final ones stay, and so
+/// does the newest without a high loss.
 std::vector<StoredCheckpoint> surplus_among(const std::vector<StoredCheckpoint>& present, Index keep,
                                             const HeaderOf& header_of_file);
 

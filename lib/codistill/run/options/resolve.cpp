@@ -1,5 +1,7 @@
 #include "codistill/run/options/resolve.hpp"
 
+#include <set>
+
 #include "codistill/checkpoint/format.hpp"
 #include "codistill/config/config_file.hpp"
 #include "codistill/core/error.hpp"
@@ -33,6 +35,8 @@ void resolve_language_model(TrainOptions& o) {
   refuse_if(o.task != TaskKind::automatic && is_one != (o.task == TaskKind::language_model),
             fmt::format("--model {} cannot do --task {}. Drop --task, or choose another --model.", o.model,
                         name_of(o.task)));
+  refuse_if(!is_one && !o.token_dtype.empty(),
+            "--token-dtype is for a language model. Drop it, or choose another --model.");
   if (!is_one) return;
   o.task = TaskKind::language_model;
   const std::map<std::string, bool> is_set{
@@ -59,7 +63,9 @@ std::string value_text(const Option& option) {
 }
 
 /// A change that all teams share is listed once.
-void add_changes(TrainOptions& before, TrainOptions& now, Index team, std::vector<std::string>& changes) {
+void add_changes(TrainOptions& before, TrainOptions& now, Index team, Compared compared,
+                 std::vector<std::string>& changes) {
+  const std::set<std::string> rates{"lr", "clip-norm", "warmup-steps", "outer-lr", "outer-momentum"};
   const Options earlier = options_of(before);
   const Options sizes = options_of(static_cast<ModelOptions&>(now));
   for (auto same = earlier.begin(); const Option& option : options_of(now)) {
@@ -72,6 +78,7 @@ void add_changes(TrainOptions& before, TrainOptions& now, Index team, std::vecto
         (&architecture_of(before) != &architecture_of(now) &&
          std::ranges::count(sizes, option.name, &Option::name) > 0 && option.name != "model");
     if (option.rule != Option::fixed || was == is || is_idle) continue;
+    if (rates.contains(option.name) != (compared == Compared::rates)) continue;
     const bool is_own =
         before.team_settings[team].contains(option.name) || now.team_settings[team].contains(option.name);
     const std::string change = fmt::format("--{}{} was {} and is now {}", option.name,
@@ -152,11 +159,12 @@ TrainOptions options_in(const hdf5::Attributes& attributes, const std::string& s
   return options;
 }
 
-std::vector<std::string> changed_options(const TrainOptions& before, const TrainOptions& now) {
+std::vector<std::string> changed_options(const TrainOptions& before, const TrainOptions& now,
+                                         Compared compared) {
   std::vector<TrainOptions> earlier = options_of_teams(before), later = options_of_teams(now);
   std::vector<std::string> changes;
   for (Index team = 0; team < std::min(before.team_count(), now.team_count()); ++team)
-    add_changes(earlier[team], later[team], team, changes);
+    add_changes(earlier[team], later[team], team, compared, changes);
   return changes;
 }
 

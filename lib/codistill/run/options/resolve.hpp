@@ -5,6 +5,9 @@
 
 namespace codistill {
 
+/// The rates are the options that bound the size of a step, which a run may change after it has diverged.
+enum class Compared { rates, all_but_rates };
+
 /// Reads settings over `options`. Messages name them as keys of `source`, or as flags where that is empty.
 void apply_settings(const Settings& settings, const std::string& source, TrainOptions& options);
 
@@ -15,6 +18,7 @@ TrainOptions resolve_options(Settings command_line, const std::string& config_pa
 TrainOptions options_in(const hdf5::Attributes& attributes, const std::string& source);
 
 /// The options that a resume must keep and that differ, each with both values.
-std::vector<std::string> changed_options(const TrainOptions& before, const TrainOptions& now);
+std::vector<std::string> changed_options(const TrainOptions& before, const TrainOptions& now,
+                                         Compared compared);
 
 }  // namespace codistill

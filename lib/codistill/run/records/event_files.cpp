@@ -52,6 +52,7 @@ EventFiles::Events EventFiles::events_of(const std::vector<MetricLine>& lines) c
     add(fmt::format("team-{}", line.team),
         present({{"lr", line.lr},
                  {"train_loss", line.train_loss},
+                 {"grad_norm", line.grad_norm},
                  {"distill_loss", line.distill_loss},
                  {"test_loss", line.test_loss},
                  {"test_accuracy", line.test_accuracy},

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "codistill/core/clock.hpp"
+#include "codistill/core/error.hpp"
 #include "codistill/core/json.hpp"
 #include "codistill/core/text.hpp"
 #include "codistill/storage/run_files.hpp"
@@ -28,6 +29,7 @@ std::string line_of(const Launch& launch) {
                     {"ended", time(launch.ended)},
                     {"ending", name_of(launch.ending)},
                     {"cause", text(launch.cause)},
+                    {"exit_code", count(launch.exit_code)},
                     {"ranks", count(launch.ranks)},
                     {"nodes", count(launch.nodes)},
                     {"device", text(launch.device)},
@@ -59,9 +61,19 @@ std::vector<Launch> read_launches(const std::string& run_folder) {
                         .device = text_in(line, "device"),
                         .transport = text_in(line, "transport"),
                         .version = text_in(line, "version"),
-                        .slurm_job = text_in(line, "slurm_job")});
+                        .slurm_job = text_in(line, "slurm_job"),
+                        .exit_code = count_in(line, "exit_code")});
   }
   return launches;
+}
+
+bool has_diverged_since(const std::string& run_folder, Index step) {
+  bool has_diverged = false;
+  for (const Launch& launch : read_launches(run_folder)) {
+    if (launch.exit_code == static_cast<Index>(ExitCode::numerical)) has_diverged = launch.last_step >= step;
+    if (launch.ending == Ending::finished) has_diverged = false;
+  }
+  return has_diverged;
 }
 
 void mark_last_sign_of_life(Launch& launch, const std::string& run_folder,
@@ -93,18 +105,21 @@ LaunchLog::LaunchLog(const std::string& run_folder, const std::vector<MetricLine
     // A file that has just come from a mirror does not tell when it was written.
     if (earlier.back().ended > kProgramStart) earlier.back().ended.reset();
     earlier.back().last_step = std::max(*earlier.back().last_step, launch_.first_step);
+    killed_at_ = earlier.back().last_step;
   }
   for (const Launch& old : earlier) earlier_lines_ += line_of(old);
   launch_.started = kProgramStart;
   replace_file(path_, earlier_lines_ + line_of(launch_));
 }
 
-void LaunchLog::end(Index step, Ending ending, const std::string& cause) const {
+void LaunchLog::end(Index step, Ending ending, const std::string& cause,
+                    std::optional<Index> exit_code) const {
   Launch ended = launch_;
   ended.last_step = step;
   ended.ended = wall_time();
   ended.ending = ending;
   ended.cause = cause;
+  ended.exit_code = exit_code;
   replace_file(path_, earlier_lines_ + line_of(ended));
 }
 

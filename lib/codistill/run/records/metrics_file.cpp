@@ -66,6 +66,7 @@ std::optional<MetricLine> metric_line_of(const Json& line) {
                     .pooled_validation_accuracy = number_in(line, "pooled_validation_accuracy"),
                     .test_r2 = number_in(line, "test_r2"),
                     .validation_r2 = number_in(line, "validation_r2"),
+                    .grad_norm = number_in(line, "grad_norm"),
                     .best_test_loss = number_in(line, "best_test_loss"),
                     .best_test_accuracy = number_in(line, "best_test_accuracy"),
                     .best_test_r2 = number_in(line, "best_test_r2"),
@@ -113,7 +114,8 @@ std::string MetricsFile::append(const StepReport& report) const {
               {"epoch", report.epoch},
               {"team", team},
               {"lr", report.lrs[team]},
-              {"train_loss", report.teams[team].recent_loss}};
+              {"train_loss", report.teams[team].recent_loss},
+              {"grad_norm", static_cast<float>(report.teams[team].gradient_norm)}};
     add_team_fields(line, report, team);
     if (report.evaluation) add_ensemble_fields(line, *report.evaluation);
     lines += line.dump() + '\n';

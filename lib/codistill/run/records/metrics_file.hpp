@@ -20,7 +20,7 @@ struct MetricLine {
       validation_accuracy, ensemble_loss, ensemble_accuracy, disagreement, samples, bytes_sent,
       compute_seconds, reduce_seconds, wait_seconds, test_perplexity, validation_perplexity,
       ensemble_perplexity, pooled_validation_loss, pooled_validation_accuracy, test_r2, validation_r2,
-      ensemble_r2;
+      ensemble_r2, grad_norm;
   /// Only a summary has these.
   std::optional<double> best_test_loss, best_test_accuracy, best_test_r2, best_test_perplexity;
 };

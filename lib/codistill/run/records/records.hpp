@@ -42,6 +42,8 @@ struct TeamRecord {
   double reduce_seconds = 0;
   double wait_seconds = 0;
   double bytes_sent = 0;
+  double gradient_norm = 0;  ///< In the last step, if that has a line.
+  double loss_growth = 0;    ///< The latest loss over that of the start.
 };
 
 /// One line of metrics.jsonl for each team.

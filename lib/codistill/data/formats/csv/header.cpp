@@ -1,5 +1,7 @@
 #include "codistill/data/formats/csv/format.hpp"
 
+#include <fmt/ranges.h>
+
 #include <array>
 #include <set>
 #include <span>
@@ -129,6 +131,30 @@ class HeaderSearch {
     const Record& above = records_[first_row_ - 1];
     return sample_.separator != ' ' && filled_cells(above) >= 2 && !above.cell(0).starts_with('#') &&
            2 * filled_cells(above) >= static_cast<Index>(sample_.used_cells) && numbers_in(above).empty();
+  }
+
+  /// A line above the rows that would be passed over as a title, but names the label, or has a name for each
+  /// column once the spaces in names or another separator are allowed for.
+  const Record* header_among_titles() const {
+    for (const Record& title : records_.first(first_row_ < records_.size() ? first_row_ : 0)) {
+      std::string text = fmt::format("{}", fmt::join(title.cells, " "));
+      const auto is_separator = [](char letter) {
+        return std::string_view(",;|\t").find(letter) != std::string_view::npos;
+      };
+      const auto separators = static_cast<std::size_t>(std::ranges::count_if(text, is_separator));
+      std::ranges::replace_if(text, is_separator, ' ');
+      const auto is_label = [&](const std::string& word) {
+        return !word.empty() && !is_number(word) &&
+               (is_usual_label_name(word) || std::ranges::count(labels_, lower_case(word)) > 0);
+      };
+      const bool is_last = &title == &records_[first_row_ - 1], is_comment = text.starts_with('#');
+      const bool has_enough = separators + 1 == sample_.used_cells ||
+                              (sample_.separator == ' ' && title.used() > sample_.used_cells);
+      if ((std::ranges::any_of(split(text, ' '), is_label) ? is_last || !is_comment
+                                                           : is_last && !is_comment && has_enough))
+        return &title;
+    }
+    return nullptr;
   }
 
   /// R's write.table gives the rows names, and their column none. Some data sets have their labels there.
@@ -263,6 +289,13 @@ CsvHeader::CsvHeader(CsvSample& sample, const std::string& label, const std::opt
     throw bad_input("{} line {} has {}, but the rows below it have {} cells.{}", source, above.line,
                     counted(static_cast<Index>(above.used()), "name"), sample.used_cells,
                     reason_for_more_cells(records[search.first_row()], above, sample.separator));
+  }
+  if (const Record* title = header || sample.used_cells < 2 ? nullptr : search.header_among_titles()) {
+    throw bad_input(
+        "{} line {} may be the columns' names, but does not fit the {} cells of the rows. Separate the names "
+        "as the "
+        "cells are, with quotes around any that holds a space; or remove the line.",
+        source, title->line, sample.used_cells);
   }
   std::size_t first_row = header ? *header + 1 : search.first_row();
   // A line that is mostly numbers, nearly as long as the rows, or with only its last cell filled, is no title

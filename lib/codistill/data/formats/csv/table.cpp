@@ -13,6 +13,7 @@
 #include "codistill/data/formats/csv/format.hpp"
 #include "codistill/data/formats/csv/labels.hpp"
 #include "codistill/data/formats/csv/records.hpp"
+#include "codistill/data/spellings.hpp"
 #include "codistill/data/value_range.hpp"
 #include "codistill/storage/files.hpp"
 
@@ -218,7 +219,7 @@ class CsvParser {
   float category(CategoryCollector& collector, Index column) {
     return collector.add(cell(column), [&](std::string_view text) {
       if (is_missing(text) && !format_.info.imputes) throw refusal(column, false);
-      if (is_missing(text)) return std::string();
+      if (is_missing(text) && !may_mean_missing(text)) return std::string();
       if (!is_number(text)) return std::string(text);
       if (!collector.is_named()) {
         throw bad_input(

@@ -4,12 +4,22 @@
 
 #include "codistill/core/text.hpp"
 #include "codistill/data/limits.hpp"
+#include "codistill/data/units.hpp"
 
 namespace codistill {
 namespace {
 
 void* address_of(Destination values) {
   return std::visit([](void* start) { return start; }, values);
+}
+
+/// A variable that is not filled in advance tells HDF5 of none, but writers still store it for what is
+/// masked.
+std::vector<double> default_fill_values(const hdf5::Dataset& variable) {
+  if (const auto declared = variable.fill_value()) return {*declared};
+  if (variable.stored() != hdf5::Stored::integer) return {9.9692099683868690e36};
+  const double range = std::pow(256, variable.value_bytes());
+  return {variable.is_signed() ? 1 - range / 2 : range - 1};
 }
 
 }  // namespace
@@ -92,9 +102,11 @@ void Hdf5Array::read_conventions() {
   // Without that attribute, NetCDF has a default for what was never written, but bytes may use all values.
   const bool is_netcdf =
       dataset_->has_attribute("_Netcdf4Coordinates") || dataset_->has_attribute("_Netcdf4Dimid");
-  const std::optional<double> by_default =
-      is_netcdf && dataset_->value_bytes() > 1 ? dataset_->fill_value() : std::nullopt;
-  if (fill_values_.empty() && by_default) fill_values_ = {*by_default};
+  if (fill_values_.empty() && is_netcdf && dataset_->value_bytes() > 1)
+    fill_values_ = default_fill_values(*dataset_);
+  const std::string calendar = lower_case(dataset_->text("calendar"));
+  const bool is_usual = calendar.empty() || calendar == "standard" || calendar.ends_with("gregorian");
+  set_unit(units, 0, dataset_->text("units") + (is_usual ? "" : " in the calendar " + calendar));
   std::ranges::copy(dataset_->numbers("missing_value"), std::back_inserter(fill_values_));
   for (double& value : fill_values_)
     value = dataset_->stored() == hdf5::Stored::float32 ? static_cast<float>(value) : value;

@@ -10,6 +10,7 @@
 #include "codistill/data/formats/hdf5/array.hpp"
 #include "codistill/data/formats/text_decoder.hpp"
 #include "codistill/data/limits.hpp"
+#include "codistill/data/units.hpp"
 #include "codistill/storage/hdf5_records.hpp"
 
 namespace codistill {
@@ -88,7 +89,9 @@ std::vector<Variable> fields_of(const hdf5::File& file, const std::string& path,
 /// Dates or durations, which pandas stores as integers. The lowest of all stands for NaT.
 class TimeArray final : public Array {
  public:
-  explicit TimeArray(std::unique_ptr<Array> counts) : Array(*counts), counts_(std::move(counts)) {
+  TimeArray(std::unique_ptr<Array> counts, const std::string& unit)
+      : Array(*counts), counts_(std::move(counts)) {
+    units = {{0, unit}};
     holds_integers = false;
     has_fill_values = true;
   }
@@ -109,8 +112,8 @@ class TimeArray final : public Array {
 };
 
 std::unique_ptr<Array> of_numpy_type(std::unique_ptr<Array> block, const std::string& type) {
-  if (!type.starts_with("datetime64") && !type.starts_with("timedelta64")) return block;
-  return std::make_unique<TimeArray>(std::move(block));
+  const std::string unit = unit_of_numpy_type(type);
+  return unit.empty() ? std::move(block) : std::make_unique<TimeArray>(std::move(block), unit);
 }
 
 /// Python's raw-unicode-escape: Latin-1, with escapes for other letters.
@@ -129,14 +132,19 @@ std::string unescaped(std::string_view text) {
   return utf8;
 }
 
-/// The texts and integers in a pickle of protocol 0, in which pandas keeps lists of names. Nothing in it is
+/// The texts and numbers in a pickle of protocol 0, in which pandas keeps lists of names. Nothing in it is
 /// run.
 Names pickled_names(const std::string& pickle) {
   Names names;
   for (const std::string& line : split(pickle, '\n')) {
     const std::size_t at = line.find_first_not_of("(lta");
-    if (at != std::string::npos && (line[at] == 'V' || line[at] == 'I'))
-      names.push_back(unescaped(line.substr(at + 1)));
+    if (at == std::string::npos) continue;
+    const std::string text = line.substr(at + 1);
+    if (line[at] == 'V' || line[at] == 'I') names.push_back(unescaped(text));
+    if (line[at] == 'L') names.push_back(text.substr(0, text.find('L')));
+    if (line[at] == 'F') names.push_back(fmt::format("{}", parse_number<double>(text).value_or(NAN)));
+    // The name of a class: a date, say, which only Python can rebuild.
+    if (line[at] == 'c') return {};
   }
   return names;
 }
@@ -216,6 +224,12 @@ std::vector<Variable> columns_of_table_frame(const hdf5::File& file, const std::
       continue;
     }
     const Names names = pickled_names(table.text(field.name + "_kind"));
+    if (std::ssize(names) != field.open()->width()) {
+      throw bad_input(
+          "{} has column names that are neither texts nor numbers. Save it again after df.columns = "
+          "df.columns.map(str).",
+          file.object(group).source());
+    }
     const auto open_block = [open = field.open, type = table.text(field.name + "_dtype")] {
       return of_numpy_type(open(), type);
     };
@@ -230,6 +244,10 @@ std::vector<Variable> columns_of_table_frame(const hdf5::File& file, const std::
       return codes;
     };
   }
+  // The levels of a MultiIndex are stored as columns.
+  const Names levels = pickled_names(file.object(group).text("levels"));
+  for (Variable& variable : variables)
+    variable.is_index = variable.is_index || std::ranges::count(levels, variable.name) > 0;
   Names order = pickled_names(file.object(group).text("non_index_axes"));
   if (!order.empty()) order.erase(order.begin());  // The number of the axis.
   sort_like(variables, order);

@@ -44,7 +44,7 @@ Shape read_shape(const hdf5::Attributes& attributes, const char* name, Index wid
   const std::string text = hdf5::text_in(attributes, name);
   Shape shape;
   double size = 1;
-  for (const Json& extent : Json::parse(text.empty() ? "[]" : text, nullptr, false)) {
+  for (const SortedJson& extent : SortedJson::parse(text.empty() ? "[]" : text, nullptr, false)) {
     size *= static_cast<double>(shape.emplace_back(extent.is_number_unsigned() ? extent.get<Index>() : 0));
   }
   if (text.empty() || size == static_cast<double>(width)) return shape.size() > 1 ? shape : Shape();
@@ -55,12 +55,19 @@ Shape read_shape(const hdf5::Attributes& attributes, const char* name, Index wid
 Categories read_categories(const hdf5::Dataset& x, Index width) {
   const std::string text = x.text(packed::kCategories);
   Categories categories;
-  const bool is_read = text.empty() || !failure_of([&] { Json::parse(text).get_to(categories); });
+  const bool is_read = text.empty() || !failure_of([&] { SortedJson::parse(text).get_to(categories); });
   const auto is_valid = [&](const auto& entry) {
     return entry.first >= 0 && entry.first < width && std::ranges::is_sorted(entry.second);
   };
   if (is_read && std::ranges::all_of(categories, is_valid)) return categories;
   throw bad_input("the {} of {} do not fit it. Pack the data again.", packed::kCategories, x.source());
+}
+
+Units read_units(const hdf5::Dataset& values) {
+  const std::string text = values.text(packed::kUnits);
+  Units units;
+  if (text.empty() || !failure_of([&] { SortedJson::parse(text).get_to(units); })) return units;
+  throw bad_input("the {} of {} are damaged. Pack the data again.", packed::kUnits, values.source());
 }
 
 /// The training rows have no group.
@@ -140,6 +147,8 @@ std::unique_ptr<Table> open_packed(const hdf5::File& file, const hdf5::Attribute
     table->notes.push_back(
         fmt::format("{}: reading its part {}x. The training rows are x.", file.source(), group));
   table->categories = read_categories(file.dataset(group + "x"), table->width);
+  table->units = read_units(file.dataset(group + "x"));
+  if (source.with_labels) table->label_units = read_units(file.dataset(group + "y"));
   table->imputes =
       table->imputes || (!source.expected && hdf5::text_in(attributes, packed::kMissing) == "impute");
   table->is_packed = true;

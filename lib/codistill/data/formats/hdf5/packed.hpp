@@ -19,6 +19,7 @@ constexpr const char* kTask = "task";
 constexpr const char* kMissing = "missing";
 constexpr const char* kColumns = "columns";
 constexpr const char* kCategories = "categories";
+constexpr const char* kUnits = "column_units";
 constexpr const char* kClasses = "classes";
 constexpr const char* kClassNumbers = "class_numbers";
 constexpr const char* kWeights = "sample_weight";

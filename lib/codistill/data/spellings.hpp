@@ -1,0 +1,21 @@
+#pragma once
+
+#include "codistill/data/table.hpp"
+
+// Texts that are, or look like, the same text.
+namespace codistill {
+
+/// In Unicode's form NFC, where an accent is one letter with its base however it was typed.
+std::string composed(std::string_view text);
+
+/// Two of the names that differ only in letter case, accents, width, spaces or a final period.
+std::optional<std::pair<std::string, std::string>> find_look_alikes(const std::vector<std::string>& names);
+
+/// The table with its categories and text labels composed, so that equivalent spellings are one.
+std::unique_ptr<Table> with_composed_names(std::unique_ptr<Table> table);
+
+/// "NA" marks a missing value, but is also North America and sodium. Readers keep it as a category, and it
+/// counts as missing unless the training data has it beside other gaps.
+bool may_mean_missing(std::string_view category);
+
+}  // namespace codistill

@@ -1,0 +1,177 @@
+#include "codistill/onnx/ends.hpp"
+
+#include <array>
+#include <cmath>
+
+#include "codistill/onnx/onnx.hpp"
+
+// What a graph does at its two ends that training would otherwise do again, or would have to guess.
+namespace codistill {
+namespace importing {
+namespace {
+
+bool is_one_of(const proto::NodeProto& node, std::initializer_list<std::string_view> types) {
+  return std::ranges::count(types, node.op_type()) > 0;
+}
+
+bool only_moves_values(const proto::NodeProto& node) {
+  return is_one_of(
+      node, {"Cast", "CastLike", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"});
+}
+
+bool is_arithmetic(const proto::NodeProto& node) { return is_one_of(node, {"Add", "Div", "Mul", "Sub"}); }
+
+/// Finds the node that writes each tensor which depends on the input or on a weight.
+class Writers {
+ public:
+  explicit Writers(proto::GraphProto& graph) : variable_{graph.input(0).name()} {
+    for (const proto::TensorProto& tensor : graph.initializer()) {
+      if (tensor.doc_string() == kWeightRole) variable_.insert(tensor.name());
+    }
+    for (proto::NodeProto& node : *graph.mutable_node()) {
+      if (node.op_type() == "Shape" || variable_inputs(node).empty()) continue;
+      for (const std::string& output : node.output()) writers_[*variable_.insert(output).first] = &node;
+    }
+  }
+
+  /// Null for any other tensor.
+  proto::NodeProto* of(const std::string& tensor) const {
+    return writers_.contains(tensor) ? writers_.at(tensor) : nullptr;
+  }
+  proto::NodeProto* of_input(const proto::NodeProto& node, int input, const char* type) const {
+    proto::NodeProto* writer = input < node.input_size() ? of(node.input(input)) : nullptr;
+    return writer != nullptr && writer->op_type() == type ? writer : nullptr;
+  }
+
+  std::vector<std::string> variable_inputs(const proto::NodeProto& node) const {
+    std::vector<std::string> inputs;
+    std::ranges::copy_if(node.input(), std::back_inserter(inputs),
+                         [&](const auto& name) { return variable_.contains(name); });
+    return inputs;
+  }
+
+  /// If the node ends a softmax or a sigmoid, in any spelling, the tensor that holds the logits.
+  std::optional<std::string> logits_of(const proto::NodeProto& node) const {
+    if (is_one_of(node, {"Softmax", "Sigmoid"})) return node.input(0);
+    if (node.op_type() == "Exp" && of_input(node, 0, "LogSoftmax") != nullptr) return node.input(0);
+    const proto::NodeProto *exp = of_input(node, 0, "Exp"), *sum = of_input(node, 1, "ReduceSum");
+    const proto::NodeProto* summed = sum != nullptr ? of_input(*sum, 0, "Exp") : nullptr;
+    if (node.op_type() != "Div" || exp == nullptr || summed == nullptr || exp->input(0) != summed->input(0))
+      return std::nullopt;
+    return exp->input(0);
+  }
+
+  /// Whether the tensor is probabilities that were only pooled, resized, cut or scaled since.
+  bool holds_probabilities(const std::string& output) const {
+    std::set<std::pair<std::string, bool>> seen;
+    for (std::vector<std::pair<std::string, bool>> open{{output, false}}; !open.empty();) {
+      const auto [tensor, is_scaled] = open.back();
+      open.pop_back();
+      const proto::NodeProto* node = of(tensor);
+      // A scaled sigmoid is a way to bound logits.
+      if (node == nullptr || (is_scaled && node->op_type() == "Sigmoid")) return false;
+      if (logits_of(*node) || !seen.emplace(tensor, is_scaled).second) continue;
+      if (!only_moves_values(*node) && !is_arithmetic(*node) &&
+          !is_one_of(*node, {"AveragePool", "Clip", "Concat", "Dropout", "Gather", "GlobalAveragePool",
+                             "GlobalMaxPool", "MaxPool", "Mean", "Pad", "ReduceMax", "ReduceMean",
+                             "ReduceSum", "Resize", "Slice", "Sum"}))
+        return false;
+      for (const std::string& input : variable_inputs(*node))
+        open.emplace_back(input, is_scaled || is_arithmetic(*node));
+    }
+    return true;
+  }
+
+ private:
+  std::set<std::string> variable_;
+  std::map<std::string, proto::NodeProto*> writers_;
+};
+
+void make_identity(proto::NodeProto& node, const std::string& input) {
+  node.set_op_type("Identity");
+  node.clear_attribute();
+  node.clear_input();
+  node.add_input(input);
+}
+
+}  // namespace
+
+bool scales_bytes(const proto::GraphProto& graph, const ReadValues& read) {
+  // Scalings of inputs from 0 to 1 stay far below this, and those of bytes have means and deviations above
+  // it.
+  constexpr double kOfBytes = 30;
+  constexpr Index kMostValues = 1 << 20;
+  std::map<std::string, const proto::TensorProto*> constants;
+  for (const proto::TensorProto& tensor : graph.initializer()) constants[tensor.name()] = &tensor;
+  std::set<std::string> reached{graph.input(0).name()};
+  for (const proto::NodeProto& node : graph.node()) {
+    if (node.op_type() == "Constant" && node.attribute_size() == 1 && node.attribute(0).has_t())
+      constants[node.output(0)] = &node.attribute(0).t();
+    if (node.input_size() == 0) continue;
+    const std::string& first = node.input(0);
+    if (only_moves_values(node) && constants.contains(first)) constants[node.output(0)] = constants.at(first);
+    const bool keeps_scale = only_moves_values(node) || is_one_of(node, {"Gather", "Pad", "Resize", "Slice"});
+    if (keeps_scale && reached.contains(first)) reached.insert(node.output(0));
+    if (!is_arithmetic(node) || node.input_size() != 2) continue;
+    const int side = reached.contains(first) ? 0 : 1;
+    const auto constant = constants.find(node.input(1 - side));
+    if (!reached.contains(node.input(side)) || constant == constants.end()) continue;
+    reached.insert(node.output(0));
+    if (element_count(shape_of(*constant->second)) > kMostValues) continue;
+    const std::vector<double> values = read(*constant->second);
+    double size = 0;
+    for (const double value : values) size += std::fabs(value) / static_cast<double>(values.size());
+    if (node.op_type() == "Mul" ? size > 0 && size < 1 / kOfBytes : size > kOfBytes) return true;
+  }
+  return false;
+}
+
+}  // namespace importing
+
+std::string giving_logits(const std::string& graph, const std::string& name) {
+  using namespace importing;
+  proto::ModelProto model = parse_graph(graph);
+  const Writers writers(*model.mutable_graph());
+  const std::string& output = model.graph().output(0).name();
+  std::vector<proto::NodeProto*> clips;  // They keep probabilities away from 0 and 1.
+  for (proto::NodeProto* node = writers.of(output); node != nullptr; node = writers.of(node->input(0))) {
+    if (const std::optional<std::string> logits = writers.logits_of(*node)) {
+      make_identity(*node, *logits);
+      for (proto::NodeProto* clip : clips) make_identity(*clip, std::string(clip->input(0)));
+      return model.SerializeAsString();
+    }
+    if (node->op_type() == "Clip") clips.push_back(node);
+    if (node->op_type() != "Clip" && !only_moves_values(*node)) break;
+  }
+  if (!writers.holds_probabilities(output)) return graph;
+  throw bad_input(
+      "{} gives probabilities, from a softmax or a sigmoid before its {}, but a classification needs logits. "
+      "Export it without that, or pass --task regress to take its outputs as they are.",
+      name, describe(*writers.of(output)));
+}
+
+ClassAxis class_axis_of_onnx(const std::string& graph, Index rank) {
+  using namespace importing;
+  proto::ModelProto model = parse_graph(graph);
+  const Writers writers(*model.mutable_graph());
+  std::array<Index, 2> ends{1, rank};  // Where a sample's first and last axis lie in the tensor at hand.
+  for (const proto::NodeProto* node = writers.of(model.graph().output(0).name()); node != nullptr;) {
+    if (is_one_of(*node, {"Conv", "ConvTranspose", "Gather", "MatMul"})) {
+      const Index features = node->op_type().starts_with("Conv") ? 1 : rank;
+      return ends[0] == features ? ClassAxis::first : ends[1] == features ? ClassAxis::last : ClassAxis::none;
+    }
+    if (is_one_of(*node, {"Einsum", "Flatten", "Gemm", "Reshape", "Squeeze", "Unsqueeze"})) break;
+    if (node->op_type() == "Transpose") {
+      if (node->attribute_size() != 1 || node->attribute(0).ints_size() != rank + 1) break;
+      for (Index& axis : ends)
+        axis = node->attribute(0).ints(static_cast<int>(std::clamp<Index>(axis, 0, rank)));
+    }
+    // A weight has no writer, so of a sum with a bias this follows the product.
+    const auto input =
+        std::ranges::find_if(node->input(), [&](const auto& name) { return writers.of(name) != nullptr; });
+    node = input != node->input().end() ? writers.of(*input) : nullptr;
+  }
+  return ClassAxis::none;
+}
+
+}  // namespace codistill
