@@ -150,12 +150,12 @@ install_cudnn_frontend() {
     mv "$folder/package/include" "$folder/include" && rm -r "$folder/python" "$folder/package"
 }
 
-install_onnx_cases() {
+install_onnx() {
   local folder=$1 package=$2 venv_options=()
-  [[ -d $folder/node ]] && return
-  install_python_packages "$folder/python" --no-compile "$package" &&
-    "$folder/python/bin/python" -W ignore "$root/tests/models/write_onnx_cases.py" "$folder/all" &&
-    mv "$folder/all" "$folder/node" && rm -r "$folder/python"
+  [[ -d $folder/cases ]] && return
+  install_python_packages "$folder/python" "$package" &&
+    "$folder/python/bin/python" -W ignore "$root/tests/models/write_onnx_cases.py" "$folder/partial" &&
+    mv "$folder/partial" "$folder/cases"
 }
 
 install_s3_server() {
@@ -206,8 +206,8 @@ install_test_tools() {
     echo "warning: pip could not install ${test_python_packages[*]}, which some tests need." >&2
     status=1
   fi
-  if ! install_tool onnx-cases install_onnx_cases "$test_onnx"; then
-    echo "warning: pip could not install $test_onnx, whose test cases are therefore not run." >&2
+  if ! install_tool onnx install_onnx "$test_onnx"; then
+    echo "warning: pip could not install $test_onnx, which some tests need." >&2
     status=1
   fi
   if ! install_tool seaweedfs install_s3_server "$test_server"; then

@@ -94,7 +94,7 @@ if(CODISTILL_ONNX)
   target_link_libraries(test_models PRIVATE onnx_for_tests)
   find_path(ONNX_TEST_DATA pytorch-converted PATHS ${tools}/debian/usr /usr PATH_SUFFIXES share/libonnx-testdata/data)
   target_compile_definitions(test_models PRIVATE ONNX_TEST_DATA="${ONNX_TEST_DATA}"
-                                                 CURRENT_ONNX_CASES="build/tools/onnx-cases/node")
+                                                 CURRENT_ONNX_CASES="build/tools/onnx/cases")
 endif()
 # As on a CPU without bfloat16 instructions.
 codistill_add_runs(compute-emulated test_compute 1)

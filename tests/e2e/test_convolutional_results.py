@@ -1,6 +1,7 @@
 """eval, predict, export, report and fine-tuning with convolutional models."""
 
 import json
+import re
 import shutil
 
 import numpy as np
@@ -90,6 +91,33 @@ def test_weights_of_another_model_are_refused(options, words, trained, tmp_path)
     arguments = f"--data train.h5 {CNN} {options} --init-from model.safetensors"
     assert words in run(f"train --out {tmp_path}/run {arguments}", expect=2, cwd=trained).error
     assert not (tmp_path / "run").exists()
+
+
+def name_in_transformers(name):
+    for pattern, replacement in {
+        r"^fc": "classifier.1",
+        r"^(conv|bn)1": r"resnet.embedder.embedder.\1",
+        r"^layer(\d)": lambda found: f"resnet.encoder.stages.{int(found[1]) - 1}.layers",
+        r"downsample\.0": "shortcut.conv",
+        r"downsample\.1": "shortcut.bn",
+        r"(conv|bn)(\d)": lambda found: f"layer.{int(found[2]) - 1}.{found[1]}",
+        r"\.conv\.": ".convolution.",
+        r"\.bn\.": ".normalization.",
+    }.items():
+        name = re.sub(pattern, replacement, name)
+    return name
+
+
+def test_a_resnet_of_transformers_is_read_as_it_is_saved(folder):  # noqa: F811
+    tensors = export(assert_matches_pytorch("resnet18", folder, 1).path, folder / "export")[0]
+    (folder / "hub").mkdir()
+    save(folder / "hub/model.safetensors", {name_in_transformers(name): values for name, values in tensors.items()})
+    config = {"model_type": "resnet", "layer_type": "basic", "depths": [2] * 4, "hidden_sizes": [64, 128, 256, 512]}
+    (folder / "hub/config.json").write_text(json.dumps(config))
+    result = evaluate(f"--checkpoint {folder}/hub --data {folder}/data.h5")
+    assert result["loss"] == pytest.approx(EXPECTED["resnet18"]["teams"][0]["test_loss"], abs=1e-4)
+    tuned = train(folder / "tuned", f"--model {folder}/hub --data {folder}/data.h5 --optimizer sgd --lr 0 --steps 1")
+    np.testing.assert_array_equal(tuned.weights()["layer4.0.downsample.0.weight"], tensors["layer4.0.downsample.0.weight"])
 
 
 def test_a_resnets_state_dict_in_a_hub_folder_predicts_and_is_fine_tuned(folder):  # noqa: F811

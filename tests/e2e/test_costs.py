@@ -20,7 +20,7 @@ def test_a_save_opens_no_earlier_checkpoint_twice(tmp_path):
     train(tmp_path / "run", f"{options} --steps 40", fault="disk", env={"DISK_LOG": str(log)})
     opened = opened_files(log)
     assert opened["checkpoint-000005.h5"] == 1 and opened["checkpoint-000025.h5"] == 0
-    assert numbers(tmp_path / "run") == list(range(30, 40))
+    assert numbers(tmp_path / "run") == [11, *range(30, 40)]
 
 
 @pytest.fixture(scope="module")

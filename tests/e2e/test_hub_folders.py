@@ -91,10 +91,14 @@ def test_the_folder_gives_the_dropout_unless_the_user_does(tmp_path):
 @pytest.mark.parametrize(
     ("settings", "options", "words"),
     [
-        ({"model_type": "llama"}, "", 'has the model_type "llama", but codistill reads only gpt2'),
+        ({"model_type": "llama"}, "", 'has the model_type "llama", but codistill reads only resnet and gpt2'),
         ({"activation_function": "relu"}, "", 'sets activation_function to "relu"'),
         ({"scale_attn_by_inverse_layer_idx": True}, "", "sets scale_attn_by_inverse_layer_idx to true"),
         ({"tie_word_embeddings": False}, "", "sets tie_word_embeddings to false"),
+        ({"is_causal": False}, "", "sets is_causal to false"),
+        ({"model_type": "resnet", "depths": [1, 1]}, "", "sets depths to [1,1], but codistill's resnet50 has"),
+        ({"extra": json.loads("[" * 65 + "]" * 65)}, "", "more than 64 levels"),
+        ({f"key {i}": i for i in range(200_000)}, "", "more than 100,000 values"),
         ({"n_inner": 50}, "", "sets n_inner to 50"),
         ({"layer_norm_epsilon": 1e-6}, "", "sets layer_norm_epsilon to 1e-06"),
         ({"n_head": None}, "", 'n_head is "null", but must be'),
@@ -159,7 +163,14 @@ def test_weights_for_other_heads_or_positions_are_refused_with_the_option_to_pas
     assert "Pass --max-context 37" in error
 
 
-def test_export_warns_of_another_models_tokenizer_in_its_folder(tmp_path):
+def test_a_config_that_is_nested_without_end_is_refused(tmp_path):
+    write_folder(tmp_path)
+    (tmp_path / "hub/config.json").write_text('{"model_type": "gpt2", "n_inner": ' + "[" * 90_000 + "]" * 90_000 + "}")
+    assert "more than 64 levels" in refusal(tmp_path, START)
+
+
+def test_an_export_does_not_join_another_models_tokenizer(tmp_path):
     write_folder(tmp_path)
     train(tmp_path / "run", f"--data tokens.npy {GPT2} --steps 1", cwd=tmp_path)
-    assert "also holds merges.txt" in run("export --checkpoint run --output hub/", cwd=tmp_path).lines("warning: ")[0]
+    assert "merges.txt" in run("export --checkpoint run --output hub/", expect=2, cwd=tmp_path).error
+    assert distance(load(tmp_path / "hub/model.safetensors")[0], UNTIED) == 0

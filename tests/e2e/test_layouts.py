@@ -42,7 +42,7 @@ def test_idx_files_keep_their_shape(tmp_path):
     assert result == result_of(tmp_path, f"{CNN} --data grey.h5")[0]
 
 
-def test_files_of_one_set_must_have_their_axes_in_one_order_unless_rows_are_flattened(tmp_path):
+def test_files_of_one_set_must_have_their_axes_in_one_order(tmp_path):
     write_h5(tmp_path / "whole.h5", x=X, y=Y)
     write_h5(tmp_path / "part-1.h5", x=X[:40].reshape(40, -1), y=Y[:40])
     write_h5(tmp_path / "part-2.h5", x=X[40:], y=Y[40:])
@@ -51,7 +51,7 @@ def test_files_of_one_set_must_have_their_axes_in_one_order_unless_rows_are_flat
     conflict = "part-3.h5:/x has samples of the shape [10, 12, 3], but an earlier file of part-* has [3, 10, 12]"
     assert conflict in refusal(tmp_path, f"{CNN} --data part-* --input-shape 3,10,12")
     assert conflict in run("eval --checkpoint run-0 --data part-*", expect=2, cwd=tmp_path).error
-    assert conflict in result_of(tmp_path, "--data part-*")[1]
+    assert conflict in refusal(tmp_path, "--data part-*")
 
 
 def test_a_runs_config_serves_data_of_another_shape_and_is_still_checked(tmp_path):

@@ -41,6 +41,15 @@ def test_100_000_classes_train_and_evaluate_in_150_mb(many_classes):
     assert 0 < peak_of("eval --checkpoint run --data test.h5", many_classes) < 150
 
 
+def test_10_000_categories_train_in_200_mb(tmp_path):
+    rows = (f"item {i % 10_000},{i % 7},{i % 2}\n" for i in range(30_000))
+    (tmp_path / "items.csv").write_text("item,size,label\n" + "".join(rows))
+    arguments = "train --data items.csv --categorical item --hidden 8 --steps 20 --out"
+    assert peak_of(f"{arguments} run", tmp_path) < 200 or ON_GPUS
+    run(f"{arguments} in-memory --data-memory 2GB", cwd=tmp_path)
+    assert RunFolder(tmp_path / "run").hashes == RunFolder(tmp_path / "in-memory").hashes
+
+
 def planned_bytes(folder, arguments, ranks):
     tight = {"MOCK_CUDA_FREE_BYTES": "1000000"}
     error = run(f"train --out {folder}/refused {arguments}", ranks, expect=2, env=tight, **MOCK_GPU).error

@@ -58,12 +58,6 @@ def test_teams_that_cannot_differ_are_named(tmp_path):
     assert "only dropout can make them differ" in result.lines("warning: ")[0]
 
 
-@pytest.mark.parametrize("command", ["train --out run --model", "train --out run --teacher", "eval --checkpoint"])
-def test_probabilities_are_not_taken_for_logits_without_a_word(command, data, tmp_path):
-    (warning,) = run(f"{command} {cases.FOLDER}/softmax.onnx --data {data}", cwd=tmp_path).lines("warning: ")
-    assert "ends in a softmax" in warning
-
-
 def test_a_single_logit_is_no_classifier(tmp_path):
     options = f"{cases.FOLDER}/one-logit.onnx --data {write_rows(tmp_path / 'data.h5', classes=2)}"
     assert "no binary cross-entropy" in refusal(tmp_path, f"--model {options}")

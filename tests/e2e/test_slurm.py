@@ -8,7 +8,7 @@ import sys
 import pytest
 from harness import BUILD, EXECUTABLE, ROOT, RunFolder
 from resuming import DATA, MODEL, ONE_TEAM, assert_same_run, numbers, step_of, unbroken
-from slurm_cluster import running_cluster
+from slurm_cluster import cluster_of_two_nodes, running_cluster
 
 SCRIPT = ROOT / "jobs" / "train_cpu.sbatch"
 THIS_BUILD = {"CODISTILL": str(EXECUTABLE)}
@@ -30,10 +30,10 @@ def braked_build(folder):
     return {"CODISTILL": str(program)}, brake
 
 
-def test_a_signalled_job_requeues_and_ends_with_the_same_weights(slurm, tmp_path):
+def assert_requeues_and_ends_with_the_same_weights(slurm, nodes, tmp_path):
     out, arguments = tmp_path / "run", f"{MODEL[4]} --steps 200 --schedule cosine --checkpoint-every 3"
     env, brake = braked_build(tmp_path)
-    job = slurm.submit("--ntasks=4", SCRIPT, "--out", out, *arguments.split(), env=env)
+    job = slurm.submit(f"--nodes={nodes}", "--ntasks=4", SCRIPT, "--out", out, *arguments.split(), env=env)
     slurm.wait_until(lambda: numbers(out))
     slurm.call("scancel", "--signal=USR1", job)
     slurm.wait_until(lambda: "Stopped by SIGUSR1" in slurm.log(job))
@@ -41,8 +41,18 @@ def test_a_signalled_job_requeues_and_ends_with_the_same_weights(slurm, tmp_path
     facts, log = slurm.finish(job), slurm.log(job)
     assert (facts["JobState"], facts["Restarts"]) == ("COMPLETED", "1"), log
     assert re.search(r"Stopped by SIGUSR1 at step (\d+) .*Requeueing.*Resuming from \S+ at step \1\.", log, re.DOTALL)
-    assert RunFolder(out).summary["ranks"] == 4
+    assert RunFolder(out).summary["ranks"] == 4 and log.count(f"4 ranks on {nodes} node") == 2
     assert_same_run(RunFolder(out), unbroken(arguments, 4))
+
+
+def test_a_signalled_job_requeues_and_ends_with_the_same_weights(slurm, tmp_path):
+    assert_requeues_and_ends_with_the_same_weights(slurm, 1, tmp_path)
+
+
+def test_so_does_a_job_on_two_nodes(tmp_path):
+    with cluster_of_two_nodes(tmp_path) as (slurm, first_host):
+        assert_requeues_and_ends_with_the_same_weights(slurm, 2, tmp_path)
+        assert min(first_host.traffic()) > 200_000
 
 
 def test_a_cancelled_job_saves_and_stays_cancelled(slurm, tmp_path):

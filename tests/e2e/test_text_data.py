@@ -113,7 +113,7 @@ def test_each_team_may_have_its_own_text_in_its_own_format(tmp_path):
         ("--data rows.npy", "numbers of the shape [4, 50], but tokens must be whole numbers along one axis"),
         ("--data short.txt", "short.txt has 12 tokens, but one sample with its targets takes 13"),
         ("--data empty.txt", "empty.txt has 0 tokens"),
-        ("--data cut.bin", "has 101 bytes, but a .bin file holds uint16"),
+        ("--data cut.bin", "has 101 bytes, but uint16 tokens have 2 each"),
         ("--data other.h5", "has no dataset tokens or x. It holds ids"),
         ("--data text.txt --heads 3", "--width 16 cannot be divided among 3 heads"),
         ("--data text.txt --max-context 8", "--context is 12, but the model has only 8 positions"),
@@ -128,7 +128,7 @@ def test_what_cannot_be_trained_is_refused(arguments, words, tmp_path):
         "text.txt": TEXT,
         "short.txt": TEXT[:CONTEXT],
         "empty.txt": b"",
-        "cut.bin": TEXT[:101],
+        "cut.bin": TOKENS.astype("<u2").tobytes()[:101],
     }.items():
         (tmp_path / name).write_bytes(content)
     arrays = {"odd": np.insert(TOKENS.astype("i4"), 300, 256), "negative": [1, 2, -100], "halves": np.arange(50) / 2}

@@ -126,10 +126,9 @@ OnnxTensor import_attention(const Node& node) {
   // afterwards.
   std::optional<OnnxTensor> sees_a_key;
   if (node.has_input(3)) {
-    sees_a_key = elementwise(graph, Binary::less, hidden, max_along(graph, bias->with_rank(4), {3}));
-    if (sees_a_key->uniform_value() == 1) sees_a_key.reset();
+    sees_a_key = max_along(graph, elementwise(graph, Binary::less, hidden, *bias).with_rank(4), {3});
+    bias = elementwise(graph, Binary::mask, *bias, *sees_a_key);
   }
-  if (sees_a_key) bias = elementwise(graph, Binary::mask, *bias, *sees_a_key);
   if (bias) scores = elementwise(graph, Binary::add, scores, *bias);
   const OnnxTensor y = product(
       graph, map_value(graph, scores, {scores.rank() - 1}, [](const Value& x) { return softmax(x, false); }),
