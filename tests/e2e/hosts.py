@@ -40,7 +40,9 @@ class Host:
 
     def traffic(self):
         """The bytes that its `wire` has received and sent."""
-        line = next(line for line in Path(f"/proc/{self.holder.pid}/net/dev").read_text().splitlines() if "wire:" in line)
+        line = next(
+            line for line in Path(f"/proc/{self.holder.pid}/net/dev").read_text().splitlines() if "wire:" in line
+        )
         fields = line.split(":")[1].split()
         return int(fields[0]), int(fields[8])
 

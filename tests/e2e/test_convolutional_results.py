@@ -117,7 +117,9 @@ def test_a_resnet_of_transformers_is_read_as_it_is_saved(folder):  # noqa: F811
     result = evaluate(f"--checkpoint {folder}/hub --data {folder}/data.h5")
     assert result["loss"] == pytest.approx(EXPECTED["resnet18"]["teams"][0]["test_loss"], abs=1e-4)
     tuned = train(folder / "tuned", f"--model {folder}/hub --data {folder}/data.h5 --optimizer sgd --lr 0 --steps 1")
-    np.testing.assert_array_equal(tuned.weights()["layer4.0.downsample.0.weight"], tensors["layer4.0.downsample.0.weight"])
+    np.testing.assert_array_equal(
+        tuned.weights()["layer4.0.downsample.0.weight"], tensors["layer4.0.downsample.0.weight"]
+    )
 
 
 def test_a_resnets_state_dict_in_a_hub_folder_predicts_and_is_fine_tuned(folder):  # noqa: F811

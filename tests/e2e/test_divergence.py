@@ -93,7 +93,9 @@ def test_a_run_that_is_stopped_while_it_explodes_can_go_back(line, tmp_path):
     ],
 )
 def test_one_teams_explosion_is_not_merged_and_the_others_work_is_saved(ranks, method, lr, line, tmp_path):
-    options = f"--data {line} {SGD} --lr 0.05 {method} --sync-every 5 --steps 60 --checkpoint-every 1e3 --eval-every 1e3"
+    options = (
+        f"--data {line} {SGD} --lr 0.05 {method} --sync-every 5 --steps 60 --checkpoint-every 1e3 --eval-every 1e3"
+    )
     error = run(f"train --out {tmp_path} {options} --team 1:lr={lr}", ranks, expect=5).error
     assert re.search(r"at step \d in team 1 \(lr=", error)
     path, step = last_good(error)

@@ -51,7 +51,11 @@ def test_a_branch_keeps_its_parents_records_and_may_take_another_rate(data, tmp_
 def test_a_save_that_mpirun_cuts_off_is_announced_and_so_is_the_loss_of_its_steps(data, tmp_path):
     (tmp_path / "gate").touch()
     arguments = f"train --out {tmp_path}/run --data {data} --hidden 8 --checkpoint-every 1e8 --eval-every 1e8"
-    env = {"DISK_FAULT": "hold rename checkpoint-", "DISK_GATE": f"{tmp_path}/gate", "OMPI_MCA_odls_base_sigkill_timeout": "1"}
+    env = {
+        "DISK_FAULT": "hold rename checkpoint-",
+        "DISK_GATE": f"{tmp_path}/gate",
+        "OMPI_MCA_odls_base_sigkill_timeout": "1",
+    }
     with Launch(f"{arguments} --steps 1e8", 2, fault="disk", env=env) as job:
         metrics = tmp_path / "run/metrics.jsonl"
         job.wait_until(lambda: metrics.exists() and metrics.stat().st_size > 0)
@@ -65,7 +69,9 @@ def test_a_model_of_over_a_thousand_tensors_saves_and_resumes(tmp_path):
     options = f"--data {write_text(tmp_path / 'text.txt')} {GPT2} --layers 90 --batch-size 2"
     train(tmp_path / "run", f"{options} --steps 1", 2)
     resumed = train(tmp_path / "run", f"{options} --steps 2", 2)
-    assert len(resumed.weights()) > 1000 and resumed.hashes == train(tmp_path / "whole", f"{options} --steps 2", 2).hashes
+    assert (
+        len(resumed.weights()) > 1000 and resumed.hashes == train(tmp_path / "whole", f"{options} --steps 2", 2).hashes
+    )
 
 
 @pytest.fixture(scope="module")

@@ -23,7 +23,9 @@ def test_na_is_a_category_beside_other_gaps_and_the_gaps_without_them(tmp_path):
     said = run(f"train --out {tmp_path}/a --data {SAMPLES}/faults/category-na-merged/regions.csv {options}").stderr
     assert '"region" (4 values)' in said
     for gap in ("NA", ""):
-        write_lines(tmp_path / f"{gap}.csv", "region,label", *(f"{['EU', 'AS', gap][i % 3]},{y}" for i, y in enumerate(Y)))
+        write_lines(
+            tmp_path / f"{gap}.csv", "region,label", *(f"{['EU', 'AS', gap][i % 3]},{y}" for i, y in enumerate(Y))
+        )
     options = "--missing impute --categorical region --data"
     assert result_of(tmp_path, f"{options} NA.csv")[0] == result_of(tmp_path, f"{options} ./.csv")[0]
 
@@ -38,7 +40,9 @@ def test_equivalent_spellings_are_one_category_and_one_class(tmp_path):
 
 
 def test_categories_that_look_alike_are_named(tmp_path):
-    write_lines(tmp_path / "a.csv", "town,label", *(f"{['Ashby', 'ashby', 'Derby'][i % 3]},{y}" for i, y in enumerate(Y)))
+    write_lines(
+        tmp_path / "a.csv", "town,label", *(f"{['Ashby', 'ashby', 'Derby'][i % 3]},{y}" for i, y in enumerate(Y))
+    )
     assert '"Ashby" and "ashby" in "town" look alike' in result_of(tmp_path, "--data a.csv")[1]
 
 
@@ -63,7 +67,9 @@ def test_pandas_columns_that_are_named_by_floats_keep_their_values(form, tmp_pat
 
 def test_the_levels_of_a_pandas_index_are_no_features(tmp_path):
     columns = {"site": np.arange(24) // 6, "visit": np.arange(24) % 6, "age": X[:, 0], "y": Y}
-    need_module("pandas").DataFrame(columns).set_index(["site", "visit"]).to_hdf(tmp_path / "a.h5", key="t", format="table")
+    need_module("pandas").DataFrame(columns).set_index(["site", "visit"]).to_hdf(
+        tmp_path / "a.h5", key="t", format="table"
+    )
     assert list(packed(tmp_path, "a.h5 --labels y")["columns"]) == ["age"]
 
 
@@ -84,7 +90,10 @@ def write_netcdf(path, units, kind="f4", fill=None, masked=False):
     with need_module("netCDF4").Dataset(path, "w") as file:
         file.createDimension("row", 24)
         values = file.createVariable("x", kind, "row", fill_value=fill)
-        values.units, values[:] = units, np.ma.masked_where(masked & (np.arange(24) == 5), np.abs(20 * X[:, 0]).astype(kind))
+        values.units, values[:] = (
+            units,
+            np.ma.masked_where(masked & (np.arange(24) == 5), np.abs(20 * X[:, 0]).astype(kind)),
+        )
         file.createVariable("y", "i4", "row")[:] = Y
 
 
@@ -92,7 +101,10 @@ def test_units_that_cannot_be_converted_are_refused(tmp_path):
     write_netcdf(tmp_path / "a.nc", "K"), write_netcdf(tmp_path / "b.nc", "degC")
     for options in ["--data a.nc --test-data b.nc", "--data '*.nc'"]:
         assert 'is in "degC", but the training data\'s is in "K"' in refusal(tmp_path, options)
-    assert "Save both in one unit" in run("train --out run --data a.nc --data b.nc --sync average", 2, 2, cwd=tmp_path).error
+    assert (
+        "Save both in one unit"
+        in run("train --out run --data a.nc --data b.nc --sync average", 2, 2, cwd=tmp_path).error
+    )
 
 
 @pytest.mark.parametrize("kind", ["f4", "f8", "i2", "u2", "i4"])
@@ -118,6 +130,8 @@ def test_axes_in_another_order_are_refused_though_the_model_flattens_them(part, 
 def test_a_model_knows_the_shape_that_it_was_trained_on(tmp_path):
     values = np.random.default_rng(0).normal(size=(24, 2, 3))
     train(tmp_path / "run", f"--data {write_h5(tmp_path / 'a.h5', x=values, y=Y)}")
-    flat, turned = (write_h5(tmp_path / f"{i}.h5", x=x, y=Y) for i, x in enumerate([values.reshape(24, 6), values.swapaxes(1, 2)]))
+    flat, turned = (
+        write_h5(tmp_path / f"{i}.h5", x=x, y=Y) for i, x in enumerate([values.reshape(24, 6), values.swapaxes(1, 2)])
+    )
     assert json.loads(run(f"eval --json --checkpoint {tmp_path}/run --data {flat}").stdout)["rows"] == 24
     assert "of the shape [3, 2]" in run(f"eval --checkpoint {tmp_path}/run --data {turned}", expect=2).error

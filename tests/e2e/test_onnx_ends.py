@@ -30,7 +30,9 @@ def test_a_model_that_gives_probabilities_trains_and_teaches_as_its_logits_do(na
         options = f"--{role} {model}.onnx --data train.h5 --test-data test.h5 --epochs 100"
         return train(tmp_path / f"{model}-{role}", options, cwd=FAULTS / "onnx-ends-in-softmax").summary["teams"][0]
 
-    assert result(name, "model")["test_loss"] == result("logits", "model")["test_loss"] == pytest.approx(0.0875, abs=1e-4)
+    assert (
+        result(name, "model")["test_loss"] == result("logits", "model")["test_loss"] == pytest.approx(0.0875, abs=1e-4)
+    )
     assert result(name, "teacher")["weights_hash"] == result("logits", "teacher")["weights_hash"]
 
 
@@ -69,7 +71,11 @@ def test_bytes_are_not_divided_for_a_graph_that_divides_them(tmp_path):
     assert evaluate(f"--checkpoint {model} --data {data}")["accuracy"] == 1
     sets = f"--data {data} --test-data {data}"
     tuned = train(tmp_path / "tuned", f"--model {model} {sets} --steps 1")
-    assert tuned.summary["teams"][0]["test_accuracy"] == evaluate(f"--checkpoint {tuned.path} --data {data}")["accuracy"] == 1
+    assert (
+        tuned.summary["teams"][0]["test_accuracy"]
+        == evaluate(f"--checkpoint {tuned.path} --data {data}")["accuracy"]
+        == 1
+    )
     student = train(tmp_path / "student", f"--teacher {model} {sets} --epochs 20")
     assert student.summary["teams"][0]["test_accuracy"] == 1
     mixed = run(f"train --out {tmp_path}/mixed --model {model} {sets} --distill logit --team 1:model=mlp", 2, 2)

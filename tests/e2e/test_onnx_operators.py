@@ -21,7 +21,10 @@ CASES = {
     "wrap with a negative pad": ('Pad <mode="wrap"> (h, pads)', {"pads": [0, 0, -3, 2, 0, 0, 4, -5]}),
     "dilated average": (f"AveragePool {POOL}, pads=[1,1,0,1]> (h)", {}),
     "dilated maximum": (f"MaxPool {POOL}> (h)", {}),
-    "dilated maximum that ends outside": ("MaxPool <kernel_shape=[2,2], dilations=[5,5], strides=[6,6], ceil_mode=1> (h)", {}),
+    "dilated maximum that ends outside": (
+        "MaxPool <kernel_shape=[2,2], dilations=[5,5], strides=[6,6], ceil_mode=1> (h)",
+        {},
+    ),
 }
 X = np.random.default_rng(0).normal(size=(3, 2, 20, 30)).astype("f4")
 
@@ -54,7 +57,9 @@ def test_nodes_may_come_in_any_order_but_not_in_a_cycle(data, tmp_path):
     nodes = ["h = MatMul (x, v)", "r = Relu (h)", "y = MatMul (r, w)"]
     weights = {"v": X[0, 0, :12, :5], "w": X[1, 0, :5, :4]}
     hashes = [
-        train(tmp_path / name, f"--data {data} --model {write_model(tmp_path / f'{name}.onnx', [12], text, weights)}").hashes
+        train(
+            tmp_path / name, f"--data {data} --model {write_model(tmp_path / f'{name}.onnx', [12], text, weights)}"
+        ).hashes
         for name, text in {"sorted": " ".join(nodes), "reversed": " ".join(nodes[::-1])}.items()
     ]
     assert hashes[0] == hashes[1]
@@ -72,3 +77,19 @@ def test_a_weight_comes_back_under_its_own_name(name, data, tmp_path):
     assert name.encode() in (tmp_path / "model.onnx").read_bytes()
     options = f"--model source.onnx --data {data} --init-from weights.safetensors --lr 0 --steps 1"
     assert train(tmp_path / "again", options, cwd=tmp_path).hashes == trained.hashes
+
+
+def test_a_graph_of_20_000_weights_trains_and_one_of_too_many_nodes_is_refused(tmp_path):
+    def chain(links, step):
+        return (
+            "h0 = Identity (x) " + " ".join(step.format(i, i + 1) for i in range(links)) + f" y = Identity (h{links})"
+        )
+
+    write_h5(tmp_path / "data.h5", x=X[0, 0, :, :2], y=np.arange(20) % 2)
+    weights = {
+        f"l{i}.{kind}": values for i in range(10_000) for kind, values in [("weight", np.eye(2)), ("bias", [0.0, 0])]
+    }
+    write_model(tmp_path / "deep.onnx", [2], chain(10_000, 'h{1} = Gemm (h{0}, "l{0}.weight", "l{0}.bias")'), weights)
+    assert len(train(tmp_path / "run", "--model deep.onnx --data data.h5 --steps 1", cwd=tmp_path).weights()) == 20_000
+    write_model(tmp_path / "deeper.onnx", [2], chain(100_000, "h{1} = Neg (h{0})"), {"unused": 1.0})
+    assert "the limit is 100,000" in refusal(tmp_path, "--model deeper.onnx --data data.h5")

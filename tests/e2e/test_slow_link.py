@@ -32,7 +32,10 @@ def test_a_transfer_that_outlasts_the_timeout_ends_and_flows_both_ways_at_once(r
 
 def test_a_link_that_is_cut_during_a_transfer_still_ends_the_job(data, tmp_path):
     arguments = f"train --out run --data {data} {MODEL} --sync average"
-    with two_hosts(RATE) as (near, far), Launch(arguments, 2, cwd=tmp_path, **launch_options(near, far, tmp_path, 1)) as job:
+    with (
+        two_hosts(RATE) as (near, far),
+        Launch(arguments, 2, cwd=tmp_path, **launch_options(near, far, tmp_path, 1)) as job,
+    ):
         job.wait_until(lambda: min(near.traffic()) > 500_000)
         far.run("ip link set wire down")
         assert "rank 1 (node beta, team 1) has been silent" in job.finish(None, timeout=30).error
@@ -44,7 +47,9 @@ def test_starting_and_saving_take_few_exchanges(data, tmp_path):
     def messages(checkpoint_every):
         options = f"--data {data} --test-data {data} --sync average --steps 11 --checkpoint-every {checkpoint_every}"
         env = {"COUNT_MESSAGES": "1", "NODE_NAMES": "1"}
-        result = run(f"train --out {tmp_path}/{checkpoint_every} {options} --eval-every 11", 2, fault="bad_node", env=env)
+        result = run(
+            f"train --out {tmp_path}/{checkpoint_every} {options} --eval-every 11", 2, fault="bad_node", env=env
+        )
         return int(result.lines("other messages: 0 ")[0].split()[-1])
 
     one_checkpoint, eleven = messages(11), messages(1)

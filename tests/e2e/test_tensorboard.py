@@ -9,7 +9,7 @@ from harness import SAMPLES, RunFolder, need_module, run, train
 from resuming import HeldJob, contents
 
 TAGS = ["lr", "train_loss", "distill_loss", "grad_norm"]
-TAGS += [ "test_loss", "test_accuracy", "validation_loss", "validation_accuracy"]
+TAGS += ["test_loss", "test_accuracy", "validation_loss", "validation_accuracy"]
 SAMPLE = SAMPLES / "format-1"
 
 

@@ -114,8 +114,7 @@ ClassAxis class_axis_for(const ModelSpec& spec, const Shape& labels) {
     return of_layer;
   throw bad_input(
       "{} gives outputs of the shape {} for labels of the shape {}, so its classes could be the first axis "
-      "or the "
-      "last. Let it end in its last convolution or linear layer, without a reshape after that.",
+      "or the last. Let it end in its last convolution or linear layer, without a reshape after that.",
       spec.model, format_shape(output), format_shape(labels));
 }
 

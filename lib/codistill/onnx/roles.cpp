@@ -154,9 +154,8 @@ std::optional<std::string> warning_about_keras(const proto::GraphProto& graph,
   if (losses.empty()) return std::nullopt;
   return fmt::format(
       "looks as if {}. It then trains without them, and is another model than yours. tf2onnx drops zero "
-      "biases and "
-      "merges equal ones, so train it for a step in Keras before the export, and turn tf2onnx's optimizers "
-      "off.",
+      "biases and merges equal ones, so train it for a step in Keras before the export, and turn tf2onnx's "
+      "optimizers off.",
       format_list(losses));
 }
 

@@ -110,9 +110,8 @@ SyncPoints::Reasons Interruptions::pending() const {
     Console(launched_rank() == 0)
         .info(
             "Saving. After Ctrl-C or SIGTERM, mpirun kills its ranks within a second. If no line says that "
-            "the run was "
-            "saved, the steps since the last checkpoint are lost. `kill -USR1` on mpirun waits for the "
-            "save.");
+            "the run was saved, the steps since the last checkpoint are lost. `kill -USR1` on mpirun waits "
+            "for the save.");
   }
 
   const bool late =

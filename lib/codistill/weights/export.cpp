@@ -116,8 +116,7 @@ void write_hub_folder(const SavedModel& model, const Model& built, const std::st
   if (const auto others = hub::other_companions_in(Location(folder), files); !others.empty()) {
     throw bad_input(
         "{} holds {}, which did not come with this model, and which transformers would load with it. Export "
-        "to "
-        "a new folder, and copy there what belongs to the model.",
+        "to a new folder, and copy there what belongs to the model.",
         folder, format_list(others));
   }
   // No file is replaced until all are on the disk, so that a full one leaves the folder as it was.

@@ -231,8 +231,7 @@ class TrainingDataLoader {
     if (is_scaled_by_model && !needs_.all_scale_bytes) {
       throw SharedError(
           bad_input("one team's model scales its inputs itself and another's does not, but all teams get the "
-                    "same inputs. "
-                    "Export it without that step, or pass --normalize none."));
+                    "same inputs. Export it without that step, or pass --normalize none."));
     }
     if (is_scaled_by_model)
       data_.notes.emplace_back("The model scales its inputs itself, so the bytes are not divided by 255.");

@@ -210,10 +210,8 @@ void require_same_run(const CheckpointReader& reader, const RunIdentity& run, bo
   if (!changes.empty() && !reader.attributes().contains(kFinalAttribute)) {
     changes.emplace_back(
         "or, if nothing has changed, the release that began the run misread its input, as CHANGELOG.md "
-        "lists: it "
-        "applied a model's last softmax or its scaling twice, took a header for tokens, or confused "
-        "categories, "
-        "columns or units");
+        "lists: it applied a model's last softmax or its scaling twice, took a header for tokens, or "
+        "confused categories, columns or units");
   }
   if (!changes.empty()) {
     throw bad_input(

@@ -293,8 +293,7 @@ CsvHeader::CsvHeader(CsvSample& sample, const std::string& label, const std::opt
   if (const Record* title = header || sample.used_cells < 2 ? nullptr : search.header_among_titles()) {
     throw bad_input(
         "{} line {} may be the columns' names, but does not fit the {} cells of the rows. Separate the names "
-        "as the "
-        "cells are, with quotes around any that holds a space; or remove the line.",
+        "as the cells are, with quotes around any that holds a space; or remove the line.",
         source, title->line, sample.used_cells);
   }
   std::size_t first_row = header ? *header + 1 : search.first_row();
