@@ -35,7 +35,8 @@ def test_the_scripts_for_gpus_give_each_rank_several_cores(name, slurm, tmp_path
 def test_a_stopped_rank_fails_the_job_and_is_named(slurm, tmp_path):
     skip_on_gpus()
     program = tmp_path / "codistill"
-    fault = f"LD_PRELOAD={BUILD}/tests/faults/bad_node.so BAD_CALL=MPI_Irecv BAD_SIZE=8560 BAD_AFTER=1 BAD_ACTION=stop BAD_RANK=1"
+    fault = f"LD_PRELOAD={BUILD}/tests/faults/bad_node.so BAD_CALL=MPI_Irecv BAD_SIZE=8560"
+    fault += " BAD_AFTER=1 BAD_ACTION=stop BAD_RANK=1"
     program.write_text(f'#!/bin/sh\n{fault} exec {EXECUTABLE} "$@"\n')
     program.chmod(0o755)
     job = slurm.submit("--ntasks=2", SCRIPT, "--timeout", "2s", "--dir", tmp_path, env={"CODISTILL": str(program)})

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import signal
 
 import h5py
@@ -68,6 +69,64 @@ def test_a_run_that_ends_far_above_its_start_is_no_success(line, tmp_path):
     run(f"{options} --lr 0.1")
 
 
+@pytest.mark.parametrize(
+    ("ranks", "options", "too_high", "lower"),
+    [
+        (None, "--hidden 32,32 --batch-size 200 --epochs 300", "--lr 100", "--lr 0.01"),
+        (2, f"{SGD} --lr 0.05 --sync diloco --sync-every 5 --checkpoint-every 5 --steps 300", "--outer-lr 1e5", ""),
+        (2, f"{SGD} --lr 0.05 --sync diloco --sync-every 30 --steps 30", "--outer-lr 1e12", ""),
+    ],
+)
+def test_weights_that_the_last_update_has_ruined_are_never_taken_for_good(
+    ranks, options, too_high, lower, line, tmp_path
+):
+    error = run(f"train --out {tmp_path} --data {line} {options} {too_high}", ranks, expect=5).error
+    assert ("--outer-lr" in error) == ("--outer-lr" in too_high)
+    assert "To go on" not in error or loss_of(last_good(error)[0], line) < 8
+    train(tmp_path, f"--data {line} {options} {lower}", ranks)
+    assert loss_of(tmp_path, line) < 0.5
+
+
+def test_one_easy_batch_does_not_clear_a_high_loss(data, tmp_path):
+    # The last batch of an epoch has one row.
+    options = f"--data {data} --lr 30 --warmup-steps 40 --epochs 40 --batch-size 199 --keep 0"
+    run(f"train --out {tmp_path} {options}", expect=None)
+    folder = RunFolder(tmp_path)
+    high_epochs = [entry["train_loss"] > 5 for entry in folder.metrics]
+    assert sum(high_epochs) > 5
+    for is_high, checkpoint in zip(high_epochs, folder.checkpoints, strict=False):
+        with h5py.File(checkpoint) as file:
+            assert "high_loss" in file.attrs or not is_high
+
+
+def test_outliers_in_the_last_batch_are_no_divergence(tmp_path):
+    x, _ = make_rows(rows=128 * 20 + 1)
+    data = write_h5(tmp_path / "tail.h5", x=x, y=np.append(x[:-1, 0], 1000))
+    assert train(tmp_path / "run", f"--data {data} --hidden 8 --no-shuffle --epochs 2").summary["steps"] == 42
+
+
+@pytest.mark.parametrize("out", ["parent", "branch"])
+def test_a_branch_that_explodes_goes_back_to_the_file_that_it_began_from(out, line, tmp_path):
+    options = f"--data {line} {SGD} --steps 40"
+    start = train(tmp_path / "parent", f"{options} --lr 0.1 --checkpoint-every 10 --keep 0").checkpoints[1]
+    branch = f"train --out {tmp_path / out} {options} --resume {start} --checkpoint-every 15 --steps 60"
+    assert f"To go on from {start}," in run(f"{branch} --lr 1.5", expect=5).error
+    assert f"Resuming from {start} at step 20" in run(f"{branch} --lr 0.01").stderr
+    assert "has already finished" in run(f"{branch} --lr 0.01").stderr
+
+
+def test_a_branch_from_the_newest_checkpoint_may_take_another_rate(line, tmp_path):
+    newest = train(tmp_path, f"--data {line} {SGD} --lr 0.1 --steps 10").checkpoints[-1]
+    assert train(tmp_path, f"--data {line} {SGD} --lr 0.01 --steps 20 --resume {newest}").metrics[-1]["lr"] == 0.01
+
+
+def test_the_last_good_checkpoint_comes_back_from_a_mirror(line, tmp_path):
+    command = f"train --out {tmp_path}/run --data {line} {WARMING_UP} --mirror {tmp_path}/mirror"
+    path, step = last_good(run(f"{command} --lr 1.2", expect=5).error)
+    shutil.rmtree(tmp_path / "run")
+    assert f"Resuming from {path} at step {step}" in run(f"{command} --lr 0.3").stderr
+
+
 def test_a_loss_that_shoots_up_and_recovers_is_left_alone(line, tmp_path):
     folder = train(tmp_path, f"--data {line} --hidden 300,300 --lr 0.05 --batch-size 200 --steps 150 --log-every 1")
     losses = [entry["train_loss"] for entry in folder.metrics]
@@ -109,8 +168,9 @@ def test_one_teams_explosion_is_not_merged_and_the_others_work_is_saved(ranks, m
 
 
 @pytest.mark.parametrize("method", ["--distill weights --distill-every 1", "--distill logit"])
-def test_a_team_that_learns_from_a_diverged_one_is_not_blamed(method, line, tmp_path):
-    options = f"--data {line} {SGD} --lr 0.05 {method} --team 1:lr=1e30 --steps 9 --checkpoint-every 9 --eval-every 9"
+@pytest.mark.parametrize("lr", ["1e30", "1e4"])
+def test_a_team_that_learns_from_a_diverged_one_is_not_blamed_alone(lr, method, line, tmp_path):
+    options = f"--data {line} {SGD} --lr 0.05 {method} --team 1:lr={lr} --steps 9 --checkpoint-every 9 --eval-every 9"
     assert "in team 1 (lr=" in run(f"train --out {tmp_path} {options}", 2, expect=5).error
 
 

@@ -7,6 +7,7 @@ import signal
 
 import h5py
 import numpy as np
+import onnx_cases
 import pytest
 from harness import SAMPLES, Launch, RunFolder, make_rows, run, train, write_h5, write_rows
 from resuming import step_of
@@ -108,6 +109,20 @@ def test_no_output_replaces_what_the_run_was_made_from(command, checkpoint, vict
     before = contents(project)
     error = run(f"{command} --checkpoint {checkpoint} --output {victim}", expect=2, cwd=project).error
     assert re.search("would overwrite|among the checkpoints", error) and contents(project) == before
+
+
+@pytest.mark.parametrize(
+    "command", ["export --checkpoint run", "predict --checkpoint run --data data.h5", "report run"]
+)
+def test_nor_after_the_project_has_moved_nor_the_data_file_of_its_model(command, tmp_path):
+    (before := tmp_path / "before").mkdir()
+    for name in ("field.onnx", "field.onnx.data"):
+        shutil.copy(onnx_cases.FOLDER / name, before)
+    shutil.copy(onnx_cases.write_data(onnx_cases.CASES["field"], before), before / "train.h5")
+    train("run", "--model field.onnx --data train.h5 --steps 1", cwd=before)
+    after = before.rename(tmp_path / "after")
+    for victim in ("train.h5", "field.onnx", "field.onnx.data"):
+        assert "would overwrite" in run(f"{command} --output {victim}", expect=2, cwd=after).error
 
 
 @pytest.fixture

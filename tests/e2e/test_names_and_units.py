@@ -97,6 +97,14 @@ def write_netcdf(path, units, kind="f4", fill=None, masked=False):
         file.createVariable("y", "i4", "row")[:] = Y
 
 
+@pytest.mark.parametrize(("first", "second"), [("K", "kelvin"), ("m s-1", "m/s"), ("kg m**-2 s**-1", "kg/m^2/s")])
+def test_a_unit_may_be_spelt_in_another_way(first, second, tmp_path):
+    write_netcdf(tmp_path / "a.nc", first), write_netcdf(tmp_path / "b.nc", second)
+    assert (
+        result_of(tmp_path, "--data a.nc --test-data b.nc")[0] == result_of(tmp_path, "--data a.nc --test-data a.nc")[0]
+    )
+
+
 def test_units_that_cannot_be_converted_are_refused(tmp_path):
     write_netcdf(tmp_path / "a.nc", "K"), write_netcdf(tmp_path / "b.nc", "degC")
     for options in ["--data a.nc --test-data b.nc", "--data '*.nc'"]:

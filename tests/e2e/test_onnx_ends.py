@@ -61,9 +61,43 @@ def test_a_regression_keeps_its_sigmoid(tmp_path):
     assert train(tmp_path / "run", f"--model {model} --data {data} --lr 0").metrics[-1]["train_loss"] < 1e-12
 
 
-def test_probabilities_that_cannot_be_undone_are_refused(data, tmp_path):
-    write_classifier(tmp_path / "model.onnx", "p = Softmax (z) q = Sigmoid (z) y = Mean (p, q)")
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "p = Softmax (z) q = Sigmoid (z) y = Mean (p, q)",
+        "y = HardSigmoid (z)",
+        "n = Neg (z) e = Exp (n) s = Add (e, high) y = Div (high, s)",
+    ],
+)
+def test_probabilities_that_cannot_be_undone_are_refused(ending, data, tmp_path):
+    write_classifier(tmp_path / "model.onnx", ending)
     assert "a classification needs logits" in refusal(tmp_path, f"--model model.onnx --data {data}")
+
+
+@pytest.mark.parametrize(
+    ("start", "takes_bytes"),
+    [
+        ("h = Div (x, c255)", True),
+        ("m = Mul (half, c255) d = Sub (x, m) h = Div (d, m)", True),
+        ("p = Clip (x, half, c255) h = Div (p, c255)", True),
+        ("h = Sub (x, c120)", True),
+        ("d = Sub (x, half) h = Div (d, half)", False),
+        ("m = Mul (x, c255) d = Sub (m, c120) h = Div (d, c120)", False),
+    ],
+)
+def test_the_whole_scaling_tells_what_a_graph_takes_and_its_export_takes_the_same(start, takes_bytes, tmp_path):
+    constants = {name: value for name, value in {"half": 0.5, "c120": 120.0, "c255": 255.0}.items() if name in start}
+    model = write_model(tmp_path / "source.onnx", [12], f"{start} y = MatMul (h, w)", {"w": WEIGHT / 100, **constants})
+    x = np.random.default_rng(0).integers(0, 256, (200, 12), "u1")
+    data = write_h5(tmp_path / "data.h5", x=x, y=Y)
+    (logits,) = session_of(model).run(None, {"x": x.astype("f4") / (1 if takes_bytes else 255)})
+    expected = pytest.approx(loss_of(logits, Y), rel=1e-5)
+    assert evaluate(f"--checkpoint {model} --data {data}")["loss"] == expected
+    for name in ("first", "again"):
+        folder = train(tmp_path / name, f"--model {model} --data {data} --test-data {data} --lr 0 --steps 1")
+        assert folder.summary["teams"][0]["test_loss"] == expected
+        model = tmp_path / f"{name}.onnx"
+        run(f"export --checkpoint {folder.path} --output {model}")
 
 
 def test_bytes_are_not_divided_for_a_graph_that_divides_them(tmp_path):

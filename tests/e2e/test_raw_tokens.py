@@ -35,9 +35,14 @@ def test_each_width_and_header_gives_the_same_tokens(tmp_path):
     assert hashes == dict.fromkeys(files, hashes["plain.npy"])
 
 
-def test_a_text_is_a_text_under_any_name(tmp_path):
+@pytest.mark.parametrize(
+    "text",
+    [make_text(), b"\0" + make_text(), make_text().replace(b"at ", b"at\1")],
+    ids=["plain", "a NUL", "separators"],
+)
+def test_a_text_is_a_text_under_any_name(text, tmp_path):
     for name in ("text.txt", "text.bin"):
-        (tmp_path / name).write_bytes(make_text())
+        (tmp_path / name).write_bytes(text)
     first, second = (train(tmp_path / name, f"--data text.{name} {MODEL}", cwd=tmp_path) for name in ("txt", "bin"))
     assert first.hashes == second.hashes
 
@@ -51,13 +56,15 @@ def test_a_text_is_a_text_under_any_name(tmp_path):
         ("a.dat", TOKENS.astype("<u2").tobytes(), "", "is binary, and no text"),
         ("a.txt", np.random.default_rng(0).bytes(2000), "", "is binary, and no text"),
         ("a.bin", with_header(20240520, "<u2", 400), "", "header for 400 tokens, but its 1624 bytes"),
+        ("a.bin", b"LITPKDS" + bytes(17) + TOKENS.astype("<u2").tobytes(), "", "seems to begin with a header"),
+        ("a.bin", np.uint64(300).tobytes() + TOKENS.astype("<u2").tobytes(), "", "seems to begin with a header"),
     ],
-    ids=["uint32", "int64", "large vocabulary", "another name", "random bytes", "cut short"],
+    ids=["uint32", "int64", "large vocabulary", "another name", "random bytes", "cut short", "mark", "count"],
 )
 def test_what_is_unclear_is_refused(name, content, options, words, tmp_path):
     (tmp_path / name).write_bytes(content)
     error = refusal(tmp_path, f"--data {name} {GPT2} {options or '--vocabulary 1000'}")
-    assert words in error and ("--token-dtype" in error) != ("header" in words)
+    assert words in error and ("--token-dtype" in error) != ("header for" in words)
 
 
 @pytest.mark.parametrize("name", ["labels", "loss_mask", "attention_mask", "document_offsets"])
@@ -69,3 +76,8 @@ def test_an_array_that_describes_the_tokens_is_not_passed_over(name, data, tmp_p
     assert f'holds "{name}' in refusal(tmp_path, f"--data {data} {MODEL}")
     named = train(tmp_path / "named", f"--data {data} --features tokens {MODEL}", cwd=tmp_path)
     assert named.hashes == train(tmp_path / "plain", f"--data plain.npy {MODEL}", cwd=tmp_path).hashes
+
+
+def test_no_other_array_of_an_archive_is_read_as_more_tokens(tmp_path):
+    np.savez(tmp_path / "set.npz", tokens=TOKENS, doc_ids=TOKENS % 2)
+    assert 'holds "doc_ids.npy"' in refusal(tmp_path, f"--data set.npz {MODEL}")

@@ -34,7 +34,7 @@ std::vector<std::string> Findings::likely_causes() const {
   if (failure->code == ExitCode::storage) {
     return {"--dir is missing, read-only, full or over its quota.",
             "The nodes do not share that folder, or one has lost its mount.",
-            "The file system does not support parallel writes through MPI-IO."};
+            "The file system does not let several nodes write to one file."};
   }
   if (failure->code == ExitCode::peer) {
     return {"A node has crashed, hangs, or has faulty memory: run the check again without it.",

@@ -62,8 +62,32 @@ std::optional<TimeUnit> parse_time_unit(const std::string& unit) {
   return origin ? std::optional(TimeUnit{step->seconds, origin}) : std::nullopt;
 }
 
+/// One of the spellings that NetCDF's conventions allow for the commonest units: "m/s" is "m s-1".
+std::string plain_unit(const std::string& unit) {
+  static const std::map<std::string, std::string> kSymbols{{"celsius", "degc"},   {"deg_c", "degc"},
+                                                           {"degree_c", "degc"},  {"degree_celsius", "degc"},
+                                                           {"degrees_c", "degc"}, {"degrees_celsius", "degc"},
+                                                           {"degk", "k"},         {"kelvin", "k"},
+                                                           {"meter", "m"},        {"meters", "m"},
+                                                           {"metre", "m"},        {"metres", "m"},
+                                                           {"pascal", "pa"},      {"percent", "%"}};
+  std::string plain;
+  for (int part = 0; std::string factors : split(lower_case(unit), '/')) {
+    std::erase_if(factors, [](char letter) { return letter == '*' || letter == '^'; });
+    for (const std::string& factor : split(factors, ' ')) {
+      if (factor.empty()) continue;
+      const std::string name = factor.substr(0, factor.find_first_of("-0123456789")),
+                        power = factor.substr(name.size());
+      plain += (kSymbols.contains(name) ? kSymbols.at(name) : name) +
+               (part == 0 ? power : "-" + (power.empty() ? "1" : power)) + " ";
+    }
+    ++part;
+  }
+  return plain;
+}
+
 bool differ(const std::string& a, const std::string& b) {
-  return !a.empty() && !b.empty() && lower_case(a) != lower_case(b);
+  return !a.empty() && !b.empty() && plain_unit(a) != plain_unit(b);
 }
 
 /// value * factor + offset, for some columns.

@@ -141,8 +141,23 @@ void Network::train(const Weights& weights, const Batch& batch, DropoutKey key, 
   run({schedule_.chunked.end(), std::ssize(schedule_.steps) - schedule_.chunked.end()});
 }
 
+void Network::measure(const Weights& weights, const Batch& batch, DropoutKey key, const Loss& loss) {
+  const Graph& graph = model_.graph();
+  head_loss_ = nullptr;
+  head_output_shape_ = {graph.output_width()};
+  call_.key = key;
+  loss_ = &loss;
+  sink_ = nullptr;
+  start(weights, batch);
+  const Range rows{0, graph.output_rows(batch.rows)};
+  if (rows.count == 0) write_outputs(rows, own_outputs_);  // A norm may wait for this rank's sums.
+  for (const Range chunk : rows.blocks(graph.chunk_rows(batch.rows))) write_outputs(chunk, own_outputs_);
+}
+
 void Network::run(Range steps) {
   for (const Schedule::Step& step : std::span(schedule_.steps).subspan(steps.first, steps.count)) {
+    if (sink_ == nullptr && step.kind != Schedule::Step::forward && step.kind != Schedule::Step::loss)
+      continue;
     if (step.kind == Schedule::Step::loss) {
       if (!step.inputs.empty()) cast(buffer(step.inputs.front()), outputs_);
       if (head_loss_ != nullptr) {
@@ -163,10 +178,11 @@ void Network::run_node(const Schedule::Step& step) {
   const Graph& graph = model_.graph();
   const Graph::Node& node = graph.nodes()[step.index];
   const bool is_backward = step.kind == Schedule::Step::backward;
-  call_.is_recomputing = step.kind == Schedule::Step::recompute;
-  const ProfileRegion region(node.op->name(), is_backward            ? " backward"
-                                              : call_.is_recomputing ? " recompute"
-                                                                     : " forward");
+  const bool recomputes = step.kind == Schedule::Step::recompute;
+  call_.is_recomputing = recomputes || (call_.is_training && sink_ == nullptr);
+  const ProfileRegion region(node.op->name(), is_backward  ? " backward"
+                                              : recomputes ? " recompute"
+                                                           : " forward");
   call_.batch = is_in_head_ ? chunk_.count : batch_;
   call_.inputs.clear();
   for (std::size_t i = 0; i < node.inputs.size(); ++i) {

@@ -39,6 +39,9 @@ class Network {
   void train(const Weights& weights, const Batch& batch, DropoutKey key, const Loss& loss,
              const GradientSink& sink, const HeadLoss& head_loss = {});
 
+  /// Only the forward pass and the loss of train(). It changes no running statistic and no gradient.
+  void measure(const Weights& weights, const Batch& batch, DropoutKey key, const Loss& loss);
+
   /// Inference up to the head. The weights and the batch's memory must last until the last write_outputs().
   void start(const Weights& weights, const Batch& batch);
   /// Follows start(). Without a head, the rows must be all.
@@ -80,7 +83,7 @@ class Network {
   TypedSpan outputs_;
   const Loss* loss_ = nullptr;
   const HeadLoss* head_loss_ = nullptr;  ///< Null unless it is the one to call.
-  const GradientSink* sink_ = nullptr;
+  const GradientSink* sink_ = nullptr;   ///< Null in inference and in measure().
   OperatorCall call_;
   Gradients gradients_;
 };

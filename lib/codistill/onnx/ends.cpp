@@ -61,6 +61,14 @@ class Writers {
     return exp->input(0);
   }
 
+  /// A hard one, or 1 / (1 + exp(-x)).
+  bool is_other_sigmoid(const proto::NodeProto& node) const {
+    if (!is_one_of(node, {"Div", "Reciprocal"})) return node.op_type() == "HardSigmoid";
+    const proto::NodeProto* sum = of_input(node, node.input_size() - 1, "Add");
+    return sum != nullptr && variable_inputs(node).size() == 1 &&
+           (of_input(*sum, 0, "Exp") != nullptr || of_input(*sum, 1, "Exp") != nullptr);
+  }
+
   /// Whether the tensor is probabilities that were only pooled, resized, cut or scaled since.
   bool holds_probabilities(const std::string& output) const {
     std::set<std::pair<std::string, bool>> seen;
@@ -69,8 +77,8 @@ class Writers {
       open.pop_back();
       const proto::NodeProto* node = of(tensor);
       // A scaled sigmoid is a way to bound logits.
-      if (node == nullptr || (is_scaled && node->op_type() == "Sigmoid")) return false;
-      if (logits_of(*node) || !seen.emplace(tensor, is_scaled).second) continue;
+      if (node == nullptr || (is_scaled && is_one_of(*node, {"HardSigmoid", "Sigmoid"}))) return false;
+      if (logits_of(*node) || is_other_sigmoid(*node) || !seen.emplace(tensor, is_scaled).second) continue;
       if (!only_moves_values(*node) && !is_arithmetic(*node) &&
           !is_one_of(*node, {"AveragePool", "Clip", "Concat", "Dropout", "Gather", "GlobalAveragePool",
                              "GlobalMaxPool", "MaxPool", "Mean", "Pad", "ReduceMax", "ReduceMean",
@@ -87,6 +95,90 @@ class Writers {
   std::map<std::string, proto::NodeProto*> writers_;
 };
 
+/// Follows the input through what only moves, averages or scales it. Of a constant, it keeps the largest
+/// value.
+class InputScaling {
+ public:
+  InputScaling(const proto::GraphProto& graph, const ReadValues& read)
+      : read_(read), scaled_{{graph.input(0).name(), {}}} {
+    for (const proto::TensorProto& tensor : graph.initializer()) stored_[tensor.name()] = &tensor;
+  }
+
+  /// Takes the nodes in order.
+  bool ends_for_bytes_at(const proto::NodeProto& node) {
+    if (node.op_type() == "Constant" && node.attribute_size() == 1 && node.attribute(0).has_t())
+      stored_[node.output(0)] = &node.attribute(0).t();
+    if (node.input_size() == 0 || node.output_size() == 0 || node.op_type() == "Shape") return false;
+    const std::string &first = node.input(0), &output = node.output(0);
+    if (keeps_scale(node) || (node.op_type() == "Sqrt" && !scaled_.contains(first))) {
+      for (const std::string& part : node.output()) {
+        if (scaled_.contains(first)) scaled_[part] = scaled_.at(first);
+      }
+      if (is_constant(first)) computed_[output] = &node;
+      return false;
+    }
+    const bool is_binary = is_arithmetic(node) && node.input_size() == 2;
+    if (is_binary && is_constant(first) && is_constant(node.input(1))) computed_[output] = &node;
+    const auto input =
+        std::ranges::find_if(node.input(), [&](const auto& name) { return scaled_.contains(name); });
+    if (input == node.input().end()) return false;
+    const bool is_first = input == node.input().begin();
+    const Affine x = scaled_.at(*input);
+    const double c = is_binary ? value_of(node.input(is_first ? 1 : 0)) : NAN;
+    if (std::isnan(c) || (node.op_type() == "Div" && !is_first)) return x.is_for_bytes();
+    const double sign = node.op_type() == "Sub" && !is_first ? -1 : 1;
+    scaled_[output] = node.op_type() == "Mul"   ? Affine{x.scale * c, x.offset * c}
+                      : node.op_type() == "Div" ? Affine{x.scale / c, x.offset / c}
+                      : node.op_type() == "Add" ? Affine{x.scale, x.offset + c}
+                                                : Affine{sign * x.scale, sign * (x.offset - c)};
+    return false;
+  }
+
+ private:
+  struct Affine {
+    double scale = 1, offset = 0;
+
+    /// Bytes have means and deviations above 30, and values from 0 to 1 far below.
+    bool is_for_bytes() const {
+      return scale != 0 && (std::fabs(scale) < 1.0 / 30 || std::fabs(offset / scale) > 30);
+    }
+  };
+
+  static bool keeps_scale(const proto::NodeProto& node) {
+    return only_moves_values(node) ||
+           is_one_of(node, {"AveragePool", "Clip", "Concat", "Dropout", "Expand", "Gather", "MaxPool", "Pad",
+                            "ReduceMean", "Resize", "Slice", "Split", "Tile"});
+  }
+
+  bool is_constant(const std::string& name) const {
+    return stored_.contains(name) || computed_.contains(name);
+  }
+
+  /// NaN for anything but a small constant that takes few steps to compute.
+  double value_of(const std::string& name, int depth = 0) {
+    if (values_.contains(name)) return values_.at(name);
+    if (stored_.contains(name)) {
+      const Index count = element_count(shape_of(*stored_.at(name)));
+      if (count == 0 || count > 1 << 20) return NAN;
+      return values_[name] = std::ranges::max(read_(*stored_.at(name)), {},
+                                              [](double value) { return std::fabs(value); });
+    }
+    if (!computed_.contains(name) || depth > 32) return NAN;
+    const proto::NodeProto& node = *computed_.at(name);
+    const double a = value_of(node.input(0), depth + 1);
+    if (!is_arithmetic(node)) return values_[name] = node.op_type() == "Sqrt" ? std::sqrt(a) : a;
+    const double b = value_of(node.input(1), depth + 1);
+    const std::string& type = node.op_type();
+    return values_[name] = type == "Mul" ? a * b : type == "Div" ? a / b : type == "Add" ? a + b : a - b;
+  }
+
+  const ReadValues& read_;
+  std::map<std::string, Affine> scaled_;
+  std::map<std::string, const proto::TensorProto*> stored_;
+  std::map<std::string, const proto::NodeProto*> computed_;
+  std::map<std::string, double> values_;
+};
+
 void make_identity(proto::NodeProto& node, const std::string& input) {
   node.set_op_type("Identity");
   node.clear_attribute();
@@ -97,33 +189,8 @@ void make_identity(proto::NodeProto& node, const std::string& input) {
 }  // namespace
 
 bool scales_bytes(const proto::GraphProto& graph, const ReadValues& read) {
-  // Scalings of inputs from 0 to 1 stay far below this, and those of bytes have means and deviations above
-  // it.
-  constexpr double kOfBytes = 30;
-  constexpr Index kMostValues = 1 << 20;
-  std::map<std::string, const proto::TensorProto*> constants;
-  for (const proto::TensorProto& tensor : graph.initializer()) constants[tensor.name()] = &tensor;
-  std::set<std::string> reached{graph.input(0).name()};
-  for (const proto::NodeProto& node : graph.node()) {
-    if (node.op_type() == "Constant" && node.attribute_size() == 1 && node.attribute(0).has_t())
-      constants[node.output(0)] = &node.attribute(0).t();
-    if (node.input_size() == 0) continue;
-    const std::string& first = node.input(0);
-    if (only_moves_values(node) && constants.contains(first)) constants[node.output(0)] = constants.at(first);
-    const bool keeps_scale = only_moves_values(node) || is_one_of(node, {"Gather", "Pad", "Resize", "Slice"});
-    if (keeps_scale && reached.contains(first)) reached.insert(node.output(0));
-    if (!is_arithmetic(node) || node.input_size() != 2) continue;
-    const int side = reached.contains(first) ? 0 : 1;
-    const auto constant = constants.find(node.input(1 - side));
-    if (!reached.contains(node.input(side)) || constant == constants.end()) continue;
-    reached.insert(node.output(0));
-    if (element_count(shape_of(*constant->second)) > kMostValues) continue;
-    const std::vector<double> values = read(*constant->second);
-    double size = 0;
-    for (const double value : values) size += std::fabs(value) / static_cast<double>(values.size());
-    if (node.op_type() == "Mul" ? size > 0 && size < 1 / kOfBytes : size > kOfBytes) return true;
-  }
-  return false;
+  InputScaling scaling(graph, read);
+  return std::ranges::any_of(graph.node(), [&](const auto& node) { return scaling.ends_for_bytes_at(node); });
 }
 
 }  // namespace importing

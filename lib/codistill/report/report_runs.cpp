@@ -9,6 +9,7 @@
 #include "codistill/core/text.hpp"
 #include "codistill/report/run_history.hpp"
 #include "codistill/run/options/resolve.hpp"
+#include "codistill/run/options/run_inputs.hpp"
 #include "codistill/run/options/team_options.hpp"
 #include "codistill/run/run_folder.hpp"
 #include "codistill/storage/output_file.hpp"
@@ -31,7 +32,7 @@ std::string run_folder_at(const std::string& url) {
 }
 
 /// Through TrainOptions, so that an option which an earlier version lacked shows its default.
-void add_options(const std::string& folder, RunHistory& run) {
+TrainOptions add_options(const std::string& folder, RunHistory& run) {
   const std::string path = folder + "/" + kConfigName;
   TrainOptions options;
   const auto failure = failure_of([&] {
@@ -48,6 +49,7 @@ void add_options(const std::string& folder, RunHistory& run) {
     run.options.emplace_back(option.name,
                              failure ? "" : fmt::format("{}", fmt::join(option.value.show(), ", ")));
   }
+  return failure ? TrainOptions() : options;
 }
 
 /// The folder's own name, with as many of the folders above it as set it apart from the others.
@@ -69,13 +71,12 @@ CommandResult report_runs(const std::vector<std::string>& urls, const std::strin
     paths.push_back(absolute_path(folder));
     for (const std::string& file : files_of_run(folder)) inputs.push_back(file);
   }
-  const OutputFile file(output, inputs);
   std::vector<RunHistory> runs;
   Json document{{"output", output}, {"runs", Json::array()}, {"differing_options", Json::array()}};
   for (const std::string& folder : folders) {
     RunHistory& run = runs.emplace_back(read_run_history(folder));
     run.name = short_name(paths[runs.size() - 1], paths);
-    add_options(folder, run);
+    std::ranges::move(inputs_of_run(add_options(folder, run), folder), std::back_inserter(inputs));
     document["runs"].push_back({{"path", folder},
                                 {"state", name_of(run.state)},
                                 {"steps", run.steps},
@@ -85,7 +86,7 @@ CommandResult report_runs(const std::vector<std::string>& urls, const std::strin
     document["differing_options"].push_back(runs.front().options[option].first);
   }
   const std::string page = report_page(runs);
-  file.write([&](const OpenFile& to) { to.write(page); });
+  OutputFile(output, inputs).write([&](const OpenFile& to) { to.write(page); });
   return {fmt::format("Wrote {} ({}, {}).", printable(output), counted(std::ssize(runs), "run"),
                       format_bytes(static_cast<double>(page.size()))),
           json_text(document, 2)};

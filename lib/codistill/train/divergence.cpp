@@ -1,23 +1,51 @@
 #include "codistill/train/divergence.hpp"
 
 #include <cmath>
+#include <utility>
 
+#include "codistill/core/text.hpp"
 #include "codistill/run/options/team_options.hpp"
 
 namespace codistill {
 
-void LossWatch::add(double loss, Index steps, bool is_last) {
-  constexpr double kExplodedGrowth = 100, kHopelessGrowth = 1e8;
+namespace {
+constexpr double kExplodedGrowth = 100, kHopelessGrowth = 1e8;
+}  // namespace
+
+double LossWatch::growth_of(double loss) const {
+  const double start = std::max(first_loss_, chance_loss_);
+  return start > 0 ? loss / start : 0;
+}
+
+double LossWatch::growth() const {
+  const LossTotal recent = newer_.total + older_.total;
+  return recent.targets > 0 ? growth_of(recent.mean()) : 0;
+}
+
+void LossWatch::add(LossTotal total, Range steps) {
   constexpr Index kStepsToRecover = 100;
+  const double loss = total.mean();
   if (!std::isfinite(loss)) return;
   if (!knows_first_loss()) first_loss_ = static_cast<float>(loss);
-  const double start = std::max(first_loss_, chance_loss_);
-  growth_ = start > 0 ? loss / start : 0;
-  if (growth_ < kExplodedGrowth) return suspected_.reset();
-  const Divergence now{Divergence::loss_exploded, steps, growth_};
+  last_growth_ = growth_of(loss);
+  growth_after_update_ = 0;
+  newer_ = {newer_.total + total, newer_.steps + steps.count};
+  if (newer_.steps >= window_) older_ = std::exchange(newer_, {});
+  if (last_growth_ < kExplodedGrowth) return suspected_.reset();
+  const Divergence now{Divergence::loss_exploded, steps.end(), last_growth_};
   // A loss that has halved is recovering, and gets as long again.
-  if (!suspected_ || growth_ < suspected_->growth / 2) suspected_ = now;
-  if (is_last || growth_ >= kHopelessGrowth || steps >= suspected_->step + kStepsToRecover) add(now);
+  if (!suspected_ || last_growth_ < suspected_->growth / 2) suspected_ = now;
+  if (last_growth_ >= kHopelessGrowth || steps.end() >= suspected_->step + kStepsToRecover) add(now);
+}
+
+void LossWatch::add_after_update(LossTotal total, Index steps, bool is_last) {
+  if (!std::isfinite(total.mean())) return;
+  growth_after_update_ = growth_of(total.mean());
+  // An outlier had a high loss before the update too, and is alone among the recent steps.
+  const bool is_no_outlier =
+      growth() >= kExplodedGrowth || growth_after_update_ >= kExplodedGrowth * last_growth_;
+  if (is_last && growth_after_update_ >= kExplodedGrowth && is_no_outlier)
+    add({Divergence::loss_exploded, steps, growth_after_update_});
 }
 
 void LossWatch::add(Divergence found) {
@@ -28,25 +56,41 @@ std::string describe_divergence(const std::vector<Divergence>& teams, const Trai
   const auto first = std::ranges::min_element(teams, {}, [](const Divergence& team) {
     return std::tuple(team.kind == Divergence::none, team.step, -team.growth);
   });
-  const auto number = first - teams.begin();
   const std::vector<OptionTexts> differences = differences_of_teams(options);
-  const std::string team = fmt::format(
-      "team {}{}", number, differences.empty() ? "" : " (" + format_option_texts(differences[number]) + ")");
-  const std::string where = fmt::format("at step {}{}", first->step, teams.size() > 1 ? " in " + team : "");
-  if (first->kind == Divergence::loss_not_finite) return fmt::format("the loss is not finite {}.", where);
-  if (first->kind == Divergence::loss_exploded)
-    return fmt::format("the loss has diverged {}: it is {:.3g} times that of the start.", where,
-                       first->growth);
-  return fmt::format("the weights have diverged {}, and were not merged: their update is {}.", where,
-                     std::isinf(first->growth)
-                         ? "not finite"
-                         : fmt::format("{:.3g} times as large as the others'", first->growth));
+  const auto where = [&](const Divergence& team) {
+    const auto number = &team - teams.data();
+    if (teams.size() == 1) return fmt::format("at step {}", team.step);
+    return fmt::format("at step {} in team {}{}", team.step, number,
+                       differences.empty() ? "" : " (" + format_option_texts(differences[number]) + ")");
+  };
+  if (first->kind == Divergence::bad_update) {
+    return fmt::format("the update {} was not merged: it is {}.", where(*first),
+                       std::isinf(first->growth)
+                           ? "not finite"
+                           : fmt::format("{:.3g} times as large as the others'", first->growth));
+  }
+  std::string text = first->kind == Divergence::loss_not_finite
+                         ? fmt::format("the loss is not finite {}.", where(*first))
+                         : fmt::format("the loss has diverged {}: it is {:.3g} times that of the start.",
+                                       where(*first), first->growth);
+  std::vector<std::string> others;
+  for (const Divergence& team : teams) {
+    if (options.distill != Distill::none && &team != &*first && team.kind != Divergence::none)
+      others.push_back(where(team));
+  }
+  if (others.empty()) return text;
+  return fmt::format(
+      "{} It also diverged {}. The teams learn from each other, so any of these may be the cause.", text,
+      format_list(others, 3));
 }
 
-std::string advice_after_divergence(const std::optional<std::string>& last_good) {
-  if (!last_good) return "Start again with a lower --lr, with --clip-norm, or with --normalize standard.";
-  return fmt::format("To go on from {}, run the same command with a lower --lr or with --clip-norm.",
-                     *last_good);
+std::string advice_after_divergence(const std::optional<std::string>& last_good,
+                                    const TrainOptions& options) {
+  const char* rates = options.sync == Sync::diloco ? "--lr or --outer-lr" : "--lr";
+  if (!last_good)
+    return fmt::format("Start again with a lower {}, with --clip-norm, or with --normalize standard.", rates);
+  return fmt::format("To go on from {}, run the same command with a lower {}, or with --clip-norm.",
+                     *last_good, rates);
 }
 
 }  // namespace codistill

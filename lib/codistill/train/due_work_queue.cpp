@@ -3,7 +3,6 @@
 #include <utility>
 
 #include "codistill/comm/agreement.hpp"
-#include "codistill/train/divergence.hpp"
 
 namespace codistill {
 
@@ -64,8 +63,8 @@ void DueWorkQueue::publish(Entry& entry, std::optional<Evaluation> evaluation) {
     std::ranges::copy(best.candidate.span(), best.best.data());
     sinks_.saver.write_best(entry.step, error);
   }
-  const bool has_high_loss = std::ranges::any_of(
-      report_.teams, [](const TeamRecord& team) { return team.loss_growth >= LossWatch::kHighGrowth; });
+  const bool has_high_loss =
+      std::ranges::any_of(report_.teams, [](const TeamRecord& team) { return team.has_high_loss > 0; });
   if (entry.saved) sinks_.saver.write_checkpoint(entry.step, error, {entry.is_last, has_high_loss});
 }
 

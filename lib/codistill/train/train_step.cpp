@@ -37,12 +37,12 @@ void TrainStep::run(Index step, DataLoader& loader, bool measures_gradient) {
   const ProfileRegion whole_step("step", ProfileRegion::step);
   const Stopwatch busy;
   peers_.before_step(step, weights_);
-  const Index team_rows = profiled("data", [&] { return loader.seek(step); });
+  team_rows_ = profiled("data", [&] { return loader.seek(step); });
   team_weight_ = loader.total_weight();
   if (team_weight_ && team_.rank() == 0) work_.targets += *team_weight_;
   const Index micro_batches = partition_.micro_batches(team_.rank());
   for (Index i = 0; i < micro_batches; ++i) {
-    const MicroBatch micro_batch = partition_.micro_batch(team_.rank(), i, team_rows);
+    const MicroBatch micro_batch = partition_.micro_batch(team_.rank(), i, team_rows_);
     // A grain without rows is no term of the sum.
     if (micro_batch.rows.count > 0 || partition_.grains() == 0)
       forward_and_backward(step, loader, micro_batch, i == micro_batches - 1);
@@ -50,7 +50,7 @@ void TrainStep::run(Index step, DataLoader& loader, bool measures_gradient) {
 
   const Stopwatch summing;
   gradients_ = profiled("wait for gradients",
-                        [&] { return buffers_->sum_gradients(partition_.partials_in_use(team_rows)); });
+                        [&] { return buffers_->sum_gradients(partition_.partials_in_use(team_rows_)); });
   work_.reduce_seconds += summing.seconds();
 
   profiled("optimizer", [&] {
@@ -63,6 +63,22 @@ void TrainStep::run(Index step, DataLoader& loader, bool measures_gradient) {
   work_.reduce_seconds += sharing.seconds();
   transfers_.end_step();
   work_.busy_seconds += busy.seconds();
+}
+
+RankWork TrainStep::measure_again(Index step, DataLoader& loader) {
+  if (team_weight_ && team_.rank() == 0) work_.targets = *team_weight_;
+  for (Index i = 0; i < partition_.micro_batches(team_.rank()); ++i) {
+    const MicroBatch micro_batch = partition_.micro_batch(team_.rank(), i, team_rows_);
+    if (micro_batch.rows.count == 0 && partition_.grains() > 0) continue;
+    const Batch batch = loader.batch(micro_batch.rows);
+    if (!team_weight_) work_.targets += static_cast<double>(batch.target_count());
+    network_.measure(weights_, batch, {options_.seed, step, micro_batch.rows.first},
+                     [&](Range rows, Floats outputs) {
+                       objective_.differentiate({rows, outputs, {}, micro_batch.grain}, batch,
+                                                loader.count_targets(), step, team_weight_);
+                     });
+  }
+  return take_work();
 }
 
 // The optimizer has written this rank's slices of the working copy, unless a merge has changed them since.

@@ -47,6 +47,8 @@ class TrainStep {
             StepTransfers& transfers, const StepOptions& options);
 
   void run(Index step, DataLoader& loader, bool measures_gradient = false);
+  /// Right after that step and take_work(): the losses of its batch again, with the weights as they are now.
+  RankWork measure_again(Index step, DataLoader& loader);
   /// Of the last step that measured it.
   double gradient_norm() const { return optimizer_.gradient_norm(); }
   /// For a run that has finished after so many steps. Returns whether the peers have changed the weights once
@@ -87,6 +89,7 @@ class TrainStep {
   Objective objective_;
   Optimizer optimizer_;
   std::optional<double> team_weight_;  ///< Of this step's batch, if the loss is weighted.
+  Index team_rows_ = 0;                ///< Of this step's batch.
   RankWork work_;
 };
 

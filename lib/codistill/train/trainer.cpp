@@ -27,7 +27,7 @@ Trainer::Trainer(Job& job, const Topology& topology, const TrainOptions& options
       train_step_(replica.step),
       best_(replica.best),
       spare_memory_(spare_memory),
-      loss_watch_(setup_.chance_loss()),
+      loss_watch_(setup_.chance_loss(), setup_.steps_per_epoch),
       health_(groups_),
       folder_(job, groups_.training, options.out) {
   if (train_step_.shares_memory())
@@ -147,8 +147,7 @@ void Trainer::take_step() {
   const Index steps = step_ + 1;
   const bool is_logged =
       steps % options_.log_every == 0 || setup_.evaluation_is_due(steps) || steps >= setup_.total_steps;
-  // So the loss is watched step by step where it matters: a mean would hide the start of an explosion, and
-  // would make one rare row look like it.
+  // So that this step's loss is seen alone: a mean would hide the start of an explosion.
   if (is_logged || setup_.is_due(options_.checkpoint_every, steps)) count_work();
   job_.set_step(step_);
   train_step_.run(step_++, replica_.loader, is_logged);
@@ -163,6 +162,7 @@ bool Trainer::after_step() {
   DueWork due = what_is_due(reasons);
   if (is_finished()) train_step_.end_run(step_);
   if (bad_updates) return false;
+  if (due.saved) judge_weights();
   handle(std::move(due));
   // This bounds how far a team runs ahead of the others, but gives a slow link a whole exchange period.
   due_work_->flush(step_ - 2 * std::max(options_.log_every, options_.distill_every));
@@ -191,6 +191,7 @@ void Trainer::handle(DueWork due) {
   if (due.evaluated) evaluate();
   TeamRecord record = totals_.record();
   record.loss_growth = loss_watch_.growth();
+  record.has_high_loss = loss_watch_.is_high() ? 1 : 0;
   if (due.logged) record.gradient_norm = train_step_.gradient_norm();
   if (due.logged) totals_.start_line();
   if (due.saved) {
@@ -236,21 +237,33 @@ void Trainer::count_work() {
   const std::vector<RankWork> ranks =
       all_gather_value(groups_.team.during("add up losses"), train_step_.take_work());
   totals_.add(ranks, uncounted_time_.lap(), counted_until_ % setup_.steps_per_epoch == 0);
-  counted_until_ = step_;
+  const Index first = std::exchange(counted_until_, step_);
   job_.end_warm_up();
-  watch_loss(ranks);
+  loss_watch_.add(add_up_losses(ranks), {first, step_ - first});
+  note_divergence();
   health_.watch_for_stragglers(ranks);
 }
 
-void Trainer::watch_loss(const std::vector<RankWork>& ranks) {
-  double loss = 0, targets = 0;
+void Trainer::judge_weights() {
+  count_work();
+  const RankWork work = train_step_.measure_again(step_ - 1, replica_.loader);
+  const LossTotal loss = add_up_losses(all_gather_value(groups_.team.during("add up losses"), work));
+  loss_watch_.add_after_update(loss, step_, is_finished());
+  note_divergence();
+  uncounted_time_.lap();
+}
+
+LossTotal Trainer::add_up_losses(const std::vector<RankWork>& ranks) {
+  LossTotal total;
   for (const RankWork& work : ranks) {
-    loss += work.losses.task;
-    targets += work.targets;
+    total = total + LossTotal{work.losses.task, work.targets};
     if (const auto step = work.losses.first_non_finite_step)
       loss_watch_.add({Divergence::loss_not_finite, *step + 1, INFINITY});
   }
-  loss_watch_.add(loss / targets, step_, is_finished());
+  return total;
+}
+
+void Trainer::note_divergence() {
   // throw_any_divergence() finds the words, once all teams have stopped.
   if (loss_watch_.divergence().kind != Divergence::none && !failure_)
     failure_ = Error(ExitCode::numerical, "it has diverged.");

@@ -46,7 +46,13 @@ class Trainer {
   void handle(DueWork due);
   void evaluate();
   void count_work();
-  void watch_loss(const std::vector<RankWork>& ranks);
+  /// Runs the last batch again, for the loss of the weights that are about to be saved.
+  void judge_weights();
+  /// It also tells the LossWatch of any step whose loss was not finite.
+  LossTotal add_up_losses(const std::vector<RankWork>& ranks);
+  void note_divergence();
+  /// On rank 0, how to go on after a divergence.
+  std::string advice();
   void mention_costly_checkpoints();
 
   void request_sync_points();

@@ -30,13 +30,18 @@ void Trainer::throw_any_failure() {
   throw_any_divergence();
   std::optional<Error> failed_write = saver_->failure(true);
   if (failed_write && failed_write->code() == ExitCode::numerical && job_.rank() == 0)
-    failed_write = Error(ExitCode::numerical, "{} {}", failed_write->what(),
-                         advice_after_divergence(saver_->last_good()));
+    failed_write = Error(ExitCode::numerical, "{} {}", failed_write->what(), advice());
   const Group training = groups_.training.during("finish training");
   if (reduced(training, failure_ || due_work_->failure() || failed_write ? 1 : 0, Reduction::max) == 0)
     return;
   for (const auto& failure : {failure_, due_work_->failure(), failed_write})
     propagate_error(training, failure, false);
+}
+
+std::string Trainer::advice() {
+  std::optional<std::string> last_good = job_.rank() == 0 ? saver_->last_good() : std::nullopt;
+  if (!last_good && options_.resumes_from_file()) last_good = options_.resume;
+  return advice_after_divergence(last_good, options_);
 }
 
 void Trainer::throw_any_divergence() {
@@ -50,8 +55,7 @@ void Trainer::throw_any_divergence() {
   if (healthy == std::ssize(teams)) return;
   if (options_.sync != Sync::none && healthy > 0)
     save_last_good_state(teams[groups_.index].kind != Divergence::none);
-  throw SharedError(Error(ExitCode::numerical, "{} {}", describe_divergence(teams, options_),
-                          advice_after_divergence(job_.rank() == 0 ? saver_->last_good() : std::nullopt)));
+  throw SharedError(Error(ExitCode::numerical, "{} {}", describe_divergence(teams, options_), advice()));
 }
 
 // The healthy teams keep what they have learnt since the last merge.
@@ -60,10 +64,10 @@ void Trainer::save_last_good_state(bool has_diverged) {
   if (has_diverged) {
     train_step_.return_to_merged_weights();
     totals_.forget_losses();
+    loss_watch_.forget_recent_steps();
   }
-  const bool is_high = !has_diverged && loss_watch_.growth() >= LossWatch::kHighGrowth;
   const bool is_high_anywhere =
-      reduced(groups_.training.during("finish training"), is_high ? 1 : 0, Reduction::max) > 0;
+      reduced(groups_.training.during("finish training"), loss_watch_.is_high() ? 1 : 0, Reduction::max) > 0;
   const std::optional<Error> difference = health_.compare_replicas(train_step_.weights(), step_);
   saver_->forget_failure();
   saver_->capture();

@@ -3,10 +3,9 @@
 #include "codistill/comm/agreement.hpp"
 #include "codistill/comm/sharing.hpp"
 #include "codistill/core/text.hpp"
-#include "codistill/data/formats/data_files.hpp"
 #include "codistill/models/hub_folder.hpp"
 #include "codistill/run/options/resolve.hpp"
-#include "codistill/run/options/team_options.hpp"
+#include "codistill/run/options/run_inputs.hpp"
 #include "codistill/run/run_folder.hpp"
 
 namespace codistill {
@@ -26,21 +25,6 @@ std::vector<ModelSpec> specs_in(const CheckpointReader& reader, const ModelOptio
   const std::string last = spec.build().parameters().back().name;
   spec.outputs = element_count(reader.dataset(weights_folder(0) + last).shape());
   return std::vector(reader.number("teams"), spec);
-}
-
-/// What a run reads: its data, the model that it started from, and its teachers.
-std::vector<std::string> inputs_of(TrainOptions options) {
-  std::vector<std::string> paths;
-  for (const Option& option : options_of(options)) {
-    if (option.name == "out" || option.name == "mirror") continue;
-    for (const std::string& value : option.value.show()) {
-      const bool may_name_file = option.name == "labels" || option.name == "sample-weights";
-      if (option.value.form_of(value) == OptionValue::Form::path) paths.push_back(value);
-      if (const auto file = may_name_file ? file_named_by(value) : std::nullopt) paths.push_back(file->url);
-    }
-  }
-  std::erase(paths, "");
-  return paths;
 }
 
 }  // namespace
@@ -111,18 +95,12 @@ std::string SavedModel::description() const {
 
 std::vector<std::string> SavedModel::files() const {
   const std::string run = parent_of(file.path()) + "/..";
-  std::vector<std::string> paths =
-      path_exists(run + "/" + kCheckpointsName) ? files_of_run(run) : std::vector<std::string>();
-  paths.insert(paths.begin(), file.path());
+  const bool is_in_run = path_exists(joined(run, kCheckpointsName));
+  std::vector<std::string> paths = with_external_data(file.path());
+  if (is_in_run) std::ranges::move(files_of_run(run), std::back_inserter(paths));
   if (hub_folder_of(file))
     std::ranges::move(hub::files_in(parent_of(file.path())), std::back_inserter(paths));
-  for (const TrainOptions& team_options : options_of_teams(options)) {
-    for (const std::string& input : inputs_of(team_options)) {
-      paths.push_back(input);
-      if (path_exists(input + "/" + kCheckpointsName))
-        std::ranges::move(files_of_run(input), std::back_inserter(paths));
-    }
-  }
+  std::ranges::move(inputs_of_run(options, is_in_run ? run : ""), std::back_inserter(paths));
   return paths;
 }
 

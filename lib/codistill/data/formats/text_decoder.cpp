@@ -33,6 +33,8 @@ std::size_t convert(void* converter, std::string_view bytes, std::string& out) {
   return bytes.size() - left;
 }
 
+}  // namespace
+
 bool is_utf8(std::string_view text) {
   while (!text.empty()) {
     std::uint64_t word = ~0ULL;
@@ -47,8 +49,6 @@ bool is_utf8(std::string_view text) {
   }
   return true;
 }
-
-}  // namespace
 
 TextDecoder::TextDecoder(std::string source, std::string encoding)
     : source_(std::move(source)),

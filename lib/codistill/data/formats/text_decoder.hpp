@@ -39,4 +39,6 @@ class TextDecoder {
   bool has_converted_ = false;
 };
 
+bool is_utf8(std::string_view text);
+
 }  // namespace codistill

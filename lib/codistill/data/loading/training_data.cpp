@@ -235,6 +235,9 @@ class TrainingDataLoader {
     }
     if (is_scaled_by_model)
       data_.notes.emplace_back("The model scales its inputs itself, so the bytes are not divided by 255.");
+    if (needs_.one_scales_bytes && first_.holds_bytes && options_.normalize == Normalize::standard)
+      data_.warnings.emplace_back(
+          "the model scales its inputs itself, and --normalize standard scales them again.");
     data_.spec.normalize = is_scaled_by_model ? Normalize::none : options_.normalize;
     if (data_.spec.task == TaskKind::classify) agree_on_classes(fitting);
     if (task_ == TaskKind::automatic)

@@ -18,7 +18,8 @@ void require_resumable_file(const Location& file) {
 
 }  // namespace
 
-std::optional<Branch> branch_to_start(const std::string& named, const std::optional<std::string>& newest) {
+std::optional<Branch> branch_to_start(const TrainOptions& options, const std::optional<std::string>& newest) {
+  const std::string& named = options.resume;
   const Location file(named);
   const HeaderResult in_folder = newest ? read_header(Location(*newest)) : HeaderResult{};
   if (const auto missing = failure_of([&] { require_resumable_file(file); })) {
@@ -32,9 +33,9 @@ std::optional<Branch> branch_to_start(const std::string& named, const std::optio
   const std::string seed = fmt::format("{} {}", start.header->run_id, start.header->checksum);
   const Branch branch{format_hash(Hasher().add(bytes_of(seed)).value()), start.header->run_id,
                       in_folder.header.value_or(CheckpointHeader{}).run_id};
-  const bool is_there =
-      branch.run_in_folder.starts_with(branch.id) || (newest && absolute_url(*newest) == absolute_url(named));
-  return is_there ? std::nullopt : std::optional(branch);
+  const bool goes_on = newest && absolute_url(*newest) == absolute_url(named) &&
+                       changed_options(options_in(start.attributes, named), options, Compared::rates).empty();
+  return goes_on || branch.run_in_folder.starts_with(branch.id) ? std::nullopt : std::optional(branch);
 }
 
 void require_parent_in_folder(const Branch& branch, const std::string& named,

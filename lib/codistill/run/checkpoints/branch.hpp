@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "codistill/run/checkpoints/store.hpp"
+#include "codistill/run/options/train_options.hpp"
 
 namespace codistill {
 
@@ -18,8 +19,8 @@ struct Branch {
 };
 
 /// The branch that --resume FILE starts. Nothing if the run folder, whose newest valid checkpoint is given,
-/// is on that branch already or is at that same checkpoint.
-std::optional<Branch> branch_to_start(const std::string& named, const std::optional<std::string>& newest);
+/// is on that branch already or is at that same checkpoint with the same rates.
+std::optional<Branch> branch_to_start(const TrainOptions& options, const std::optional<std::string>& newest);
 
 /// In a folder that holds a run, a branch may start only from that run or from one of the `stored` files.
 void require_parent_in_folder(const Branch& branch, const std::string& named,

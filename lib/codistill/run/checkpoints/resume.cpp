@@ -85,8 +85,7 @@ class Restorer {
  private:
   /// A run whose loss was exploding, and that is given another rate, branches off from its last good
   /// checkpoint.
-  void go_back_for_another_rate(const std::vector<StoredCheckpoint>& stored,
-                                ResumePoint& resume_point) const {
+  void go_back_for_another_rate(const std::vector<StoredCheckpoint>& stored, ResumePoint& resume_point) {
     std::string parent_run;
     const std::string chosen = broadcast_result(group_, [&]() -> std::string {
       const std::string& newest = *resume_point.checkpoint;
@@ -97,24 +96,36 @@ class Restorer {
         return newest;
       const auto good = newest_valid(stored, Console(false), [&](const StoredCheckpoint& file) {
         const auto header = read_header(Location(file.path)).header;
-        return header && !header->has_high_loss ? damage_in([&] { CheckpointReader(file.path).verify(); })
-                                                : "";
+        return header && header->is_good_for(parent_run)
+                   ? damage_in([&] { CheckpointReader(file.path).verify(); })
+                   : "";
       });
-      return good ? good->path : "";
+      if (good || CheckpointHeader::branch_of(parent_run).empty()) return good ? good->path : "";
+      const TrainOptions named = options_.resumes_from_file() ? options_ : options_in(attributes, newest);
+      if (named.resumes_from_file() && Location(named.resume).exists()) return named.resume;
+      throw bad_input(
+          "the loss was exploding in all checkpoints of {}, and the file that it branched off from is not at "
+          "hand. Name that with --resume.",
+          options_.out);
     });
     if (chosen == resume_point.checkpoint) return;
+    if (!chosen.empty() && std::ranges::count(stored, chosen, &StoredCheckpoint::path) == 0) {
+      named_ = copy_for_each_node(group_, chosen);
+      verify(named_->url());
+    }
     console_.info("The loss was exploding when {} was saved, so the run goes back to {}.",
                   *resume_point.checkpoint, chosen.empty() ? "its start" : chosen);
     // A run that began with --resume FILE must still be found to be that branch.
-    resume_point = {.checkpoint = chosen.empty() ? std::nullopt : std::optional(chosen),
-                    .run_id = parent_run.substr(0, parent_run.find('-') + 1) + resume_point.run_id,
-                    .damaged = resume_point.damaged,
-                    .starts_branch = true};
+    resume_point = {
+        .checkpoint = chosen.empty() ? std::nullopt : std::optional(named_ ? named_->url() : chosen),
+        .run_id = CheckpointHeader::branch_of(parent_run) + resume_point.run_id,
+        .damaged = resume_point.damaged,
+        .starts_branch = true};
   }
 
   void choose_named_file(const std::vector<StoredCheckpoint>& stored, ResumePoint& resume_point) {
     std::optional<Branch> branch;
-    on_first_rank(group_, [&] { branch = branch_to_start(options_.resume, resume_point.checkpoint); });
+    on_first_rank(group_, [&] { branch = branch_to_start(options_, resume_point.checkpoint); });
     if (!broadcast_value(group_, branch.has_value())) return;
     named_ = copy_for_each_node(group_, options_.resume);
     verify(named_->url());

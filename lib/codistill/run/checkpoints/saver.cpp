@@ -164,7 +164,8 @@ std::optional<std::string> Saver::last_good() {
   const std::vector<StoredCheckpoint> present = options_.store.list();
   for (auto stored = present.rbegin(); stored != present.rend(); ++stored) {
     const std::optional<CheckpointHeader> header = header_if_valid(*stored);
-    if (header && !header->has_high_loss) return fmt::format("{} (step {})", stored->path, header->step);
+    if (header && header->is_good_for(hdf5::text_in(options_.attributes, "run_id")))
+      return fmt::format("{} (step {})", stored->path, header->step);
   }
   return std::nullopt;
 }

@@ -25,6 +25,12 @@ struct CheckpointHeader {
   Index checksum = 0;          ///< Of the metadata, and so of every dataset's checksum.
   bool is_final = false;       ///< A run finished with it.
   bool has_high_loss = false;  ///< A team's loss was far above its first, so the run may be diverging.
+
+  /// Whether a run may go back to it. Going back changes a run's id, but not the part that names its branch.
+  bool is_good_for(const std::string& run) const {
+    return !has_high_loss && branch_of(run_id) == branch_of(run);
+  }
+  static std::string branch_of(const std::string& run) { return run.substr(0, run.find('-') + 1); }
 };
 
 CheckpointHeader header_of(const CheckpointReader& reader);

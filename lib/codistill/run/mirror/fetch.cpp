@@ -65,15 +65,12 @@ MirrorFolder::Holds MirrorFolder::survey() {
   return has_newer ? Holds::something_newer : Holds::nothing_newer;
 }
 
-void MirrorFolder::fetch(const Console& console) {
-  own_.folder().make_folders();
-  const FolderLock lock(own_.run().url());
-  remove_temporary_files(own_.folder().url());
-  const std::vector<StoredCheckpoint>& stored = mirror_.stored();
-  std::string temporary;
-  const auto fetched =
-      newest_valid(stored, console, [&](const StoredCheckpoint& theirs) -> std::optional<std::string> {
-        if (!is_newer(theirs)) return "";
+std::optional<StoredCheckpoint> MirrorFolder::fetch_newest(
+    const std::function<bool(const StoredCheckpoint&)>& is_wanted, std::string& temporary,
+    const Console& console) {
+  return newest_valid(
+      mirror_.stored(), console, [&](const StoredCheckpoint& theirs) -> std::optional<std::string> {
+        if (!is_wanted(theirs)) return "";
         temporary = temporary_name_for(own_.file(theirs).url());
         console.info("Fetching {} ({}).", theirs.path, format_bytes(static_cast<double>(theirs.info.bytes)));
         Location(temporary).write(*mirror_.file(theirs).open());
@@ -81,6 +78,26 @@ void MirrorFolder::fetch(const Console& console) {
         if (damage) remove_file(temporary);
         return damage;
       });
+}
+
+void MirrorFolder::fetch_last_good(const StoredCheckpoint& newest, const Console& console) {
+  const auto is_wanted = [&, run = mirror_.header(newest).value().run_id](const StoredCheckpoint& theirs) {
+    const auto header =
+        is_newer(theirs) && !own_.file(theirs).exists() ? mirror_.header(theirs) : std::nullopt;
+    return header && header->is_good_for(run);
+  };
+  std::string temporary;
+  if (const auto good = fetch_newest(is_wanted, temporary, console))
+    rename_durably(temporary, own_.file(*good).url());
+}
+
+void MirrorFolder::fetch(const Console& console) {
+  own_.folder().make_folders();
+  const FolderLock lock(own_.run().url());
+  remove_temporary_files(own_.folder().url());
+  const std::vector<StoredCheckpoint>& stored = mirror_.stored();
+  std::string temporary;
+  const auto fetched = fetch_newest([&](const auto& theirs) { return is_newer(theirs); }, temporary, console);
   if (!fetched && own_.newest() != nullptr) return;
   if (!fetched) {
     throw storage_error(
@@ -89,6 +106,7 @@ void MirrorFolder::fetch(const Console& console) {
   }
   // A launch that finds the checkpoint does not come here again, so it is the last to appear.
   fetch_records();
+  if (read_header(Location(temporary)).header.value().has_high_loss) fetch_last_good(*fetched, console);
   const std::string path = own_.file(*fetched).url();
   if (path_exists(path)) {
     const std::string aside = fmt::format("{}.replaced-{}", path, unique_token().substr(0, 6));

@@ -23,7 +23,8 @@ class MirrorFolder {
   /// A mirror that holds another run is bad input.
   Holds survey();
 
-  /// Brings the newest valid checkpoint of those that the survey found newer, with the run's records.
+  /// Brings the newest valid checkpoint of those that the survey found newer, with the run's records. If its
+  /// loss was high, the last good one comes too.
   void fetch(const Console& console);
 
   /// Uploads what the mirror lacks, the newest first, and prunes it. It changes nothing in a mirror that
@@ -40,6 +41,9 @@ class MirrorFolder {
  private:
   void list_both();
   bool is_newer(const StoredCheckpoint& theirs);
+  std::optional<StoredCheckpoint> fetch_newest(const std::function<bool(const StoredCheckpoint&)>& is_wanted,
+                                               std::string& temporary, const Console& console);
+  void fetch_last_good(const StoredCheckpoint& newest, const Console& console);
   void fetch_records() const;
 
   void require_not_ahead(const StoredCheckpoint& newest);

@@ -23,20 +23,20 @@ std::string line_of(const Launch& launch) {
   const auto time = [](std::optional<double> at) { return at ? Json(std::round(*at * 1e3) / 1e3) : Json(); };
   const auto count = [](std::optional<Index> value) { return value ? Json(*value) : Json(); };
   const auto text = [](const std::string& value) { return value.empty() ? Json() : Json(value); };
-  return json_text({{"first_step", launch.first_step},
-                    {"last_step", count(launch.last_step)},
-                    {"started", time(launch.started)},
-                    {"ended", time(launch.ended)},
-                    {"ending", name_of(launch.ending)},
-                    {"cause", text(launch.cause)},
-                    {"exit_code", count(launch.exit_code)},
-                    {"ranks", count(launch.ranks)},
-                    {"nodes", count(launch.nodes)},
-                    {"device", text(launch.device)},
-                    {"transport", text(launch.transport)},
-                    {"version", text(launch.version)},
-                    {"slurm_job", text(launch.slurm_job)}}) +
-         '\n';
+  Json line({{"first_step", launch.first_step},
+             {"last_step", count(launch.last_step)},
+             {"started", time(launch.started)},
+             {"ended", time(launch.ended)},
+             {"ending", name_of(launch.ending)},
+             {"cause", text(launch.cause)},
+             {"ranks", count(launch.ranks)},
+             {"nodes", count(launch.nodes)},
+             {"device", text(launch.device)},
+             {"transport", text(launch.transport)},
+             {"version", text(launch.version)},
+             {"slurm_job", text(launch.slurm_job)}});
+  if (launch.exit_code) line["exit_code"] = *launch.exit_code;
+  return json_text(line) + '\n';
 }
 
 }  // namespace
@@ -70,7 +70,10 @@ std::vector<Launch> read_launches(const std::string& run_folder) {
 bool has_diverged_since(const std::string& run_folder, Index step) {
   bool has_diverged = false;
   for (const Launch& launch : read_launches(run_folder)) {
-    if (launch.exit_code == static_cast<Index>(ExitCode::numerical)) has_diverged = launch.last_step >= step;
+    // Earlier releases recorded only the cause.
+    if (launch.exit_code == static_cast<Index>(ExitCode::numerical) ||
+        launch.cause.starts_with("the loss is not finite"))
+      has_diverged = launch.last_step >= step;
     if (launch.ending == Ending::finished) has_diverged = false;
   }
   return has_diverged;

@@ -43,7 +43,8 @@ struct TeamRecord {
   double wait_seconds = 0;
   double bytes_sent = 0;
   double gradient_norm = 0;  ///< In the last step, if that has a line.
-  double loss_growth = 0;    ///< The latest loss over that of the start.
+  double loss_growth = 0;    ///< The recent loss over that of the start.
+  double has_high_loss = 0;  ///< 1 or 0, as LossWatch::is_high() says.
 };
 
 /// One line of metrics.jsonl for each team.

@@ -116,6 +116,15 @@ class TokenOpener {
         throw unused_array(source_name, file.name);
     }
     KeptSplit kept = keep_split(files, source_.split);
+    const auto is_the_tokens = [](const DataFile& file) {
+      return file.name == "tokens.npy" || file.name == "input_ids.npy";
+    };
+    if (const auto tokens = std::ranges::find_if(files, is_the_tokens); tokens != files.end()) {
+      const std::string stem = tokens->name.substr(0, tokens->name.find('.'));
+      for (const DataFile& file : files) {
+        if (file.name.find(stem) == std::string::npos) throw unused_array(source_name, file.name);
+      }
+    }
     kept.left_out.insert(kept.left_out.end(), left_out.begin(), left_out.end());
     for (const DataFile& file : files) add_file(file.location, false);
     kept.report(report_, files, source_name);

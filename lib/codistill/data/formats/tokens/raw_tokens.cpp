@@ -4,6 +4,7 @@
 
 #include "codistill/core/little_endian.hpp"
 #include "codistill/core/text.hpp"
+#include "codistill/data/formats/text_decoder.hpp"
 
 namespace codistill {
 namespace {
@@ -12,14 +13,19 @@ namespace {
 constexpr Index kHeaderBytes = 1024;
 constexpr std::int32_t kMarkOfUint16 = 20240520, kMarkOfUint32 = 20240801;
 
-/// Text has no NUL, and few other control characters. UTF-16 is told by its mark.
+/// Text has hardly any NUL, and unless it is UTF-8, few other control characters. UTF-16 is told by its mark.
 bool looks_like_text(std::string_view start) {
   if (start.starts_with("\xFF\xFE") || start.starts_with("\xFE\xFF")) return true;
   const auto is_control = [](unsigned char byte) {
     return byte < ' ' && (byte < '\t' || byte > '\r') && byte != '\x1B';
   };
-  return start.find('\0') == std::string_view::npos &&
-         50 * std::ranges::count_if(start, is_control) <= std::ssize(start);
+  // The sample may end inside a letter.
+  const std::string_view whole_letters =
+      start.substr(0, start.rend() - std::find_if(start.rbegin(), start.rend(),
+                                                  [](char byte) { return (byte & 0x80) == 0; }));
+  const Index controls = std::ranges::count_if(start, is_control);
+  return 200 * std::ranges::count(start, '\0') <= std::ssize(start) &&
+         controls * (is_utf8(whole_letters) ? 5 : 50) <= std::ssize(start);
 }
 
 /// Wider tokens, read as uint16, leave every second value at or near 0.
@@ -34,6 +40,19 @@ bool looks_wider_than_uint16(std::string_view start) {
 
 Index bytes_of_dtype(const std::string& dtype) {
   return parse_number<Index>(dtype.substr(dtype.find('t') + 1)).value() / 8;
+}
+
+/// A mark in capitals, or the number of the tokens that follow.
+bool has_unknown_header(std::string_view start, Index size) {
+  if (start.size() < 32) return false;
+  const auto counts = [&](Index header, std::uint64_t count) {
+    const auto bytes = static_cast<std::uint64_t>(size - header);
+    return count > 0 && (count == bytes / 2 || count == bytes / 4);
+  };
+  return std::ranges::all_of(start.substr(0, 6),
+                             [](char letter) { return letter >= 'A' && letter <= 'Z'; }) ||
+         counts(8, from_little_endian<std::uint64_t>(start.data())) ||
+         counts(4, from_little_endian<std::uint32_t>(start.data()));
 }
 
 bool has_token_header(std::string_view start) {
@@ -64,11 +83,14 @@ RawTokens RawTokens::in(ByteFile& file, const std::string& url, bool is_named_bi
   const std::string dtype = source.token_dtype.empty() ? "uint16" : source.token_dtype;
   const auto unclear = [&](const std::string& reason) {
     return bad_input(
-        "{} {}. If it holds raw tokens, give their type with --token-dtype uint8, uint16, uint32 or int64.",
+        "{} {}. If it holds raw tokens, give their type with --token-dtype uint16, uint32 or int64, or uint8 "
+        "for any bytes.",
         url, reason);
   };
   if (source.token_dtype.empty()) {
     if (!is_named_bin) throw unclear("is binary, and no text");
+    if (has_unknown_header(start, size))
+      throw unclear("seems to begin with a header, which would be read as tokens");
     if (looks_wider_than_uint16(start)) throw unclear("seems to hold wider values than uint16");
     if (source.tokens.vocabulary > kUint16Tokens)
       throw unclear(fmt::format("would be read as uint16, which cannot hold a vocabulary of {}",
