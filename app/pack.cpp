@@ -18,8 +18,10 @@ Options pack_options(PackRequest& request) {
   std::erase(tasks, name_of(TaskKind::language_model));  // Tokens need no packing.
   const Option task{"task", Option::free, values::choice(request.source.task, tasks),
                     "What the labels are; it decides where they mix numbers and text"};
+  Options of_source = options_of(request.source);
+  std::erase_if(of_source, [](const Option& option) { return option.name == "token-dtype"; });
   return joined({files,
-                 options_of(request.source),
+                 of_source,
                  training_set_options(request.source),
                  {keep_columns_option(request.source, "Columns to store for the --keep-columns of predict"),
                   task, json_option(request.json)}});

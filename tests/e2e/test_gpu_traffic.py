@@ -67,7 +67,8 @@ def test_a_head_in_bfloat16_takes_2048_rows_at_once_and_adds_up_its_chunks(tmp_p
     np.save(tmp_path / "tokens.npy", np.random.default_rng(0).integers(0, 8192, 4200))
     options = f"--data {tmp_path}/tokens.npy --model gpt2 --layers 1 --width 2 --heads 1 --context 4 --vocabulary 16385"
     options += " --batch-size 520 --steps 1 --precision bf16 --optimizer sgd --lr 1"
-    assert traces(tmp_path, options)[0].count(["kernel", "loss"]) == 2
+    # Two for the step, and two for the loss of the weights that are saved.
+    assert traces(tmp_path, options)[0].count(["kernel", "loss"]) == 2 + 2
     found, expected, start = (
         folder.weights()["transformer.wte.weight"]
         for folder in (

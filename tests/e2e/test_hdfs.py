@@ -86,8 +86,9 @@ def test_a_full_quota_is_named_and_nothing_is_left(hdfs, large, source):
         assert hdfs.names(folder) == []
 
 
-def test_a_write_waits_for_the_end_of_safe_mode(hdfs, large):
-    command = f"ckpt copy {large} {hdfs.url}/safe/a.h5"
+def test_a_write_waits_for_the_end_of_safe_mode(hdfs, source):
+    # A data node hangs up on a long upload that it refuses, and its reason may then be lost.
+    command = f"ckpt copy {source.checkpoints[0]} {hdfs.url}/safe/a.h5"
     hdfs.administer("-safemode enter")
     with Launch(command, env=hdfs.env) as launch:
         try:

@@ -123,14 +123,14 @@ void Network::infer(const Weights& weights, const Batch& batch, Floats outputs) 
   write_outputs({0, model_.graph().output_rows(batch.rows)}, outputs);
 }
 
-void Network::train(const Weights& weights, const Batch& batch, DropoutKey key, const Loss& loss,
-                    const GradientSink& sink, const HeadLoss& head_loss) {
+void Network::run_pass(const Weights& weights, const Batch& batch, DropoutKey key, const Loss& loss,
+                       const GradientSink* sink, const HeadLoss& head_loss) {
   const Graph& graph = model_.graph();
   head_loss_ = head_loss && can_take_head_loss(graph) ? &head_loss : nullptr;
   head_output_shape_ = {head_loss_ != nullptr ? padded_width(graph.output_width()) : graph.output_width()};
   call_.key = key;
   loss_ = &loss;
-  sink_ = &sink;
+  sink_ = sink;
   start(weights, batch);
   const Range rows{0, graph.output_rows(batch.rows)};
   if (rows.count == 0) write_outputs(rows, own_outputs_);  // It zeroes the gradients.
@@ -139,19 +139,6 @@ void Network::train(const Weights& weights, const Batch& batch, DropoutKey key, 
   for (const Range chunk : rows.blocks(graph.chunk_rows(batch.rows) * (is_narrow ? 2 : 1)))
     write_outputs(chunk, own_outputs_);
   run({schedule_.chunked.end(), std::ssize(schedule_.steps) - schedule_.chunked.end()});
-}
-
-void Network::measure(const Weights& weights, const Batch& batch, DropoutKey key, const Loss& loss) {
-  const Graph& graph = model_.graph();
-  head_loss_ = nullptr;
-  head_output_shape_ = {graph.output_width()};
-  call_.key = key;
-  loss_ = &loss;
-  sink_ = nullptr;
-  start(weights, batch);
-  const Range rows{0, graph.output_rows(batch.rows)};
-  if (rows.count == 0) write_outputs(rows, own_outputs_);  // A norm may wait for this rank's sums.
-  for (const Range chunk : rows.blocks(graph.chunk_rows(batch.rows))) write_outputs(chunk, own_outputs_);
 }
 
 void Network::run(Range steps) {

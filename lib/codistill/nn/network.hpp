@@ -37,10 +37,14 @@ class Network {
   /// The forward pass, with dropout and an update of the running statistics, the loss, and the backward pass.
   /// If there is a `head_loss`, the network may call that instead of `loss`.
   void train(const Weights& weights, const Batch& batch, DropoutKey key, const Loss& loss,
-             const GradientSink& sink, const HeadLoss& head_loss = {});
-
-  /// Only the forward pass and the loss of train(). It changes no running statistic and no gradient.
-  void measure(const Weights& weights, const Batch& batch, DropoutKey key, const Loss& loss);
+             const GradientSink& sink, const HeadLoss& head_loss = {}) {
+    run_pass(weights, batch, key, loss, &sink, head_loss);
+  }
+  /// Only its forward pass and its loss. It changes no running statistic and no gradient.
+  void measure(const Weights& weights, const Batch& batch, DropoutKey key, const Loss& loss,
+               const HeadLoss& head_loss) {
+    run_pass(weights, batch, key, loss, nullptr, head_loss);
+  }
 
   /// Inference up to the head. The weights and the batch's memory must last until the last write_outputs().
   void start(const Weights& weights, const Batch& batch);
@@ -60,6 +64,8 @@ class Network {
 
   Network(const Model& model, Mode mode, Index max_batch, Scratch scratch);
 
+  void run_pass(const Weights& weights, const Batch& batch, DropoutKey key, const Loss& loss,
+                const GradientSink* sink, const HeadLoss& head_loss);
   void run(Range steps);
   void run_node(const Schedule::Step& step);
   void bind_gradients(const Schedule::Step& step);

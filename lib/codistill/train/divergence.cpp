@@ -22,6 +22,13 @@ double LossWatch::growth() const {
   return recent.targets > 0 ? growth_of(recent.mean()) : 0;
 }
 
+bool LossWatch::is_high() const {
+  // A batch of a few hard rows had a loss somewhat above the start's before the update too.
+  constexpr double kHardestBatch = 5;
+  return growth() >= kHighGrowth ||
+         growth_after_update_ >= kHighGrowth * std::clamp(last_growth_, 1.0, kHardestBatch);
+}
+
 void LossWatch::add(LossTotal total, Range steps) {
   constexpr Index kStepsToRecover = 100;
   const double loss = total.mean();

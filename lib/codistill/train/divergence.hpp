@@ -43,7 +43,7 @@ class LossWatch {
   /// Of the recent steps' mean: one batch may be an outlier either way.
   double growth() const;
   /// Whether the weights of add_after_update() may be unfit to go on from.
-  bool is_high() const { return std::max(growth(), growth_after_update_) >= kHighGrowth; }
+  bool is_high() const;
   /// The weights have been replaced by good ones.
   void forget_recent_steps() { newer_ = older_ = {}, growth_after_update_ = 0; }
   const Divergence& divergence() const { return divergence_; }

@@ -72,11 +72,13 @@ RankWork TrainStep::measure_again(Index step, DataLoader& loader) {
     if (micro_batch.rows.count == 0 && partition_.grains() > 0) continue;
     const Batch batch = loader.batch(micro_batch.rows);
     if (!team_weight_) work_.targets += static_cast<double>(batch.target_count());
-    network_.measure(weights_, batch, {options_.seed, step, micro_batch.rows.first},
-                     [&](Range rows, Floats outputs) {
-                       objective_.differentiate({rows, outputs, {}, micro_batch.grain}, batch,
-                                                loader.count_targets(), step, team_weight_);
-                     });
+    const Index team_targets = loader.count_targets();
+    const auto loss = [&](Range rows, Floats outputs) {
+      objective_.differentiate({rows, outputs, {}, micro_batch.grain}, batch, team_targets, step,
+                               team_weight_);
+    };
+    network_.measure(weights_, batch, {options_.seed, step, micro_batch.rows.first}, loss,
+                     head_loss_of(batch, micro_batch.grain, team_targets, step));
   }
   return take_work();
 }
@@ -123,6 +125,13 @@ void TrainStep::return_to_merged_weights() {
   transfers_.finish();
 }
 
+Network::HeadLoss TrainStep::head_loss_of(const Batch& batch, Index grain, Index team_targets, Index step) {
+  if (team_weight_ || !objective_.takes_head_logits(batch)) return nullptr;
+  return [=, this, &batch](const HeadLogits& logits) {
+    objective_.differentiate(logits, grain, batch, team_targets, step);
+  };
+}
+
 void TrainStep::forward_and_backward(Index step, DataLoader& loader, const MicroBatch& micro_batch,
                                      bool is_last) {
   Batch batch = profiled("data", [&] { return loader.batch(micro_batch.rows); });
@@ -144,12 +153,9 @@ void TrainStep::forward_and_backward(Index step, DataLoader& loader, const Micro
     distils = chunk.teachers.count() > 0;
     objective_.differentiate(chunk, batch, team_targets, step, team_weight_);
   };
-  Network::HeadLoss head_loss;
-  if (!options_.distils_from_peers && teachers == nullptr && !team_weight_ &&
-      objective_.takes_head_logits(batch))
-    head_loss = [&](const HeadLogits& logits) {
-      objective_.differentiate(logits, micro_batch.grain, batch, team_targets, step);
-    };
+  const Network::HeadLoss head_loss = options_.distils_from_peers || teachers != nullptr
+                                          ? nullptr
+                                          : head_loss_of(batch, micro_batch.grain, team_targets, step);
   const Floats partial = buffers_->gradients(micro_batch.partial);
   network_.train(weights_, batch, {options_.seed, step, options_.rows_with(micro_batch.rows.first)}, loss,
                  {grain_sum_.buffer_for(micro_batch, partial), micro_batch.accumulate,

@@ -73,6 +73,8 @@ class TrainStep {
  private:
   SumOverTeam sum_over(const Group& team, const char* wait_name);
   void forward_and_backward(Index step, DataLoader& loader, const MicroBatch& micro_batch, bool is_last);
+  /// Empty if the loss needs more than the head's logits and the labels.
+  Network::HeadLoss head_loss_of(const Batch& batch, Index grain, Index team_targets, Index step);
   void share_weights(bool has_merged);
 
   const ParameterLayout& layout_;
