@@ -18,7 +18,8 @@ constexpr int kNameColumns = 36;
 std::string help_of(const Option& option) {
   constexpr std::size_t kTextColumns = 64;
   const std::vector<std::string> shown = option.value.show();
-  const bool shows_default = !shown.empty() && option.value.form != OptionValue::Form::flag;
+  const bool shows_default =
+      !shown.empty() && option.default_text.empty() && option.value.form != OptionValue::Form::flag;
   const std::string by_default = shows_default ? shown.front() : option.default_text;
   std::vector<std::string> words = split(option.help, ' ');
   if (option.rule == Option::required) words.emplace_back("[required]");
@@ -129,12 +130,8 @@ std::function<ExitCode()> chosen(const CLI::App& parser, const Command& command,
     // The last one wins, so that a script can append to a standard command.
     settings[option.name] = option.value.clear ? values : std::vector{values.back()};
     if ((option.name == "labels" || option.name == "features") && values.front() != values.back()) {
-      Console(launched_rank() == 0)
-          .warn(
-              "{0} is given twice, and only the last counts, so {1} is not among the {2}{3}. To name "
-              "several, write {0} {1},{4}.",
-              option.spelling(), values.front(), option.name,
-              option.name == "labels" ? ", and may be read as a feature" : "", values.back());
+      throw bad_input("{0} is given twice. To name several, write {0} {1},{2}.", option.spelling(),
+                      values.front(), values.back());
     }
     if (option.value.form != OptionValue::Form::flag) continue;
     std::string& state = settings[option.name].back();

@@ -10,12 +10,16 @@ using namespace values;
 
 /// `files` are the kinds of file that the command takes.
 Options choice_options(ModelChoice& choice, const char* files) {
-  return {{"checkpoint", Option::required, text(choice.url, "FILE|RUN_DIR"),
-           fmt::format(
-               "A checkpoint, a run folder for its newest, {}, or a Hugging Face folder, as a path or URL",
-               files)},
-          {"best", Option::free, flag(choice.best), "Use the run's weights with the best validation loss"},
-          {"team", Option::free, integer(choice.team, "T", 0), "The team whose model to use", "0"}};
+  return {
+      {"checkpoint", Option::required, text(choice.url, "FILE|RUN_DIR"),
+       fmt::format("A checkpoint, a run folder for its best or else newest weights, {}, or a Hugging Face "
+                   "folder, as a path or URL",
+                   files)},
+      {"best", Option::free, flag(choice.best), "Insist on the run's weights with the best validation loss"},
+      {"last", Option::free, flag(choice.last),
+       "Use the run's newest weights, even if earlier ones were better"},
+      {"team", Option::free, integer(choice.team, "T", 0), "The team whose own model to use",
+       "the merged one, or team 0's"}};
 }
 
 Options eval_options(InferenceRequest& request) {
@@ -48,7 +52,7 @@ Options export_options(InferenceRequest& request) {
        {output_option(
             request.output,
             "The file to write, NAME.safetensors or NAME.onnx, or FOLDER/ for a Hugging Face folder"),
-        json_option(request.json)}});
+        accept_option(request.accept), json_option(request.json)}});
 }
 
 template <auto Run>
@@ -75,8 +79,9 @@ Command export_command() {
   return make_command("export", "Write one team's model as safetensors or ONNX",
                       "codistill export --checkpoint runs/first --output model.safetensors", export_options,
                       [](const InferenceRequest& request) {
-                        return run_on_first_rank(request.json,
-                                                 [&] { return export_model(request.model, request.output); });
+                        return run_on_first_rank(request.json, [&] {
+                          return export_model(request.model, request.output, request.accept);
+                        });
                       });
 }
 

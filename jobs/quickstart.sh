@@ -2,8 +2,7 @@
 # Installs what is missing, builds codistill, and shows what teams gain. Two sites have different classes of
 # Fashion-MNIST. They train as two teams that average their weights, then each alone, then as one synchronous team.
 #
-# Arguments go to `codistill train`, and the baselines repeat them. With --data, --split-data or a --distill option,
-# there is only one run, of two distilling teams on all of the data.
+# Arguments go to `codistill train`, and the baselines repeat them.
 # FASHION_MNIST names the folder of the IDX files. CODISTILL names an executable to use in place of building one.
 set -euo pipefail
 # shellcheck source=jobs/setup.sh
@@ -27,24 +26,15 @@ launcher=(mpirun -n 2 --oversubscribe)
 ((EUID != 0)) || launcher+=(--allow-run-as-root)
 cd "$root"
 
-distil() {
-  set -x
-  exec "${launcher[@]}" "$program" train --data "$fashion_mnist" --distill weights --distill-burn-in 200 --out "$out" "$@"
-}
-
 compares=true previous=
 for argument in "$@"; do
   [[ $previous != --out ]] || out=$argument
   case $argument in
     --out=*) out=${argument#*=} ;;
     --json* | --help | -h) compares=false ;;
-    --data | --data=* | --split-data* | --distill*) distil "$@" ;;
   esac
   previous=$argument
 done
-
-# Earlier releases left a run of distilling teams in this folder, and the same command must continue it.
-if grep -qs '^distill = "weights"' "$out/config.toml"; then distil "$@"; fi
 
 sites=${out%/}-data
 jobs/split_by_class.sh "$fashion_mnist" "$sites"

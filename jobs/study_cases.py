@@ -12,13 +12,13 @@ from study_runs import Launcher, Run, cost_cells, mean_and_spread, percent, prin
 
 COMMON = "--optimizer adamw --decay matrices --schedule cosine --weight-decay 0.1 --eval-every 1e9"
 GPT2 = "--model gpt2 --layers 2 --width 64 --heads 4 --context 64 --warmup-steps 100 --betas 0.9,0.99 --clip-norm 1"
-CNN = "--model cnn --channels 32,32,32 --hidden none --augment roll=3 --warmup-steps 50"
+CNN = "--model cnn --channels 32,32,32 --hidden none --augment roll=3 --warmup-steps 50 --normalize none"
 SYNCHRONOUS = "synchronous"
 ALONE = "alone"
 TUNED = "alone, tuned and stopped early"
 AVERAGE = {"`average`": "--sync average"}
-DILOCO = {"`diloco`, outer lr 1 and momentum 0.5": "--sync diloco --outer-lr 1 --outer-momentum 0.5"}
-PUBLISHED_DILOCO = {"`diloco`, 0.7 and 0.9": "--sync diloco"}
+DILOCO = {"`diloco`, outer lr 1 and momentum 0.5": "--sync diloco"}
+PUBLISHED_DILOCO = {"`diloco`, 0.7 and 0.9": "--sync diloco --outer-lr 0.7 --outer-momentum 0.9"}
 
 
 def distilling(burn_in: int) -> dict[str, str]:
@@ -80,7 +80,7 @@ def all_cases(fashion_mnist: Path) -> dict[str, Case]:
         "D": Case(
             "MNIST-1D, an MLP taught by the CNN",
             lambda folder, _: study_data.write_signals(folder),
-            "--hidden 100,100 --augment roll=4 --warmup-steps 50",
+            "--hidden 100,100 --augment roll=4 --warmup-steps 50 --normalize none",
             lr=0.01,
             batch_size=64,
             steps=20_000,
@@ -109,6 +109,16 @@ def all_cases(fashion_mnist: Path) -> dict[str, Case]:
             batch_size=128,
             steps=2350,
             ways=AVERAGE | distilling(200) | {SYNCHRONOUS: ""},
+        ),
+        "G": Case(
+            "Fashion-MNIST, 2,250 images a team of which 40% have wrong labels, for the default MLP",
+            lambda folder, seed: study_data.write_mislabelled_images(folder, seed, fashion_mnist),
+            "--optimizer adam --decay all --weight-decay 0 --schedule constant",
+            lr=0.001,
+            batch_size=128,
+            steps=2000,
+            ways={"`--distill weights`, weight 3": "--distill weights --distill-burn-in 200 --distill-weight 3"},
+            stops_early=True,
         ),
     }
 

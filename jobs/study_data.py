@@ -5,6 +5,7 @@ stops early trains on as many as one that does not.
 """
 
 import functools
+import gzip
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
@@ -101,3 +102,19 @@ def split_images(source: Path) -> Data:
     """There are no further rows, so a tenth of these is held out."""
     split: list[object] = ["--data", source, "--teams", 2, "--split-data"]
     return Data(source, split, [*split, "--validation-fraction", 0.1], ["--data", source])
+
+
+def write_mislabelled_images(folder: Path, seed: int, source: Path) -> Data:
+    """The first 4,500 images, and 500 more to validate on. Two of every five get another class."""
+    x, y = (
+        np.frombuffer(gzip.decompress((source / f"train-{name}-ubyte.gz").read_bytes()), "u1", 5000 * size, header)
+        for name, size, header in [("images-idx3", 784, 16), ("labels-idx1", 1, 8)]
+    )
+    draws = np.random.default_rng(seed)
+    y = (y + (draws.permutation(5000) < 2000) * draws.integers(1, 10, 5000)) % 10
+    for name, rows in {"train": 4500, "more": 5000}.items():
+        with h5py.File(folder / f"{name}.h5", "w") as file:
+            file["x"], file["y"] = x.reshape(-1, 784)[:rows], y[:rows]
+    split: list[object] = ["--teams", 2, "--split-data"]
+    more = ["--data", folder / "more.h5", *split, "--validation-fraction", 0.1]
+    return Data(source, ["--data", folder / "train.h5", *split], more, ["--data", folder / "train.h5"])

@@ -1,77 +1,83 @@
 #!/usr/bin/python3
-"""Trains on two tables of R's modeldata as write.csv saves them, beside scikit-learn's MLP.
+"""Trains on eight real tables with the defaults, beside scikit-learn's MLP with the same encoding and early stopping.
 
-It needs Debian's r-cran-modeldata, pandas and scikit-learn. Every fifth row is a test row.
+It needs Debian's r-cran-modeldata, pandas and scikit-learn. Exits 1 if the default seed misses a target.
 """
 
+import io
 import json
+import sys
 import tempfile
 from contextlib import chdir
-from pathlib import Path
 
 import pandas as pd
 import workloads
+from sklearn import datasets
 from sklearn.compose import TransformedTargetRegressor, make_column_selector, make_column_transformer
 from sklearn.impute import SimpleImputer
-from sklearn.metrics import r2_score, roc_auc_score
+from sklearn.model_selection import train_test_split
 from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from workloads import execute, print_header, print_row, spread
 
-COMMON = "--normalize standard --validation-fraction 0.1 --patience 5 --epochs 100"
+# The label, the figure, its target, and what the one error asks for.
 TABLES = {
-    "credit_data": (["Status"], "--missing impute"),
-    "ames": (["Sale_Price", "Latitude", "Year_Built"], "--normalize-targets standard"),
+    "iris": ("target", "accuracy", 0.94, ""),
+    "wine": ("target", "accuracy", 0.95, ""),
+    "breast_cancer": ("target", "accuracy", 0.94, ""),
+    "mlc_churn": ("churn", "accuracy", 0.90, ""),
+    "credit_data": ("Status", "accuracy", 0.78, "--missing impute"),
+    "concrete": ("compressive_strength", "r2", 0.85, ""),
+    "ames": ("Sale_Price", "r2", 0.75, "--task regress"),
+    "diabetes": ("target", "r2", 0.30, "--task regress"),
 }
 
 
-def write_parts(name):
-    header, *rows = execute(["Rscript", "-e", f"write.csv(modeldata::{name})"]).stdout.splitlines(keepends=True)
-    Path("test.csv").write_text(header + "".join(rows[4::5]))
-    del rows[4::5]
-    Path("train.csv").write_text(header + "".join(rows))
+def read_table(name):
+    if hasattr(datasets, f"load_{name}"):
+        return getattr(datasets, f"load_{name}")(as_frame=True).frame
+    text = execute(["Rscript", "-e", f"write.csv(modeldata::{name})"]).stdout
+    return pd.read_csv(io.StringIO(text), index_col=0, keep_default_na=False, na_values="NA")
 
 
-def our_scores(executable, labels, options, seed):
-    arguments = f"--data train.csv --labels {','.join(labels)} {options} {COMMON} --seed {seed} --data-seed {seed}"
-    execute([executable, "train", "--out", f"run-{seed}", *arguments.split()])
-    evaluate = [executable, "eval", "--checkpoint", f"run-{seed}", "--best", "--data", "test.csv", "--json"]
-    found = json.loads(execute(evaluate).stdout)
-    return [found["auc"]] if "auc" in found else [output["r2"] for output in found["outputs"]]
+def our_score(executable, label, figure, options, seed):
+    seeds = f"--seed {seed} --data-seed {seed}" if seed else ""
+    execute([executable, "train", *f"--data train.csv --labels {label} --out run-{seed} {options} {seeds}".split()])
+    evaluate = [executable, "eval", "--checkpoint", f"run-{seed}", "--data", "test.csv", "--json"]
+    return json.loads(execute(evaluate).stdout)[figure]
 
 
-def their_scores(labels, seed):
-    parts = [
-        pd.read_csv(name, index_col=0, keep_default_na=False, na_values="NA") for name in ("train.csv", "test.csv")
-    ]
-    (x, y), (test_x, test_y) = ((part.drop(columns=labels), part[labels]) for part in parts)
+def their_score(parts, label, figure, seed):
+    (x, y), test = ((part.drop(columns=label), part[label]) for part in parts)
     encoding = make_column_transformer(
-        (OneHotEncoder(handle_unknown="ignore"), make_column_selector(dtype_include=object)),
+        (OneHotEncoder(handle_unknown="ignore"), make_column_selector(dtype_exclude="number")),
         remainder=SimpleImputer(add_indicator=True),
         sparse_threshold=0,
     )
-    options = {"hidden_layer_sizes": [256], "batch_size": 128, "early_stopping": True, "random_state": seed}
-    if len(labels) == 1:
-        model = make_pipeline(encoding, StandardScaler(), MLPClassifier(**options)).fit(x, y[labels[0]] == "good")
-        return [roc_auc_score(test_y[labels[0]] == "good", model.predict_proba(test_x)[:, 1])]
+    options = {"hidden_layer_sizes": [256], "early_stopping": True, "max_iter": 10_000, "random_state": seed}
+    options |= {"batch_size": min(128, len(x) * 4 // 5), "n_iter_no_change": max(10, 300 * 128 // len(x))}
     regressor = TransformedTargetRegressor(MLPRegressor(**options), transformer=StandardScaler())
-    predictions = make_pipeline(encoding, StandardScaler(), regressor).fit(x, y).predict(test_x)
-    return r2_score(test_y, predictions, multioutput="raw_values")
+    model = make_pipeline(encoding, StandardScaler(), regressor if figure == "r2" else MLPClassifier(**options))
+    return model.fit(x, y).score(*test)
 
 
 def main():
     options = workloads.make_parser(__doc__).parse_args()
-    executable, seeds = options.codistill.resolve(), range(options.repeats)
-    print_header("Table", "Label", "codistill", "scikit-learn")
-    for name, (labels, arguments) in TABLES.items():
+    executable, seeds, has_missed = options.codistill.resolve(), range(options.repeats), False
+    print_header("Table", "Added option", "Figure", "Default seed", "All seeds", "scikit-learn")
+    for name, (label, figure, target, more) in TABLES.items():
+        parts = train_test_split(read_table(name), test_size=0.25, random_state=0)
         with tempfile.TemporaryDirectory() as folder, chdir(folder):
-            write_parts(name)
-            ours = [our_scores(executable, labels, arguments, seed) for seed in seeds]
-            theirs = [their_scores(labels, seed) for seed in seeds]
-        for i, label in enumerate(labels):
-            print_row(name, label, *(spread([run[i] for run in runs], ".3f") for runs in (ours, theirs)))
+            parts[0].to_csv("train.csv", index=False), parts[1].to_csv("test.csv", index=False)
+            ours = [our_score(executable, label, figure, more, seed) for seed in seeds]
+        theirs = [their_score(parts, label, figure, seed) for seed in seeds]
+        print_row(
+            f"`{name}`", more and f"`{more}`", figure, f"{ours[0]:.3f}", spread(ours, ".3f"), spread(theirs, ".3f")
+        )
+        has_missed |= ours[0] < target
+    return has_missed
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

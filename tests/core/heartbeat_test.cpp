@@ -7,7 +7,7 @@ namespace codistill {
 namespace {
 
 TEST(Heartbeat, CountsForTheProcessUnlessThisThreadHasAHandler) {
-  const auto beats = [] { return testing::job().pulse().beats(); };
+  const auto beats = [] { return process_heartbeat().beats(); };
   const auto before = beats();
   int handled = 0;
   {

@@ -82,8 +82,8 @@ TEST(Labels, PricesAndYearsAskForTheTaskButManyClassesDoNot) {
   EXPECT_THAT([] { drawn(9000, [](auto word) { return 1960 + word % 50; }).classes(); }, asks);
   EXPECT_THAT([] { drawn(4000, [](auto word) { return word % 3000; }).classes(); }, asks);
   EXPECT_EQ(drawn(9000, [](auto word) { return 1960 + word % 50; }).classes(true).size(), 50);
-  EXPECT_GT(drawn(2000, [](auto word) { return word % 1000; }).classes().size(), 800);
-  EXPECT_EQ(drawn(9000, [](auto word) { return 5000 + word % 100 * 7; }).classes().size(), 100);
+  EXPECT_THAT([] { drawn(9000, [](auto word) { return 5000 + word % 100 * 7; }).classes(); }, asks);
+  EXPECT_EQ(drawn(90'000, [](auto word) { return word % 1000; }).classes().size(), 1000);
 }
 
 TEST(Labels, AnEnumerationMeetsNumbersByValueAndTextByName) {
@@ -102,9 +102,9 @@ TEST(Labels, AnEnumerationMeetsNumbersByValueAndTextByName) {
 
 TEST(Labels, ThatLookAlikeBringAWarning) {
   for (const char* other : {"S\u00E3o  Tome", "s\u00E3o tome", "S\u00E3o Tome.", "Sa\u0303o Tome"}) {
-    EXPECT_THAT((ClassList{{"S\u00E3o Tome", other}, {}}.warnings(99)), ElementsAre(HasSubstr("look alike")));
+    EXPECT_THAT((ClassList{{"S\u00E3o Tome", other}, {}}.warnings()), ElementsAre(::testing::Field(&Warning::text, HasSubstr("look alike"))));
   }
-  EXPECT_THAT((ClassList{{"a", "A", "C++", "C", "1.5", "15", "кот", "кит"}, {}}.warnings(99)), ElementsAre());
+  EXPECT_THAT((ClassList{{"a", "A", "C++", "C", "1.5", "15", "кот", "кит"}, {}}.warnings()), ElementsAre());
 }
 
 TEST(DataSpec, ComesBackFromACheckpoint) {

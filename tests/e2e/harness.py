@@ -46,6 +46,21 @@ MPI_ENVIRONMENT = {
 QUICK_START = {"HWLOC_PLUGINS_PATH": "/nonexistent", "HWLOC_COMPONENTS": "-linux:pci,-linux:io", "PMIX_MCA_gds": "hash"}
 # After a rank has failed, mpirun otherwise spends two seconds asking the dead to leave.
 QUICK_EXIT = {"OMPI_MCA_odls_base_sigkill_timeout": "0"}
+# Most tests count steps and checkpoints, or compare with a reference that takes the rows as they are. So `train` gets
+# each of these options unless a test has one of those beside it, or asks for the defaults.
+PLAIN_OPTIONS = {
+    "--epochs=5": ["--epochs", "--steps"],
+    "--normalize=auto": ["--normalize"],
+    "--normalize-targets=none": ["--normalize-targets"],
+    "--checkpoint-every=epoch": ["--checkpoint-every"],
+}
+
+
+def with_plain_options(words):
+    names = {word.split("=")[0] for word in words}
+    if words[:1] != ["train"] or names & {"--config", "--help", "-h"} or len(words) == 1:
+        return words
+    return ["train", *(option for option, rivals in PLAIN_OPTIONS.items() if names.isdisjoint(rivals)), *words[1:]]
 
 
 @dataclass
@@ -97,10 +112,13 @@ class Launch:
     `fault` names a library of tests/faults to preload into the ranks. Use it in a `with`, which ends what is left.
     """
 
-    def __init__(self, arguments, ranks=None, env=None, cwd=None, fault=None, prefix=(), executable=EXECUTABLE):
+    def __init__(
+        self, arguments, ranks=None, env=None, cwd=None, fault=None, prefix=(), executable=EXECUTABLE, defaults=False
+    ):
         if "BAD_CALL" in (env or {}):
             skip_on_gpus()
-        program = [str(executable), *shlex.split(arguments)]
+        words = shlex.split(arguments)
+        program = [str(executable), *(words if defaults else with_plain_options(words))]
         if fault:
             program = ["env", f"LD_PRELOAD={BUILD}/tests/faults/{fault}.so", *program]
         launcher = [MPIRUN, "-n", str(ranks)] if ranks else []

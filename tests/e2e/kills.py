@@ -70,7 +70,7 @@ def kill_once(out, arguments, ranks, chance, aim_at_write):
         code = job.finish(expect=None).code
         wait_for_end(pids.values())
     if numbers(out):
-        assert ckpt(f"verify {out}")["sound"]
+        assert ckpt(f"verify {out}")["valid"]
     return None if code == 0 else "during a write" if writing else "elsewhere"
 
 

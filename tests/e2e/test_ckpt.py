@@ -43,7 +43,7 @@ def test_inspect_shows_the_newest_of_a_folder():
 @pytest.mark.parametrize("ranks", [None, 3])
 def test_verify_exits_1_and_names_the_damaged_dataset(ranks, tmp_path):
     first, second = cut_short(tmp_path, 2, newest=1).checkpoints
-    assert ckpt(f"verify {tmp_path}", ranks=ranks)["sound"]
+    assert ckpt(f"verify {tmp_path}", ranks=ranks)["valid"]
     flip_data(first, "teams/0/model/layers.2.bias")
     verdicts = ckpt(f"verify {tmp_path}", expect=1, ranks=ranks)["checkpoints"]
     assert [[fault["dataset"] for fault in item["faults"]] for item in verdicts] == [

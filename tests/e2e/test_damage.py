@@ -105,7 +105,7 @@ def test_no_flipped_byte_crashes_verify_or_changes_anything_unnoticed(make, tmp_
         flip(shutil.copy(original, tmp_path / f"checkpoint-{number}.h5"), offset, chance.randrange(1, 256))
     verdicts = ckpt(f"verify {tmp_path}", expect=1)["checkpoints"]
     assert len(verdicts) == len(offsets)
-    passed = [verdict["path"] for verdict in verdicts if verdict["sound"]]
+    passed = [verdict["path"] for verdict in verdicts if verdict["valid"]]
     assert len(passed) < len(offsets) / 3  # Only padding may change.
     expected = meaning(original)
     for path in passed:

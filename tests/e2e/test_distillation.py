@@ -88,18 +88,3 @@ def test_resumed_run_has_the_bits_and_the_metrics_of_an_unbroken_one(mode, data,
     way, ranks, breaks = MODES[mode]
     options = f"--data {data} --test-data {test_data} {SMALL} --dropout 0.2 --batch-size 24 --steps 17 {way}"
     assert_resumes_to_the_same_bits(tmp_path, options, ranks, breaks)
-
-
-def test_study_prints_its_table_and_spoils_the_share_of_labels_that_it_should(tmp_path, monkeypatch):
-    for name, value in MPI_ENVIRONMENT.items():
-        monkeypatch.setenv(name, value)
-    script = [sys.executable, ROOT / "jobs" / "distillation_study.py", "--codistill", EXECUTABLE, "--mpirun", MPIRUN]
-    size = ["--cases", "noisy", "--rows", "500", "--steps", "20", "--burn-in", "10", "--seeds", "1"]
-    table = subprocess.check_output([*script, *size, "--data", FASHION_MNIST, "--out", tmp_path], text=True)
-    rows = [[cell.strip() for cell in line.split("|")[1:-1]] for line in table.splitlines()[2:]]
-    assert [row[1] for row in rows][:2] == ["independent", "distilling"] and len(rows) == 4
-    teams = RunFolder(tmp_path / "noisy-distilling-0").summary["teams"]
-    assert rows[1][2] == f"{np.mean([team['test_accuracy'] for team in teams]):.1%}"
-    true = np.frombuffer(gzip.decompress((FASHION_MNIST / "train-labels-idx1-ubyte.gz").read_bytes())[8:508], "u1")
-    wrong = read_rows(tmp_path / "noisy-0.h5")[1] != true
-    assert wrong[0::2].sum() == wrong[1::2].sum() == 100

@@ -45,7 +45,7 @@ def assert_failed_cleanly(result, out, saved, *words):
         assert word in result.error
     assert numbers(out) == saved
     assert hidden_files(out) == []
-    assert ckpt(f"verify {out}")["sound"]
+    assert ckpt(f"verify {out}")["valid"]
 
 
 @pytest.mark.parametrize(("ranks", "lacks"), [(2, ""), (4, ""), (2, "fallocate")])

@@ -205,5 +205,5 @@ def test_with_the_real_libraries_and_no_gpu_it_says_so_and_ckpt_still_works(data
     assert not (tmp_path / "run").exists()
     assert "finds none" in run(f"check --quick --dir {tmp_path}", expect=1, **options).error
     train(tmp_path / "run", f"--data {data} --steps 2")
-    assert "sound" in run(f"ckpt verify {tmp_path}/run", **options).stdout
+    assert "valid" in run(f"ckpt verify {tmp_path}/run", **options).stdout
     assert run("--version", **options).stdout.startswith("codistill ")

@@ -93,7 +93,7 @@ def test_damage_on_either_side_is_passed_over_and_mended(out, mirror):
     result = finish_with(out, mirror, 1)
     assert "checkpoint-000001.h5 at step 10" in result.stderr
     assert len(result.lines(f"warning: {mirror}/checkpoints/checkpoint-000002.h5 is damaged")) == 1
-    assert ckpt(f"verify {mirror}")["sound"]
+    assert ckpt(f"verify {mirror}")["valid"]
     assert sorted(os.listdir(mirror / "checkpoints")) == [f"checkpoint-00000{number}.h5" for number in (1, 2, 3)]
 
 

@@ -152,7 +152,6 @@ Health Job::check_health(int peer, Seconds timeout) {
   return control_->ping({peer}, timeout).empty() ? Health::healthy : Health::unreachable;
 }
 
-Pulse& Job::pulse() { return process_heartbeat(); }
 SyncPoints& Job::sync_points() { return control_->sync_points(); }
 void Job::set_step(Index step) { control_->activity().step.store(step, std::memory_order_relaxed); }
 void Job::set_roles(std::function<std::string(int)> describe) {

@@ -8,12 +8,11 @@
 #include <vector>
 
 #include "codistill/comm/group.hpp"
-#include "codistill/core/pulse.hpp"
+#include "codistill/core/heartbeat.hpp"
 
 namespace codistill {
 
 class SyncPoints;
-using Meetings = SyncPoints;
 namespace detail {
 class Control;
 }
@@ -62,10 +61,7 @@ class Job {
   void begin_warm_up();
   void end_warm_up();
 
-  /// The heartbeat. Call beat() now and then during long work.
-  Pulse& pulse();
   SyncPoints& sync_points();
-  SyncPoints& meetings() { return sync_points(); }  ///< Its older name.
 
   /// What the watchdog's message says: the step, each rank's role, and a last line on how to go on.
   void set_step(Index step);

@@ -49,7 +49,7 @@ Launch find_launch() {
   const bool has_pmix = environment("PMIX_RANK").has_value();
   if (launch.launcher != "srun") return launch;
   const bool is_alone =
-      detail::was_typed_in_step() || (!has_pmix && !detail::other_tasks_run_it_too(launch.size));
+      detail::was_typed_in_step() || (!has_pmix && !detail::is_likely_every_task(launch.size));
   return is_alone ? Launch() : launch;
 }
 

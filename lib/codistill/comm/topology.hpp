@@ -32,7 +32,6 @@ class Topology {
   int team_of(int rank) const { return rank / team_size_; }
   /// The team's first rank.
   int leader_of(int team) const { return team * team_size_; }
-  int master_of(int team) const { return leader_of(team); }  ///< Its older name.
   /// "team 1" or "evaluator 0".
   std::string describe(int rank) const;
 

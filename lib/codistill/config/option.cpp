@@ -12,16 +12,6 @@ Options joined(std::initializer_list<Options> lists) {
   return all;
 }
 
-Option shown_unless(const std::string& default_text, Option option) {
-  if (option.value.form != OptionValue::Form::flag) option.default_text = default_text;
-  option.value.show = [default_text, show = option.value.show] {
-    std::vector<std::string> texts = show();
-    std::erase(texts, default_text);
-    return texts;
-  };
-  return option;
-}
-
 Options in_section(const std::string& title, Options options) {
   for (Option& option : options) option.section = title;
   return options;

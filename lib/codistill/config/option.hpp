@@ -54,9 +54,6 @@ struct Option {
 using Options = std::vector<Option>;
 
 Options joined(std::initializer_list<Options> lists);
-/// The option shows no value while it has this one, its default. A config then leaves it out, and releases
-/// that do not know the option can read that config.
-Option shown_unless(const std::string& default_text, Option option);
 Options in_section(const std::string& title, Options options);
 
 /// The parts of a value of the form `tables`.

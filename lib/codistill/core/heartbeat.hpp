@@ -10,7 +10,7 @@ namespace codistill {
 /// work, about ten times a second or more, so that a slow rank is not taken for a stuck one.
 void heartbeat();
 
-/// The process's one counter of heartbeats, which Job::pulse() also returns.
+/// The process's one counter of heartbeats.
 Pulse& process_heartbeat();
 
 /// While it lives, heartbeat() on this thread calls the handler instead. That keeps a background thread from

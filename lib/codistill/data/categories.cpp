@@ -49,15 +49,16 @@ Error CategoryCollector::too_many(Index rows) const {
       source_, format_count(std::ssize(names_)), excerpt(names_.front()), counted(rows, "row"));
 }
 
-std::vector<std::string> CategoryCollector::finish(Index rows, std::vector<std::string>& warnings) const {
+std::vector<std::string> CategoryCollector::finish(Index rows, Warnings& warnings) const {
   const Index count = std::ssize(names_);
   if (is_named_) return names_;
   if (count > 20 ? 2 * count > rows : count == rows && rows > 2) throw too_many(rows);
   if (count > 5 && std::ranges::all_of(names_, looks_like_a_quantity)) {
-    warnings.push_back(
+    warnings.emplace_back(
         fmt::format("{} holds texts such as {}, of which each becomes a category. If they are quantities or "
                     "dates, write plain numbers; otherwise name it in --categorical.",
-                    source_, excerpt(names_.front())));
+                    source_, excerpt(names_.front())),
+        Objection::texts);
   }
   return names_;
 }

@@ -21,7 +21,7 @@ class CategoryCollector {
   float add(std::string_view text, const std::function<std::string(std::string_view)>& name_of);
   /// By their numbers. Throws where they seem to be ids or free text, and adds a warning where they seem to
   /// be quantities.
-  std::vector<std::string> finish(Index rows, std::vector<std::string>& warnings) const;
+  std::vector<std::string> finish(Index rows, Warnings& warnings) const;
   bool is_named() const { return is_named_; }
 
  private:

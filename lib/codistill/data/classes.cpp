@@ -3,6 +3,7 @@
 #include <map>
 #include <set>
 
+#include "codistill/config/values.hpp"
 #include "codistill/core/error.hpp"
 #include "codistill/core/text.hpp"
 #include "codistill/data/limits.hpp"
@@ -20,22 +21,24 @@ std::optional<std::vector<Index>> ClassList::numbers() const {
   return numbers;
 }
 
-std::vector<std::string> ClassList::warnings(Index rows) const {
-  std::vector<std::string> warnings;
-  if (size() > 20 && size() * 5 > rows) {
-    warnings.push_back(
-        fmt::format("the labels are taken as classes, but there are {} of them in {}. {}",
-                    format_count(size()), counted(rows, "row"),
-                    numbers() ? "To predict a quantity, pass --task regress." : "Compare --labels."));
-  }
-  if (const auto alike = find_look_alikes(names)) {
-    warnings.push_back(fmt::format("the labels {} and {} look alike, but are two classes.",
-                                   excerpt(alike->first), excerpt(alike->second)));
-  }
-  return warnings;
+Warnings ClassList::warnings() const {
+  const auto alike = find_look_alikes(names);
+  if (!alike) return {};
+  return {fmt::format("the labels {} and {} look alike, but are two classes.", excerpt(alike->first),
+                      excerpt(alike->second))};
 }
 
-void ClassList::fit_to_outputs(Index outputs, std::vector<std::string>& warnings) {
+ClassList ClassList::declared(const std::string& list) {
+  ClassList classes;
+  for (const std::string& item : codistill::values::items_of(list)) classes.names.push_back(composed(item));
+  if (std::set(classes.names.begin(), classes.names.end()).size() <
+      std::max<std::size_t>(classes.names.size(), 2))
+    throw bad_input("--classes must name at least two classes, and each only once.");
+  classes.values = classes.numbers().value_or(std::vector<Index>());
+  return classes;
+}
+
+void ClassList::fit_to_outputs(Index outputs, Warnings& warnings) {
   if (!numbers() || values.empty() ||
       (values.front() == 0 && values.back() == size() - 1 && outputs <= size()))
     return;

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "codistill/core/index.hpp"
+#include "codistill/core/warning.hpp"
 
 namespace codistill {
 
@@ -17,17 +18,15 @@ struct ClassList {
   Index size() const { return std::ssize(names); }
   /// The names as integers, if all of them are.
   std::optional<std::vector<Index>> numbers() const;
-  /// Warnings, for classes that were found in so many rows without being asked for.
-  std::vector<std::string> warnings(Index rows) const;
+  Warnings warnings() const;
 
   /// For a model whose outputs are given. As in PyTorch, the labels 0, 1, ... are their numbers, and need not
   /// all occur.
-  void fit_to_outputs(Index outputs, std::vector<std::string>& warnings);
+  void fit_to_outputs(Index outputs, Warnings& warnings);
   /// Those of several training sets together, in order of their values, or else of their names.
   static ClassList of_all(const std::vector<ClassList>& sets);
-
-  std::string serialized() const;
-  static ClassList from_serialized(const std::string& text);
+  /// Of --classes.
+  static ClassList declared(const std::string& list);
 };
 
 }  // namespace codistill

@@ -79,10 +79,13 @@ bool look_like_a_quantity(const std::map<double, Index>& counts, Index rows) {
   const double lowest = counts.begin()->first;
   const double highest = counts.rbegin()->first;
   if (classes > 10 && lowest >= 1800 && highest <= 2100) return true;
-  if (classes <= 20) return false;
-  if (lowest >= -1 && highest < 2 * static_cast<double>(classes)) return classes > 1000 && 2 * classes > rows;
-  const Index single = std::ranges::count_if(counts, [](const auto& count) { return count.second == 1; });
-  return 10 * single >= classes || 5 * classes > rows || (classes > 1000 && 50 * classes > rows);
+  const bool counts_from_0 = (lowest == 0 || lowest == 1) && highest - lowest < static_cast<double>(classes);
+  if (classes < 8 || (counts_from_0 && classes <= 10)) return false;
+  // A quantity is rare at an end of its range.
+  const Index commonest =
+      std::ranges::max_element(counts, {}, [](const auto& count) { return count.second; })->second;
+  if (10 * std::min(counts.begin()->second, counts.rbegin()->second) < commonest) return true;
+  return classes > 20 && (!counts_from_0 || 5 * classes > rows);
 }
 
 std::string label_name(double label, Index row, Table& table) {
@@ -131,18 +134,25 @@ std::vector<double> checked_weights(Table& table, Range rows) {
                   table.source_of(rows.first + (odd - weights.begin()), false), *odd);
 }
 
-std::string warning_about_tokens(Table& table, std::string_view language_model) {
-  if (table.label_width != table.width || table.width == 1) return "";
-  const Range rows{0, std::min(table.rows, divide_up(4096, table.width))};
-  const Index count = rows.count * table.width;
-  std::vector<double> labels(count);
-  std::vector<float> features(count);
+void refuse_likely_classes(Table& table, std::string_view language_model) {
+  if (table.label_width == 1) return;
+  const Range rows{0, std::min(table.rows, divide_up(4096, table.label_width))};
+  std::vector<double> labels(rows.count * table.label_width),
+      features(table.width == table.label_width ? labels.size() : 0);
   table.read_labels(rows, labels.data());
-  table.read_features(rows, features.data());
-  if (std::ranges::any_of(labels, is_fractional) || std::ranges::any_of(features, is_fractional)) return "";
-  return fmt::format(
-      "{} and {} hold whole numbers of one shape, which this run takes for a regression. If they are tokens, "
-      "save the text as one flat array, and pass --model {}. Otherwise pass --task regress.",
+  if (!features.empty()) table.read_features(rows, features.data());
+  if (std::ranges::all_of(labels, [](double label) { return label == 0 || label == 1; })) {
+    throw bad_input(
+        "the labels of {} are all 0 or 1, but not one-hot. To predict them as quantities, pass --task "
+        "regress.",
+        table.labels_source);
+  }
+  if (features.empty() || std::ranges::any_of(labels, is_fractional) ||
+      std::ranges::any_of(features, is_fractional))
+    return;
+  throw bad_input(
+      "{} and {} hold whole numbers of one shape. If they are tokens, save the text as one flat array, and "
+      "pass --model {}. Otherwise pass --task regress.",
       table.features_source, table.labels_source, language_model);
 }
 
@@ -185,10 +195,15 @@ ClassList find_classes(Table& table, bool asked_for, bool by_position) {
       look_like_a_quantity(counts, table.rows)) {
     throw bad_input(
         "{} holds {} different whole numbers from {:.0f} to {:.0f} in {}, which look like a quantity. To "
-        "predict "
-        "it, pass --task regress; to make a class of each, pass --task classify.",
+        "predict it, pass --task regress; to make a class of each, pass --task classify.",
         table.labels_source, format_count(std::ssize(counts)), counts.begin()->first, counts.rbegin()->first,
         counted(table.rows, "row"));
+  }
+  if (!asked_for && !table.label_names.empty() && counts.size() > 20 && 5 * std::ssize(counts) > table.rows) {
+    throw bad_input(
+        "{} holds {} different labels in {}, as ids do. Choose another column with --labels, or pass --task "
+        "classify.",
+        table.labels_source, format_count(std::ssize(counts)), counted(table.rows, "row"));
   }
   ClassList classes;
   for (const auto& [label, count] : counts) {
@@ -221,7 +236,7 @@ std::int32_t LabelCoder::look_up(double label, Index row) const {
   const bool goes_by_value = !table_.has_text_labels && (!is_named || classes_are_numbers_);
   if (goes_by_value && by_value_.contains(label)) return by_value_.at(label);
   if (by_name_.contains(name)) return by_name_.at(name);
-  throw bad_input("{} holds the label {}, which no training row has. Remove the row{}.",
+  throw bad_input("{} holds the label {}, which is none of the run's classes. Remove the row{}.",
                   table_.source_of(row, true), is_named ? excerpt(name) : name,
                   is_named ? " or correct it" : ", or, to predict a quantity, pass --task regress");
 }

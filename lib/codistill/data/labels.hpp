@@ -19,8 +19,9 @@ std::vector<double> checked_weights(Table& table, Range rows);
 /// What the labels ask for. Throws where they are ambiguous.
 TaskKind infer_task(Table& table);
 
-/// A warning where the first rows of a regression look like windows of tokens and their targets. Else empty.
-std::string warning_about_tokens(Table& table, std::string_view language_model);
+/// For a regression that nobody asked for, whose first rows look like several classes at once, or like
+/// tokens.
+void refuse_likely_classes(Table& table, std::string_view language_model);
 
 /// The distinct labels, sorted. A one-hot row stands for the number of its column, unless the classes are
 /// `by_position`. Unless the user has `asked_for` classes, it throws for numbers that look like a price or a

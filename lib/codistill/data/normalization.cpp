@@ -1,10 +1,50 @@
 #include "codistill/data/normalization.hpp"
 
+#include "codistill/data/table.hpp"
+#include "codistill/data/value_range.hpp"
+
 #include <cmath>
 #include <limits>
 #include <utility>
 
 namespace codistill {
+
+FeatureRange FeatureRange::of(Table& table, std::optional<Index>* narrow_column) {
+  constexpr Index kPieces = 8, kMostColumns = 1 << 20;
+  const Index rows = std::clamp<Index>((1 << 16) / table.width, 1, 2048);
+  const Index step = table.is_sequential ? rows : std::max(rows, divide_up(table.rows, kPieces));
+  std::vector<double> values(rows * table.width);
+  std::vector<ValueRange> columns(table.width > kMostColumns ? 1 : table.width);
+  bool is_rounded = false;
+  for (Index piece = 0; piece < kPieces && piece * step < table.rows; ++piece) {
+    const Range some = Range{piece * step, rows}.overlap({0, table.rows});
+    table.read_features(some, values.data());
+    for (Index i = 0; i < some.count * table.width; ++i) {
+      columns[i % std::ssize(columns)].add(values[i]);
+      is_rounded = is_rounded || std::abs(static_cast<float>(values[i]) - values[i]) > 0;
+    }
+  }
+  const auto narrow = std::ranges::find_if(columns, &ValueRange::is_too_narrow_for_float32);
+  if (narrow_column != nullptr && is_rounded && narrow != columns.end())
+    *narrow_column = narrow - columns.begin();
+  return {std::ranges::min(columns, {}, &ValueRange::least)
+              .least<0, std::ranges::max(columns, {}, &ValueRange::most).most> 16};
+}
+
+std::pair<std::vector<float>, std::vector<float>> RecordedNormalization::for_samples(
+    Index width, const SampleLayout& layout, FeatureRange range) const {
+  std::pair found{std::vector<float>(width, 0), std::vector<float>(width, 1)};
+  const bool is_by_channel = !layout.axes.empty() && std::ssize(scale) == layout.channels();
+  // Pixels below 0 have been normalised already.
+  if ((!is_by_channel && std::ssize(scale) != width) || (is_of_pixels && range.has_negative_values))
+    return found;
+  const float unit = is_of_pixels && range.has_large_values ? 255 : 1;
+  for (Index i = 0, stride = is_by_channel ? layout.channel_stride() : 1; i < width; ++i) {
+    found.first[i] = unit * offset[i / stride % std::ssize(scale)];
+    found.second[i] = unit * scale[i / stride % std::ssize(scale)];
+  }
+  return found;
+}
 
 Normalization::Normalization(std::vector<float> offsets, std::vector<float> scales)
     : changes_values(offsets != std::vector<float>(offsets.size(), 0) ||
@@ -39,7 +79,7 @@ std::vector<double> pooled_moments(const std::vector<std::vector<double>>& momen
 }
 
 Normalization Normalization::standard(const std::vector<std::vector<double>>& moments,
-                                      const SampleLayout* layout) {
+                                      const SampleLayout* layout, const std::vector<Index>& unchanged) {
   const Index width = std::ssize(moments.front()) / 2;
   const Index channels = layout != nullptr ? layout->channels() : width;
   const Index stride = layout != nullptr ? layout->channel_stride() : 1;
@@ -56,6 +96,7 @@ Normalization Normalization::standard(const std::vector<std::vector<double>>& mo
     scales[i] =
         std_dev > least && std_dev >= std::numeric_limits<float>::min() ? static_cast<float>(std_dev) : 1;
   }
+  for (const Index feature : unchanged) offsets[feature] = 0, scales[feature] = 1;
   return {std::move(offsets), std::move(scales)};
 }
 

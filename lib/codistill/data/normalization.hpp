@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "codistill/compute/sample_layout.hpp"
@@ -7,9 +8,35 @@
 
 namespace codistill {
 
-enum class Normalize { automatic, none, standard };
+class Table;
+
+/// `numbers` is `standard`, but for the features that encode a category or a gap: a rare one would become an
+/// outlier.
+enum class Normalize { automatic, none, standard, loaded, numbers };
+inline bool standardizes(Normalize kind) { return kind == Normalize::standard || kind == Normalize::numbers; }
 /// As --normalize takes them, in the same order.
-inline std::vector<std::string> normalize_names() { return {"auto", "none", "standard"}; }
+inline std::vector<std::string> normalize_names() {
+  return {"auto", "none", "standard", "loaded", "numbers"};
+}
+
+/// As much of the features' values as choosing a normalisation needs. It tells no single value.
+struct FeatureRange {
+  /// From a sample of the rows. `narrow_column` gets one whose differences float32 would lose.
+  static FeatureRange of(Table& table, std::optional<Index>* narrow_column = nullptr);
+
+  bool has_negative_values = false;
+  bool has_large_values = false;  ///< Above 16: too large for flags, small counts or pixels from 0 to 1.
+};
+
+/// How the inputs of loaded weights were normalised.
+struct RecordedNormalization {
+  /// A value for each feature. They are 0 and 1 if the record does not fit the samples.
+  std::pair<std::vector<float>, std::vector<float>> for_samples(Index width, const SampleLayout& layout,
+                                                                FeatureRange range) const;
+
+  std::vector<float> offset, scale;  ///< For each feature, or for each channel.
+  bool is_of_pixels = false;  ///< It is for pixels from 0 to 1, as in the configs of timm and transformers.
+};
 
 /// A model sees (feature - offset) / scale.
 struct Normalization {
@@ -20,7 +47,8 @@ struct Normalization {
   /// From the moments of one or more sets of rows. With a layout, all features of a channel share a mean and
   /// a std. What never varies gets a scale of 1.
   static Normalization standard(const std::vector<std::vector<double>>& moments,
-                                const SampleLayout* layout = nullptr);
+                                const SampleLayout* layout = nullptr,
+                                const std::vector<Index>& unchanged = {});
 
   DeviceBuffer<float> offset;
   DeviceBuffer<float> scale;

@@ -257,6 +257,8 @@ std::unique_ptr<Table> open_table(const TableSource& source, Scratch& scratch) {
         open_second_file(*weights, {.split = Split::training, .task = TaskKind::regress}, scratch));
   if (!source.keeps_spellings) table = with_composed_names(std::move(table));
   if (source.expected) {
+    // Rounding harms training, and a few rows to predict may well be close together.
+    std::erase_if(table->warnings, [](const Warning& one) { return one.objection == Objection::rounding; });
     report_order_of_columns(*table, *source.expected);
     return in_units_of(with_columns(std::move(table), source.expected->columns), *source.expected);
   }

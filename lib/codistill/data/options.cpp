@@ -9,6 +9,7 @@
 #include "codistill/config/values.hpp"
 #include "codistill/core/error.hpp"
 #include "codistill/core/text.hpp"
+#include "codistill/core/warning.hpp"
 #include "codistill/data/formats/text_decoder.hpp"
 
 namespace codistill {
@@ -73,20 +74,31 @@ Options options_of(SourceOptions& o, bool of_run) {
       {"ignore", Option::free, names(o.ignore, "COLUMNS"), "Columns to leave out, separated by commas",
        usual("")},
       {"encoding", Option::free, encoding, "Encoding of text without a byte-order mark, such as windows-1251",
-       usual("UTF-8, else Windows-1252")},
-  };
+       usual("UTF-8")},
+      accept_option(o.accept)};
 }
 
 Options training_set_options(SourceOptions& o) {
   using namespace values;
-  return {
-      {"categorical", Option::free, names(o.categorical, "COLUMNS"), "Columns to encode one-hot",
-       "those without numbers"},
-      shown_unless("error",
-                   {"missing", Option::free, choice(o.missing, {"error", "impute"}),
-                    "Missing features; impute fills in the training mean and adds a column that says so"}),
-      {"sample-weights", Option::free, text(o.sample_weights, "NAME"),
-       "The column, array or file with each row's weight in the training loss"}};
+  return {{"categorical", Option::free, names(o.categorical, "COLUMNS"), "Columns to encode one-hot",
+           "those without numbers"},
+          {"missing", Option::free, choice(o.missing, {"error", "impute"}),
+           "Missing features; impute fills in the training mean and adds a column that says so"},
+          {"sample-weights", Option::free, text(o.sample_weights, "NAME"),
+           "The column, array or file with each row's weight in the training loss"}};
+}
+
+Option accept_option(std::string& accepted) {
+  OptionValue value = values::names(accepted, "KINDS");
+  value.read = [read = value.read](const std::string& text) {
+    for (const std::string& item : values::items_of(lower_case(text))) {
+      if (std::ranges::count(objection_names(), item) == 0)
+        throw std::invalid_argument("among " + format_list(objection_names(), 99));
+      read(item);
+    }
+  };
+  return {"accept", Option::free, value,
+          "Go on despite these objections to the input; each error names its kind"};
 }
 
 Option keep_columns_option(SourceOptions& o, const std::string& help) {
@@ -133,9 +145,9 @@ Option augment_option(AugmentOptions& augment) {
                           .read = [&augment](const std::string& text) { augment = parse_augment(text); },
                           .show = [&augment] { return std::vector{format_augment(augment)}; },
                           .is_list = true};
-  return shown_unless("none", {"augment", Option::fixed, value,
-                               "Change training samples at random: shift=N or roll=N moves them by up to N "
-                               "along each axis, and flip mirrors half of them"});
+  return {"augment", Option::fixed, value,
+          "Change training samples at random: shift=N or roll=N moves them by up to N "
+          "along each axis, and flip mirrors half of them"};
 }
 
 }  // namespace codistill

@@ -39,6 +39,7 @@ struct SourceOptions {
   std::string sample_weights = {};
   std::string keep_columns = {};
   std::string token_dtype = {};  ///< Of raw tokens.
+  std::string accept = {};       ///< Names of objections.
 };
 
 /// With `of_run`, --help says that the defaults are those of a training run.
@@ -46,6 +47,7 @@ Options options_of(SourceOptions& options, bool of_run = false);
 /// Those that only a training set is read with. For other sets, the training has decided.
 Options training_set_options(SourceOptions& options);
 Option keep_columns_option(SourceOptions& options, const std::string& help);
+Option accept_option(std::string& accepted);
 /// "balanced", or a weight for each class.
 Option class_weights_option(std::string& weights);
 
@@ -77,6 +79,8 @@ struct DataOptions : SourceOptions, LayoutOptions {
   Normalize normalize = Normalize::automatic;
   NormalizeTargets normalize_targets = NormalizeTargets::none;
   std::string class_weights;
+  std::string classes;
+  Index share_min_rows = 10;
   double validation_fraction = 0;
   bool split_data = false;
   bool no_shuffle = false;

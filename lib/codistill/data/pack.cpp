@@ -215,12 +215,11 @@ CommandResult pack_data_set(TableSource source, const std::string& output, const
   // Labels that fit neither task are packed without one. `train` will ask.
   TaskKind task = source.task == TaskKind::automatic ? training->packed_task : source.task;
   if (task == TaskKind::automatic) failure_of([&] { task = infer_task(*training); });
+  require_accepted(training->warnings, source.accept);
   write_packed(writers, *training, task, OutputFile(output, inputs));
   for (const std::string& note : training->all_notes()) console.info("{}", note);
-  for (const std::string& warning : ClassList{label_names_of(*training), {}}.warnings(training->rows)) {
-    console.warn("{}", warning);
-  }
-  for (const std::string& warning : training->warnings) console.warn("{}", warning);
+  print_warnings(ClassList{label_names_of(*training), {}}.warnings(), console);
+  print_warnings(training->warnings, console);
   return describe_packed(*training, others[Split::test].get(), output);
 }
 

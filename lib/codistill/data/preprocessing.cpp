@@ -73,7 +73,7 @@ class EncodedTable final : public TableView {
     }
     if (!items.empty())
       warnings.push_back(
-          fmt::format("{} has categories that no training row has, which are encoded as all zeros: {}.",
+          fmt::format("{} has categories that the model does not know, which are encoded as all zeros: {}.",
                       features_source, format_list(items, 5)));
   }
 
@@ -207,12 +207,13 @@ void ColumnStatistics::add(const ColumnStatistics& other) {
 }
 
 ColumnStatistics measure_columns(Table& table, const RowSelection& rows,
-                                 const std::vector<Index>& categorical) {
+                                 const std::vector<Index>& categorical, Index min_rows) {
   ColumnStatistics found{std::vector<double>(table.width),
                          std::vector<double>(table.width),
                          static_cast<double>(rows.size()),
                          {}};
-  std::map<Index, std::set<float>> seen;
+  std::map<Index, std::map<float, Index>> seen;
+  for (const Index column : categorical) found.categories[column];
   std::vector<float> values;
   for (const Range some : Range{0, table.rows}.blocks(rows_in_a_piece(table.width))) {
     values.resize(some.count * table.width);
@@ -226,8 +227,8 @@ ColumnStatistics measure_columns(Table& table, const RowSelection& rows,
         found.counts[column] += std::isnan(row[column]) ? 0 : 1;
       }
       for (const Index column : categorical) {
-        if (!seen[column].insert(std::isnan(row[column]) ? INFINITY : row[column]).second) continue;
-        found.categories[column].push_back(category_of(table, some.first + r, column, row[column]));
+        if (++seen[column][std::isnan(row[column]) ? INFINITY : row[column]] == min_rows)
+          found.categories[column].push_back(category_of(table, some.first + r, column, row[column]));
         if (std::ssize(seen[column]) <= limits::kCategories) continue;
         throw bad_input("{} of {} has more than {} different values, which is the limit for categories.",
                         table.describe_feature(column), table.features_source,

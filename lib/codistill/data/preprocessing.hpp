@@ -51,8 +51,6 @@ std::shared_ptr<Table> encoded_table(std::shared_ptr<Table> table, const Feature
 /// What some rows of a table hold, from which an encoding is made.
 struct ColumnStatistics {
   void add(const ColumnStatistics& other);
-  std::string serialized() const;
-  static ColumnStatistics from_serialized(const std::string& bytes);
 
   std::vector<double> sums, counts;  ///< Of each column's values that are not missing.
   double rows = 0;
@@ -60,7 +58,8 @@ struct ColumnStatistics {
 };
 
 class RowSelection;
+/// It lists the categories that at least `min_rows` of those rows have.
 ColumnStatistics measure_columns(Table& table, const RowSelection& rows,
-                                 const std::vector<Index>& categorical);
+                                 const std::vector<Index>& categorical, Index min_rows = 1);
 
 }  // namespace codistill

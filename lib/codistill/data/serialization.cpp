@@ -1,30 +1,34 @@
 #include <nlohmann/json.hpp>
 
 #include "codistill/core/error.hpp"
-#include "codistill/data/data_spec.hpp"
 #include "codistill/data/find_layout.hpp"
 #include "codistill/data/spellings.hpp"
+#include "codistill/data/summary.hpp"
 
 namespace codistill {
 
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Warning, text, objection)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TableInfo, label_columns, categories, imputes, has_weights, orientation,
                                    validation_split, kept_columns, is_text, skipped, width, holds_bytes,
                                    label_width, columns, label_column, label_position, nd_shape,
-                                   label_nd_shape, packed_task, decoded, rows, tokens, has_text_labels,
-                                   label_names, features_source, labels_source, units, label_units,
-                                   has_test_split, is_sequential, is_compressed, files, notes, warnings)
+                                   label_nd_shape, packed_task, rows, tokens, has_text_labels, label_names,
+                                   features_source, labels_source, units, label_units, has_test_split,
+                                   is_sequential, is_compressed, files, notes, warnings)
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(FeatureEncoding, width, columns, categories, means, flagged)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TargetScaling, offsets, scales, stride)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ColumnStatistics, sums, counts, rows, categories)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ClassList, names, values)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(FeatureRange, has_negative_values, has_large_values)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DataSummary, range, columns, task, classes, labels, notes, warnings)
 
-std::string ColumnStatistics::serialized() const {
+std::string DataSummary::serialized() const {
   std::string bytes;
   nlohmann::json::to_cbor(nlohmann::json(*this), bytes);
   return bytes;
 }
 
-ColumnStatistics ColumnStatistics::from_serialized(const std::string& bytes) {
+DataSummary DataSummary::from_serialized(const std::string& bytes) {
   return nlohmann::json::from_cbor(bytes);
 }
 
@@ -36,13 +40,6 @@ std::string TableInfo::serialized() const {
 }
 
 TableInfo TableInfo::from_serialized(const std::string& bytes) { return nlohmann::json::from_cbor(bytes); }
-
-std::string ClassList::serialized() const { return nlohmann::json::array({names, values}).dump(); }
-
-ClassList ClassList::from_serialized(const std::string& text) {
-  const auto both = nlohmann::json::parse(text);
-  return {both[0], both[1]};
-}
 
 bool DataSpec::has_uncomposed_names() const {
   const auto has_one = [](const std::vector<std::string>& names) {

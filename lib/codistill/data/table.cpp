@@ -21,8 +21,6 @@ std::vector<std::string> TableInfo::all_notes() const {
     all.push_back(fmt::format("{} of that kind {} not shown.",
                               counted(std::ssize(skipped) - kMostSkipped, "more note"),
                               std::ssize(skipped) == kMostSkipped + 1 ? "is" : "are"));
-  for (const auto& [how, sources] : decoded)
-    all.push_back(fmt::format("{}: the text is read as {}.", format_list(sources, 3), how));
   return all;
 }
 

@@ -10,6 +10,7 @@
 
 #include "codistill/core/error.hpp"
 #include "codistill/core/index.hpp"
+#include "codistill/core/warning.hpp"
 #include "codistill/data/options.hpp"
 
 namespace codistill {
@@ -79,11 +80,9 @@ struct TableInfo : Schema {
   std::vector<std::string> files;              ///< The local ones that it comes from.
   std::vector<std::string> notes;              ///< What was decided about it, for the user.
   std::vector<std::string> skipped;            ///< Notes on what its files hold, but is not read.
-  std::vector<std::string> warnings;
-  std::map<std::string, std::vector<std::string>>
-      decoded;  ///< The files that were not UTF-8, by how they were read.
+  Warnings warnings;
 
-  /// Both kinds of note, and one on each encoding.
+  /// Both kinds of note.
   std::vector<std::string> all_notes() const;
   Index feature_bytes() const { return width * (holds_bytes ? 1 : 4); }
 

@@ -1,10 +1,9 @@
 #pragma once
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <cmath>
-#include <string>
+
+#include "codistill/core/warning.hpp"
 
 namespace codistill {
 
@@ -22,14 +21,14 @@ struct ValueRange {
     return share < 1e-5 && share > 1e-14;
   }
 
-  std::string warning_of_rounding(const std::string& source) const {
-    return fmt::format(
-        "{} varies only from {} to {}, and float32 keeps few of those differences. Subtract a constant from "
-        "it in the file.",
-        source, least, most);
-  }
-
   double least = INFINITY, most = -INFINITY;
 };
+
+inline Warning objection_to_rounding(const std::string& source) {
+  return {source +
+              " varies by less than 0.001% of its size, and float32 keeps few of those differences. Subtract "
+              "a constant from it in the file, or drop it with --ignore.",
+          Objection::rounding};
+}
 
 }  // namespace codistill

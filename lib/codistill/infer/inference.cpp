@@ -14,21 +14,21 @@ namespace {
 
 SavedModel open_requested_model(const Group& world, const InferenceRequest& request, const Console& console) {
   SavedModel model = open_model(world, request.model, console);
-  if (console.is_enabled()) mention_best(request.model, model, console);
   if (request.context) run_collectively(world, [&] { model.set_context(*request.context); });
   return model;
 }
 
-std::vector<Model> build_models(SavedModel& saved, const TableInfo& table, const InferenceRequest& request,
+std::vector<Model> build_models(SavedModel& saved, Table& table, const InferenceRequest& request,
                                 const Console& console) {
   const TaskKind task = request.task;
   require_precision(request.precision);
   if (const auto warning = slow_precision_warning(request.precision)) console.warn("{}", *warning);
   if (!saved.knows_inputs()) {
-    saved.take_inputs_from(table);
-    console.info("{} records no normalisation, so the model gets the samples {}{}.", saved.file.url(),
-                 saved.data.schema.holds_bytes ? "divided by 255" : "as they are",
-                 saved.data.layout.axes.empty() ? "" : ", in the layout " + saved.data.layout.axes);
+    saved.take_inputs_from(table, FeatureRange::of(table));
+    if (saved.data.normalize != Normalize::loaded)
+      console.info("{} records no normalisation, so the model gets the samples {}{}.", saved.file.url(),
+                   saved.data.schema.holds_bytes ? "divided by 255" : "as they are",
+                   saved.data.layout.axes.empty() ? "" : ", in the layout " + saved.data.layout.axes);
   }
   if (!saved.knows_task()) {
     saved.take_task(task, table);
@@ -96,7 +96,8 @@ Inference::Inference(Job& job, const InferenceRequest& request, bool with_labels
       task_(make_task(model_.data)),
       round_rows_(choose_round_rows(request.data_memory)) {
   for (const std::string& note : table_->all_notes()) console_.info("{}", note);
-  for (const std::string& warning : table_->warnings) console_.warn("{}", warning);
+  run_collectively(world_, [&] { require_accepted(table_->warnings, request.accept); });
+  print_warnings(table_->warnings, console_);
   if (!request.keep_columns.empty() && table_->kept_columns.empty())
     throw SharedError(bad_input("--keep-columns names {}, but {} has no named columns.",
                                 excerpt(request.keep_columns), table_->features_source));

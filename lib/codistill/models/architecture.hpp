@@ -31,8 +31,6 @@ struct Architecture {
   /// Whether it takes [context] tokens, and gives the logits of the next at each position. Its last node is
   /// its head, and it has the options context, max-context, vocabulary and heads.
   bool is_language_model = false;
-  /// Whether it predicts targets that have a shape as flat rows, as its first release did.
-  bool has_flat_targets = false;
   /// Whether its graph and its first weights come from the file that --model names. `forward` then applies
   /// --freeze itself, and fits the outputs to labels of any shape.
   bool is_imported = false;

@@ -26,6 +26,8 @@ constexpr std::array kCompanionNames{kConfigName,
                                      "spiece.model",
                                      "sentencepiece.bpe.model"};
 
+}  // namespace
+
 std::string read_config(const Location& file) {
   constexpr Index kLargestBytes = 16 << 20, kMostValues = 100'000;
   const bool is_large = file.status().value_or(FileInfo{}).bytes > kLargestBytes;
@@ -34,8 +36,6 @@ std::string read_config(const Location& file) {
     throw bad_input("{} has {}, which is the limit for a model's config.", file.url(), *limit);
   return text;
 }
-
-}  // namespace
 
 std::optional<Settings> read_model_settings(const Location& folder) {
   const Location file = folder / kConfigName;

@@ -10,6 +10,9 @@ namespace codistill::hub {
 constexpr const char* kConfigName = "config.json";
 constexpr const char* kWeightsName = "model.safetensors";
 
+/// The text of a JSON file of the folder. One beyond the limits of size and nesting is bad input.
+std::string read_config(const Location& file);
+
 /// The options of the folder's model, with --model among them. Nothing if it has no config that names a
 /// model_type. Another type than ours, or a setting that we do not compute, is bad input.
 std::optional<Settings> read_model_settings(const Location& folder);

@@ -13,12 +13,11 @@ std::string describe_mlp(const ModelSpec& spec) {
   return fmt::format("{}", fmt::join(mlp_widths(spec), "-"));
 }
 
-/// Released exports call this architecture "perceptron".
 std::map<std::string, std::string> mlp_metadata(const ModelSpec& spec) {
-  return {{"architecture", "perceptron"}, {"widths", format_shape(mlp_widths(spec))}};
+  return {{"widths", format_shape(mlp_widths(spec))}};
 }
 
-/// The first exports have no ModelSpec.
+/// The first exports have no ModelSpec, and another name for this architecture.
 bool recognize_mlp(const StoredModel& stored, ModelSpec& spec) {
   if (!stored.metadata.contains("architecture") || stored.metadata.at("architecture") != "perceptron")
     return false;
@@ -71,7 +70,6 @@ Architecture mlp_architecture() {
           .forward = mlp,
           .describe = describe_mlp,
           .options = bind_config<MlpConfig>,
-          .has_flat_targets = true,
           .warnings = mlp_warnings,
           .metadata = mlp_metadata,
           .match_tensors = match_mlp_tensors,

@@ -111,10 +111,8 @@ std::optional<ModelSpec> recognize_model(const StoredModel& stored) {
 }
 
 Options options_of(ModelOptions& o) {
-  Options all{
-      shown_unless(ModelOptions().model,
-                   {"model", Option::fixed, model_value(o.model),
-                    "The architecture, a FILE.onnx, or a Hugging Face folder of a GPT-2 or a ResNet"})};
+  Options all{{"model", Option::fixed, model_value(o.model),
+               "The architecture, a FILE.onnx, or a Hugging Face folder of a GPT-2 or a ResNet"}};
   for (Option& option : all_config_options()) {
     if (option.default_text.empty()) option.default_text = option.value.show().front();
     // The architecture may not be known yet, so the text is checked now, and kept.

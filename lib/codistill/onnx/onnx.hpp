@@ -1,6 +1,7 @@
 #pragma once
 
 #include "codistill/compute/sample_layout.hpp"
+#include "codistill/core/warning.hpp"
 #include "codistill/nn/onnx_builder.hpp"
 #include "codistill/nn/stored_model.hpp"
 #include "codistill/storage/location.hpp"
@@ -16,8 +17,8 @@ struct OnnxFile {
   StoredModel weights;
   /// Some elements of a weight, in row-major order.
   std::function<std::vector<float>(const std::string& name, Range elements)> read;
-  std::vector<std::string> warnings;  ///< For whoever trains it.
-  std::vector<std::string> unsure;    ///< Weights that may have been buffers of the module.
+  Warnings warnings;                ///< For whoever trains it.
+  std::vector<std::string> unsure;  ///< Weights that may have been buffers of the module.
   bool has_norms_in_evaluation = false;
   bool scales_bytes = false;  ///< It takes values from 0 to 255, and scales them itself.
 };

@@ -202,18 +202,20 @@ Roles::Roles(const proto::ModelProto& model) {
   }
   if (const auto warning =
           model.producer_name() == "tf2onnx" ? warning_about_keras(graph, by_name) : std::nullopt)
-    warnings.push_back(*warning);
+    warnings.emplace_back(*warning, Objection::folded_layers);
   const auto is_folded_conv = [](const std::string& name) { return name.starts_with("onnx::Conv"); };
   if (has_lost_norm || std::ranges::any_of(renamed, is_folded_conv)) {
-    warnings.push_back(
+    warnings.emplace_back(
         fmt::format("looks as if its batch norms were folded into other layers. It then trains without them, "
                     "and its weights no longer fit your module. To keep them, {}.",
-                    kExportAdvice));
+                    kExportAdvice),
+        Objection::folded_layers);
   } else if (!renamed.empty()) {
-    warnings.push_back(
+    warnings.emplace_back(
         fmt::format("has weights that the exporter has folded and renamed ({}), so they no longer fit your "
                     "module. To keep them, {}.",
-                    format_list(renamed, 3), kExportAdvice));
+                    format_list(renamed, 3), kExportAdvice),
+        Objection::folded_layers);
   } else if (!lost.empty()) {
     warnings.push_back(
         fmt::format("lacks the module's {}. Either the module ties or never uses them, and an export loads "

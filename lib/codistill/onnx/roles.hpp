@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "codistill/core/warning.hpp"
 #include "codistill/onnx/tensor_data.hpp"
 
 namespace codistill::importing {
@@ -14,7 +15,7 @@ struct Roles {
 
   std::map<std::string, std::string> by_name;  ///< kWeightRole, kStatisticRole, kBufferRole, or empty.
   bool has_norms_in_evaluation = false;
-  std::vector<std::string> warnings;
+  Warnings warnings;
   std::vector<std::string> unsure;
 };
 

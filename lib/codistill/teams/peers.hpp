@@ -24,8 +24,8 @@ struct ExchangeOptions {
   Sync sync = Sync::none;
   Index sync_every = 50;
   Index sync_delay = 0;
-  double outer_lr = 0.7;
-  double outer_momentum = 0.9;
+  double outer_lr = 1;
+  double outer_momentum = 0.5;
 
   DType wire_dtype() const { return exchange_dtype == ExchangeType::bf16 ? DType::bfloat16 : DType::float32; }
 };

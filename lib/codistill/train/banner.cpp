@@ -136,8 +136,11 @@ void print_banner(const Job& job, const JobDevice& device, const Topology& topol
                   {"  data", describe_rows(options, data)},
                   {"  task", setup.task->description()}};
   add_models(options, setup, rows);
-  rows.push_back({"  length", fmt::format("{}, {} in an epoch, batch {}", counted(setup.total_steps, "step"),
-                                          format_count(setup.steps_per_epoch), options.batch_size)});
+  rows.push_back({"  length",
+                  fmt::format("{}{}, {} in an epoch, batch {}",
+                              options.patience > 0 ? "until the validation loss stops falling, at most " : "",
+                              counted(setup.total_steps, "step"), format_count(setup.steps_per_epoch),
+                              options.batch_size)});
   if (std::ranges::any_of(setup.specs, [](const ModelSpec& spec) { return !spec.layout.empty(); })) {
     const bool is_plain = options.reproducible || convolution_library().empty();
     rows.push_back(
@@ -159,13 +162,10 @@ void print_banner(const Job& job, const JobDevice& device, const Topology& topol
   console.lines(fmt::format("codistill {}\n{}", version(), format_table(rows)));
 
   for (const std::string& note : data.notes) console.info("{}", note);
-  for (const std::string& warning : data.warnings) console.warn("{}", warning);
-  for (const std::string& warning : setup.imported.warnings()) console.warn("{}", warning);
-  for (const std::string& warning : setup.teachers.warnings()) console.warn("{}", warning);
+  print_warnings(data.warnings, console);
+  print_warnings(setup.imported.warnings(), console);
+  print_warnings(setup.teachers.warnings(), console);
   if (const auto warning = slow_precision_warning(options.precision)) console.warn("{}", *warning);
-  for (const std::string& note : idle_options(options)) console.warn("{}", note);
-  if (!options.teachers.empty() && options.distill_burn_in >= setup.total_steps)
-    console.warn("--teacher teaches nothing, since the run ends within --distill-burn-in.");
   warn_of_costly_logits(options, setup, console);
   if (options.reproducible && data.memory.order.window_rows > 0 && !options.data_memory) {
     console.warn(

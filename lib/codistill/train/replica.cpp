@@ -114,8 +114,8 @@ std::string Replica::read_initial_weights() const {
         const auto metadata =
             weights_metadata(setup.specs[team], data.spec, to_host(data.normalization.offset),
                              to_host(data.normalization.scale));
-        model_files =
-            codistill::read_initial_weights(from, ranks, setup.specs[team], metadata, step.weights());
+        model_files = codistill::read_initial_weights(from, ranks, setup.specs[team], metadata,
+                                                      step.weights(), setup.teams[team]);
       }
     } catch (const SharedError& error) {
       failure = error;

@@ -5,10 +5,12 @@
 #include "codistill/core/device.hpp"
 #include "codistill/core/hash.hpp"
 #include "codistill/core/text.hpp"
+#include "codistill/run/options/conflicts.hpp"
 #include "codistill/run/options/resolve.hpp"
 #include "codistill/storage/files.hpp"
 #include "codistill/storage/hdf5_handle.hpp"
 #include "codistill/train/memory_check.hpp"
+#include "codistill/train/run_data.hpp"
 #include "codistill/train/run_setup.hpp"
 #include "codistill/train/trainer.hpp"
 
@@ -47,28 +49,17 @@ void require_same_options(const Group& world, TrainOptions options, const std::o
   });
 }
 
-/// Not even bytes are scaled for a model that looks its inputs up.
-void keep_indices_whole(TrainOptions& options) {
-  if (options.normalize == Normalize::standard || options.augment.is_on())
-    throw bad_input("the model takes whole numbers, so it cannot use --{}. Drop it.",
-                    options.augment.is_on() ? "augment" : "normalize standard");
-  options.normalize = Normalize::none;
-}
-
-TrainingData load_data(Job& job, const JobDevice& device, const Topology& topology,
-                       const TrainOptions& options, const InputNeeds& needs,
-                       const hdf5::Attributes& earlier) {
-  try {
-    TrainingData data = load_training_data(job, device, topology, options, needs, earlier);
-    load_unlabelled_data(job, topology, options, data);
-    return data;
-  } catch (const SharedError& error) {
-    const std::string name = lower_case(file_name(options.data.front()));
-    const bool may_be_text = name.ends_with(".txt") || name.ends_with(".bin") || name.starts_with("tokens");
-    if (needs.tokens || !may_be_text || error.code() != ExitCode::bad_input) throw;
-    throw SharedError(Error(error.code(), "{} If it is text for a language model, pass --model {}.",
-                            error.what(), needs.language_model));
-  }
+/// Whatever would give a wrong result, in one error.
+void require_no_objection(const Group& world, const TrainOptions& options, const RunSetup& setup) {
+  on_first_rank(world, [&] {
+    Warnings all = objections_to_options(options);
+    for (const Warnings& more : {setup.data.warnings, setup.imported.warnings(), setup.teachers.warnings()})
+      add_warnings(all, more);
+    if (!options.teachers.empty() && options.distill_burn_in >= setup.total_steps)
+      all.emplace_back("--teacher teaches nothing, since the run ends within --distill-burn-in.",
+                       Objection::idle_options);
+    require_accepted(all, options.accept);
+  });
 }
 
 /// Also those of evaluation, peers and teachers. Returns the forms in which the team trains.
@@ -159,14 +150,10 @@ Outcome run_job(Job& job, TrainOptions options, Interruptions& interruptions) {
   const hdf5::Attributes earlier = job.rank() == 0 ? earlier_attributes(options) : hdf5::Attributes();
   const OnnxModels imported(job.world().during("read --model"), options, earlier);
   const InputNeeds needs = failing_alike([&] { return imported.input_needs(); });
-  if (needs.index_limit > 0) failing_alike([&] { keep_indices_whole(options); });
-  const TrainingData data = load_data(job, device, topology, options, needs, earlier);
+  const TrainingData data = load_run_data(job, device, topology, needs, earlier, options);
   const SavedTeachers teachers(job.world().during("read --teacher"), options, data);
   const RunSetup setup = failing_alike([&] { return RunSetup(options, topology, data, teachers, imported); });
-  // The run's config records what the data has decided.
-  options.take_found(data.spec.layout);
-  options.task = data.spec.task;
-  options.normalize = data.spec.normalize;
+  require_no_objection(world, options, setup);
   options.distill_loss = options.distill_loss.value_or(setup.task->loss({}).distill_loss);
   if (options.evaluators > 0 && !data.test && !data.validates()) {
     throw SharedError(

@@ -1,5 +1,7 @@
 #include "codistill/train/trainer.hpp"
 
+#include <fmt/ranges.h>
+
 #include <numeric>
 #include <utility>
 
@@ -8,6 +10,7 @@
 #include "codistill/comm/sharing.hpp"
 #include "codistill/config/config_file.hpp"
 #include "codistill/core/profile.hpp"
+#include "codistill/run/options/defaults.hpp"
 #include "codistill/run/records/records.hpp"
 
 namespace codistill {
@@ -108,6 +111,7 @@ void Trainer::begin(const ResumePoint& resume_point) {
   attributes.insert({{"config", config()},
                      {"models", specs_to_json(setup_.specs)},
                      {"run_id", resume_point.run_id},
+                     {kDefaultedAttribute, fmt::format("{}", fmt::join(options_.defaulted, " "))},
                      {"teams", Index{topology_.teams()}}});
   if (!teacher_fingerprint_.empty()) attributes["teacher_fingerprint"] = teacher_fingerprint_;
   if (!model_files.empty()) attributes[kModelFiles] = model_files;

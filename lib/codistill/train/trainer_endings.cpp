@@ -89,7 +89,7 @@ Outcome Trainer::stop() {
 
 std::optional<Evaluation> Trainer::evaluate_best() {
   const std::optional<Index> step = best_.history.best_step();
-  if (!step || !data_.test) return std::nullopt;
+  if (!step) return std::nullopt;
   if (step == step_) return due_work_->report().evaluation;
   train_step_.with_other_weights([&](Floats flat) { copy_to_device(best_.best.span(), flat); },
                                  [&](const Weights& best) { replica_.evaluation->submit(best); });
@@ -120,6 +120,7 @@ Outcome Trainer::summarize() {
                      .validation_majority_share = setup_.evaluation().validates_across_teams()
                                                       ? std::nullopt
                                                       : data_.validation_baseline.majority_share};
+  summary.constant_loss = data_.constant_loss;
   summary.profile = finish_profile();
   summary.checkpoints.pause_seconds += health_.comparing_seconds();
   for (std::size_t team = 0; team < summary.last.teams.size(); ++team) {

@@ -62,9 +62,6 @@ void apply_target_scaling(const SavedModel& model, const Model& built, StoredWei
   }
   metadata["target_offset"] = json_text(scaling.offsets);
   metadata["target_scale"] = json_text(scaling.scales);
-  Console(true).warn(
-      "the module gives scaled targets. Multiply them by the metadata's target_scale and add its "
-      "target_offset, or export to ONNX, which has that inside.");
 }
 
 /// A Hugging Face folder stores a tied tensor once. load_state_dict wants it under each of its names.
@@ -132,10 +129,17 @@ void write_hub_folder(const SavedModel& model, const Model& built, const std::st
 
 }  // namespace
 
-CommandResult export_model(const ModelChoice& choice, const std::string& output) {
+CommandResult export_model(const ModelChoice& choice, const std::string& output,
+                           const std::string& accepted) {
+  for (const char* ending : {".pt", ".pth", ".h5"}) {
+    if (lower_case(output).ends_with(ending))
+      throw bad_input(
+          "--output ends in {}, but export writes safetensors. Name it NAME.safetensors, and read it with "
+          "safetensors.torch.load_file.",
+          ending);
+  }
   const Console console(true);
   const SavedModel model = open_model(choice, console);
-  mention_best(choice, model, console);
   if (!model.knows_inputs())
     throw bad_input("{} is a plain {}, so there is nothing to export. Give a checkpoint or a run folder.",
                     model.file.url(),
@@ -146,14 +150,16 @@ CommandResult export_model(const ModelChoice& choice, const std::string& output)
   } else if (output.ends_with('/')) {
     write_hub_folder(model, built, output);
   } else {
+    if (model.data.targets && target_layer_of(model.specs.front(), built.graph()).empty()) {
+      require_accepted(
+          {{"the module would give scaled targets, to be multiplied by the metadata's target_scale and added "
+            "to its target_offset. Export to NAME.onnx, which has that inside.",
+            Objection::scaled_targets}},
+          accepted);
+    }
     const OutputFile file(output, model.files());
     prepare_weights(model, built, file, true);
     file.publish();
-  }
-  for (const char* ending : {".pt", ".pth", ".h5"}) {
-    if (lower_case(output).ends_with(ending))
-      console.warn("{} holds safetensors, whatever its name says. Read it with safetensors.torch.load_file.",
-                   output);
   }
   const Index parameters = built.parameter_count();
   return {fmt::format("Wrote {}: {}, from {}.", printable(output), counted(parameters, "parameter"),

@@ -3,30 +3,28 @@
 #include "codistill/comm/agreement.hpp"
 #include "codistill/comm/sharing.hpp"
 #include "codistill/core/text.hpp"
+#include "codistill/run/options/resolve.hpp"
 
 namespace codistill {
 namespace {
 
-/// Fine-tuning on other data is allowed, but the weights then mean something else than they did.
-void warn_of_other_metadata(const StoredWeights& stored, const safetensors::Metadata& now, const Model& model,
-                            const Console& console) {
-  const safetensors::Metadata& then = stored.metadata;
-  const auto have = [&](const std::string& key) { return then.contains(key) && now.contains(key); };
-  const auto differs = [&](const std::string& key) { return have(key) && then.at(key) != now.at(key); };
-  const auto warn = [&](const char* how) {
-    console.warn("the weights of {} were trained {}.", stored.source, how);
+bool differs(const std::string& key, const StoredWeights& stored, const safetensors::Metadata& now) {
+  return stored.metadata.contains(key) && now.contains(key) && stored.metadata.at(key) != now.at(key);
+}
+
+Warnings objections_to(const StoredWeights& stored, const safetensors::Metadata& now, const Model& model) {
+  Warnings found;
+  const auto object_if = [&](bool is_so, const char* how) {
+    if (is_so)
+      found.emplace_back(fmt::format("the weights of {} were trained {}.", stored.source, how),
+                         Objection::other_inputs);
   };
-  const std::string scaling = have("channel_scale") ? "channel" : "normalization";
-  if (differs(scaling + "_offset") || differs(scaling + "_scale")) {
-    warn("with another normalisation than this run's. Compare --normalize");
-  }
-  if (differs(kTargetScaling))
-    warn("with another scaling of the targets than this run's. Compare --normalize-targets");
-  if (differs("classes")) warn("for other classes than this run's");
-  if (differs("columns")) warn("on other columns than this run's, or in another order");
-  if (differs("activation") && model.graph().nodes().size() > 1) {  // A single layer has none.
-    warn("with another activation than this run's. Compare --activation");
-  }
+  object_if(differs("columns", stored, now),
+            "on other columns than this run's, or in another order. Choose and order them with --features");
+  // A single layer has none.
+  object_if(differs("activation", stored, now) && model.graph().nodes().size() > 1,
+            "with another activation than this run's. Compare --activation");
+  return found;
 }
 
 /// The tensors' shapes do not show how attention divides them.
@@ -45,7 +43,7 @@ StoredWeights open_weights_file(const LocalCopy& file) {
 }
 
 /// Only a checkpoint's weights have metadata.
-StoredWeights open_hdf5_weights(const WeightReaders& readers, const LocalCopy& copy) {
+StoredWeights open_hdf5_weights(const WeightReaders& readers, const LocalCopy& copy, bool unmerged) {
   const auto file = hdf5::File::open(copy.path(), ExitCode::bad_input, copy.url());
   std::optional<CheckpointReader> checkpoint;
   if (file.attributes().contains(kMetadataChecksum)) {
@@ -59,51 +57,61 @@ StoredWeights open_hdf5_weights(const WeightReaders& readers, const LocalCopy& c
   if (teams == 0) {
     throw bad_input("{} has no weights under /teams/0/model. It holds {}.", copy.url(), format_list(names));
   }
+  const bool is_merged =
+      !unmerged && checkpoint && options_in(file.attributes(), copy.url()).sync != Sync::none;
+  if (is_merged) teams = 1;
   if (teams > 1 && teams < readers.teams) {
     throw bad_input("{} holds the weights of {} teams, but this run has {}.", copy.url(), teams,
                     readers.teams);
   }
   const int source = teams == 1 ? 0 : readers.team;
-  StoredWeights stored = StoredWeights::in_hdf5(file, source);
+  StoredWeights stored = StoredWeights::in_hdf5(file, source, is_merged);
   if (checkpoint) stored.metadata = SavedModel(*checkpoint, {.team = source}).metadata();
   return stored;
 }
 
-/// A run folder stands for its newest valid checkpoint.
-LocalCopy hdf5_file(const std::string& url, const Group& group, const Console& console) {
+LocalCopy hdf5_file(const std::string& url, Pick pick, const Group& group, const Console& console) {
   bool is_run = false;
   on_first_rank(group, [&] { is_run = Location(url).is_folder(); });
   if (!broadcast_value(group, is_run)) return copy_for_each_node(group, url);
-  const CheckpointReader newest = open_checkpoint(group, url, Pick::newest, console);
-  console.info("Starting from the weights of {}.", newest.path());
-  return newest.file();
+  const CheckpointReader chosen = open_checkpoint(group, url, pick, console);
+  console.info("Starting from the weights of {}.", chosen.path());
+  return chosen.file();
 }
 
 }  // namespace
 
 std::string read_initial_weights(const std::string& url, const WeightReaders& readers, const ModelSpec& spec,
-                                 const safetensors::Metadata& metadata, const Weights& weights) {
+                                 const safetensors::Metadata& metadata, const Weights& weights,
+                                 const TrainOptions& options) {
   const Model& model = weights.model();
   const Group group = readers.ranks.during("read --init-from");
   const Console console(group.rank() == 0);
   const std::optional<LocalCopy> exported = copy_of_weights_file(group, url);
-  const LocalCopy file = exported ? *exported : hdf5_file(url, group, console);
+  const LocalCopy file =
+      exported ? *exported : hdf5_file(url, ModelChoice{.last = options.last}.pick(), group, console);
   std::string model_files;
   auto failure = failure_of([&] {
-    StoredWeights stored = exported ? open_weights_file(file) : open_hdf5_weights(readers, file);
+    StoredWeights stored =
+        exported ? open_weights_file(file) : open_hdf5_weights(readers, file, options.unmerged);
     const bool is_language_model = architecture_of(spec).is_language_model;
     const TensorNames names = match_tensors(stored, spec, model, !is_language_model);
     // A language model's last layer is its embedding too, without which the other weights mean nothing.
     const std::vector<std::string> afresh =
-        is_language_model ? std::vector<std::string>() : unfitting_last_layer(stored, names, model);
+        is_language_model ? std::vector<std::string>()
+                          : unfitting_last_layer(stored, names, model, differs("classes", stored, metadata));
     load_weights(stored, names, weights, console, afresh);
     if (!afresh.empty()) {
-      console.info("{} has no last layer of this model's shape, so {} start afresh.", file.url(),
+      console.info("{} has no last layer for this run's outputs, so {} start afresh.", file.url(),
                    format_list(afresh));
-      stored.metadata.erase("classes");
     }
     require_same_heads(stored, metadata);
-    warn_of_other_metadata(stored, metadata, model, console);
+    Warnings objections = objections_to(stored, metadata, model);
+    if (afresh.empty() && differs("classes", stored, metadata))
+      objections.emplace_back(
+          fmt::format("the weights of {} were trained for other classes than this run's.", stored.source),
+          Objection::other_inputs);
+    require_accepted(objections, options.accept);
     if (architecture_of(spec).write_hub_config != nullptr) model_files = stored.model_files;
   });
   if (failure) failure = Error(ExitCode::bad_input, failure->what());

@@ -12,10 +12,11 @@ struct WeightReaders {
   int teams;  ///< Such a file must have so many.
 };
 
-/// Collective over the readers: reads a team's weights from what --init-from names. It warns where
-/// they were trained under other `metadata`. A last layer of another shape keeps the values that it has.
-/// Returns their StoredWeights::model_files.
+/// Collective over the readers: reads a team's weights from what --init-from names. It objects where
+/// they were trained under other `metadata`. A last layer of another shape or for other classes keeps the
+/// values that it has. Returns their StoredWeights::model_files.
 std::string read_initial_weights(const std::string& url, const WeightReaders& readers, const ModelSpec& spec,
-                                 const safetensors::Metadata& metadata, const Weights& weights);
+                                 const safetensors::Metadata& metadata, const Weights& weights,
+                                 const TrainOptions& options);
 
 }  // namespace codistill

@@ -37,19 +37,22 @@ std::string OnnxModels::read_graph(int team, const hdf5::Attributes& earlier) {
   }
   OnnxFile file = read_onnx(location);
   scales_bytes_[team] = file.scales_bytes ? 1 : 0;
-  for (const std::string& warning : file.warnings) warnings_.push_back(location.name() + " " + warning);
+  for (const auto& [text, objection] : file.warnings)
+    warnings_.emplace_back(location.name() + " " + text, objection);
   if (!file.unsure.empty() && options.freeze.empty()) {
-    warnings_.push_back(
-        fmt::format("{} does not say whether the module has {} as parameters or as buffers, so they are "
+    warnings_.emplace_back(
+        fmt::format("{} does not say whether the module has {} as parameters or as buffers, so they would be "
                     "trained. Name its buffers in --freeze.",
-                    location.name(), format_list(file.unsure, 5)));
+                    location.name(), format_list(file.unsure, 5)),
+        Objection::buffers);
   }
   if (file.has_norms_in_evaluation && options.freeze.empty()) {
-    warnings_.push_back(
+    warnings_.emplace_back(
         fmt::format("{} has batch norms that were exported in evaluation mode, which also drops dropout. "
-                    "They are trained all the same. Call model.train() before the export, or keep their "
+                    "They would be trained all the same. Call model.train() before the export, or keep their "
                     "statistics with --freeze '*.running_mean'.",
-                    location.name()));
+                    location.name()),
+        Objection::evaluation_mode);
   }
   return std::move(file.graph);
 }
@@ -61,9 +64,7 @@ bool OnnxModels::has_channels(int team) const {
 }
 
 InputNeeds OnnxModels::input_needs() const {
-  InputNeeds needs{.tokens = token_format_of(teams_.front()),
-                   .language_model = suggested_language_model(),
-                   .has_flat_targets = architecture_of(teams_.front()).has_flat_targets};
+  InputNeeds needs{.tokens = token_format_of(teams_.front()), .language_model = suggested_language_model()};
   needs.one_scales_bytes = std::ranges::count(scales_bytes_, 1) > 0;
   needs.all_scale_bytes = std::ranges::count(scales_bytes_, 0) == 0;
   for (int team = static_cast<int>(teams_.size()) - 1; team >= 0; --team) {

@@ -18,7 +18,7 @@ class OnnxModels {
   /// Of any team, for this data.
   ModelSpec spec_of(int team, const DataSpec& data, Index outputs) const;
   /// Only on rank 0.
-  const std::vector<std::string>& warnings() const { return warnings_; }
+  const Warnings& warnings() const { return warnings_; }
 
  private:
   std::string read_graph(int team, const hdf5::Attributes& earlier);
@@ -27,7 +27,7 @@ class OnnxModels {
   std::vector<TrainOptions> teams_;
   std::vector<int> scales_bytes_;    ///< For each team.
   std::vector<std::string> graphs_;  ///< Empty for a built-in model.
-  std::vector<std::string> warnings_;
+  Warnings warnings_;
 };
 
 }  // namespace codistill

@@ -6,6 +6,7 @@
 #include "codistill/data/limits.hpp"
 #include "codistill/models/hub_folder.hpp"
 #include "codistill/models/onnx.hpp"
+#include "codistill/weights/loaded_weights.hpp"
 #include "codistill/weights/saved_model.hpp"
 
 // What a safetensors file's metadata says about its model, and the SavedModel that is read from it.
@@ -180,7 +181,7 @@ void SavedModel::take_task(TaskKind task, const Schema& labels) {
   number_classes();
 }
 
-void SavedModel::take_inputs_from(const TableInfo& table) {
+void SavedModel::take_inputs_from(const TableInfo& table, FeatureRange range) {
   const auto layout_for = architecture_of(specs.front()).layout_for;
   const SampleLayout layout = layout_for != nullptr ? layout_for(specs.front(), table.sample_shape())
                                                     : layout_of_images(table, file.url());
@@ -190,7 +191,14 @@ void SavedModel::take_inputs_from(const TableInfo& table) {
   scale.assign(table.width, 1);
   describe_inputs();
   if (data.index_limit > 0 || weights.front().scales_bytes) options.normalize = Normalize::none;
-  if (options.normalize != Normalize::none && table.holds_bytes) scale.assign(table.width, 255);
+  const std::optional<RecordedNormalization> pixels =
+      specs.front().graph.empty() ? pixel_normalization_beside(file.url()) : std::nullopt;
+  if (pixels) {
+    options.normalize = Normalize::loaded;
+    range.has_large_values = range.has_large_values || table.holds_bytes;
+    std::tie(offset, scale) = pixels->for_samples(table.width, layout, range);
+  }
+  if (options.normalize == Normalize::automatic && table.holds_bytes) scale.assign(table.width, 255);
   describe_inputs();
 }
 

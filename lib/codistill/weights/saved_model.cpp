@@ -36,11 +36,14 @@ SavedModel::SavedModel(const CheckpointReader& checkpoint, const ModelChoice& ch
       data(DataSpec::from_attributes(checkpoint.attributes())),
       offset(read_floats(checkpoint.dataset("normalization/offset"))),
       scale(read_floats(checkpoint.dataset("normalization/scale"))),
-      team(choice.ensemble ? std::nullopt : std::optional(choice.team.value_or(0))) {
-  if (const std::string counter = "teams/0/counters/best_step"; checkpoint.hdf5_file().has(counter)) {
-    double best = -1;
-    checkpoint.dataset(counter).read({0, 1}, hdf5::Type::float64, &best);
-    if (best >= 0) best_step = static_cast<Index>(best);
+      team(choice.team.value_or(0)) {
+  is_merged = options.sync != Sync::none && !choice.team && (!choice.ensemble || choice.prefers_merged);
+  if (choice.ensemble && !is_merged) team.reset();
+  if (const std::string counter = "teams/0/counters/sync_merged_step";
+      is_merged && checkpoint.hdf5_file().has(counter)) {
+    double merged = 0;
+    checkpoint.dataset(counter).read({0, 1}, hdf5::Type::float64, &merged);
+    step = static_cast<Index>(merged);
   }
   const std::vector<ModelSpec> all = specs_in(checkpoint, options, std::ssize(scale));
   if (team >= std::ssize(all)) {
@@ -50,7 +53,7 @@ SavedModel::SavedModel(const CheckpointReader& checkpoint, const ModelChoice& ch
   teams = team ? rank_range(static_cast<int>(*team), 1) : rank_range(0, static_cast<int>(all.size()));
   for (const int number : teams) {
     specs.push_back(all[number]);
-    weights.push_back(StoredWeights::in_hdf5(checkpoint.hdf5_file(), number));
+    weights.push_back(StoredWeights::in_hdf5(checkpoint.hdf5_file(), number, is_merged));
   }
   describe_inputs();
 }
@@ -87,10 +90,11 @@ void SavedModel::describe_inputs() {
 std::string SavedModel::description() const {
   if (!step && architecture_of(specs.front()).is_imported) return file.url();
   if (!step) return fmt::format("the {} of {}", specs.front().model, file.url());
-  return fmt::format(
-      "{} of {} (step {})",
-      team ? fmt::format("team {}", *team) : "the ensemble of " + counted(std::ssize(teams), "team"),
-      file.url(), *step);
+  return fmt::format("{} of {} (step {})",
+                     is_merged ? "the merged weights"
+                     : team    ? fmt::format("team {}", *team)
+                               : "the ensemble of " + counted(std::ssize(teams), "team"),
+                     file.url(), *step);
 }
 
 std::vector<std::string> SavedModel::files() const {
@@ -102,14 +106,6 @@ std::vector<std::string> SavedModel::files() const {
     std::ranges::move(hub::files_in(parent_of(file.path())), std::back_inserter(paths));
   std::ranges::move(inputs_of_run(options, is_in_run ? run : ""), std::back_inserter(paths));
   return paths;
-}
-
-void mention_best(const ModelChoice& choice, const SavedModel& model, const Console& console) {
-  if (choice.best || !model.best_step || model.best_step == model.step) return;
-  console.info(
-      "These are the weights of step {}. Those of step {} had a lower validation loss, and --best takes them "
-      "from the run folder.",
-      *model.step, *model.best_step);
 }
 
 std::optional<LocalCopy> copy_of_weights_file(const Group& group, const std::string& url) {

@@ -8,14 +8,16 @@
 
 namespace codistill {
 
-/// What --checkpoint, --best and --team or --ensemble ask for.
+/// What --checkpoint, --best or --last, and --team or --ensemble ask for.
 struct ModelChoice {
   std::string url;
   bool best = false;
-  std::optional<Index> team;  ///< Without one, team 0 or the ensemble.
+  bool last = false;
+  std::optional<Index> team;  ///< Without one, the merged weights of a --sync run, and otherwise team 0's.
   bool ensemble = false;
+  bool prefers_merged = false;  ///< Over the ensemble.
 
-  Pick pick() const { return best ? Pick::best : Pick::newest; }
+  Pick pick() const { return best ? Pick::best : last ? Pick::newest : Pick::best_or_newest; }
 };
 
 /// A key of weights_metadata() that serves to compare two runs. No export has it.
@@ -34,9 +36,10 @@ struct SavedModel {
   SavedModel(const LocalCopy& weights_file, const ModelChoice& choice);
 
   /// A state_dict, or an ONNX file from elsewhere, does not say how its inputs are scaled. Its model takes
-  /// this table's samples as --normalize auto would.
+  /// this table's samples as the config of timm or transformers beside it says, or else as --normalize auto
+  /// would.
   bool knows_inputs() const { return !scale.empty(); }
-  void take_inputs_from(const TableInfo& table);
+  void take_inputs_from(const TableInfo& table, FeatureRange range);
   /// Nor does such an ONNX file say what its outputs mean. With `automatic`, they are logits if they
   /// outnumber these labels, and else quantities. The inputs must be known.
   bool knows_task() const { return data.task != TaskKind::automatic; }
@@ -54,8 +57,8 @@ struct SavedModel {
   std::vector<std::string> files() const;
 
   LocalCopy file;
-  std::optional<Index> step;       ///< A state_dict has none.
-  std::optional<Index> best_step;  ///< Of a run that validates, as far as this checkpoint.
+  std::optional<Index> step;  ///< A state_dict has none.
+  bool is_merged = false;
   TrainOptions options;
   DataSpec data;
   std::vector<float> offset, scale;    ///< Of the normalisation.
@@ -70,9 +73,6 @@ struct SavedModel {
   void number_classes();
 };
 
-/// Tells of --best, if it would choose other weights of that run folder.
-void mention_best(const ModelChoice& choice, const SavedModel& model, const Console& console);
-
 SavedModel open_model(const ModelChoice& choice, const Console& console);
 /// Collective.
 SavedModel open_model(const Group& group, const ModelChoice& choice, const Console& console);
@@ -84,6 +84,6 @@ std::optional<LocalCopy> copy_of_weights_file(const Group& group, const std::str
 void write_onnx(const SavedModel& model, const safetensors::Metadata& metadata, const std::string& path);
 
 /// All of `codistill export`. It needs neither MPI nor a device.
-CommandResult export_model(const ModelChoice& choice, const std::string& output);
+CommandResult export_model(const ModelChoice& choice, const std::string& output, const std::string& accepted);
 
 }  // namespace codistill

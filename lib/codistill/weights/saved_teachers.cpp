@@ -14,7 +14,7 @@ namespace {
 
 using Names = std::vector<std::string>;
 
-SavedModel open_teacher(const Group& group, const std::string& url) {
+SavedModel open_teacher(const Group& group, const std::string& url, const TrainOptions& options) {
   on_first_rank(group, [&] {
     if (const Location location(url); location.local_path() && !location.exists())
       throw bad_input(
@@ -24,7 +24,9 @@ SavedModel open_teacher(const Group& group, const std::string& url) {
   });
   if (const auto file = copy_of_weights_file(group, url))
     return run_collectively(group, [&] { return SavedModel(*file, {}); });
-  SavedModel teacher = open_model(group, {.url = url, .ensemble = true}, Console(group.rank() == 0));
+  SavedModel teacher = open_model(
+      group, {.url = url, .last = options.last, .ensemble = true, .prefers_merged = !options.unmerged},
+      Console(group.rank() == 0));
   if (teacher.teams.size() == 1) teacher.team = 0;
   return teacher;
 }
@@ -153,7 +155,7 @@ ColumnMap match_inputs(const SavedModel& teacher, const TrainingData& data) {
 
 SavedTeachers::SavedTeachers(const Group& group, const TrainOptions& options, const TrainingData& data) {
   for (const std::string& url : options.teachers) {
-    SavedModel& teacher = saved_.emplace_back(open_teacher(group, url));
+    SavedModel& teacher = saved_.emplace_back(open_teacher(group, url, options));
     run_collectively(group, [&] {
       if (const auto reason = failure_of([&] { add_to_setup(teacher, options, data); }))
         throw Error(reason->code(), "--teacher {} does not fit this run: {}", without_secrets(url),
@@ -167,7 +169,7 @@ void SavedTeachers::add_to_setup(SavedModel& teacher, const TrainOptions& option
   if (!teacher.knows_inputs() && !student.tokens) {
     TableInfo table{student.schema};
     table.features_source = options.data.front();
-    teacher.take_inputs_from(table);
+    teacher.take_inputs_from(table, data.range);
   }
   if (!teacher.knows_task()) {
     if (student.tokens) throw bad_input("an ONNX file from elsewhere cannot teach a language model.");
@@ -190,17 +192,21 @@ void SavedTeachers::add_to_setup(SavedModel& teacher, const TrainOptions& option
                                                                       element_count(student.positions()));
     const std::string &predicted = teacher.data.schema.label_column, &wanted = student.schema.label_column;
     if (student.task == TaskKind::regress && !predicted.empty() && !wanted.empty() && predicted != wanted) {
-      warnings_.push_back(fmt::format("the teacher {} predicts the column {}, but this run's target is {}.",
-                                      teacher.file.url(), excerpt(predicted), excerpt(wanted)));
+      warnings_.emplace_back(
+          fmt::format("the teacher {} predicts the column {}, but this run's target is {}.",
+                      teacher.file.url(), excerpt(predicted), excerpt(wanted)),
+          Objection::other_inputs);
     }
     if (teacher.data.normalize == Normalize::automatic &&
         teacher.data.schema.holds_bytes != student.schema.holds_bytes) {
-      warnings_.push_back(fmt::format(
-          teacher.data.schema.holds_bytes
-              ? fmt::runtime("the teacher {} was trained on uint8, so it divides these floats by 255.")
-              : fmt::runtime(
-                    "the teacher {} was trained on floats, so it does not divide these bytes by 255."),
-          teacher.file.url()));
+      warnings_.emplace_back(
+          fmt::format(
+              teacher.data.schema.holds_bytes
+                  ? fmt::runtime("the teacher {} was trained on uint8, so it divides these floats by 255.")
+                  : fmt::runtime(
+                        "the teacher {} was trained on floats, so it does not divide these bytes by 255."),
+              teacher.file.url()),
+          Objection::other_inputs);
     }
   }
   for (const ModelSpec& spec : teacher.specs) setup_.models.emplace_back(spec.build({options.precision}));

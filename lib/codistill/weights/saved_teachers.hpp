@@ -14,7 +14,7 @@ class SavedTeachers {
 
   const TeacherSetup& setup() const { return setup_; }
   const std::vector<SavedModel>& saved() const { return saved_; }
-  const std::vector<std::string>& warnings() const { return warnings_; }
+  const Warnings& warnings() const { return warnings_; }
 
   /// Collective. Fills in the weights, and returns a hash of each teacher, with spaces between them.
   std::string load(const Group& group, const Teachers& teachers) const;
@@ -24,7 +24,7 @@ class SavedTeachers {
 
   std::vector<SavedModel> saved_;
   TeacherSetup setup_;
-  std::vector<std::string> warnings_;
+  Warnings warnings_;
 };
 
 }  // namespace codistill

@@ -73,14 +73,17 @@ const Architecture* architecture_of_folder(const LocalCopy& safetensors_file) {
 
 }  // namespace
 
-StoredWeights StoredWeights::in_hdf5(const hdf5::File& file, int team) {
-  const std::string folder = weights_folder(team);
+StoredWeights StoredWeights::in_hdf5(const hdf5::File& file, int team, bool merged) {
+  const std::string folder = weights_folder(team), of_merge = fmt::format("teams/{}/sync/merged/", team);
   StoredWeights stored{{file.source()}, {}, true, hdf5::text_in(file.attributes(), kModelFiles)};
   // They keep the file open, so it may be pruned from its run in the meantime.
   const auto datasets = std::make_shared<std::map<std::string, hdf5::Dataset>>();
   for (const std::string& path : file.dataset_names()) {
     if (!path.starts_with(folder) || path.ends_with(safetensors::kBatchCounter)) continue;
-    const auto& [name, dataset] = *datasets->emplace(path.substr(folder.size()), file.dataset(path)).first;
+    const std::string name = path.substr(folder.size());
+    const hdf5::Dataset& dataset =
+        datasets->emplace(name, file.dataset(merged && file.has(of_merge + name) ? of_merge + name : path))
+            .first->second;
     stored.tensors.push_back({name, dataset.shape()});
   }
   stored.read = [datasets](const std::string& name, Range elements) {
@@ -167,10 +170,11 @@ TensorNames match_tensors(const StoredWeights& stored, const ModelSpec& spec, co
 }
 
 std::vector<std::string> unfitting_last_layer(const StoredWeights& stored, const TensorNames& names,
-                                              const Model& model) {
+                                              const Model& model, bool for_other_classes) {
   const Graph& graph = model.graph();
   const std::vector<std::string> layer = last_layer_of(graph);
-  const bool fits = names.contains(layer.front()) && std::ranges::all_of(layer, [&](const std::string& name) {
+  const bool fits = !for_other_classes && names.contains(layer.front()) &&
+                    std::ranges::all_of(layer, [&](const std::string& name) {
                       return !names.contains(name) ||
                              stored.shape_of(names.at(name)) ==
                                  std::ranges::find(graph.parameters(), name, &Parameter::name)->shape;

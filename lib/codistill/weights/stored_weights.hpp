@@ -11,7 +11,9 @@ namespace codistill {
 /// One model's tensors in a file, by name.
 struct StoredWeights : StoredModel {
   /// Those below /teams/TEAM/model. There may be none.
-  static StoredWeights in_hdf5(const hdf5::File& file, int team);
+  /// With `merged`, the result of the last merge takes the place of the team's own tensors, if the file has
+  /// one.
+  static StoredWeights in_hdf5(const hdf5::File& file, int team, bool merged);
   /// A safetensors or an ONNX file.
   static StoredWeights in_file(const LocalCopy& file);
 
@@ -29,10 +31,10 @@ struct StoredWeights : StoredModel {
 TensorNames match_tensors(const StoredWeights& stored, const ModelSpec& spec, const Model& model,
                           bool may_lack_last_layer = false);
 
-/// The tensors of the model's last layer, if the stored ones are missing or differ in their shapes. Otherwise
-/// none.
+/// The tensors of the model's last layer, if the stored ones are missing, differ in their shapes or are
+/// `for_other_classes`. Otherwise none.
 std::vector<std::string> unfitting_last_layer(const StoredWeights& stored, const TensorNames& names,
-                                              const Model& model);
+                                              const Model& model, bool for_other_classes);
 
 void require_shape(const StoredWeights& stored, const std::string& name, const Shape& shape);
 

@@ -1,6 +1,5 @@
 #include "codistill/comm/detail/ending.hpp"
 
-#include <dlfcn.h>
 #include <mpi.h>
 #include <poll.h>
 #include <unistd.h>
@@ -20,15 +19,6 @@ namespace {
 constexpr Seconds kRanksGrace{2.5};
 constexpr Seconds kLaunchersGrace{3.5};
 
-/// Open MPI's banner for MPI_Abort would name the rank that found the fault, not the one that has it.
-void abort_without_banner(int code) {
-  // Version 4 has a switch. Setting it from the start would also hide the explanations of a failed start-up.
-  if (void* quiet = dlsym(RTLD_DEFAULT, "orte_execute_quiet")) *static_cast<bool*>(quiet) = true;
-  // Later versions print the banner and then call this.
-  void* inner = dlsym(RTLD_DEFAULT, "ompi_mpi_abort");
-  (inner != nullptr ? reinterpret_cast<decltype(&MPI_Abort)>(inner) : MPI_Abort)(MPI_COMM_WORLD, code);
-}
-
 bool is_mpirun(pid_t process) {
   std::string name;
   std::ifstream(fmt::format("/proc/{}/comm", process)) >> name;
@@ -39,7 +29,7 @@ bool is_mpirun(pid_t process) {
 
 void abort_job(ExitCode code) {
   std::thread(await_abort, code).detach();
-  abort_without_banner(static_cast<int>(code));
+  MPI_Abort(MPI_COMM_WORLD, static_cast<int>(code));
   std::_Exit(static_cast<int>(code));
 }
 

@@ -6,8 +6,8 @@ namespace codistill::detail {
 /// Whether a person typed this command, in a shell of `srun --pty` or `salloc`.
 bool was_typed_in_step();
 
-/// Whether the step's other tasks run this program too, as far as that can be seen. For a command that a
-/// script has started, finding out takes a second.
-bool other_tasks_run_it_too(int tasks);
+/// Whether Slurm started this process itself, or it is the only task on its node. Otherwise a script has
+/// started it, and the step's other tasks may do something else.
+bool is_likely_every_task(int tasks);
 
 }  // namespace codistill::detail

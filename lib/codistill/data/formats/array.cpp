@@ -110,9 +110,11 @@ class ArrayTable final : public Table {
     // Sparse features have such rows anywhere.
     const double share = static_cast<double>(earlier_zeros + 1) / static_cast<double>(earlier_rows + 2);
     if (zeros < 2 || (zeros < rows && std::pow(share, zeros) > 1e-4)) return;
-    warnings.push_back(fmt::format(
-        "{} holds only zeros from row {}{} to its end. If those rows were never written, remove them.",
-        features_source, rows - zeros, zeros * width < kMostValuesRead ? "" : " or earlier"));
+    warnings.emplace_back(
+        fmt::format(
+            "{} holds only zeros from row {}{} to its end. If those rows were never written, remove them.",
+            features_source, rows - zeros, zeros * width < kMostValuesRead ? "" : " or earlier"),
+        Objection::unwritten_rows);
   }
 
   void describe_labels() {
@@ -166,7 +168,6 @@ class ArrayTable final : public Table {
       texts.push_back(decoder.decode_unless_utf8(text));
       as_found.emplace(as_found.size(), texts.back());
     });
-    decoder.report_to(*this);
     has_text_labels = true;
     label_names = numbered(std::move(texts));
     const std::vector<double> sorted = renumbering(as_found, label_names);

@@ -34,7 +34,8 @@ class Array {
   std::vector<std::string> columns;  ///< The names of a row's values, if they have any.
   Categories categories;
   Units units;
-  std::vector<std::string> notes, warnings;
+  std::vector<std::string> notes;
+  Warnings warnings;
 };
 
 struct NamedArray {

@@ -74,15 +74,17 @@ void name_unread_arrays(const ArrayCatalog& catalog, const ArrayChoice& choice, 
   const auto better =
       std::ranges::find_if(unread, [](const std::string& name) { return is_usual_label_name(name); });
   if (choice.labels == Names{"y"} && source.labels.empty() && better != unread.end()) {
-    table.warnings.push_back(
+    table.warnings.emplace_back(
         fmt::format("{}: y is read as the labels, although there is {} too. Choose with --labels.",
-                    catalog.source_name, excerpt(*better)));
+                    catalog.source_name, excerpt(*better)),
+        Objection::columns);
   }
   const auto weights = std::ranges::find_if(unread, is_named_as_weights);
   if (weights == unread.end() || !source.sample_weights.empty() || source.expected) return;
-  table.warnings.push_back(
+  table.warnings.emplace_back(
       fmt::format("{} has {}, but the rows are not weighted. To use it, pass --sample-weights {}.",
-                  catalog.source_name, *weights, *weights));
+                  catalog.source_name, *weights, *weights),
+      Objection::weights);
 }
 
 void report_choice(const ArrayCatalog& catalog, const ArrayChoice& choice, const TableSource& source,
@@ -96,10 +98,11 @@ void report_choice(const ArrayCatalog& catalog, const ArrayChoice& choice, const
   if (source.split == Split::training && source.with_labels)
     name_unread_arrays(catalog, choice, source, table);
   if (choice.skipped.empty()) return;
-  table.warnings.push_back(
+  table.warnings.emplace_back(
       fmt::format("{} has the test part {}, but {} is evaluated, which may be the training rows. Save the "
                   "test part in a file of its own.",
-                  catalog.source_name, choice.skipped, choice.features.front()));
+                  catalog.source_name, choice.skipped, choice.features.front()),
+      Objection::training_rows);
 }
 
 std::unique_ptr<Table> table_of_choice(const ArrayCatalog& catalog, const TableSource& source) {

@@ -52,7 +52,6 @@ class Shards final : public Table {
     features_source = labels_source = source_name;
     rows = 0;
     files.clear();
-    decoded.clear();
     std::vector<std::string> texts;
     for (auto& table : tables) {
       if (table->is_packed != is_packed) {
@@ -61,8 +60,10 @@ class Shards final : public Table {
       }
       if (!columns.empty() && table->columns.size() > columns.size())
         require_like_the_first(*shards_.front().table, *table);
-      if (!shards_.empty() && warnings.size() < 4)
-        warnings.insert(warnings.end(), table->warnings.begin(), table->warnings.end());
+      for (const Warning& warning : shards_.empty() ? Warnings() : table->warnings) {
+        if (std::ranges::count(warnings, warning.objection, &Warning::objection) < 4)
+          warnings.push_back(warning);
+      }
       if (!shards_.empty()) skipped.insert(skipped.end(), table->skipped.begin(), table->skipped.end());
       shards_.push_back({with_columns(std::move(table), columns), rows, {}, {}});
       const Table& shard = *shards_.back().table;
@@ -75,8 +76,6 @@ class Shards final : public Table {
       has_test_split = has_test_split && shard.has_test_split;
       is_compressed = is_compressed || shard.is_compressed;
       files.insert(files.end(), shard.files.begin(), shard.files.end());
-      for (const auto& [how, sources] : shard.decoded)
-        decoded[how].insert(decoded[how].end(), sources.begin(), sources.end());
       for (const auto& [number, text] : shard.label_names) texts.push_back(text);
     }
     for (Shard& shard : shards_) shard.recoder = {shard.table->categories, categories};

@@ -1,11 +1,9 @@
 #include "codistill/data/formats/text_decoder.hpp"
 
 #include <iconv.h>
-#include <utf8proc.h>
 
 #include <algorithm>
 #include <array>
-#include <cstring>
 #include <utility>
 
 #include "codistill/core/error.hpp"
@@ -36,24 +34,14 @@ std::size_t convert(void* converter, std::string_view bytes, std::string& out) {
 }  // namespace
 
 bool is_utf8(std::string_view text) {
-  while (!text.empty()) {
-    std::uint64_t word = ~0ULL;
-    if (text.size() >= sizeof(word)) std::memcpy(&word, text.data(), sizeof(word));
-    utf8proc_int32_t letter = 0;
-    const auto length = (word & 0x8080808080808080) == 0  // Eight ASCII letters.
-                            ? 8
-                            : utf8proc_iterate(reinterpret_cast<const utf8proc_uint8_t*>(text.data()),
-                                               std::ssize(text), &letter);
-    if (length < 0) return false;
-    text.remove_prefix(length);
-  }
-  return true;
+  std::string copy;
+  return convert(open_converter("UTF-8").get(), text, copy) == text.size();
 }
 
-TextDecoder::TextDecoder(std::string source, std::string encoding)
+TextDecoder::TextDecoder(std::string source, const std::string& encoding)
     : source_(std::move(source)),
-      encoding_(std::move(encoding)),
-      converter_(encoding_.empty() ? nullptr : open_converter(encoding_)) {}
+      encoding_(encoding.empty() ? "UTF-8" : encoding),
+      converter_(open_converter(encoding_)) {}
 
 TextDecoder TextDecoder::for_file(const std::string& source, const std::string& encoding,
                                   std::string_view start) {
@@ -69,64 +57,29 @@ TextDecoder TextDecoder::for_file(const std::string& source, const std::string& 
     decoder.mark_bytes_ = mark.size();
     return decoder;
   }
-  // Some Windows programs write UTF-16 without a mark.
-  const bool is_wide = start.size() == 4 && start[0] != 0 && start[1] == 0 && start[2] != 0 && start[3] == 0;
-  return {source, encoding.empty() && is_wide ? "UTF-16LE" : encoding};
+  return {source, encoding};
 }
 
-void TextDecoder::append(std::string& out, std::string_view bytes, bool is_last, std::string_view cell_ends) {
+void TextDecoder::append(std::string& out, std::string_view bytes, bool is_last) {
   constexpr std::size_t kLongestLetter = 4;
   offset_ += mark_bytes_;
   pending_ += bytes.substr(std::exchange(mark_bytes_, 0));
-  const std::size_t used =
-      converter_ ? convert(converter_.get(), pending_, out) : append_cells(out, is_last, cell_ends);
+  const std::size_t used = convert(converter_.get(), pending_, out);
   pending_.erase(0, used);
   offset_ += used;
-  if (!converter_) return;
-  has_converted_ = true;
-  if (pending_.size() >= (is_last ? 1 : kLongestLetter))
-    throw bad_input("{} is not valid {} at byte {}.", source_, encoding_, offset_);
-}
-
-// Cell by cell, because files that were joined may mix encodings.
-std::size_t TextDecoder::append_cells(std::string& out, bool is_last, std::string_view cell_ends) {
-  const std::size_t end = is_last ? 0 : pending_.find_last_of(cell_ends) + 1;
-  const std::string_view cells = std::string_view(pending_).substr(0, end > 0 ? end : pending_.size());
-  if (is_utf8(cells)) {
-    out += cells;
-    return cells.size();
-  }
-  has_converted_ = true;
-  const auto windows = open_converter("WINDOWS-1252");
-  const auto latin = open_converter("ISO-8859-1");  // For the five bytes that Windows-1252 leaves undefined.
-  for (std::string_view rest = cells; !rest.empty();) {
-    const std::string_view cell =
-        rest.substr(0, std::min(rest.find_first_of(cell_ends), rest.size() - 1) + 1);
-    rest.remove_prefix(cell.size());
-    const std::size_t start = out.size();
-    if (is_utf8(cell)) {
-      out += cell;
-    } else if (convert(windows.get(), cell, out) < cell.size()) {
-      out.resize(start);
-      convert(latin.get(), cell, out);
-    }
-  }
-  return cells.size();
+  if (pending_.size() < (is_last ? 1 : kLongestLetter)) return;
+  throw bad_input("{} is not valid {} at byte {}. Give its encoding with --encoding, such as windows-1252.",
+                  source_, encoding_, offset_);
 }
 
 std::string TextDecoder::decode(std::string_view whole) {
   std::string text;
-  append(text, whole, true, "");
+  append(text, whole, true);
   return text;
 }
 
 std::string TextDecoder::decode_unless_utf8(std::string_view whole) {
-  return is_utf8(whole) ? std::string(whole) : decode(whole);
-}
-
-void TextDecoder::report_to(TableInfo& table) const {
-  const std::string guess = "Windows-1252, since it is not UTF-8. If names look wrong, pass --encoding";
-  if (has_converted_) table.decoded[converter_ ? encoding_ : guess].push_back(source_);
+  return encoding_ != "UTF-8" && is_utf8(whole) ? std::string(whole) : decode(whole);
 }
 
 }  // namespace codistill

@@ -130,8 +130,10 @@ class Chooser {
   void turn_to_test_split(ArrayChoice& choice) {
     const Names features = siblings(choice.features, NameSense::test);
     if (features.empty() || source_.features_are_given) return;
-    choice.has_test_split = (!siblings(choice.labels, NameSense::test).empty() || !source_.with_labels) &&
-                            !source_.labels_are_given && (!catalog_.keeps_names || source_.names_are_hints);
+    choice.has_test_split =
+        (!siblings(choice.labels, NameSense::test).empty() || !source_.with_labels) &&
+        !source_.labels_are_given &&
+        (!catalog_.keeps_names || source_.names_are_hints || source_.split != Split::training);
     if (source_.split == Split::training) return;
     if (choice.has_test_split) {
       turn_to(NameSense::test, choice);

@@ -45,9 +45,9 @@ void NodeTable::match_columns(const std::vector<std::string>& columns) {
   });
 }
 
-void NodeTable::encode(const FeatureEncoding& encoding) {
+void NodeTable::encode(const FeatureEncoding& encoding, bool warns) {
   encoding_ = encoding;
-  update_info([&] { table_ = encoded_table(table_, encoding, true); });
+  update_info([&] { table_ = encoded_table(table_, encoding, warns); });
 }
 
 void NodeTable::update_info(const std::function<void()>& change_table) {

@@ -28,7 +28,8 @@ class NodeTable {
   void match_columns(const std::vector<std::string>& columns);
 
   /// From here on it has the features of this encoding. It fails as on_node() does.
-  void encode(const FeatureEncoding& encoding);
+  /// With `warns`, it names the categories that the encoding lacks.
+  void encode(const FeatureEncoding& encoding, bool warns = true);
 
   using Work = std::function<std::string(const std::shared_ptr<Table>&)>;
   /// Runs the work on each reader, and gives every rank what its reader returned.

@@ -16,14 +16,25 @@ void TableSummaries::require_alike_shapes() const {
       throw bad_input("--split-data leaves team {} none of the {} of {}.", team,
                       counted(summary.training.rows, "row"), path_of(team));
     }
-    if (summary.task != all_[0].task) {
-      throw bad_input("the labels of {} and {} ask for different tasks. Pass --task.", path_of(0),
-                      path_of(team));
-    }
     require_alike(summary.training, path_of(team));
     if (summary.test.rows > 0) require_alike(summary.test, "the test set in " + test_path_of(team));
     if (summary.validation.rows > 0)
       require_alike(summary.validation, "the validation set in " + validation_path_of(team));
+  }
+}
+
+void TableSummaries::require_bytes_in_all_or_none() const {
+  for (int team = 0; team < topology_.teams(); ++team) {
+    const RankSummary& own = of_team(team);
+    for (const auto& [set, path] : {std::pair(own.training, path_of(team)),
+                                    {own.test, test_path_of(team)},
+                                    {own.validation, validation_path_of(team)}}) {
+      if (set.rows == 0 || set.holds_bytes == all_[0].training.holds_bytes) continue;
+      throw bad_input(
+          "of {} and {}, only one holds uint8, which is divided by 255. Store both alike, or, if their "
+          "scales are the same, pass --normalize none or standard.",
+          path_of(0), path);
+    }
   }
 }
 
@@ -57,12 +68,6 @@ void TableSummaries::require_alike(const TableSummary& other, const std::string&
   if (other.label_width != first.label_width) {
     throw bad_input("{} has {}, but {} has {}.", name, counted(other.label_width, "label column"), path_of(0),
                     first.label_width);
-  }
-  if (other.holds_bytes != first.holds_bytes && options_.normalize == Normalize::automatic) {
-    throw bad_input(
-        "of {} and {}, only one holds uint8, which is divided by 255. Store both alike, or, if their "
-        "scales are the same, pass --normalize none or standard.",
-        path_of(0), name);
   }
 }
 

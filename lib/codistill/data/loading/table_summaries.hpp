@@ -35,7 +35,6 @@ struct RankSummary {
   TableSummary training;
   TableSummary test;
   TableSummary validation;
-  TaskKind task = TaskKind::automatic;
   Index training_rows = 0;
   double total_memory = 0, free_memory = 0;  ///< Of its node, before any data was loaded.
 };
@@ -64,6 +63,8 @@ class TableSummaries {
   }
 
   void require_alike_shapes() const;
+  /// For a run that divides uint8 by 255.
+  void require_bytes_in_all_or_none() const;
   void require_same_contents() const;
 
  private:

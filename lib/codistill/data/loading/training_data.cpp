@@ -1,5 +1,6 @@
 #include "codistill/data/loading/training_data.hpp"
 
+#include <set>
 #include <utility>
 
 #include "codistill/comm/agreement.hpp"
@@ -8,10 +9,8 @@
 #include "codistill/core/text.hpp"
 #include "codistill/data/find_layout.hpp"
 #include "codistill/data/formats/data_files.hpp"
-#include "codistill/data/loading/data_messages.hpp"
-#include "codistill/data/loading/fitting.hpp"
+#include "codistill/data/loading/baseline.hpp"
 #include "codistill/data/loading/memory_planner.hpp"
-#include "codistill/data/loading/model_fit.hpp"
 #include "codistill/data/loading/node_table.hpp"
 #include "codistill/data/loading/splitting.hpp"
 #include "codistill/data/loading/table_summaries.hpp"
@@ -55,29 +54,16 @@ class TrainingDataLoader {
         is_evaluator_(job.rank() >= topology.training_ranks()),
         team_(is_evaluator_ ? 0 : topology.team_of(job.rank())),
         resumed_(broadcast_result(world_, [&] { return resumed_from(earlier); })),
-        task_(options_.task == TaskKind::automatic ? resumed_.task : options_.task),
+        task_(options_.task != TaskKind::automatic ? options_.task
+              : options_.classes.empty()           ? resumed_.task
+                                                   : TaskKind::classify),
         memory_(topology, options, device.free_gpu_memory()),
         summaries_(job, topology, options) {}
 
-  TrainingData load() {
-    open_training_set();
-    const Fitting fitting(world_, *training_, not_held_out_, represents_its_data(), options_);
-    if (!needs_.tokens && on_any_rank(&TableSummary::needs_encoding))
-      fitting.fit_features(first_, needs_.has_channels || options_.augment.is_on() || needs_.index_limit > 0,
-                           data_);
-    encode_training_set();
+  TrainingData load(const ChooseValidation& choose_validation) {
+    open_training_set(choose_validation);
+    agree_on_spec();
     open_evaluated_sets();
-    const auto fit_to_model = [&] {
-      if (needs_.has_channels || options_.augment.is_on()) {
-        choose_layout(first_, options_, needs_, data_);
-        for (const TableInfo* info : infos()) require_layout(*info, data_.spec.layout);
-      }
-      if (find_class_axis(first_, options_, needs_, task_, data_.spec)) task_ = TaskKind::classify;
-    };
-    if (needs_.has_channels || options_.augment.is_on() || needs_.output_shape)
-      run_collectively(world_, fit_to_model);
-    agree_on_labels(fitting);
-    if (!needs_.tokens) fitting.fit_labels(task_ != TaskKind::automatic, data_);
     memory_.plan(world_, summaries_, own_, resumed_.order, data_);
     load_sets();
     data_.has_set_for_each_team = options_.has_data_for_each_team();
@@ -90,16 +76,10 @@ class TrainingDataLoader {
     if (*test_) data_.test_fingerprint = format_hash(own_.test.fingerprint);
     if (*validation_) data_.validation_fingerprint = format_hash(own_.validation.fingerprint);
     if (!needs_.tokens) measure_baselines();
-    collect_messages(world_, *training_, represents_its_data(), {&test_->info(), &validation_->info()},
-                     options_, data_);
     return std::move(data_);
   }
 
  private:
-  std::array<const TableInfo*, 3> infos() const {
-    return {&training_->info(), &test_->info(), &validation_->info()};
-  }
-
   /// Of its training set.
   bool on_any_rank(bool TableSummary::*has) const {
     return std::ranges::any_of(summaries_.all(), [&](const RankSummary& rank) { return rank.training.*has; });
@@ -125,49 +105,122 @@ class TrainingDataLoader {
     return source;
   }
 
-  void open_training_set() {
-    data_.spec.tokens = needs_.tokens;
-    data_.spec.index_limit = needs_.index_limit;
-    const bool needs_it = !is_evaluator_ || options_.validation_fraction > 0;
+  void open_training_set(const ChooseValidation& choose_validation) {
+    const bool needs_it = !is_evaluator_ || options_.validation_fraction > 0 ||
+                          (choose_validation && !options_.has_data_for_each_team());
     training_.emplace(job_, needs_it ? std::optional(training_source()) : std::nullopt);
-    first_ = TableInfo::from_serialized(broadcast_value(world_, training_->info().serialized()));
-    if (options_.has_data_for_each_team()) training_->match_columns(first_.columns);
+    outline_ =
+        TableInfo::from_serialized(broadcast_value(world_, outline_of(training_->info()).serialized()));
+    if (options_.has_data_for_each_team()) training_->match_columns(outline_.columns);
     own_.training = TableSummary(training_->info());
+    own_.training_rows = own_.training.rows;
     memory_.add_supply_to(own_);
     summaries_.share(world_, own_, [&] {
       if (!*training_) return;
-      require_same_shapes(training_->info(), first_, summaries_.path_of(0));
-      require_same_units(training_->info(), first_, summaries_.path_of(team_), summaries_.path_of(0));
-      data_.rows =
-          hold_out_validation_rows(training_->info(), summaries_.path_of(team_), needs_.tokens, options_);
-      not_held_out_ = needs_.tokens ? RowSelection() : data_.rows.training;
-      if (options_.split_data)
-        data_.rows.training =
-            share_of_team(data_.rows.training, training_->info(), needs_.tokens, team_, topology_.teams());
-      own_.training_rows = data_.rows.training.size();
+      require_same_shapes(training_->info(), outline_, summaries_.path_of(0));
+      require_same_units(training_->info(), outline_, summaries_.path_of(team_), summaries_.path_of(0));
     });
     failing_alike([&] { summaries_.require_alike_shapes(); });
+    if (!choose_validation) return;
+    Index most = 0, fewest = summaries_.of_team(0).training.rows;
+    bool has_split = true;
+    for (int team = 0; team < topology_.teams(); ++team) {
+      const TableSummary& set = summaries_.of_team(team).training;
+      most = std::max(most, divide_up(set.rows, options_.split_data ? topology_.teams() : 1));
+      fewest = std::min(fewest, set.rows);
+      has_split = has_split && set.has_validation_split;
+    }
+    choose_validation(most, fewest, has_split);
   }
 
-  void encode_training_set() {
-    const auto encode = [&] { training_->encode(data_.spec.features); };
-    // Without an encoding there is nothing that could fail.
-    data_.spec.features ? run_collectively(world_, encode) : encode();
+  void split_rows() {
+    const TableInfo& table = training_->info();
+    data_.rows = hold_out_validation_rows(table, summaries_.path_of(team_), needs_.tokens, options_);
+    not_held_out_ = needs_.tokens ? RowSelection() : data_.rows.training;
+    if (options_.split_data)
+      data_.rows.training =
+          share_of_team(data_.rows.training, table, needs_.tokens, team_, topology_.teams());
+    own_.training_rows = data_.rows.training.size();
+  }
+
+  /// A column is categorical for all teams if it is so for one, and all impute if one does.
+  std::optional<std::vector<Index>> agree_on_encoded_columns() {
+    if (needs_.tokens || !on_any_rank(&TableSummary::needs_encoding)) return std::nullopt;
+    std::set<Index> columns;
+    for (const std::string& bytes : all_gather_value(world_, outline_of(training_->info()).serialized())) {
+      const TableInfo other = TableInfo::from_serialized(bytes);
+      for (const auto& [column, names] : other.categories) columns.insert(column);
+      outline_.imputes = outline_.imputes || other.imputes;
+    }
+    return std::vector(columns.begin(), columns.end());
+  }
+
+  /// Of each distinct training set.
+  std::vector<DataSummary> gather_summaries(SummaryRequest request) {
+    const auto own = [&] {
+      if (*training_) split_rows();
+      request.rows = not_held_out_;
+      const std::string bytes = training_->on_node(
+          [&](const auto& table) { return summarize(*table, request, options_).serialized(); });
+      return represents_its_data() ? bytes : "";
+    };
+    std::vector<DataSummary> sets;
+    for (const std::string& bytes : all_gather_results(world_, own, options_.has_data_for_each_team())) {
+      if (!bytes.empty()) sets.push_back(DataSummary::from_serialized(bytes));
+    }
+    return sets;
+  }
+
+  void agree_on_spec() {
+    DataOptions known = options_;
+    known.task = task_;
+    SummaryRequest request{.categorical = agree_on_encoded_columns(),
+                           .with_labels = false,
+                           .task = task_,
+                           .share_min_rows = options_.has_data_for_each_team() ? options_.share_min_rows : 0,
+                           .language_model = needs_.language_model};
+    // What an imported model gives decides how the labels are read, and that depends on what it is given.
+    if (needs_.output_shape) {
+      const auto sets = request.categorical ? gather_summaries(request) : std::vector<DataSummary>();
+      request.has_class_per_position = failing_alike(
+          [&] { return fit_inputs(outline_, sets, known, needs_).spec.has_class_per_position(); });
+      if (request.has_class_per_position) request.task = TaskKind::classify;
+    }
+    request.with_labels = true;
+    const std::vector<DataSummary> sets = gather_summaries(request);
+    static_cast<DataFit&>(data_) = failing_alike([&] { return fit(outline_, sets, known, needs_); });
+    const auto encode = [&] {
+      training_->encode(data_.spec.features, false);
+      if (request.share_min_rows > 1 && options_.classes.empty() && !data_.spec.classes.empty())
+        require_shared_classes();
+    };
+    // Otherwise there is nothing that could fail.
+    data_.spec.features || request.share_min_rows > 1 ? run_collectively(world_, encode) : encode();
     own_.training = TableSummary(training_->info());
-    Schema& schema = data_.spec.schema = static_cast<Schema&>(first_) = data_.spec.features.encoded(first_);
-    schema.imputes = false;
-    if (needs_.has_flat_targets) schema.label_nd_shape.clear();
-    if (needs_.tokens) schema = {.width = needs_.tokens.context};
+  }
+
+  /// The usual error would quote the label.
+  void require_shared_classes() const {
+    training_->on_node([&](const auto& table) {
+      if (!failure_of([&] {
+            measure_labels(*table, not_held_out_, data_.spec.classes, data_.spec.has_class_per_position());
+          }))
+        return "";
+      throw bad_input(
+          "{} has a class of which no team has {}, so its name may not leave the team. Declare all classes "
+          "with --classes, or lower --share-min-rows.",
+          summaries_.path_of(team_), counted(options_.share_min_rows, "row"));
+    });
   }
 
   /// One that is only a split of the training data may turn out to have no labels.
   void open_evaluated(std::optional<NodeTable>& table, Split split, const std::string& given,
                       bool is_wanted) {
     TableSource source = training_source();
-    const Schema& schema = data_.spec.schema;
+    const Schema& schema = data_.unshaped;
     if (!given.empty()) source.path = given;
     source.split = split;
-    source.expected = data_.spec.schema_of_files();
+    source.expected = data_.spec.features.decoded(schema);
     source.may_lack_labels = given.empty() && split == Split::test;
     // A column's name or number means nothing in a file of arrays, and a file of labels serves one set.
     source.names_are_hints = file_named_by(source.labels)
@@ -182,10 +235,15 @@ class TrainingDataLoader {
     const std::vector<int> lacking = all_gather_results(world_, [&] {
       if (lacks_labels) return 1;
       table->encode(data_.spec.features);
-      if (is_wanted) require_same_shapes(table->info(), first_, "the training data");
+      if (is_wanted && !data_.spec.layout.axes.empty()) require_layout(table->info(), data_.spec.layout);
+      if (is_wanted && !needs_.tokens) require_same_shapes(table->info(), schema, "the training data");
       return 0;
     });
     if (std::ranges::count(lacking, 1) > 0) table.emplace(job_);
+    for (const std::string& note : table->info().all_notes()) {
+      if (std::ranges::count(data_.notes, note) == 0) data_.notes.push_back(note);
+    }
+    add_warnings(data_.warnings, table->info().warnings);
   }
 
   void open_evaluated_sets() {
@@ -210,62 +268,17 @@ class TrainingDataLoader {
     own_.test = TableSummary(test_->info());
     own_.validation = TableSummary(validation_->info());
     if (*validation_) data_.rows.validation = RowSelection(own_.validation.rows);
-    if (!*validation_ && !first_.validation_split.empty()) {
+    if (!*validation_ && !outline_.validation_split.empty()) {
       data_.notes.push_back(
           fmt::format("{} has the validation part {}, which is not used. To use it, pass --validation-data "
                       "{} or, with no --validation-fraction, --patience.",
-                      summaries_.path_of(0), first_.validation_split, summaries_.path_of(0)));
+                      summaries_.path_of(0), outline_.validation_split, summaries_.path_of(0)));
     }
-  }
-
-  void agree_on_labels(const Fitting& fitting) {
-    summaries_.share(world_, own_, [&] {
-      const std::string task = training_->on_node(
-          [&](const auto& table) { return pack(task_ == TaskKind::automatic ? infer_task(*table) : task_); });
-      if (*training_) own_.task = unpack<TaskKind>(task);
+    summaries_.share(world_, own_);
+    failing_alike([&] {
+      summaries_.require_alike_shapes();
+      if (data_.spec.normalize == Normalize::automatic) summaries_.require_bytes_in_all_or_none();
     });
-    failing_alike([&] { summaries_.require_alike_shapes(); });
-    data_.spec.task = summaries_.of_team(0).task;
-    const bool is_scaled_by_model =
-        needs_.one_scales_bytes && first_.holds_bytes && options_.normalize == Normalize::automatic;
-    if (is_scaled_by_model && !needs_.all_scale_bytes) {
-      throw SharedError(
-          bad_input("one team's model scales its inputs itself and another's does not, but all teams get the "
-                    "same inputs. Export it without that step, or pass --normalize none."));
-    }
-    if (is_scaled_by_model)
-      data_.notes.emplace_back("The model scales its inputs itself, so the bytes are not divided by 255.");
-    if (needs_.one_scales_bytes && first_.holds_bytes && options_.normalize == Normalize::standard)
-      data_.warnings.emplace_back(
-          "the model scales its inputs itself, and --normalize standard scales them again.");
-    data_.spec.normalize = is_scaled_by_model ? Normalize::none : options_.normalize;
-    if (data_.spec.task == TaskKind::classify) agree_on_classes(fitting);
-    if (task_ == TaskKind::automatic)
-      warn_about_inferred_task(*training_, summaries_.path_of(team_), needs_.language_model, data_);
-  }
-
-  void agree_on_classes(const Fitting& fitting) {
-    const auto find = [&](Table& table) {
-      return find_classes(table, task_ == TaskKind::classify, data_.spec.has_class_per_position())
-          .serialized();
-    };
-    std::vector<ClassList> sets;
-    for (const std::string& text : fitting.from_each_set(find)) {
-      sets.push_back(ClassList::from_serialized(text));
-    }
-    const ClassList& classes = data_.spec.classes = failing_alike([&] { return ClassList::of_all(sets); });
-    if (classes.size() == 1) {
-      throw SharedError(bad_input("every label of {} is {}, so there is nothing to classify.",
-                                  summaries_.path_of(0), classes.names.front()));
-    }
-    Index rows = 0;
-    for (int set = 0; set < std::ssize(sets); ++set) rows += summaries_.of_team(set).training.rows;
-    if (task_ == TaskKind::automatic)
-      std::ranges::move(classes.warnings(rows), std::back_inserter(data_.warnings));
-    if (needs_.output_shape)
-      data_.spec.classes.fit_to_outputs(
-          element_count(needs_.output_shape(data_.spec)) / element_count(data_.spec.positions()),
-          data_.warnings);
   }
 
   /// Returns the rows, unless they are streamed.
@@ -291,7 +304,7 @@ class TrainingDataLoader {
     const auto training_table = memory.streams_training() ? training_->open_everywhere(true) : nullptr;
     const auto test_table = memory.streams_test ? test_->open_everywhere(true) : nullptr;
     const auto validation_table = memory.streams_validation ? validation_->open_everywhere(true) : nullptr;
-    const bool measures = options_.normalize == Normalize::standard && represents_its_data();
+    const bool measures = standardizes(data_.spec.normalize) && represents_its_data();
     const HostRows training = scan(*training_, own_.training, memory.streams_training(), measures);
     const HostRows test = scan(*test_, own_.test, memory.streams_test, false);
     const HostRows validation = scan(*validation_, own_.validation, memory.streams_validation, false);
@@ -318,13 +331,25 @@ class TrainingDataLoader {
 
   Normalization agree_on_normalization() const {
     const Schema& schema = data_.spec.schema;
-    if (options_.normalize != Normalize::standard) {
+    if (data_.spec.normalize == Normalize::loaded) {
+      FeatureRange range = data_.range;
+      range.has_large_values = range.has_large_values || schema.holds_bytes;
+      auto [offset, scale] = needs_.recorded.for_samples(schema.width, data_.spec.layout, range);
+      return {std::move(offset), std::move(scale)};
+    }
+    if (!standardizes(data_.spec.normalize)) {
       return Normalization::dividing(
           schema.width, data_.spec.normalize == Normalize::automatic && schema.holds_bytes ? 255 : 1);
     }
     auto moments = all_gather_value(world_, moments_);
     std::erase_if(moments, [](const auto& part) { return part.empty(); });
-    return Normalization::standard(moments, needs_.has_channels ? &data_.spec.layout : nullptr);
+    std::vector<Index> indicators;
+    for (Index index = 0; const FeatureEncoding::Feature& feature : data_.spec.features.features()) {
+      if (data_.spec.normalize == Normalize::numbers && feature.kind != FeatureEncoding::Feature::number)
+        indicators.push_back(index);
+      ++index;
+    }
+    return Normalization::standard(moments, needs_.has_channels ? &data_.spec.layout : nullptr, indicators);
   }
 
   Job& job_;
@@ -339,7 +364,7 @@ class TrainingDataLoader {
   MemoryPlanner memory_;
   std::optional<NodeTable> training_;
   std::optional<NodeTable> test_, validation_;
-  TableInfo first_;  ///< Team 0's training set.
+  TableInfo outline_;  ///< Of team 0's training set.
   RankSummary own_;
   TableSummaries summaries_;
   RowSelection not_held_out_;
@@ -350,9 +375,10 @@ class TrainingDataLoader {
 }  // namespace
 
 TrainingData load_training_data(Job& job, const JobDevice& device, const Topology& topology,
-                                const DataOptions& options, InputNeeds needs,
-                                const hdf5::Attributes& earlier) {
-  return TrainingDataLoader(job, device, topology, options, std::move(needs), earlier).load();
+                                const DataOptions& options, InputNeeds needs, const hdf5::Attributes& earlier,
+                                const ChooseValidation& choose_validation) {
+  return TrainingDataLoader(job, device, topology, options, std::move(needs), earlier)
+      .load(choose_validation);
 }
 
 hdf5::Attributes TrainingData::attributes() const {

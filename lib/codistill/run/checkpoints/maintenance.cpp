@@ -141,14 +141,11 @@ CommandResult verify_checkpoints(const std::string& path) {
     if (!found || (!found->empty() && !target.file.exists())) continue;
     const Json& faults = *found;
     all_valid = all_valid && faults.empty();
-    entries.push_back({{"path", target.file.url()},
-                       {"sound", faults.empty()},
-                       {"valid", faults.empty()},
-                       {"faults", faults}});
-    if (faults.empty()) rows.push_back({"sound", target.file.url()});
+    entries.push_back({{"path", target.file.url()}, {"valid", faults.empty()}, {"faults", faults}});
+    if (faults.empty()) rows.push_back({"valid", target.file.url()});
     for (const Json& fault : faults) rows.push_back({"DAMAGED", fault["error"]});
   }
-  return {format_table(rows), dump({{"sound", all_valid}, {"valid", all_valid}, {"checkpoints", entries}}),
+  return {format_table(rows), dump({{"valid", all_valid}, {"checkpoints", entries}}),
           all_valid ? ExitCode::done : ExitCode::failed};
 }
 

@@ -75,9 +75,9 @@ Error keeps_changing(const std::string& url) {
 CheckpointReader open_checkpoint(const std::string& url, Pick pick, const Console& console) {
   const Location location(url);
   if (!require_checkpoints(location).is_folder) return named_file(location, pick);
+  const Location best = checkpoints_folder(location) / kBestName;
+  if (pick != Pick::newest && best.exists()) return verified(LocalCopy(best));
   if (pick == Pick::best) {
-    const Location best = checkpoints_folder(location) / kBestName;
-    if (best.exists()) return verified(LocalCopy(best));
     throw bad_input(
         "{} does not exist. Only a run with --validation-fraction or --validation-data keeps its best "
         "weights.",

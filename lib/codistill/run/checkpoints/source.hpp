@@ -11,7 +11,7 @@
 namespace codistill {
 
 /// Which checkpoint of a folder. A file is always itself.
-enum class Pick { newest, best };
+enum class Pick { newest, best, best_or_newest };
 
 /// Every checksum has been verified. In a folder, damaged files are skipped with a warning. The reader's
 /// path() is the file's URL.

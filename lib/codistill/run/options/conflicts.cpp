@@ -116,42 +116,45 @@ void refuse_conflicts(const TrainOptions& o) {
       "--validation-fraction.");
 }
 
-std::vector<std::string> idle_options(const TrainOptions& o) {
+Warnings objections_to_options(const TrainOptions& o) {
   const TrainOptions usual;
-  std::vector<std::string> notes;
-  if (!o.distils()) {
-    if (o.distill_weight != usual.distill_weight || o.distill_burn_in != usual.distill_burn_in ||
-        o.distill_every != usual.distill_every || o.temperature != usual.temperature || o.distill_overlap ||
-        (o.exchange_dtype != usual.exchange_dtype && o.sync == Sync::none)) {
-      notes.emplace_back(
-          "the options of distillation do nothing without --distill weights or logit, or --teacher.");
-    }
-  } else if (o.distill_loss == DistillLoss::mse && o.temperature != usual.temperature) {
-    notes.emplace_back("--temperature does nothing with --distill-loss mse.");
-  }
-  if (!o.teachers.empty() && o.distill == Distill::none && o.sync == Sync::none &&
-      o.exchange_dtype != usual.exchange_dtype)
-    notes.emplace_back("--exchange-dtype does nothing without --distill weights or --sync.");
-  if (!o.teachers.empty() &&
-      std::ranges::all_of(options_of_teams(o), [](const auto& team) { return team.distill_weight == 0; }))
-    notes.emplace_back("--teacher teaches nothing with --distill-weight 0.");
-  if (!o.reproducible && o.grains != usual.grains) {
-    notes.emplace_back("--grains does nothing without --reproducible.");
-  }
-  if (o.decay != usual.decay && o.weight_decay == 0 && o.team_settings.empty())
-    notes.emplace_back("--decay does nothing without --weight-decay.");
-  if (o.reproducible && o.accumulate > 1) {
-    notes.emplace_back(
-        "--accumulate does nothing with --reproducible, whose grains decide what is computed together.");
-  }
+  Warnings found;
+  const auto idle_if = [&](bool is_idle, const char* option, const char* when) {
+    if (is_idle && o.on_command_line.contains(option))
+      found.emplace_back(fmt::format("--{} does nothing {}. Drop it.", option, when),
+                         Objection::idle_options);
+  };
+  constexpr const char* kWithoutTeachers = "without --distill weights or logit, or --teacher";
+  idle_if(!o.distils() && o.distill_weight != usual.distill_weight, "distill-weight", kWithoutTeachers);
+  idle_if(!o.distils() && o.distill_burn_in != usual.distill_burn_in, "distill-burn-in", kWithoutTeachers);
+  idle_if(!o.distils() && o.distill_every != usual.distill_every, "distill-every",
+          "without --distill weights");
+  idle_if(!o.distils() && o.distill_overlap, "distill-overlap", "without --distill weights");
+  idle_if(!o.distils() && o.temperature != usual.temperature, "temperature", kWithoutTeachers);
+  idle_if(o.distill_loss == DistillLoss::mse && o.temperature != usual.temperature, "temperature",
+          "with --distill-loss mse");
+  idle_if(o.distill == Distill::none && o.sync == Sync::none && o.exchange_dtype != usual.exchange_dtype,
+          "exchange-dtype", "without --distill weights or --sync");
+  idle_if(
+      !o.teachers.empty() &&
+          std::ranges::all_of(options_of_teams(o), [](const auto& team) { return team.distill_weight == 0; }),
+      "teacher", "with --distill-weight 0");
+  idle_if(!o.reproducible && o.grains != usual.grains, "grains", "without --reproducible");
+  idle_if(o.decay != usual.decay && o.weight_decay == 0 && o.team_settings.empty(), "decay",
+          "without --weight-decay");
+  idle_if(o.reproducible && o.accumulate > 1, "accumulate",
+          "with --reproducible, whose grains decide what is computed together");
+  const auto idle_of_model = architecture_of(o).warnings;
+  for (const std::string& text : idle_of_model != nullptr ? idle_of_model(o) : std::vector<std::string>())
+    found.emplace_back(text, Objection::idle_options);
   if (o.init_from.empty() && path_exists(o.model + "/" + hub::kConfigName)) {
-    notes.push_back(fmt::format(
-        "--model {0} starts from random weights. For the folder of that name, pass --model ./{0}.", o.model));
+    found.emplace_back(
+        fmt::format(
+            "--model {0} starts from random weights. For the folder of that name, pass --model ./{0}.",
+            o.model),
+        Objection::random_weights);
   }
-  if (const auto warnings_of = architecture_of(o).warnings) {
-    for (std::string& warning : warnings_of(o)) notes.push_back(std::move(warning));
-  }
-  return notes;
+  return found;
 }
 
 }  // namespace codistill

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "codistill/core/warning.hpp"
 #include "codistill/run/options/train_options.hpp"
 
 // Options of `train` that make no sense together.
@@ -10,7 +11,7 @@ void refuse_if(bool nonsense, const std::string& reason);
 /// Bad input, with the reason, for the first such combination.
 void refuse_conflicts(const TrainOptions& options);
 
-/// A sentence on each option that is harmless here but has no effect.
-std::vector<std::string> idle_options(const TrainOptions& options);
+/// For the options on the command line that have no effect. A config file may serve runs that use more of it.
+Warnings objections_to_options(const TrainOptions& options);
 
 }  // namespace codistill

@@ -8,6 +8,7 @@
 #include "codistill/core/text.hpp"
 #include "codistill/models/architecture.hpp"
 #include "codistill/run/options/conflicts.hpp"
+#include "codistill/run/options/defaults.hpp"
 #include "codistill/run/options/team_options.hpp"
 #include "codistill/storage/files.hpp"
 
@@ -49,7 +50,8 @@ void resolve_language_model(TrainOptions& o) {
       {"class-weights", !o.class_weights.empty()},
       {"normalize-targets", o.normalize_targets != NormalizeTargets::none},
       {"augment", o.augment.is_on()},
-      {"normalize", o.normalize == Normalize::standard}};
+      {"classes", !o.classes.empty()},
+      {"normalize", standardizes(o.normalize)}};
   for (const auto& [name, set] : is_set)
     refuse_if(set, fmt::format("--model {} takes tokens as they are, so it does not use --{}. Drop it.",
                                o.model, name));
@@ -58,8 +60,7 @@ void resolve_language_model(TrainOptions& o) {
 /// What a message calls an option's value.
 std::string value_text(const Option& option) {
   const std::vector<std::string> texts = option.value.show();
-  if (!texts.empty()) return format_list(texts);
-  return option.value.form == OptionValue::Form::flag ? "false" : option.default_text;
+  return texts.empty() ? option.default_text : format_list(texts);
 }
 
 /// A change that all teams share is listed once.
@@ -111,6 +112,9 @@ void apply_settings(const Settings& settings, const std::string& source, TrainOp
 TrainOptions resolve_options(Settings command_line, const std::string& config_path) {
   TrainOptions options;
   Settings configured = config_path.empty() ? Settings() : read_config(config_path, options_of(options));
+  // Only a run's own config.toml is likely to have all of these.
+  if (configured.contains("grains") && configured.contains("data-seed") && configured.contains("transport"))
+    add_omitted_options(configured);
   std::optional<ModelFolder> folder = ModelFolder::take_from(configured);
   if (command_line.contains("model")) {
     if (folder && configured.at("init-from").back() == folder->url()) configured.erase("init-from");
@@ -131,6 +135,8 @@ TrainOptions resolve_options(Settings command_line, const std::string& config_pa
   }
   Settings given = command_line;
   given.insert(configured.begin(), configured.end());
+  for (const auto& [name, values] : given) options.given.insert(name);
+  for (const auto& [name, values] : command_line) options.on_command_line.insert(name);
   if (folder) folder->apply(options, given);
   if (const auto check = architecture_of(options).check) check(options);
   resolve_team_settings(options, given, folder);
@@ -149,7 +155,9 @@ TrainOptions resolve_options(Settings command_line, const std::string& config_pa
 TrainOptions options_in(const hdf5::Attributes& attributes, const std::string& source) {
   TrainOptions options;
   const std::string config = require_attribute<std::string>(attributes, "config", source);
-  apply_settings(parse_config(config, options_of(options), source), source, options);
+  Settings stored = parse_config(config, options_of(options), source);
+  add_omitted_options(stored);
+  apply_settings(stored, source, options);
   // Beside an ONNX --model, earlier releases stored a team's built-in model as if it were a path.
   for (auto& [team, settings] : options.team_settings) {
     if (const auto model = settings.find("model");

@@ -54,7 +54,7 @@ std::string value_of(const std::string& key, TrainOptions team) {
   const std::vector<std::string> shown = option.value.show();
   if (!shown.empty()) return shown.front();
   if (key == "distill-loss" || (key != "model" && has(model_keys(), key))) return "";
-  return option.value.form == OptionValue::Form::flag ? "false" : option.default_text;
+  return option.default_text;
 }
 
 void require_same_samples(const TrainOptions& team, const TrainOptions& run) {

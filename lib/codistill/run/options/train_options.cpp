@@ -25,18 +25,26 @@ Options data_options(TrainOptions& o) {
        "with --patience, the validation part of --data"},
       {"unlabelled-data", kFree, path(o.unlabelled_data, "PATH"),
        "Rows without labels to distil on; each batch gets as many of them as it has labelled rows"}};
+  OptionValue classes = text(o.classes, "A,B,...");
+  classes.is_list = true;
   const Options rest{
       {"data-memory", kFree, bytes(o.data_memory),
        "Memory for data on each node; a larger data set is streamed", "75% of the node's memory"},
       {"task", kFixed, choice(o.task, task_names()),
        "What to predict; auto decides by the model and the labels"},
       {"normalize", kFixed, choice(o.normalize, normalize_names()),
-       "Scaling of the inputs: auto divides uint8 by 255, and standard gives each feature or channel mean 0 "
-       "and variance 1"},
-      shown_unless("none",
-                   {"normalize-targets", kFixed, choice(o.normalize_targets, {"none", "standard"}),
-                    "Scaling of a regression's targets in training; predictions keep the data's units"}),
+       "Scaling of the inputs: auto divides uint8 by 255, standard gives each feature or channel mean 0 and "
+       "variance 1, numbers spares one-hot features from that, and loaded is that of the first weights",
+       "that of loaded weights; else auto for images of bytes, and numbers for all else"},
+      {"normalize-targets", kFixed, choice(o.normalize_targets, {"none", "standard"}),
+       "Scaling of a regression's targets in training; predictions keep the data's units",
+       "standard, where an export can undo it"},
       class_weights_option(o.class_weights),
+      {"classes", kFixed, classes, "The classes, in the order of the model's outputs",
+       "those of the training rows"},
+      {"share-min-rows", kFixed, integer(o.share_min_rows, "N", 1),
+       "With one --data for each team, the rows that must have a category or class before its name leaves "
+       "the team"},
       {"validation-fraction", kFixed, real(o.validation_fraction, "F", kFraction),
        "Fraction of the training rows to hold out for validation; the best weights are saved as best.h5"},
       {"split-data", kFixed, flag(o.split_data),
@@ -59,6 +67,10 @@ Options model_options(TrainOptions& o) {
        "Label smoothing of the cross-entropy loss"},
       {"init-from", kFree, path(o.init_from, "FILE"),
        "Start from the weights in this checkpoint, run folder, HDF5, safetensors or ONNX file"},
+      {"last", kFree, flag(o.last),
+       "For --init-from and --teacher, take a run's newest weights instead of its best"},
+      {"unmerged", kFree, flag(o.unmerged),
+       "For --init-from and --teacher, take each team's own weights of a --sync run"},
       {"seed", kFixed, integer(o.seed, "N", 0, kLargestSeed), "Seed of the initial weights and of dropout"},
       precision_option(o.precision)};
   return joined({options_of(static_cast<ModelOptions&>(o)), rest});
@@ -70,12 +82,12 @@ Options training_options(TrainOptions& o) {
       {"lr", kFixed, real(o.lr, "RATE", kNotNegative), "Learning rate"},
       {"weight-decay", kFixed, real(o.weight_decay, "D", kNotNegative),
        "Weight decay: an L2 penalty for adam and sgd, and decoupled for adamw and lamb"},
-      shown_unless("all", {"decay", kFixed, choice(o.decay, {"all", "matrices"}),
-                           "The tensors that --weight-decay applies to; matrices spares biases and norms"}),
+      {"decay", kFixed, choice(o.decay, {"all", "matrices"}),
+       "The tensors that --weight-decay applies to; matrices spares biases and norms"},
       {"momentum", kFixed, real(o.momentum, "M", kFraction), "Momentum of sgd"},
-      shown_unless("false", {"nesterov", kFixed, flag(o.nesterov), "Use Nesterov momentum in sgd"}),
-      shown_unless("0.9,0.999", {"betas", kFixed, two_fractions(o.betas, "B1,B2"),
-                                 "Decay rates of the two moments of adam, adamw and lamb"}),
+      {"nesterov", kFixed, flag(o.nesterov), "Use Nesterov momentum in sgd"},
+      {"betas", kFixed, two_fractions(o.betas, "B1,B2"),
+       "Decay rates of the two moments of adam, adamw and lamb"},
       {"clip-norm", kFixed, real(o.clip_norm, "NORM", kNotNegative),
        "Clip the gradient to this norm; 0 does not clip"},
       {"schedule", kFixed, choice(o.schedule, {"constant", "linear", "cosine"}),
@@ -85,12 +97,11 @@ Options training_options(TrainOptions& o) {
        "Batch size of a whole team, which is divided among its ranks"},
       {"accumulate", kFree, integer(o.accumulate, "K", 1),
        "Accumulate each batch's gradient over K micro-batches, to save memory"},
-      shown_unless(
-          "false",
-          {"recompute", kFree, flag(o.recompute),
-           "Keep only each block's input, and run the block again in the backward pass, to save memory"}),
+      {"recompute", kFree, flag(o.recompute),
+       "Keep only each block's input, and run the block again in the backward pass, to save memory"},
       {"epochs", kFree, integer(o.epochs, "N", 1),
-       "Length of the run in epochs, including those already done"},
+       "Length of the run in epochs, including those already done",
+       "5; if those are under 1,000 steps, until the validation loss stops falling"},
       {"steps", kFree, integer(o.steps, "N", 1), "Length of the run in steps, instead of --epochs"},
       {"patience", kFree, integer(o.patience, "N", 0),
        "Stop early after N evaluations without a better validation loss; 0 never stops early"},
@@ -123,17 +134,14 @@ Options team_options(TrainOptions& o) {
        "Send weights in the background, and use them one exchange later"},
       {"exchange-dtype", kFixed, choice(o.exchange_dtype, {"f32", "bf16"}),
        "Type in which weights are sent; bf16 halves the traffic"},
-      shown_unless("none",
-                   {"sync", kFixed, choice(o.sync, {"none", "average", "diloco"}),
-                    "Teams train one model, by averaging their weights or with DiLoCo's outer optimizer"}),
-      shown_unless("50", {"sync-every", kFixed, integer(o.sync_every, "STEPS", 1),
-                          "Steps between two merges of the weights"}),
-      shown_unless("0", {"sync-delay", kFixed, integer(o.sync_delay, "STEPS", 0),
-                         "Steps for which training goes on while the weights travel"}),
-      shown_unless("0.7", {"outer-lr", kFixed, real(o.outer_lr, "RATE", kPositive),
-                           "Learning rate of DiLoCo's outer optimizer"}),
-      shown_unless("0.9", {"outer-momentum", kFixed, real(o.outer_momentum, "M", kFraction),
-                           "Nesterov momentum of DiLoCo's outer optimizer"})};
+      {"sync", kFixed, choice(o.sync, {"none", "average", "diloco"}),
+       "Teams train one model, by averaging their weights or with DiLoCo's outer optimizer"},
+      {"sync-every", kFixed, integer(o.sync_every, "STEPS", 1), "Steps between two merges of the weights"},
+      {"sync-delay", kFixed, integer(o.sync_delay, "STEPS", 0),
+       "Steps for which training goes on while the weights travel"},
+      {"outer-lr", kFixed, real(o.outer_lr, "RATE", kPositive), "Learning rate of DiLoCo's outer optimizer"},
+      {"outer-momentum", kFixed, real(o.outer_momentum, "M", kFraction),
+       "Nesterov momentum of DiLoCo's outer optimizer"}};
 }
 
 Options folder_options(TrainOptions& o) {
@@ -156,9 +164,9 @@ Options job_options(TrainOptions& o) {
            "Use the last N ranks only for evaluation, so that training does not pause for it"},
           {"time-limit", kFree, duration(o.time_limit, 0.1), "Save and exit with code 75 within this time",
            "Slurm's time limit"},
-          shown_unless("false", {"profile", kFree, flag(o.profile),
-                                 "Print the share of a step that each kind of operator, the loss, the "
-                                 "optimizer, the data and each wait take"}),
+          {"profile", kFree, flag(o.profile),
+           "Print the share of a step that each kind of operator, the loss, the "
+           "optimizer, the data and each wait take"},
           timeout_option(o.timeout),
           transport_option(o.transport)};
 }

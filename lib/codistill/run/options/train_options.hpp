@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "codistill/comm/job_device.hpp"
 #include "codistill/config/values.hpp"
 #include "codistill/data/options.hpp"
@@ -33,6 +35,7 @@ struct TrainOptions : DataOptions,
                       ExchangeOptions,
                       FolderOptions {
   std::string init_from;
+  bool last = false, unmerged = false;  ///< Which weights --init-from and --teacher take from a run.
   Index seed = 42;
   Precision precision = Precision::fp32;
   bool recompute = false;
@@ -46,7 +49,7 @@ struct TrainOptions : DataOptions,
 
   Index log_every = 100;
   values::Cadence eval_every;
-  values::Cadence checkpoint_every;
+  values::Cadence checkpoint_every{.seconds = 600};
 
   std::optional<Index> teams;
   std::map<Index, Settings> team_settings;  ///< What --team gives each. team_options.hpp applies them.
@@ -55,6 +58,11 @@ struct TrainOptions : DataOptions,
   std::optional<double> time_limit;
   double timeout = 60;
   TransportChoice transport = TransportChoice::automatic;
+
+  /// The names of the options that the user has given, and of those among them that are on the command line.
+  std::set<std::string> given, on_command_line;
+  /// Those of defaults.hpp that the run's first launch was not given.
+  std::vector<std::string> defaulted;
 
   bool distils() const { return distill != Distill::none || !teachers.empty(); }
   int team_count() const { return static_cast<int>(teams.value_or(1)); }

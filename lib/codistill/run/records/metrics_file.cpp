@@ -84,9 +84,7 @@ std::string BestTeam::sentence() const { return fmt::format("Team {} ends with t
 
 std::optional<BestTeam> best_team(const std::vector<MetricLine>& teams) {
   for (const auto& [field, name] : {std::pair(&MetricLine::pooled_validation_loss, "pooled validation loss"),
-                                    {&MetricLine::validation_loss, "validation loss"},
-                                    {&MetricLine::test_loss, "test loss"},
-                                    {&MetricLine::train_loss, "train loss"}}) {
+                                    {&MetricLine::validation_loss, "validation loss"}}) {
     const auto best = std::ranges::min_element(
         teams, {}, [loss = field](const MetricLine& team) { return (team.*loss).value_or(INFINITY); });
     if (best != teams.end() && (*best).*field) return BestTeam{best->team, name};

@@ -82,8 +82,9 @@ struct RunSummary {
   std::vector<std::map<std::string, std::string>> differences = {};
   bool has_one_model = false;  ///< The teams have merged their weights, so none is the best.
 
-  std::optional<Evaluation> of_best = {};  ///< Of the weights of best_step, if there is a test set.
+  std::optional<Evaluation> of_best = {};  ///< Of the weights of best_step.
   std::optional<double> test_majority_share = {}, validation_majority_share = {};
+  double constant_loss = 0;  ///< That of the best constant prediction on the training rows; 0 if unknown.
   std::vector<ProfileEntry> profile = {};  ///< Of rank 0 in this launch.
 
   /// All teams' samples over the slowest team's time.

@@ -40,18 +40,32 @@ Json entry_of(const RunSummary& summary, std::size_t team) {
              {"test_accuracy", nullptr},
              {"weights_hash", format_hash(summary.weights_hashes[team])}};
   add_team_fields(entry, summary.last, team);
-  if (summary.of_best) add_metrics(entry, "best_test", summary.of_best->test[team]);
+  if (summary.of_best && !summary.of_best->test.empty())
+    add_metrics(entry, "best_test", summary.of_best->test[team]);
   if (!summary.differences.empty()) entry["options"] = summary.differences[team];
   return entry;
 }
 
-std::string table_of_best(const Evaluation& best) {
-  std::vector<Row> rows{{"with --best"}};
-  add_headings(rows[0], "test", best.test);
-  for (const Metrics& team : best.test)
-    add_cells(rows.emplace_back(Row{fmt::format("team {}", rows.size() - 1)}), team);
-  if (best.ensemble) add_cells(rows.emplace_back(Row{"ensemble"}), *best.ensemble);
-  return format_table(rows);
+/// What a model has to beat, if no team does. It goes by the test set, else by validation, else by training.
+std::optional<std::string> unbeaten_baseline(const RunSummary& summary, const Evaluation& evaluation) {
+  const bool is_tested = !evaluation.test.empty();
+  const std::optional<double> share =
+      is_tested ? summary.test_majority_share : summary.validation_majority_share;
+  const std::vector<Metrics>& scores = is_tested ? evaluation.test : evaluation.validation;
+  const auto is_better = [&](const Metrics& team) {
+    return team.accuracy ? !share || team.accuracy > *share + 1e-9 : team.r2.value_or(1) > 0;
+  };
+  const auto has_learnt = [&](const TeamRecord& team) {
+    return summary.constant_loss <= 0 || team.epoch_loss < summary.constant_loss;
+  };
+  if (scores.empty() ? std::ranges::any_of(summary.last.teams, has_learnt)
+                     : std::ranges::any_of(scores, is_better))
+    return std::nullopt;
+  return summary.task == "regress" ? "the mean" : "the commonest class";
+}
+
+const Evaluation& of_exported_weights(const RunSummary& summary) {
+  return summary.of_best ? *summary.of_best : *summary.last.evaluation;
 }
 
 std::optional<BestTeam> winner_of(const RunSummary& summary) {
@@ -126,6 +140,7 @@ std::string summary_json(const RunSummary& summary) {
     document["best_step"] = *summary.best_step;
     document["best_validation_loss"] = summary.best_validation_loss;
   }
+  document["beats_constant"] = !unbeaten_baseline(summary, of_exported_weights(summary));
   document["stopped_early"] = summary.out_of_patience;
   document["checkpoints"] = {{"count", summary.checkpoints.count},
                              {"pause_seconds", summary.checkpoints.pause_seconds},
@@ -151,7 +166,7 @@ std::string stop_json(Index step, Index total_steps, const std::string& cause,
 }
 
 std::string summary_table(const RunSummary& summary) {
-  const Evaluation& evaluation = *summary.last.evaluation;
+  const Evaluation& evaluation = of_exported_weights(summary);
   std::vector<Row> rows{{"team", "train loss"}};
   add_headings(rows[0], "test", evaluation.test);
   add_headings(rows[0], "validation", evaluation.validation);
@@ -168,7 +183,11 @@ std::string summary_table(const RunSummary& summary) {
   if (evaluation.ensemble) add_cells(rows.emplace_back(Row{"ensemble", ""}), *evaluation.ensemble);
 
   std::string text = format_table(rows);
-  if (const auto winner = winner_of(summary)) text += "\n" + winner->sentence();
+  if (const auto winner = winner_of(summary)) {
+    text += "\n" + winner->sentence();
+  } else if (!summary.differences.empty() && !summary.has_one_model) {
+    text += "\nOnly validation may choose among the teams. For that, add --validation-fraction.";
+  }
   if (const auto share =
           summary.test_majority_share ? summary.test_majority_share : summary.validation_majority_share)
     text += fmt::format("\nThe commonest class has {} of the {} labels.", format_percent(share),
@@ -177,11 +196,14 @@ std::string summary_table(const RunSummary& summary) {
     text += fmt::format("\nThe teams disagree on {:.1f}% of the test rows.", 100 * *evaluation.disagreement);
   }
   if (summary.best_step) {
-    text += fmt::format("\nThe best validation loss, {:#.4g} at step {}, is that of checkpoints/best.h5.",
-                        summary.best_validation_loss, *summary.best_step);
+    text += fmt::format(
+        "\nThese are the weights of step {}, which had the best validation loss. eval, predict and export "
+        "take them.",
+        *summary.best_step);
   }
-  if (summary.of_best && summary.best_step != summary.last.step)
-    text += "\n" + table_of_best(*summary.of_best);
+  if (const auto baseline = unbeaten_baseline(summary, evaluation))
+    text += fmt::format(
+        "\nThe model is no better than always predicting {}. Check the labels and the features.", *baseline);
   if (!summary.profile.empty()) text += "\n" + table_of_profile(summary.profile);
   return text + fmt::format("\n{} at {}.", counted(summary.last.step, "step"),
                             format_throughput(summary.samples_per_second(), summary.context));

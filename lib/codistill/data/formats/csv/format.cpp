@@ -53,10 +53,10 @@ class ColumnPlanner {
                                               : fmt::format("lines {} to {} are", first.line, last.line);
     // Without a header, nothing shows where the rows begin.
     const bool needs_warning = !header_.exists && !last.cell(0).starts_with('#');
-    (needs_warning ? format_.info.warnings : format_.info.skipped)
-        .push_back(fmt::format(
-            "{}: {} passed over as a title: {}.", source_name_, lines,
-            excerpt(fmt::format("{}", fmt::join(first.cells, std::string(1, sample_.separator))))));
+    const std::string text =
+        fmt::format("{}: {} passed over as a title: {}.", source_name_, lines,
+                    excerpt(fmt::format("{}", fmt::join(first.cells, std::string(1, sample_.separator)))));
+    needs_warning ? format_.info.warnings.push_back(text) : format_.info.skipped.push_back(text);
   }
 
   bool is_matched_by_name() const {
@@ -172,11 +172,15 @@ class ColumnPlanner {
     std::vector<int> numbers;
     for (const Index column : format_.features) numbers.push_back(static_cast<int>(column) + 1);
     const std::string ranks = format_ranks(numbers);
-    format_.info.warnings.push_back(fmt::format(
-        "{} has no header, and more columns than the model takes. Its column{} taken as the features, and "
-        "column {} as a label. If another is too many, such as a row number, drop that with --ignore N.",
-        source_name_, ranks.substr(std::string_view("rank").size()) + (numbers.size() == 1 ? " is" : " are"),
-        format_.labels.front() + 1));
+    format_.info.warnings.emplace_back(
+        fmt::format(
+            "{} has no header, and more columns than the model takes. Its column{} taken as the features, "
+            "and "
+            "column {} as a label. If another is too many, such as a row number, drop that with --ignore N.",
+            source_name_,
+            ranks.substr(std::string_view("rank").size()) + (numbers.size() == 1 ? " is" : " are"),
+            format_.labels.front() + 1),
+        Objection::columns);
   }
 
   void find_categories() {
@@ -261,11 +265,12 @@ class ColumnPlanner {
     Index next = parse_number<int>(sample_.records[0].cell(column)).value_or(0);
     const auto counts_on = [&](const std::string& cell) { return parse_number<Index>(cell) == next++; };
     const std::string& name = header_.names[column];
-    const bool is_named_so = lower_case(name) == "id" || lower_case(name) == "index";
-    if (!is_named_so && (sample_.records.size() < 10 || !all_cells(column, counts_on))) return;
-    format_.info.warnings.push_back(fmt::format(
-        "{} of {} seems to number the rows, but is read as a feature. Drop it with --ignore {}.",
-        format_.describe(column), source_name_, name.empty() ? std::to_string(column + 1) : excerpt(name)));
+    if (!source_.features.empty() || sample_.records.size() < 10 || !all_cells(column, counts_on)) return;
+    format_.info.warnings.emplace_back(
+        fmt::format("{} of {} seems to number the rows, but is read as a feature. Drop it with --ignore {}.",
+                    format_.describe(column), source_name_,
+                    name.empty() ? std::to_string(column + 1) : excerpt(name)),
+        Objection::ids);
   }
 
   void learn_numbers() {

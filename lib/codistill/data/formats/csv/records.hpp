@@ -28,7 +28,6 @@ class CsvRecords {
   /// The same for an empty line.
   Index blank_line() const { return blank_line_; }
   bool spans_lines() const { return next_line_ > line_ + 1; }
-  const TextDecoder& decoder() const { return decoder_; }
 
  private:
   bool cut_record();

@@ -106,16 +106,13 @@ class CsvParser {
   }
 
   void describe(TableInfo& info) const {
-    records_.decoder().report_to(info);
     info.has_text_labels = texts_.has_value();
     if (texts_) info.label_names = texts_->names(task_);
-    bool is_rounded = false;
     for (Index i = 0; i < info.width; ++i) {
       if (collectors_[i]) info.categories[i] = collectors_[i]->finish(info.rows, info.warnings);
-      if (is_rounded || !ranges_[i].is_too_narrow_for_float32()) continue;
-      is_rounded = true;
-      info.warnings.push_back(
-          ranges_[i].warning_of_rounding(source_name_ + " " + format_.describe(format_.features[i])));
+      if (ranges_[i].is_too_narrow_for_float32())
+        info.warnings.push_back(
+            objection_to_rounding(source_name_ + " " + format_.describe(format_.features[i])));
     }
     if (comments_ > 0)
       info.skipped.push_back(fmt::format("{}: passing over {} among the rows, from line {} on.", source_name_,

@@ -41,15 +41,17 @@ void describe_values(Array& array, hdf5::Stored stored, LabelNames enum_names) {
     array.names = std::move(enum_names);  // Not h5py's booleans.
 }
 
-std::vector<std::string> warnings_of_unwritten_rows(const hdf5::Dataset& dataset) {
+Warnings warnings_of_unwritten_rows(const hdf5::Dataset& dataset) {
   std::vector<std::string> ranges;
   for (const Range rows : dataset.unwritten_rows())
     ranges.push_back(rows.count == 1 ? std::to_string(rows.first)
                                      : fmt::format("{} to {}", rows.first, rows.end() - 1));
   if (ranges.empty()) return {};
-  return {fmt::format(
-      "rows {} of {} were never written, so they hold only the fill value {}. Write or remove them.",
-      format_list(ranges, 4), dataset.source(), dataset.fill_value().value_or(0))};
+  return {Warning(
+      fmt::format(
+          "rows {} of {} were never written, so they hold only the fill value {}. Write or remove them.",
+          format_list(ranges, 4), dataset.source(), dataset.fill_value().value_or(0)),
+      Objection::unwritten_rows)};
 }
 
 Hdf5Array::Hdf5Array(const hdf5::File& file, std::string path, std::string name)

@@ -45,7 +45,7 @@ hdf5::Type type_of(Destination values);
 std::vector<FileStamp> stamps_of(const hdf5::Dataset& dataset, const std::string& path,
                                  const std::string& shown_as);
 /// One or none.
-std::vector<std::string> warnings_of_unwritten_rows(const hdf5::Dataset& dataset);
+Warnings warnings_of_unwritten_rows(const hdf5::Dataset& dataset);
 /// Sets what an array of this type holds.
 void describe_values(Array& array, hdf5::Stored stored, LabelNames enum_names);
 

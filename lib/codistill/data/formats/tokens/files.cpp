@@ -82,10 +82,11 @@ class TokenOpener {
     table->notes = report_.notes;
     table->warnings = report_.warnings;
     if (has_text_ && source_.tokens.vocabulary > 256) {
-      table->warnings.push_back(
+      table->warnings.emplace_back(
           fmt::format("{} is text, so each byte is a token, but the model has a vocabulary of {}. If it has "
                       "a tokenizer, save the text's tokens as a .npy file first.",
-                      top.url(), format_count(source_.tokens.vocabulary)));
+                      top.url(), format_count(source_.tokens.vocabulary)),
+          Objection::bytes);
     }
     return table;
   }
@@ -183,7 +184,8 @@ class TokenOpener {
     const RawTokens raw = RawTokens::in(*file, url, is_named_bin, source_);
     if (const std::string mark = file->text_at(0, 2);
         raw.is_text && (mark == "\xFF\xFE" || mark == "\xFE\xFF"))
-      report_.warnings.push_back(url + " is UTF-16, and each of its bytes is a token. Save it as UTF-8.");
+      report_.warnings.emplace_back(url + " is UTF-16, and each of its bytes is a token. Save it as UTF-8.",
+                                    Objection::bytes);
     has_text_ = has_text_ || raw.is_text;
     if (raw.count == 0) return nullptr;
     return raw_array(std::move(file), {.kind = raw.token_bytes == 8 ? 'i' : 'u',

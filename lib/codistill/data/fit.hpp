@@ -1,0 +1,53 @@
+#pragma once
+
+#include <functional>
+#include <span>
+
+#include "codistill/data/summary.hpp"
+
+namespace codistill {
+
+/// What the model asks of the data.
+struct InputNeeds {
+  bool has_channels = false;  ///< It needs the samples' layout, and is normalised by channel.
+  TokenFormat tokens = {};
+  std::string_view language_model = {};  ///< The --model to suggest where the data looks like tokens.
+
+  // Only a model that comes from a file has these.
+  Index index_limit = 0;  ///< As in DataSpec.
+  /// The layout in which it takes samples of a shape.
+  std::function<SampleLayout(const Shape&)> layout_for = {};
+  /// What it gives for one sample, once their shape and layout are known.
+  std::function<Shape(const DataSpec&)> output_shape = {};
+  /// Where that has the classes, if the labels are one for each position.
+  std::function<ClassAxis(const DataSpec&)> class_axis = {};
+  /// Whether one team's model, and whether every team's, divides bytes by 255 itself.
+  bool one_scales_bytes = false, all_scale_bytes = false;
+
+  /// Whether the data decides in place of --normalize, and of --normalize-targets.
+  bool chooses_normalization = false, chooses_target_scaling = false;
+  RecordedNormalization recorded = {};  ///< For --normalize loaded.
+  TargetScaling recorded_targets = {};  ///< Scaled targets keep this scaling, if it fits them.
+};
+
+/// What all teams have agreed about their training sets.
+struct DataFit {
+  DataSpec spec;
+  Schema unshaped;  ///< The spec's, before a layout has given the samples their shape.
+  FeatureRange range;
+  double target_mean_square = 0;  ///< Of a regression, in the units that it trains in.
+  double constant_loss = 0;       ///< That of the best constant prediction on the training rows.
+  std::vector<std::string> notes;
+  Warnings warnings;
+};
+
+/// The first half of fit(), which needs no labels: the encoding, the layout and the axis of the classes.
+DataFit fit_inputs(const TableInfo& outline, std::span<const DataSummary> sets, const DataOptions& options,
+                   const InputNeeds& needs);
+
+/// From the first set's outline and every set's summary. It reads and sends nothing, so all who call it
+/// agree.
+DataFit fit(const TableInfo& outline, std::span<const DataSummary> sets, const DataOptions& options,
+            const InputNeeds& needs);
+
+}  // namespace codistill

@@ -1,0 +1,117 @@
+#include "codistill/run/options/defaults.hpp"
+
+#include <cmath>
+
+#include "codistill/core/text.hpp"
+#include "codistill/run/options/resolve.hpp"
+#include "codistill/run/options/team_options.hpp"
+
+namespace codistill {
+namespace {
+
+const std::vector<std::string> kKeptOptions{"accept",
+                                            "checkpoint-every",
+                                            "encoding",
+                                            "eval-every",
+                                            "last",
+                                            "length",
+                                            "lr",
+                                            "normalize",
+                                            "normalize-targets",
+                                            "optimizer",
+                                            "outer-lr",
+                                            "outer-momentum",
+                                            "patience",
+                                            "schedule",
+                                            "share-min-rows",
+                                            "unmerged",
+                                            "validation-fraction",
+                                            "warmup-steps"};
+
+bool is_given(const TrainOptions& options, const std::string& name) {
+  if (name == "length") return options.given.contains("epochs") || options.given.contains("steps");
+  return options.given.contains(name) || (name == "validation-fraction" && !options.validation_data.empty());
+}
+
+void take_unless_given(Settings settings, TrainOptions& options) {
+  std::erase_if(settings, [&](const auto& setting) { return options.given.contains(setting.first); });
+  apply_settings(settings, "", options);
+}
+
+}  // namespace
+
+void add_omitted_options(Settings& stored) {
+  if (stored.contains("share-min-rows")) return;
+  // These values belong to the stored files. They never change with a default.
+  stored.insert({{"accept", {"all"}},
+                 {"augment", {"none"}},
+                 {"betas", {"0.9,0.999"}},
+                 {"decay", {"all"}},
+                 {"last", {"true"}},
+                 {"missing", {"error"}},
+                 {"model", {"mlp"}},
+                 {"nesterov", {"false"}},
+                 {"normalize-targets", {"none"}},
+                 {"share-min-rows", {"1"}},
+                 {"sync", {"none"}},
+                 {"sync-delay", {"0"}},
+                 {"sync-every", {"50"}},
+                 {"unmerged", {"true"}}});
+  if (stored.at("sync").back() == "diloco")
+    stored.insert({{"outer-lr", {"0.7"}}, {"outer-momentum", {"0.9"}}});
+}
+
+void keep_defaults_of_run(const hdf5::Attributes& earlier, TrainOptions& options) {
+  if (!earlier.contains("config")) {
+    std::ranges::copy_if(kKeptOptions, std::back_inserter(options.defaulted),
+                         [&](const std::string& name) { return !is_given(options, name); });
+    return;
+  }
+  options.defaulted = earlier.contains(kDefaultedAttribute)
+                          ? split(hdf5::text_in(earlier, kDefaultedAttribute), ' ')
+                          : kKeptOptions;
+  TrainOptions before = options_in(earlier, options.out);
+  Settings kept;
+  for (const Option& option : options_of(before)) {
+    const std::string name = option.name == "epochs" || option.name == "steps" ? "length" : option.name;
+    if (std::ranges::count(options.defaulted, name) > 0 && !is_given(options, name) &&
+        !option.value.show().empty())
+      kept[option.name] = option.value.show();
+  }
+  apply_settings(kept, "", options);
+  for (const auto& [name, values] : kept) options.given.insert(name);
+  options.given.insert("epochs");  // No run that has begun chooses its length anew.
+}
+
+void take_fine_tuning_defaults(TrainOptions& options) {
+  take_unless_given({{"schedule", {"linear"}}}, options);
+  if (options.given.contains("optimizer")) return;
+  // Convolutions before a norm may have any size, and timm's are large. LAMB's steps are in proportion to
+  // each tensor.
+  if (token_format_of(options))
+    return take_unless_given({{"optimizer", {"adamw"}}, {"lr", {"1e-4"}}}, options);
+  if (!options.given.contains("lr")) take_unless_given({{"optimizer", {"lamb"}}, {"lr", {"0.02"}}}, options);
+}
+
+void choose_length(Index most_rows, Index fewest_rows, bool has_split, TrainOptions& options) {
+  constexpr Index kLeastSteps = 1000;
+  const auto kept_rows =
+      most_rows - std::llround(options.validation_fraction * static_cast<double>(most_rows));
+  if (options.total_steps(divide_up(kept_rows, options.batch_size)) >= kLeastSteps) return;
+  const bool has_rows = has_split || options.validation_fraction > 0 || !options.validation_data.empty();
+  const bool may_hold_out = fewest_rows >= 10 && !options.given.contains("validation-fraction") &&
+                            (options.evaluators == 0 || !options.has_data_for_each_team());
+  const auto decays = [](const TrainOptions& team) { return team.schedule != Decay::constant; };
+  if (options.sync != Sync::none || std::ranges::any_of(options_of_teams(options), decays) ||
+      (options.given.contains("patience") && options.patience == 0) || (!has_rows && !may_hold_out)) {
+    // --patience asks for validation rows all the same.
+    if (options.patience > 0 && !has_rows && may_hold_out) options.validation_fraction = 0.1;
+    return apply_settings({{"steps", {std::to_string(kLeastSteps)}}}, "", options);
+  }
+  take_unless_given({{"steps", {"10000"}}, {"patience", {"10"}}}, options);
+  // Ten evaluations must outlast the lag of a batch norm's running statistics.
+  if (most_rows <= 3 * options.batch_size) take_unless_given({{"eval-every", {"3"}}}, options);
+  if (!has_rows) options.validation_fraction = 0.1;
+}
+
+}  // namespace codistill
