@@ -130,8 +130,8 @@ std::function<ExitCode()> chosen(const CLI::App& parser, const Command& command,
     // The last one wins, so that a script can append to a standard command.
     settings[option.name] = option.value.clear ? values : std::vector{values.back()};
     if ((option.name == "labels" || option.name == "features") && values.front() != values.back()) {
-      throw bad_input("{0} is given twice. To name several, write {0} {1},{2}.", option.spelling(),
-                      values.front(), values.back());
+      throw bad_input("{0} is given twice. Give only one, or to name several, write {0} {1},{2}.",
+                      option.spelling(), values.front(), values.back());
     }
     if (option.value.form != OptionValue::Form::flag) continue;
     std::string& state = settings[option.name].back();

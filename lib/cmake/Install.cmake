@@ -13,7 +13,7 @@ install(FILES LICENSE TYPE DOC RENAME copyright COMPONENT program)
 install(DIRECTORY docs TYPE DOC COMPONENT program)
 
 # docs/groups.md promises the first list. The second is what those include.
-set(public_headers comm/job comm/job_device comm/group comm/topology core/error)
+set(public_headers comm/job comm/job_device comm/group comm/topology core/error core/heartbeat)
 set(included_headers comm/operation core/backend core/clock core/device core/device_memory core/index core/pulse)
 foreach(header ${public_headers} ${included_headers})
   cmake_path(GET header PARENT_PATH folder)

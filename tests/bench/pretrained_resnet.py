@@ -46,16 +46,20 @@ def main():
     parser.add_argument("--model", choices=["resnet18", "resnet50"], default="resnet18")
     options = parser.parse_args()
     pretrained = hf_hub_download(f"timm/{options.model}.a1_in1k", "model.safetensors")
+    hf_hub_download(f"timm/{options.model}.a1_in1k", "config.json")
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
         workloads.write_fashion_mnist(options.data, scratch)
         compare("Pretrained", options, pretrained, write_images(scratch / "test.h5", 64, 224, scratch / "large.h5"))
 
-        training = write_images(scratch / "train.h5", 1000, 64, scratch / "few.h5")
-        test = write_images(scratch / "test.h5", 1000, 64, scratch / "few-test.h5")
-        arguments = f"--model {options.model} --epochs 3 --batch-size 32 --schedule cosine --eval-every 1000".split()
+        training = write_images(scratch / "train.h5", 1000, 160, scratch / "few.h5")
+        test = write_images(scratch / "test.h5", 1000, 160, scratch / "few-test.h5")
+        arguments = f"--model {options.model} --eval-every 1000".split()
         command = [options.codistill, "train", "--data", training, "--test-data", test, *arguments]
-        for start, more in {"random": [], "pretrained": ["--init-from", pretrained]}.items():
+        for start, more in {
+            "random": ["--epochs", "5", "--schedule", "linear"],
+            "pretrained": ["--init-from", pretrained],
+        }.items():
             print(f"From {start} weights:\n{execute([*command, *more, '--out', scratch / start]).stdout}")
         export = scratch / "tuned.safetensors"
         execute([options.codistill, "export", "--checkpoint", scratch / "pretrained", "--output", export])

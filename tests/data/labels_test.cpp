@@ -102,7 +102,8 @@ TEST(Labels, AnEnumerationMeetsNumbersByValueAndTextByName) {
 
 TEST(Labels, ThatLookAlikeBringAWarning) {
   for (const char* other : {"S\u00E3o  Tome", "s\u00E3o tome", "S\u00E3o Tome.", "Sa\u0303o Tome"}) {
-    EXPECT_THAT((ClassList{{"S\u00E3o Tome", other}, {}}.warnings()), ElementsAre(::testing::Field(&Warning::text, HasSubstr("look alike"))));
+    EXPECT_THAT((ClassList{{"S\u00E3o Tome", other}, {}}.warnings()),
+                ElementsAre(::testing::Field(&Warning::text, HasSubstr("look alike"))));
   }
   EXPECT_THAT((ClassList{{"a", "A", "C++", "C", "1.5", "15", "кот", "кит"}, {}}.warnings()), ElementsAre());
 }

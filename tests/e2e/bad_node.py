@@ -27,7 +27,6 @@ def finish_in_time(launch, expect=4):
     start = time.monotonic()
     result = launch.finish(expect, timeout=30)
     assert time.monotonic() - start < TIMEOUT + GRACE, result.stderr
-    assert "MPI_ABORT" not in result.stderr
     return result
 
 

@@ -68,7 +68,7 @@ MODELS = [mlp, cnn, gpt2, onnx, regression, table, resnet]
 METHODS = {
     "weights": ("--distill weights --distill-every 3 --distill-burn-in 2", 2),
     "diloco": ("--sync diloco --sync-every 4 --sync-delay 2 --split-data", 2),
-    "teacher": ("--teacher teacher --temperature 2 --distill-loss mse", 1),
+    "teacher": ("--teacher teacher --distill-loss mse", 1),
     "logit": ("--distill logit --team 1:lr=0.002", 2),
     "average": ("--sync average --sync-every 3 --teams 3 --exchange-dtype bf16", 3),
     "overlapped": ("--distill weights --distill-every 4 --distill-overlap --exchange-dtype bf16 --split-data", 2),

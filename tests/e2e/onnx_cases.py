@@ -47,7 +47,7 @@ def arguments_of(name, case=None):
     """With a `case`, the model is not one of the samples, but lies in the working folder."""
     model = f"{FOLDER / name}.onnx" if case is None else f"{name}.onnx"
     case = case or CASES[name]
-    frozen = f" --freeze {case.freeze}" if case.freeze else ""
+    frozen = f" --freeze {case.freeze}" if case.freeze else " --accept buffers" * (name == "field-legacy")
     optimizer = f"--optimizer sgd --lr {case.lr} --momentum {MOMENTUM} --batch-size {BATCH} --steps {case.steps}"
     return f"--model {model}{frozen} --data data.h5 --test-data data.h5 --no-shuffle {optimizer}"
 

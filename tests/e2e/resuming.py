@@ -15,7 +15,7 @@ from harness import Launch, RunFolder, run, train, write_rows
 SCRATCH = tempfile.TemporaryDirectory()
 DATA = write_rows(Path(SCRATCH.name, "train.h5"))
 # Each part of the state matters here, and no checkpoint falls on the end of an epoch or on a line of metrics.
-ONE_TEAM = f"--data {DATA} --hidden 16,8 --dropout 0.1 --batch-size 30 --lr 0.01 --log-every 4"
+ONE_TEAM = f"--data {DATA} --hidden 16,8 --dropout 0.1 --batch-size 30 --lr 0.01 --log-every 4 --normalize auto"
 TWO_TEAMS = f"{ONE_TEAM} --distill weights --distill-every 3 --distill-overlap --validation-fraction 0.1"
 MODEL = {1: ONE_TEAM, 2: ONE_TEAM, 4: TWO_TEAMS}
 LENGTH = "--steps 20 --schedule cosine --warmup-steps 3 --checkpoint-every 5"

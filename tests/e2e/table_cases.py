@@ -68,4 +68,4 @@ def weighted_start():
 def write_weighted_case(folder):
     write_h5(folder / "data.h5", **weighted_rows())
     write_h5(folder / "start.h5", **{f"teams/0/model/{name}": values for name, values in weighted_start().items()})
-    return f"--data data.h5 --init-from start.h5 {WEIGHTED_RUN}"
+    return f"--data data.h5 --init-from start.h5 {WEIGHTED_RUN} --accept columns,idle-options"

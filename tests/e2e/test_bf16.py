@@ -135,8 +135,8 @@ def test_predict_takes_the_precision(data, tmp_path):
 @pytest.mark.parametrize("model", ["cnn", "gpt2"])
 def test_a_teacher_teaches_as_in_float32(model, jobs, tmp_path):
     train(tmp_path / "teacher", f"{jobs[model]} --steps 20 --seed 1")
-    options = f"{jobs[model]} --steps 4 --optimizer sgd --lr 0.002 --distill-weight 3"
-    taught = f"{options} --teacher {tmp_path}/teacher"
+    options = f"{jobs[model]} --steps 4 --optimizer sgd --lr 0.002"
+    taught = f"{options} --distill-weight 3 --teacher {tmp_path}/teacher"
     fp32, bf16, alone = (
         weights_in(train(tmp_path / name, arguments, 2).checkpoints[-1])
         for name, arguments in {"fp32": taught, "bf16": f"{taught} {BF16}", "alone": options}.items()

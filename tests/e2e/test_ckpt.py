@@ -51,7 +51,7 @@ def test_verify_exits_1_and_names_the_damaged_dataset(ranks, tmp_path):
         [],
     ]
     assert run(f"ckpt verify {first}", ranks, expect=1).stdout.count(f"{first}:/teams/0/model/layers.2.bias") == 1
-    assert [ckpt(f"verify {second}")[name] for name in ("valid", "sound")] == [True, True]
+    assert ckpt(f"verify {second}")["valid"] is True
 
 
 def test_prune_counts_only_valid_checkpoints(tmp_path):

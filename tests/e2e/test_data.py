@@ -148,10 +148,10 @@ def test_whole_numbers_that_look_like_quantities_ask_for_the_task_once(tmp_path)
         assert train(tmp_path / task, f"--data {prices} {SMALL} --steps 7").summary["task"] == task
 
 
-def test_a_class_for_each_row_brings_a_warning(tmp_path):
+def test_a_class_for_each_row_must_be_asked_for(tmp_path):
     numbered = write_h5(tmp_path / "a.h5", x=make_rows()[0], y=np.arange(200))
-    (warning,) = run(f"train --data {numbered} --out {tmp_path}/run {SMALL}").lines("warning: ")
-    assert "200 of them in 200 rows" in warning and "--task regress" in warning
+    error = run(f"train --data {numbered} --out {tmp_path}/run {SMALL}", expect=2).error
+    assert "200 different whole numbers from 0 to 199 in 200 rows" in error and "--task regress" in error
 
 
 def test_teams_with_their_own_files_agree_on_classes_and_normalization(tmp_path):

@@ -104,7 +104,7 @@ DECIMAL_COMMAS = [[cell.replace(".", ",") for cell in row] for row in table()]
 
 FORMS = {
     "Data and Label": h5(Data=X.astype(">f2"), Label=Y[:, None] + 1.0),
-    "nested": h5(**{"set/1/images": CUBES, "set/1/labels": HOT, "set/1/weights": Y}),
+    "nested": h5(**{"set/1/images": CUBES, "set/1/labels": HOT, "set/1/groups": Y}),
     "x and y win": h5(x=X, y=Y, data=X * 2, labels=Y[::-1], x_train=X * 3, y_train=Y),
     "text": h5(features=X, targets=NAMES[Y].astype(object)),
     "padded text": h5(x=X, y=np.char.encode(NAMES[Y], "latin-1")[:, None]),
@@ -181,9 +181,11 @@ def test_columns_of_other_files_are_matched_by_name(clean, tmp_path):
 
 def test_twenty_thousand_classes_survive_a_checkpoint(tmp_path):
     names = np.array([f"class number {i:05}" for i in range(20_000)], "S")
-    write_h5(tmp_path / "a.h5", x=np.zeros((20_000, 1), "u1"), y=names)
+    write_h5(tmp_path / "a.h5", x=np.ones((20_000, 1), "u1"), y=names)
     for steps in (1, 2):
-        log = run(f"train --data a.h5 --out run --hidden none --batch-size 2 --steps {steps}", cwd=tmp_path).stderr
+        log = run(
+            f"train --data a.h5 --out run --task classify --hidden none --batch-size 2 --steps {steps}", cwd=tmp_path
+        ).stderr
     assert "20000 classes" in log and "Resuming" in log
 
 
@@ -230,9 +232,7 @@ def test_a_test_file_must_suit_the_training_file(tmp_path):
     (tmp_path / "a.csv").write_text(csv_text(table()))
     (tmp_path / "b.csv").write_text(csv_text(table(X[:2], ["cat", "Cat"])))
     (tmp_path / "c.csv").write_text(csv_text(row[1:] for row in table()))
-    assert 'b.csv line 3 holds the label "Cat", which no training row' in refusal(
-        tmp_path, "--data a.csv --test-data b.csv"
-    )
+    assert 'b.csv line 3 holds the label "Cat", which is none of' in refusal(tmp_path, "--data a.csv --test-data b.csv")
     assert 'c.csv has no column "f0"' in refusal(tmp_path, "--data a.csv --test-data c.csv")
     for name, values in {"a": X, "b": Y, "c": X[::-1]}.items():
         np.save(tmp_path / f"{name}.npy", values)
@@ -248,15 +248,16 @@ def loss_of_eval(folder, arguments):
     return json.loads(run(f"eval --json {arguments}", cwd=folder).stdout)["loss"]
 
 
-def test_named_arrays_stand_for_their_test_siblings_or_bring_a_warning(clean, tmp_path):
+def test_named_arrays_stand_for_their_test_siblings(clean, tmp_path):
     np.savez(tmp_path / "a.npz", **KERAS)
     write_h5(tmp_path / "a.h5", **KERAS)
     names = "--features x_train --labels y_train"
     assert result_of(tmp_path, f"--data a.npz --test-data a.npz {names}")[0] == clean
-    result, log = result_of(tmp_path, f"--data a.h5 --test-data a.h5 {names}")
-    assert "warning: a.h5 has the test part x_test, but x_train is evaluated" in log
+    assert result_of(tmp_path, f"--data a.h5 --test-data a.h5 {names}")[0] == clean
     assert loss_of_eval(tmp_path, "--checkpoint run-1 --data a.h5") == pytest.approx(clean[1])
-    assert loss_of_eval(tmp_path, f"--checkpoint run-1 --data a.h5 {names}") == pytest.approx(result[1])
+    assert loss_of_eval(tmp_path, f"--checkpoint run-1 --data a.h5 {names}") != pytest.approx(clean[1])
+    write_h5(tmp_path / "b.h5", **{name: values for name, values in KERAS.items() if name != "y_test"})
+    assert "--accept training-rows" in refusal(tmp_path, f"--data b.h5 --test-data b.h5 {names}")
 
 
 def test_eval_reads_the_arrays_and_the_label_file_of_the_run(tmp_path):
@@ -296,9 +297,12 @@ def test_as_the_test_set_a_folder_stands_for_its_validation_files(clean, tmp_pat
 def test_rows_are_not_read_twice_nor_columns_lost_without_a_word(tmp_path):
     (tmp_path / "1.csv").write_text("id,1,label\n5,2,0\n")
     (tmp_path / "2.csv").write_text("id,1,more,label\n6,3,4,1\n")
-    log = run("pack '*.csv' --output a.h5", cwd=tmp_path).stderr
+    assert 'Drop it with --ignore "id"' in run("pack '*.csv' --output a.h5", expect=2, cwd=tmp_path).error
+    log = run("pack '*.csv' --output a.h5 --accept ids", cwd=tmp_path).stderr
     assert "warning: ./2.csv: the first file of the training data lacks or ignores more" in log
-    assert 'Drop it with --ignore "id"' in log
-    assert "1 is taken as the name of column 2" in run("pack 1.csv --ignore 1 --output a.h5", cwd=tmp_path).stderr
+    assert (
+        "1 is taken as the name of column 2"
+        in run("pack 1.csv --ignore 1 --accept ids --output a.h5", cwd=tmp_path).stderr
+    )
     write_h5(tmp_path / "b.h5", x=X[:, :1], y=Y)
     assert "mixes packed files with others" in refusal(tmp_path, "--data .")

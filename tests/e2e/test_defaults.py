@@ -195,6 +195,13 @@ def test_a_run_of_the_last_release_keeps_the_defaults_of_that_release(through, t
     run(f"train {paths} {options} --epochs 13", 2, cwd=work, defaults=True)
 
 
+def test_a_new_run_from_such_a_config_gets_its_arithmetic_but_not_its_leniency(data, tmp_path):
+    options = f"--config {SAMPLES}/defaults-1/run/config.toml --data {data} --teacher {tmp_path}/teacher"
+    train(tmp_path / "teacher", f"--data {data}")
+    config = config_of(by_default(tmp_path / "run", options, 2))
+    assert (config["outer-lr"], config["share-min-rows"], config["last"], "accept" in config) == (0.7, 10, False, False)
+
+
 def test_a_config_has_every_option_that_has_a_value(tmp_path):
     config = config_of(train(tmp_path / "run", f"--data {write_rows(tmp_path / 'a.h5')}"))
     assert config.keys() >= {"model", "sync", "outer-lr", "betas", "decay", "missing", "augment", "normalize-targets"}

@@ -1,12 +1,9 @@
 """Teams that exchange weights: the arithmetic, the rows that each sees, the bytes sent, and resuming."""
 
-import gzip
-import subprocess
-import sys
 
 import numpy as np
 import pytest
-from harness import EXECUTABLE, FASHION_MNIST, MPI_ENVIRONMENT, MPIRUN, ROOT, RunFolder, make_rows, train, write_h5
+from harness import EXECUTABLE, make_rows, train, write_h5
 from numpy_model import distance, random_model, read_rows, train_teams, write_models
 from resuming import assert_resumes_to_the_same_bits
 

@@ -162,7 +162,7 @@ def test_one_teams_explosion_is_not_merged_and_the_others_work_is_saved(ranks, m
     with h5py.File(path) as file:
         merged = {name: values[:] for name, values in file["teams/0/sync/merged"].items()}
     np.testing.assert_equal(read_weights(path, 1), merged)
-    assert loss_of(path, line) < 0.6 * loss_of(f"{path} --team 1", line)
+    assert loss_of(f"{path} --team 0", line) < 0.6 * loss_of(f"{path} --team 1", line)
     folder = train(tmp_path, f"{options} --team 1:lr=0.04", ranks)
     assert loss_of(tmp_path, line) < 0.1 and all(entry["train_loss"] is not None for entry in folder.metrics)
 

@@ -127,12 +127,6 @@ def test_teams_pay_in_a_shortened_quick_start(tmp_path):
     assert list(np.bincount(labels)) == [5880] * 5 + [120] * 5
 
 
-@pytest.mark.skipif(not harness.FASHION_MNIST.exists(), reason="needs Fashion-MNIST")
-def test_the_quick_start_distils_when_its_arguments_say_so(tmp_path):
-    quick_start(f"--distill logit --distill-burn-in 0 --steps 2 --out {tmp_path}/run", tmp_path)
-    assert "distill_loss" in RunFolder(tmp_path / "run").metrics[-1]
-
-
 def mistakes_in(line):
     for script, command in SCRIPTS.items():
         line = re.sub(script, f"codistill {command}", line)

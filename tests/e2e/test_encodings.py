@@ -1,4 +1,4 @@
-"""Text in other encodings than UTF-8 gives the right names, or the log says how it was read."""
+"""Text in other encodings than UTF-8 gives the right names, or an error that names --encoding."""
 
 import csv
 import json
@@ -18,32 +18,28 @@ def write_csv(path, names, encoding, rows=slice(None)):
 
 
 @pytest.mark.parametrize(
-    ("names", "saved_as", "option", "logged"),
+    ("names", "saved_as", "option"),
     [
-        (CYRILLIC, "cp1251", "--encoding windows-1251", "windows-1251"),
-        (JAPANESE, "cp932", "--encoding cp932", "cp932"),
-        (CYRILLIC, "utf-16-be", "--encoding utf-16be", "utf-16be"),
-        (CYRILLIC, "utf-16", "", "UTF-16LE"),
-        (CYRILLIC, "utf-32", "--encoding koi8-r", "UTF-32LE"),
-        (CYRILLIC, "utf-8-sig", "--encoding koi8-r", None),
-        (CYRILLIC, "utf-8", "", None),
+        (CYRILLIC, "cp1251", "--encoding windows-1251"),
+        (JAPANESE, "cp932", "--encoding cp932"),
+        (CYRILLIC, "utf-16-be", "--encoding utf-16be"),
+        (CYRILLIC, "utf-16", ""),
+        (CYRILLIC, "utf-32", "--encoding koi8-r"),
+        (CYRILLIC, "utf-8-sig", "--encoding koi8-r"),
+        (CYRILLIC, "utf-8", ""),
     ],
 )
-def test_the_mark_or_else_the_option_decides(names, saved_as, option, logged, tmp_path):
+def test_the_mark_or_else_the_option_decides(names, saved_as, option, tmp_path):
     write_csv(tmp_path / "a.csv", names, saved_as)
     result = run(f"pack a.csv --output a.h5 --json {option}", cwd=tmp_path)
     assert json.loads(result.stdout)["classes"] == list(names)
-    said = [line for line in result.stderr.splitlines() if "is read as" in line]
-    assert said == ([f"a.csv: the text is read as {logged}."] if logged else [])
 
 
-def test_without_either_the_log_says_how_each_shard_was_read(tmp_path):
-    (tmp_path / "shards").mkdir()
-    write_csv(tmp_path / "shards/1.csv", CYRILLIC, "cp1251", slice(100))
-    write_csv(tmp_path / "shards/2.csv", CYRILLIC, "cp1251", slice(100, None))
-    log = result_of(tmp_path, "--data shards", 2)[1]
-    said = "shards/1.csv and shards/2.csv: the text is read as Windows-1252, since it is not UTF-8."
-    assert log.count(said) == 1 and "pass --encoding" in log and "êîøêà" in log
+@pytest.mark.parametrize(("saved_as", "advice"), [("cp1251", "windows-1252"), ("utf-16-le", "--encoding utf-16le")])
+def test_without_either_nothing_is_guessed(saved_as, advice, tmp_path):
+    write_csv(tmp_path / "a.csv", CYRILLIC, saved_as)
+    error = refusal(tmp_path, "--data a.csv")
+    assert "--encoding" in error and advice in error
 
 
 def test_a_run_keeps_its_encoding_for_eval_and_predict(tmp_path):
@@ -54,7 +50,10 @@ def test_a_run_keeps_its_encoding_for_eval_and_predict(tmp_path):
     for data in ["a.csv", "utf8.csv --encoding utf-8"]:
         result = run(f"eval --checkpoint model --json --data {data}", cwd=tmp_path)
         assert json.loads(result.stdout)["loss"] == pytest.approx(clean[1])
-    assert "--encoding has changed" in run("train --data a.csv --out model", expect=2, cwd=tmp_path).error
+    assert (
+        "--encoding has changed"
+        in run("train --data a.csv --encoding koi8-r --out model", expect=2, cwd=tmp_path).error
+    )
     run("predict --checkpoint model --data a.csv --output out.csv", cwd=tmp_path)
     with (tmp_path / "out.csv").open(encoding="utf-8") as file:
         assert next(csv.reader(file))[1:] == [f"probability_{name}" for name in CYRILLIC]

@@ -40,7 +40,7 @@ def export(source, path, options="", ranks=None):
 
 def test_a_released_checkpoint_is_exported_whole(tmp_path):
     checkpoint = SAMPLE / "run" / "checkpoints" / "checkpoint-000000.h5"
-    weights, metadata, told = export(SAMPLE / "run", tmp_path / "model.safetensors", "--team 1", ranks=2)
+    weights, metadata, told = export(SAMPLE / "run", tmp_path / "model.safetensors", "--team 1 --last", ranks=2)
     assert distance(weights, read_weights(checkpoint, 1)) == 0
     assert told["parameters"] == sum(tensor.size for tensor in weights.values())
     assert (told["checkpoint"], told["step"], told["team"]) == (str(checkpoint), 10, 1)
@@ -61,16 +61,18 @@ def test_a_released_export_starts_every_team_without_a_warning(tmp_path):
         assert distance(read_weights(tmp_path / "checkpoints" / "best.h5", team), load(exported)[0]) == 0
 
 
-def test_an_export_of_other_inputs_classes_and_activation_brings_warnings(data, tmp_path):
+def test_an_export_of_other_inputs_classes_and_activation_is_objected_to(data, tmp_path):
     x, y = make_rows()
     shifted = write_h5(tmp_path / "shifted.h5", x=x, y=y + 1)
     source = train(tmp_path / "source", f"--data {shifted} {UNTRAINED} --normalize standard --activation gelu")
     export(source.path, tmp_path / "model")
     for start in (tmp_path / "model", source.path):
-        result = run(f"train --out {tmp_path}/run --data {data} {UNTRAINED} --init-from {start}")
-        first, second, third = result.lines("warning: ")
-        assert "normalisation" in first and "classes" in second and "activation" in third
-        assert distance(read_weights(tmp_path / "run/checkpoints/checkpoint-000000.h5"), source.weights()) == 0
+        options = f"--data {data} {UNTRAINED} --init-from {start}"
+        for given, words in {"": "another normalisation", "--normalize standard": "another activation"}.items():
+            assert words in run(f"train --out {tmp_path}/run {options} {given}", expect=2).error
+        weights = train(tmp_path / "run", f"{options} --accept other-inputs").weights()
+        is_kept = {name: np.array_equal(values, source.weights()[name]) for name, values in weights.items()}
+        assert is_kept["layers.0.weight"] and not is_kept[max(is_kept)], "the last layer was for other classes"
         shutil.rmtree(tmp_path / "run")
 
 
@@ -120,11 +122,11 @@ def test_export_refuses_bad_requests_and_damage(tmp_path):
         "--output m": (2, "--checkpoint is missing"),
         "--checkpoint run": (2, "--output is missing"),
         "--checkpoint gone --output m": (2, "gone"),
-        "--checkpoint run --output m --team 2": (2, "holds 2 teams"),
+        "--checkpoint run --last --output m --team 2": (2, "holds 2 teams"),
         "--checkpoint run --output m --team=-1": (2, "whole number"),
-        "--checkpoint run --output run/checkpoints/checkpoint-000000.h5": (2, "would overwrite"),
-        "--checkpoint run --output run/config.toml": (2, "would overwrite"),
-        "--checkpoint run --output m --best": (3, "checksum"),
+        "--checkpoint run --last --output run/checkpoints/a": (2, "among the checkpoints"),
+        "--checkpoint run --last --output run/config.toml": (2, "would overwrite"),
+        "--checkpoint run --output m": (3, "checksum. For the newest weights, pass --last"),
     }.items():
         assert words in run(f"export {arguments}", expect=code, cwd=tmp_path).error
     assert contents(tmp_path) == before

@@ -122,20 +122,24 @@ def test_a_folder_with_other_weights_than_we_take_is_refused(tmp_path):
     assert "hub has no model.safetensors" in refusal(tmp_path, START)
 
 
-def test_two_likely_slips_get_a_warning(tmp_path):
+def test_two_likely_slips_are_objected_to(tmp_path):
     write_folder(tmp_path)
     (tmp_path / "hub").rename(tmp_path / "gpt2")
     (tmp_path / "text.txt").write_text("raw text, and not its tokens")
-    result = run(f"train --data text.txt --out run {GPT2} --vocabulary 300 --steps 1", cwd=tmp_path)
-    bytes_as_tokens, random_weights = result.lines("warning: ")
-    assert "each byte is a token" in bytes_as_tokens and "pass --model ./gpt2" in random_weights
+    options = f"--data text.txt {GPT2} --vocabulary 300 --steps 1"
+    error = refusal(tmp_path, options)
+    assert "each byte is a token" in error and "pass --model ./gpt2" in error
+    assert error.endswith("--accept random-weights,bytes.") and "--accept bytes." in refusal(
+        tmp_path, f"{options} --accept random-weights"
+    )
+    run(f"train --out run {options} --accept random-weights,bytes", cwd=tmp_path)
 
 
 def test_only_a_model_of_transformers_is_exported_as_a_folder(tmp_path):
     arguments = f"export --checkpoint {SAMPLES}/format-1/run --output {tmp_path}"
     assert "Name a .safetensors file" in run(f"{arguments}/model/", expect=2).error
     assert list(tmp_path.iterdir()) == []
-    assert "holds safetensors, whatever its name says" in run(f"{arguments}/model.pt").lines("warning: ")[0]
+    assert "export writes safetensors" in run(f"{arguments}/model.pt", expect=2).error
 
 
 def test_the_stored_run_still_opens_resumes_and_exports_its_files(tmp_path):

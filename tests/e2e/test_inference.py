@@ -219,7 +219,7 @@ def peak_megabytes(pid):
 def test_a_damaged_checkpoint_is_passed_over(classifier, tmp_path):
     folder = RunFolder(shutil.copytree(classifier / "run", tmp_path / "run"))
     flip_data(folder.checkpoints[-1], "teams/0/model/layers.0.weight")
-    result = run(f"eval --checkpoint file://{folder.path} --data {classifier}/train.h5 --json", 2)
+    result = run(f"eval --checkpoint file://{folder.path} --last --data {classifier}/train.h5 --json", 2)
     assert json.loads(result.stdout)["checkpoint"].endswith(str(folder.checkpoints[-2]))
     assert len(result.lines("warning: ")) == 1
 

@@ -108,7 +108,7 @@ def project(tmp_path_factory):
 def test_no_output_replaces_what_the_run_was_made_from(command, checkpoint, victim, project):
     before = contents(project)
     error = run(f"{command} --checkpoint {checkpoint} --output {victim}", expect=2, cwd=project).error
-    assert re.search("would overwrite|among the checkpoints", error) and contents(project) == before
+    assert re.search("would overwrite|among the checkpoints|ends in .h5", error) and contents(project) == before
 
 
 @pytest.mark.parametrize(
@@ -122,7 +122,7 @@ def test_nor_after_the_project_has_moved_nor_the_data_file_of_its_model(command,
     train("run", "--model field.onnx --data train.h5 --steps 1", cwd=before)
     after = before.rename(tmp_path / "after")
     for victim in ("train.h5", "field.onnx", "field.onnx.data"):
-        assert "would overwrite" in run(f"{command} --output {victim}", expect=2, cwd=after).error
+        assert re.search("would overwrite|ends in .h5", run(f"{command} --output {victim}", expect=2, cwd=after).error)
 
 
 @pytest.fixture

@@ -134,7 +134,7 @@ def test_the_stored_run_resumes_with_its_merge_under_way(tmp_path):
         ("--sync average --teams 1", "needs at least 2 teams"),
         ("--sync average --sync-delay 50", "Keep it below --sync-every, which is 50"),
         ("--sync average --team 1:hidden=3", "team 1 cannot have its own hidden"),
-        ("--sync average --outer-lr 1", "the outer optimizer of --sync diloco"),
+        ("--sync average --outer-lr 0.7", "the outer optimizer of --sync diloco"),
         ("--sync diloco --outer-momentum 1", "--outer-momentum"),
         ("--sync-every 5", "they need --sync average or diloco"),
         ("--sync average --distill-overlap", "use --sync-every and --sync-delay"),

@@ -122,8 +122,8 @@ def test_bytes_are_not_divided_for_a_graph_that_divides_them(tmp_path):
 )
 def test_what_the_exporter_of_keras_has_lost_is_named(name, sample, words, tmp_path):
     data = write_h5(tmp_path / "data.h5", x=np.random.default_rng(0).random((30, *sample)), y=np.arange(30) % 3)
-    result = run(f"train --out {tmp_path}/run --model {FAULTS}/keras-export-loses-weights/{name}.onnx --data {data}")
-    assert any(words in warning and "tf2onnx" in warning for warning in result.lines("warning: "))
+    error = refusal(tmp_path, f"--model {FAULTS}/keras-export-loses-weights/{name}.onnx --data {data}")
+    assert words in error and "tf2onnx" in error
 
 
 @pytest.mark.parametrize("suffix", ["", "7"])

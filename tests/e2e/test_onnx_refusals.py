@@ -34,8 +34,8 @@ def test_a_model_that_mixes_its_samples_is_refused(tmp_path):
 @pytest.mark.parametrize("name", ["folded", "folded-legacy"])
 def test_folded_batch_norms_bring_the_export_line_that_keeps_them(name, tmp_path):
     cases.write_data(cases.CASES["volume"], tmp_path)
-    (warning,) = warnings_of(tmp_path, f"--model {cases.FOLDER / name}.onnx {SHORT}")
-    assert "batch norms were folded" in warning and "optimize=False" in warning
+    error = refusal(tmp_path, f"--model {cases.FOLDER / name}.onnx {SHORT}")
+    assert "batch norms were folded" in error and "optimize=False" in error
 
 
 @pytest.mark.parametrize("name", ["volume", "mobilenet", "encoder", "unet-13"])
@@ -44,13 +44,13 @@ def test_a_file_that_kept_everything_brings_no_warning(name, tmp_path):
 
 
 def test_the_older_exporter_leaves_open_what_is_a_buffer(tmp_path):
-    (warning,) = warnings_of(tmp_path, prepare("encoder-14", tmp_path))
-    assert "token and positions" in warning and "--freeze" in warning
+    error = refusal(tmp_path, prepare("encoder-14", tmp_path))
+    assert "token and positions" in error and "--freeze" in error
 
 
 def test_batch_norms_in_evaluation_mode_are_named(tmp_path):
-    (warning,) = warnings_of(tmp_path, prepare("fine-tuned", tmp_path))
-    assert "evaluation mode" in warning and "--freeze '*.running_mean'" in warning
+    error = refusal(tmp_path, prepare("fine-tuned", tmp_path))
+    assert "evaluation mode" in error and "--freeze '*.running_mean'" in error
 
 
 def test_teams_that_cannot_differ_are_named(tmp_path):

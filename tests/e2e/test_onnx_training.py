@@ -54,7 +54,10 @@ def test_a_run_does_not_continue_with_another_graph(tmp_path):
     options = prepare("encoder", tmp_path)
     train(tmp_path / "run", options, cwd=tmp_path)
     shutil.copy(cases.FOLDER / "encoder-14.onnx", tmp_path / "encoder.onnx")
-    assert "has another graph" in run(f"train --out run {options} --steps 8", expect=2, cwd=tmp_path).error
+    assert (
+        "has another graph"
+        in run(f"train --out run {options} --steps 8 --accept buffers", expect=2, cwd=tmp_path).error
+    )
 
 
 def test_the_stored_run_resumes_and_its_export_predicts(tmp_path):

@@ -46,7 +46,7 @@ def test_targets_keep_every_digit(tmp_path):
 def test_a_failure_leaves_the_old_file_and_nothing_else(tmp_path):
     (tmp_path / "out.h5").write_text("old")
     write_h5(tmp_path / "nan.h5", x=np.vstack([X[1:], X[:1] * np.nan]), y=Y)
-    write_h5(tmp_path / "big.h5", x=np.zeros((200, 1000), "f4"), y=Y)
+    write_h5(tmp_path / "big.h5", x=np.ones((200, 1000), "f4"), y=Y)
     assert "row 199, column 0 holds NaN" in run("pack nan.h5 --output out.h5", expect=2, cwd=tmp_path).error
     no_room = ["sh", "-c", 'trap "" XFSZ; ulimit -f 100; exec "$@"', "sh"]
     assert "File too large" in run("pack big.h5 --output out.h5", expect=3, cwd=tmp_path, prefix=no_room).error

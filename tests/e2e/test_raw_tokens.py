@@ -43,7 +43,7 @@ def test_each_width_and_header_gives_the_same_tokens(tmp_path):
 def test_a_text_is_a_text_under_any_name(text, tmp_path):
     for name in ("text.txt", "text.bin"):
         (tmp_path / name).write_bytes(text)
-    first, second = (train(tmp_path / name, f"--data text.{name} {MODEL}", cwd=tmp_path) for name in ("txt", "bin"))
+    first, second = (train(tmp_path / name, f"--data text.{name} {GPT2}", cwd=tmp_path) for name in ("txt", "bin"))
     assert first.hashes == second.hashes
 
 

@@ -29,7 +29,6 @@ def test_a_checkpoint_and_its_export_describe_each_teams_model(through_pack, tmp
     with h5py.File(folder.checkpoints[-1]) as file:
         assert json.loads(file.attrs["models"]) == [MODEL, MODEL]
         assert file.attrs["task"] == b"classify"
-        assert b"\nmodel =" not in file.attrs["config"]  # The first release refuses a key that it does not know.
         assert json.loads(file.attrs["data_schema"])["sample_shape"] == [2, 3, 2]
     run(f"export --checkpoint {folder.path} --team 1 --output {tmp_path}/model.safetensors")
     with need_module("safetensors").safe_open(tmp_path / "model.safetensors", "np") as file:
@@ -43,14 +42,13 @@ def test_a_checkpoint_tells_that_its_model_was_trained_on_bytes(tmp_path):
     assert "was trained on uint8" in run(f"eval --checkpoint {folder.path} --data {divided}", expect=2).error
 
 
-def test_a_packed_file_records_its_task_and_train_warns_of_another(tmp_path):
+def test_a_packed_file_records_its_task_and_train_follows_it(tmp_path):
     write_h5(tmp_path / "cubes.h5", x=CUBES, y=Y)
     run("pack cubes.h5 --task regress --output packed.h5", cwd=tmp_path)
     with h5py.File(tmp_path / "packed.h5") as file:
         assert (file.attrs["task"], file.attrs["sample_shape"]) == (b"regress", b"[2, 3, 2]")
         assert file["x"].shape == (200, 12)
-    assert "Pass --task regress here too" in result_of(tmp_path, "--data packed.h5")[1]
-    assert "warning" not in result_of(tmp_path, "--data packed.h5 --task regress")[1]
+    assert result_of(tmp_path, "--data packed.h5")[0] == result_of(tmp_path, "--data cubes.h5 --task regress")[0]
 
 
 def test_a_packed_shape_that_does_not_fit_the_rows_is_refused(tmp_path):

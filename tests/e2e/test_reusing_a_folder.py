@@ -52,20 +52,19 @@ def test_a_config_written_by_hand_is_kept(data, tmp_path):
     assert [path.read_text() for path in tmp_path.glob("config-*.toml")] == [text]
 
 
-def test_weights_for_other_inputs_or_classes_bring_a_warning(data, tmp_path):
+def test_weights_for_other_inputs_are_objected_to(data, tmp_path):
     source = train(tmp_path / "source", f"--data {data} {SMALL} --normalize standard --steps 1").checkpoints[-1]
     x, y = make_rows()
     shifted = write_h5(tmp_path / "shifted.h5", x=x, y=y + 1)
     start = f"train {SMALL} --steps 1 --init-from {source}"
     assert not run(f"{start} --out {tmp_path}/same --data {data} --normalize standard").lines("warning: ")
-    first, second = run(f"{start} --out {tmp_path}/other --data {shifted}").lines("warning: ")
-    assert "another normalisation" in first and "other classes" in second
+    assert "another normalisation" in run(f"{start} --out {tmp_path}/other --data {shifted}", expect=2).error
 
 
 def test_the_baseline_is_the_same_command_without_distillation(data, tmp_path):
     options = "--distill weights --distill-overlap --exchange-dtype bf16 --distill none --teams 2"
-    result = run(f"train --out {tmp_path} --data {data} {SMALL} {options}", 2)
-    assert any("do nothing" in line for line in result.lines("warning: "))
+    assert "does nothing" in run(f"train --out {tmp_path} --data {data} {SMALL} {options}", 2, 2).error
+    run(f"train --out {tmp_path} --data {data} {SMALL} {options} --accept idle-options", 2)
     assert [team["bytes_sent"] for team in RunFolder(tmp_path).summary["teams"]] == [0, 0]
 
 

@@ -59,14 +59,15 @@ def test_a_link_that_leads_nowhere_is_no_absent_test_part(tmp_path):
 )
 def test_rows_that_were_never_written_are_named(name, rows, here):
     assert (
-        f"rows {rows} of {name.split()[0]}:/x were never" in here("hdf5-unwritten-rows", f"train --data {name}").stderr
+        f"rows {rows} of {name.split()[0]}:/x were never"
+        in here("hdf5-unwritten-rows", f"train --data {name}", 2).error
     )
 
 
 def test_a_file_whose_writer_stopped_early_is_noticed_but_sparse_rows_are_not(tmp_path):
     with h5py.File(tmp_path / "rows.h5", "w") as file:
         file.create_dataset("x", X.shape, "f4")[:15], file["y"] = X[:15], Y
-    assert "only zeros from row 15" in warnings_of(tmp_path, "--data rows.h5")
+    assert "only zeros from row 15" in refusal(tmp_path, "--data rows.h5")
     write_h5(tmp_path / "rows.h5", x=X * (np.arange(24) % 8 < 4)[:, None], y=Y)
     assert warnings_of(tmp_path, "--data rows.h5") == ""
 
@@ -126,9 +127,9 @@ def test_titles_comments_and_other_datasets_are_named(tmp_path):
     said = run("pack rows.csv --output out.h5", cwd=tmp_path).stderr
     assert 'line 1 is passed over as a title: "Run 7"' in said and "1 comment among the rows, from line 11" in said
     np.savez(tmp_path / "rows.npz", x=X, y=Y, sample_weight=np.ones(24), extra=X)
-    result = run("train --out run --data rows.npz", cwd=tmp_path)
+    assert "--sample-weights sample_weight" in refusal(tmp_path, "--data rows.npz")
+    result = run("train --out run --data rows.npz --accept weights", cwd=tmp_path)
     assert "not reading extra and sample_weight" in result.stderr
-    assert "--sample-weights sample_weight" in result.lines("warning: ")[0]
 
 
 def test_lone_quotes_do_not_swallow_rows(here, tmp_path):
@@ -149,8 +150,8 @@ def test_predict_says_which_columns_it_takes(here):
     here(sample, "train --data train.csv")
     predict = "predict --checkpoint run --data"
     assert "taken to be a, b and c, in that order" in here(sample, f"{predict} right.csv").stderr
-    (warning,) = here(sample, f"{predict} with_index.csv").lines("warning: ")
-    assert "columns 1, 2 and 3 are taken as the features" in warning and "--ignore" in warning
+    error = here(sample, f"{predict} with_index.csv", 2).error
+    assert "columns 1, 2 and 3 are taken as the features" in error and "--ignore" in error
     assert here(sample, f"{predict} with_index.csv --ignore 1").lines("warning: ") == []
     assert 'more columns named "a"' in here(sample, f"{predict} twice.csv", 2).error
 
@@ -205,8 +206,10 @@ def test_other_formats_are_named_also_in_a_folder_or_gzipped(tmp_path):
     assert "LibSVM" in refusal(tmp_path, "--data a1a.gz")
 
 
-def test_flags_that_would_be_divided_by_255_are_named(here):
-    assert "--normalize none" in here("uint8-flags-divided", "train --data flags.h5").lines("warning: ")[0]
+def test_flags_are_not_divided_by_255(tmp_path):
+    folder = train(tmp_path, f"--data {SAMPLES}/faults/uint8-flags-divided/flags.h5 --steps 1", defaults=True)
+    with h5py.File(folder.checkpoints[-1]) as file:
+        assert file["normalization/scale"][:].max() <= 1
 
 
 def test_targets_in_large_units_are_named_and_can_be_scaled(here, tmp_path):
@@ -219,8 +222,8 @@ def test_targets_in_large_units_are_named_and_can_be_scaled(here, tmp_path):
 
 
 def test_minutes_are_no_classes_without_a_word(here):
-    result = here("whole-quantity-as-classes", "train --data minutes.csv --labels minutes")
-    assert "--task regress" in result.lines("warning: ")[0]
+    result = here("whole-quantity-as-classes", "train --data minutes.csv --labels minutes", 2)
+    assert "--task regress" in result.error
 
 
 MANY = make_rows(rows=400, features=3)[0].astype("f8")
@@ -229,33 +232,30 @@ BITS = np.arange(400) % 2
 
 @pytest.mark.parametrize("form", ["rows.csv", "rows.h5"])
 @pytest.mark.parametrize(
-    ("columns", "warning", "remedy"),
+    ("columns", "words", "remedy"),
     [
-        ({"a": MANY[:, 0] * 3e4}, "Pass --normalize standard", "--normalize standard"),
-        ({"a": MANY[:, 0] * 1e-6}, "Pass --normalize standard", "--normalize none"),
         ({"a": 1.7e9 + np.arange(400) % 50}, "float32 keeps few", "--ignore a"),
+        ({"Id": np.arange(400) * 7 % 400}, "--accept ids", "--ignore Id"),
         ({"sample_weight": MANY[:, 0] ** 2}, "pass --sample-weights", "--sample-weights sample_weight"),
-        ({"label": MANY[:, 0] * 1e-7}, "--normalize-targets standard", "--normalize-targets standard"),
         ({"label": np.random.RandomState(0).poisson(5, 400)}, "pass --task regress", "--task classify"),
-        ({"label": BITS + 0.5}, "only 2 different values", "--task regress"),
     ],
 )
-def test_values_that_would_ruin_a_run_bring_a_warning_whose_advice_helps(columns, warning, remedy, form, tmp_path):
+def test_values_that_would_ruin_a_run_are_refused_with_advice_that_helps(columns, words, remedy, form, tmp_path):
     columns = {"a": MANY[:, 0], "b": MANY[:, 1], "c": MANY[:, 2], "label": BITS} | columns
     write_csv(tmp_path / "rows.csv", columns), write_h5(tmp_path / "rows.h5", **columns)
-    assert warning in warnings_of(tmp_path, f"--data {form}")
+    assert words in refusal(tmp_path, f"--data {form}")
     assert warnings_of(tmp_path, f"--data {form} {remedy}") == ""
 
 
 def test_labels_that_are_nearly_one_hot_are_named(tmp_path):
     write_h5(tmp_path / "rows.h5", x=X, y=np.eye(2)[Y] * (np.arange(24) != 9)[:, None])
-    assert "only 23 of the 24 rows are one-hot, and rows.h5:/y row 9 is not" in warnings_of(tmp_path, "--data rows.h5")
+    assert "rows.h5:/y row 9 is not one-hot" in refusal(tmp_path, "--data rows.h5")
 
 
 def test_labels_that_are_given_twice_are_named(tmp_path):
     write_csv(tmp_path / "rows.csv", {"a": X[:, 0], "p": X[:, 1], "q": X[:, 2]})
-    result = run("train --out run --data rows.csv --labels p --labels q", 2, cwd=tmp_path)
-    assert [line.endswith("write --labels p,q.") for line in result.lines("warning: ")] == [True]
+    result = run("train --out run --data rows.csv --labels p --labels q", 2, 2, cwd=tmp_path)
+    assert result.error.endswith("write --labels p,q.")
 
 
 def test_a_suggestion_is_near_or_absent():
@@ -276,7 +276,7 @@ def test_a_table_of_nothing_but_text_keeps_every_row(header, labels, tmp_path):
     (tmp_path / "votes.csv").write_text(header + "".join(",".join(row) + "\n" for row in VOTES))
     said = run(f"train --out run --data votes.csv {labels and '--labels'} {labels}", cwd=tmp_path).stderr
     assert "24 training rows" in said and "2 classes: dem and rep" in said
-    run("predict --checkpoint run --data votes.csv --output out.csv", cwd=tmp_path)
+    run("predict --checkpoint run --data votes.csv --output out.csv --accept columns", cwd=tmp_path)
     assert len((tmp_path / "out.csv").read_text().splitlines()) == 25
 
 
@@ -307,16 +307,18 @@ def test_a_missing_date_is_missing(form, tmp_path):
     assert 'training mean: "day" (1 row)' in said
 
 
-def test_y_beside_a_better_name_gets_a_warning(tmp_path):
+def test_y_beside_a_better_name_must_be_chosen(tmp_path):
     write_h5(tmp_path / "a.h5", x=X[:, 0], y=X[:, 1], z=X[:, 2], label=Y)
-    assert 'although there is "label" too' in warnings_of(tmp_path, "--data a.h5")
+    assert 'although there is "label" too' in refusal(tmp_path, "--data a.h5")
     assert "although" not in warnings_of(tmp_path, "--data a.h5 --labels y")
 
 
-def test_weights_for_another_scaling_of_the_targets_get_a_warning(tmp_path):
+def test_weights_for_another_scaling_of_the_targets_are_objected_to(tmp_path):
     scaled = "--normalize-targets standard"
     train(tmp_path / "first", f"--data {write_h5(tmp_path / 'a.h5', x=X, y=X[:, 0])} {scaled}")
-    write_h5(tmp_path / "b.h5", x=X, y=X[:, 0] + 1)
+    write_h5(tmp_path / "b.h5", x=X, y=X[:, 0] + 1000)
     assert warnings_of(tmp_path, f"--data a.h5 {scaled} --init-from first") == ""
     for options in (f"--data b.h5 {scaled}", "--data a.h5"):
-        assert "Compare --normalize-targets" in warnings_of(tmp_path, f"{options} --init-from first")
+        assert (
+            "--normalize-targets" in run(f"train --out other {options} --init-from first", expect=2, cwd=tmp_path).error
+        )

@@ -19,7 +19,7 @@ RATE, MODEL = "10mbit", "--hidden 880,880 --steps 1 --timeout 1.5s"
     ],
 )
 def test_a_transfer_that_outlasts_the_timeout_ends_and_flows_both_ways_at_once(ranks, method, data, tmp_path):
-    write_h5(tmp_path / "wide.h5", x=np.zeros((200, 2), "f4"), y=np.full((200, 4000), 0.5, "f4"))
+    write_h5(tmp_path / "wide.h5", x=np.ones((200, 2), "f4"), y=np.full((200, 4000), 0.5, "f4"))
     arguments = f"train --out run {MODEL} {method}" + ("" if "--data" in method else f" --data {data}")
     with two_hosts(RATE) as (near, far):
         with Launch(arguments, ranks, cwd=tmp_path, **launch_options(near, far, tmp_path, ranks // 2)) as launch:

@@ -101,9 +101,7 @@ def test_ranks_share_one_copy_and_a_stream_holds_little(tmp_path):
         file.create_dataset("x", (4000, size // 16_000), "f4", fillvalue=1)
 
     def memory_of_all(out, option):
-        arguments = (
-            f"train --data a.h5 --out {out} --hidden none --steps 1e9 --log-every 40 --checkpoint-every 1h {option}"
-        )
+        arguments = f"train --data a.h5 --out {out} --hidden none --steps 1e9 --log-every 40 --checkpoint-every 1h --accept unwritten-rows {option}"
         metrics = tmp_path / out / "metrics.jsonl"
         with Launch(arguments, 3, cwd=tmp_path) as job:
             job.wait_until(lambda: metrics.exists() and '"step":40' in metrics.read_text().replace(" ", ""))
@@ -137,5 +135,5 @@ def test_the_default_budget_follows_the_cgroup(tmp_path):
     script = "mount -t tmpfs none /sys/fs/cgroup && (cd /sys/fs/cgroup && mkdir memory"
     script += ' && echo 40000000 | tee memory.max > memory/memory.limit_in_bytes) && exec "$@"'
     limited = ["unshare", "-rm", "sh", "-c", script, "sh"]
-    result = run("train --data a.h5 --out run --hidden none --steps 1", cwd=tmp_path, prefix=limited)
+    result = run("train --data a.h5 --out run --hidden none --steps 1 --accept all", cwd=tmp_path, prefix=limited)
     assert "streamed within --data-memory 30.0 MB" in result.stderr

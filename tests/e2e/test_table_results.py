@@ -76,12 +76,12 @@ def test_results_give_the_test_figures_of_the_best_checkpoint(evaluators, tmp_pa
     assert summary["stopped_early"] and summary["best_step"] == best["step"] < summary["steps"]
     assert (team["best_test_loss"], team["best_test_accuracy"]) == pytest.approx((best["loss"], best["accuracy"]))
     assert team["best_test_loss"] != pytest.approx(team["test_loss"])
-    assert re.search(rf"with --best.*\nteam 0 +{best['loss']:#.4g}", result.stdout + result.stderr)
+    assert re.search(rf"\n0 +\S+ +{best['loss']:#.4g}", result.stdout)
     run("report run --output report.html", cwd=tmp_path)
     assert f"{best['loss']:#.4g}" in (tmp_path / "report.html").read_text().split("the best in validation")[1]
     for command in ("eval --data data.h5", "predict --data data.h5 --output a.csv", "export --output a.safetensors"):
-        assert "--best takes them" in run(f"{command} --checkpoint run", cwd=tmp_path).stderr
-        assert "--best takes them" not in run(f"{command} --checkpoint run --best", cwd=tmp_path).stderr
+        for option, step in {"": best["step"], "--last": summary["steps"]}.items():
+            assert json.loads(run(f"{command} --checkpoint run {option} --json", cwd=tmp_path).stdout)["step"] == step
 
 
 def test_a_validation_set_serves_alike_wherever_it_lies(tmp_path):

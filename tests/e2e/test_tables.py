@@ -152,7 +152,7 @@ def test_teams_agree_on_categories_and_means_that_only_their_rows_together_show(
     write_csv(tmp_path / "test.csv", TEST)
     options = f"{TRAINING} --sync average --sync-every 2 --class-weights balanced"
     expected = train(tmp_path / "expected", f"--data 0.h5 --data 1.h5 {options}", 2, cwd=tmp_path)
-    options += f" --data 0.csv --data 1.csv --test-data test.csv {ENCODING} --evaluators 1"
+    options += f" --data 0.csv --data 1.csv --test-data test.csv {ENCODING} --evaluators 1 --share-min-rows 1"
     assert train(tmp_path / "run", options, 3, cwd=tmp_path).hashes == expected.hashes
 
 
@@ -160,7 +160,7 @@ def test_nothing_is_learnt_from_validation_rows(tmp_path):
     write_csv(tmp_path / "rows.csv", COLUMNS | {"home": np.array([f"h{i}" for i in range(60)])})
     options = f"--data rows.csv {ENCODING} --categorical home --validation-fraction 0.25"
     result = run(f"train --out run {options}", cwd=tmp_path)
-    assert '"home" (45 values)' in result.stderr and "encoded as all zeros" in result.lines("warning: ")[0]
+    assert '"home" (45 values)' in result.stderr
 
 
 def test_an_unseen_category_is_all_zeros_and_a_new_gap_gets_the_mean(tmp_path):

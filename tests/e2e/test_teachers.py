@@ -116,14 +116,14 @@ def test_unlabelled_images_must_have_the_axes_of_the_others_also_for_a_student_o
     assert "the shape [10, 12, 3]" in refusal(tmp_path, f"--data {images} --teacher cnn --unlabelled-data moved.h5")
 
 
-def test_a_teacher_of_another_target_or_without_effect_brings_a_warning(tmp_path):
+def test_a_teacher_of_another_target_or_without_effect_is_objected_to(tmp_path):
     (tmp_path / "rows.csv").write_text(csv_text(table()))
     options = "--data rows.csv --task regress --steps 2"
     train(tmp_path / "teacher", f"{options} --labels f0 --ignore f1,label", cwd=tmp_path)
     options += " --labels f1 --ignore f0,label --teacher teacher --distill-weight 0 --distill-burn-in 2"
-    warnings = run(f"train --out run {options}", cwd=tmp_path).lines("warning: ")
-    for words, warning in zip(["the column", "--distill-weight 0", "--distill-burn-in"], warnings, strict=True):
-        assert words in warning
+    error = run(f"train --out run {options}", expect=2, cwd=tmp_path).error
+    assert "the column" in error and "--distill-weight 0" in error
+    assert "--distill-burn-in" in run(f"train --out run {options} --distill-weight 1", expect=2, cwd=tmp_path).error
 
 
 def test_unlabelled_rows_give_the_same_bits_in_every_form(teacher, data, tmp_path):

@@ -2,7 +2,6 @@
 
 import bz2
 import gzip
-import json
 import lzma
 import tarfile
 import zipfile
@@ -138,11 +137,9 @@ def test_what_cannot_be_trained_is_refused(arguments, words, tmp_path):
     assert words in refusal(tmp_path, f"{GPT2} {arguments}")
 
 
-def test_tokens_that_another_model_would_regress_on_get_a_warning(tmp_path):
+def test_tokens_that_another_model_would_regress_on_are_refused(tmp_path):
     data = write_h5(tmp_path / "windows.h5", x=TOKENS[:200].reshape(20, 10), y=TOKENS[1:201].reshape(20, 10))
-    result = run(f"train --data {data} --out {tmp_path}/run --steps 1 --json")
-    assert json.loads(result.stdout)["task"] == "regress"
-    assert "If they are tokens, save the text as one flat array, and pass --model gpt2" in result.lines("warning: ")[0]
+    assert "save the text as one flat array, and pass --model gpt2" in refusal(tmp_path, f"--data {data}")
     assert "tokens" not in run(f"train --data {data} --out {tmp_path}/meant --steps 1 --task regress").stderr.replace(
         str(tmp_path), ""
     )
@@ -160,7 +157,7 @@ def test_what_is_not_text_is_not_trained_on_as_bytes(tmp_path):
         assert what in refusal(tmp_path, f"{GPT2} --data a.{name}")
     assert "pass --model gpt2" in refusal(tmp_path, "--data text.txt")
     (tmp_path / "wide.txt").write_text(TEXT.decode(), "utf-16")
-    assert "is UTF-16" in run(f"train {GPT2} --data wide.txt --out wide --steps 1", cwd=tmp_path).lines("warning: ")[0]
+    assert "is UTF-16" in refusal(tmp_path, f"{GPT2} --data wide.txt")
 
 
 def test_the_log_says_what_of_a_folder_is_left_out(tmp_path):

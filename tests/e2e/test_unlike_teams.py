@@ -17,7 +17,7 @@ UNLIKE = "--team 1:model=mlp --team 1:hidden=7,5 --team 1:optimizer=sgd --team 1
 
 
 def test_a_sweep_gives_the_runs_that_it_stands_for_and_names_the_winner(data, test_data, tmp_path):
-    common = f"--data {data} --test-data {test_data} {SMALL} --steps 40 --no-shuffle"
+    common = f"--data {data} --test-data {test_data} {SMALL} --steps 40 --no-shuffle --validation-data {test_data}"
     teams = "--teams 3 --team 0:lr=1e-4 --team 2:hidden=none --team 2:optimizer=sgd"
     table = run(f"train --out {tmp_path}/sweep {common} {teams}", 3).stdout
     sweep = RunFolder(tmp_path / "sweep")
@@ -25,10 +25,12 @@ def test_a_sweep_gives_the_runs_that_it_stands_for_and_names_the_winner(data, te
         assert train(tmp_path / str(team), f"{common} {own} --seed {42 + 12345 * team}").hashes == [sweep.hashes[team]]
     assert [line["lr"] for line in sweep.metrics[-3:]] == pytest.approx([1e-4, 0.01, 0.01])
     assert sweep.summary["teams"][2]["options"] == {"hidden": "none", "lr": "0.01", "optimizer": "sgd"}
-    assert sweep.summary["best_team"] == 1 == np.argmin([team["test_loss"] for team in sweep.summary["teams"]])
+    assert sweep.summary["best_team"] == 1 == np.argmin([team["validation_loss"] for team in sweep.summary["teams"]])
     run(f"report {sweep.path} --output {tmp_path}/report.html")
     for text in [table, (tmp_path / "report.html").read_text()]:
-        assert "hidden=8 lr=0.0001 optimizer=adam" in text and "Team 1 ends with the lowest test loss." in text
+        assert "hidden=8 lr=0.0001 optimizer=adam" in text and "Team 1 ends with the lowest validation loss." in text
+    untold = run(f"train --out {tmp_path}/tested {common.split('--validation-data')[0]} {teams}", 3).stdout
+    assert "Only validation may choose" in untold and "best_team" not in RunFolder(tmp_path / "tested").summary
 
 
 def test_a_team_that_diverges_is_named(data, tmp_path):
@@ -75,7 +77,7 @@ def test_each_model_is_evaluated_and_exported_from_the_checkpoint_alone(tmp_path
 
 def test_tables_of_a_config_file_are_teams_and_the_command_line_adds_to_them(data, tmp_path):
     (tmp_path / "sweep.toml").write_text("teams = 2\n[team.0]\nhidden = [6, 5]\n[team.1]\nlr = 0.5\nseed = 1\n")
-    common = f"--data {data} --steps 3"
+    common = f"--data {data} --steps 3 --normalize auto"
     from_file = train(tmp_path / "file", f"{common} --config {tmp_path}/sweep.toml --team 1:lr=0.02", 2)
     typed = train(tmp_path / "typed", f"{common} --teams 2 --team 0:hidden=6,5 --team 1:lr=0.02 --team 1:seed=1", 2)
     assert from_file.hashes == typed.hashes == train(tmp_path / "again", f"--config {typed.path}/config.toml", 2).hashes

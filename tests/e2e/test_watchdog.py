@@ -96,7 +96,7 @@ def run_for_longer_than_the_timeout(arguments, ranks, fault):
 
 
 def test_a_rank_that_loads_slowly_is_not_killed(tmp_path):
-    big = write_h5(tmp_path / "big.h5", x=np.zeros((20_000, 1000), "f4"), y=np.arange(20_000) % 2)
+    big = write_h5(tmp_path / "big.h5", x=np.ones((20_000, 1000), "f4"), y=np.arange(20_000) % 2)
     run_for_longer_than_the_timeout(f"--data {big} --out {tmp_path}/run --steps 1", 2, bad("pread", 0.06, rank=0))
 
 

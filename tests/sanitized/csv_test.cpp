@@ -122,7 +122,7 @@ TEST_F(Csv, NeverGuessesWhatASeparatorInANumberMeans) {
 
 TEST_F(Csv, LabelsAreTextOnlyWhereThatIsMeant) {
   expect_all({{"a,y\nTRUE,01\nfalse,10\n", "a: 1 '01; 0 '10"},
-              {"a,y\n1,7\n2,\"a \"\"b\"\", c\"\n3,gr\xFCn\n", "1 '7; 2 'a \"b\", c; 3 'grün"},
+              {"a,y\n1,7\n2,\"a \"\"b\"\", c\"\n3,grün\n", "1 '7; 2 'a \"b\", c; 3 'grün"},
               {"a,y\n1,1\n2,01\n", "line 3, column 2 (\"y\") holds \"01\", but line 2 holds \"1\""},
               {"a,y\n1,0.5\n2,1.5\n3,2.5x\n", "holds \"2.5x\", but 2 of the 3 labels are numbers"},
               {"a,y\n1,cat\n2,#N/A\n", "which looks like a missing label"},

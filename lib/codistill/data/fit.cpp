@@ -37,19 +37,28 @@ void fit_targets(std::span<const DataSummary> sets, const DataOptions& options, 
   const Index width = spec.schema.label_width;
   std::vector<Numbers> of_sets;
   for (const DataSummary& set : sets) of_sets.push_back(set.labels);
+  const Numbers moments = pooled_moments(of_sets, width, 1);
+  const auto scale_by = [&](const TargetScaling& scaling) {
+    spec.targets = scaling;
+    data.constant_loss = data.target_mean_square = 0;
+    for (Index i = 0; i < width; ++i) {
+      const double weight = 1 / std::pow(scaling.scale(i), 2) / static_cast<double>(width),
+                   variance = moments[1 + width + i] / moments[0];
+      data.constant_loss += weight * variance;
+      data.target_mean_square += weight * (variance + std::pow(moments[1 + i] - scaling.offset(i), 2));
+    }
+  };
   if (needs.chooses_target_scaling || options.normalize_targets == NormalizeTargets::standard) {
     const TargetScaling own = standard_scaling(of_sets, spec.schema.label_nd_shape);
     const Index recorded = std::ssize(needs.recorded_targets.scales);
-    spec.targets = recorded == width || recorded == std::ssize(own.scales) ? needs.recorded_targets : own;
+    scale_by(recorded == width || recorded == std::ssize(own.scales) ? needs.recorded_targets : own);
+    // These are other targets than the first weights knew.
+    if (data.target_mean_square > kLargestMeanSquare || data.constant_loss < 1 / kLargestMeanSquare)
+      scale_by(own);
+    return;
   }
-  const Numbers moments = pooled_moments(of_sets, width, 1);
-  for (Index i = 0; i < width; ++i) {
-    const double weight = 1 / std::pow(spec.targets.scale(i), 2) / static_cast<double>(width),
-                 variance = moments[1 + width + i] / moments[0];
-    data.constant_loss += weight * variance;
-    data.target_mean_square += weight * (variance + std::pow(moments[1 + i] - spec.targets.offset(i), 2));
-  }
-  if (data.target_mean_square <= kLargestMeanSquare || spec.targets) return;
+  scale_by({});
+  if (data.target_mean_square <= kLargestMeanSquare) return;
   data.warnings.emplace_back(
       fmt::format("the targets have a size of about {:.3g}, which trains badly unless the weights already "
                   "predict such values. Compare --normalize-targets standard.",

@@ -142,10 +142,15 @@ void refuse_likely_classes(Table& table, std::string_view language_model) {
   table.read_labels(rows, labels.data());
   if (!features.empty()) table.read_features(rows, features.data());
   if (std::ranges::all_of(labels, [](double label) { return label == 0 || label == 1; })) {
-    throw bad_input(
-        "the labels of {} are all 0 or 1, but not one-hot. To predict them as quantities, pass --task "
-        "regress.",
-        table.labels_source);
+    scan_labels(table, [&](Range some, Labels values) {
+      for (Index r = 0; r < some.count; ++r) {
+        if (hot_column(values.subspan(r * table.label_width, table.label_width))) continue;
+        throw bad_input(
+            "the labels are 0 or 1, but {} is not one-hot. Correct it, or to predict them as quantities, "
+            "pass --task regress.",
+            table.source_of(some.first + r, true));
+      }
+    });
   }
   if (features.empty() || std::ranges::any_of(labels, is_fractional) ||
       std::ranges::any_of(features, is_fractional))

@@ -8,6 +8,7 @@
 #include "codistill/core/json.hpp"
 #include "codistill/core/text.hpp"
 #include "codistill/report/run_history.hpp"
+#include "codistill/run/options/defaults.hpp"
 #include "codistill/run/options/resolve.hpp"
 #include "codistill/run/options/run_inputs.hpp"
 #include "codistill/run/options/team_options.hpp"
@@ -31,12 +32,14 @@ std::string run_folder_at(const std::string& url) {
                   path_exists(*folder) ? "has no metrics.jsonl" : "does not exist");
 }
 
-/// Through TrainOptions, so that an option which an earlier version lacked shows its default.
+/// Through TrainOptions, so that an option which an earlier version lacked shows the value that it had.
 TrainOptions add_options(const std::string& folder, RunHistory& run) {
   const std::string path = folder + "/" + kConfigName;
   TrainOptions options;
   const auto failure = failure_of([&] {
-    apply_settings(read_config(path, options_of(options)), path, options);
+    Settings stored = read_config(path, options_of(options));
+    add_earlier_behaviour(stored);
+    apply_settings(stored, path, options);
     resolve_team_settings(options, {}, {});
     for (const OptionTexts& own : differences_of_teams(options))
       run.differences.push_back(format_option_texts(own));

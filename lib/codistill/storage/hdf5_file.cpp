@@ -93,6 +93,15 @@ std::vector<std::string> File::dataset_names() const {
   return links;
 }
 
+void File::verify_structures() const {
+#ifndef H5_NO_DEPRECATED_SYMBOLS
+  const Lock lock;
+  const auto go_on = [](hid_t, const char*, const auto*, void*) -> herr_t { return 0; };
+  checker_.check(H5Ovisit2(handle_, H5_INDEX_NAME, H5_ITER_NATIVE, go_on, nullptr, H5O_INFO_ALL),
+                 "list the contents of");
+#endif
+}
+
 bool File::has(const std::string& name) const {
   const Lock lock;
   const Handle object(H5Oopen(handle_, name.c_str(), H5P_DEFAULT));

@@ -20,6 +20,9 @@ class File : public Object {
 
   /// Every dataset's path without the leading slash, sorted.
   std::vector<std::string> dataset_names() const;
+  /// Reads also those of HDF5's own structures that reading the contents passes over, but other readers do
+  /// not.
+  void verify_structures() const;
   /// What cannot be opened counts as a dataset, so that dataset() can say why.
   bool has(const std::string& name) const;
   Object object(const std::string& name) const;

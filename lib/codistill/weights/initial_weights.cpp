@@ -12,7 +12,8 @@ bool differs(const std::string& key, const StoredWeights& stored, const safetens
   return stored.metadata.contains(key) && now.contains(key) && stored.metadata.at(key) != now.at(key);
 }
 
-Warnings objections_to(const StoredWeights& stored, const safetensors::Metadata& now, const Model& model) {
+Warnings objections_to(const StoredWeights& stored, const safetensors::Metadata& now, const Model& model,
+                       bool keeps_last_layer) {
   Warnings found;
   const auto object_if = [&](bool is_so, const char* how) {
     if (is_so)
@@ -21,6 +22,12 @@ Warnings objections_to(const StoredWeights& stored, const safetensors::Metadata&
   };
   object_if(differs("columns", stored, now),
             "on other columns than this run's, or in another order. Choose and order them with --features");
+  const std::string scaling = stored.metadata.contains("channel_scale") ? "channel" : "normalization";
+  object_if(differs(scaling + "_offset", stored, now) || differs(scaling + "_scale", stored, now),
+            "with another normalisation than this run's. Compare --normalize");
+  object_if(keeps_last_layer && differs(kTargetScaling, stored, now),
+            "with another scaling of the targets than this run's. Compare --normalize-targets");
+  object_if(keeps_last_layer && differs("classes", stored, now), "for other classes than this run's");
   // A single layer has none.
   object_if(differs("activation", stored, now) && model.graph().nodes().size() > 1,
             "with another activation than this run's. Compare --activation");
@@ -106,12 +113,7 @@ std::string read_initial_weights(const std::string& url, const WeightReaders& re
                    format_list(afresh));
     }
     require_same_heads(stored, metadata);
-    Warnings objections = objections_to(stored, metadata, model);
-    if (afresh.empty() && differs("classes", stored, metadata))
-      objections.emplace_back(
-          fmt::format("the weights of {} were trained for other classes than this run's.", stored.source),
-          Objection::other_inputs);
-    require_accepted(objections, options.accept);
+    require_accepted(objections_to(stored, metadata, model, afresh.empty()), options.accept);
     if (architecture_of(spec).write_hub_config != nullptr) model_files = stored.model_files;
   });
   if (failure) failure = Error(ExitCode::bad_input, failure->what());

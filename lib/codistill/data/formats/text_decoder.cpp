@@ -57,6 +57,9 @@ TextDecoder TextDecoder::for_file(const std::string& source, const std::string& 
     decoder.mark_bytes_ = mark.size();
     return decoder;
   }
+  if (encoding.empty() && start.find('\0') == 1)
+    throw bad_input("{} holds a zero byte, so it is not UTF-8. If it is UTF-16, pass --encoding utf-16le.",
+                    source);
   return {source, encoding};
 }
 

@@ -69,6 +69,7 @@ Json faults_of(const LocalCopy& file) {
   Json faults = Json::array();
   const auto unreadable = failure_of([&] {
     const CheckpointReader reader(file);
+    reader.hdf5_file().verify_structures();
     for (const DatasetInfo& dataset : reader.datasets()) {
       const auto damage = failure_of([&] { reader.verify(dataset); });
       if (damage) faults.push_back({{"dataset", "/" + dataset.name}, {"error", damage->what()}});

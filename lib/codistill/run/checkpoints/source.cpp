@@ -76,7 +76,12 @@ CheckpointReader open_checkpoint(const std::string& url, Pick pick, const Consol
   const Location location(url);
   if (!require_checkpoints(location).is_folder) return named_file(location, pick);
   const Location best = checkpoints_folder(location) / kBestName;
-  if (pick != Pick::newest && best.exists()) return verified(LocalCopy(best));
+  if (pick != Pick::newest && best.exists()) {
+    std::optional<CheckpointReader> reader;
+    const auto failure = failure_of([&] { reader.emplace(verified(LocalCopy(best))); });
+    if (failure) throw Error(failure->code(), "{} For the newest weights, pass --last.", failure->what());
+    return std::move(*reader);
+  }
   if (pick == Pick::best) {
     throw bad_input(
         "{} does not exist. Only a run with --validation-fraction or --validation-data keeps its best "

@@ -43,22 +43,23 @@ void take_unless_given(Settings settings, TrainOptions& options) {
 void add_omitted_options(Settings& stored) {
   if (stored.contains("share-min-rows")) return;
   // These values belong to the stored files. They never change with a default.
-  stored.insert({{"accept", {"all"}},
-                 {"augment", {"none"}},
+  stored.insert({{"augment", {"none"}},
                  {"betas", {"0.9,0.999"}},
                  {"decay", {"all"}},
-                 {"last", {"true"}},
                  {"missing", {"error"}},
-                 {"model", {"mlp"}},
                  {"nesterov", {"false"}},
                  {"normalize-targets", {"none"}},
-                 {"share-min-rows", {"1"}},
                  {"sync", {"none"}},
                  {"sync-delay", {"0"}},
-                 {"sync-every", {"50"}},
-                 {"unmerged", {"true"}}});
+                 {"sync-every", {"50"}}});
   if (stored.at("sync").back() == "diloco")
     stored.insert({{"outer-lr", {"0.7"}}, {"outer-momentum", {"0.9"}}});
+}
+
+void add_earlier_behaviour(Settings& stored) {
+  if (stored.contains("share-min-rows")) return;
+  add_omitted_options(stored);
+  stored.insert({{"accept", {"all"}}, {"last", {"true"}}, {"share-min-rows", {"1"}}, {"unmerged", {"true"}}});
 }
 
 void keep_defaults_of_run(const hdf5::Attributes& earlier, TrainOptions& options) {
@@ -102,7 +103,9 @@ void choose_length(Index most_rows, Index fewest_rows, bool has_split, TrainOpti
   const bool may_hold_out = fewest_rows >= 10 && !options.given.contains("validation-fraction") &&
                             (options.evaluators == 0 || !options.has_data_for_each_team());
   const auto decays = [](const TrainOptions& team) { return team.schedule != Decay::constant; };
-  if (options.sync != Sync::none || std::ranges::any_of(options_of_teams(options), decays) ||
+  // Patience goes by the teams' mean, so in a sweep the worst team would stop the best.
+  const bool is_sweep = !options.team_settings.empty() && options.distill == Distill::none;
+  if (options.sync != Sync::none || is_sweep || std::ranges::any_of(options_of_teams(options), decays) ||
       (options.given.contains("patience") && options.patience == 0) || (!has_rows && !may_hold_out)) {
     // --patience asks for validation rows all the same.
     if (options.patience > 0 && !has_rows && may_hold_out) options.validation_fraction = 0.1;

@@ -12,6 +12,9 @@ inline constexpr const char* kDefaultedAttribute = "defaulted";
 
 /// For a config that codistill has written. Earlier releases left out some options that had their default.
 void add_omitted_options(Settings& stored);
+/// For a checkpoint's config: what a run of those releases did without asking. A new run must not inherit
+/// that.
+void add_earlier_behaviour(Settings& stored);
 
 /// Call it before any of the others. `earlier` is empty, or has the attributes of the checkpoint to resume.
 /// The values that are taken from there count as given.

@@ -156,7 +156,7 @@ TrainOptions options_in(const hdf5::Attributes& attributes, const std::string& s
   TrainOptions options;
   const std::string config = require_attribute<std::string>(attributes, "config", source);
   Settings stored = parse_config(config, options_of(options), source);
-  add_omitted_options(stored);
+  add_earlier_behaviour(stored);
   apply_settings(stored, source, options);
   // Beside an ONNX --model, earlier releases stored a team's built-in model as if it were a path.
   for (auto& [team, settings] : options.team_settings) {

@@ -184,7 +184,7 @@ std::string summary_table(const RunSummary& summary) {
 
   std::string text = format_table(rows);
   if (const auto winner = winner_of(summary)) {
-    text += "\n" + winner->sentence();
+    text += fmt::format("\n{} To use it, pass --team {}.", winner->sentence(), winner->team);
   } else if (!summary.differences.empty() && !summary.has_one_model) {
     text += "\nOnly validation may choose among the teams. For that, add --validation-fraction.";
   }

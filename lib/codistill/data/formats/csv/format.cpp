@@ -265,7 +265,10 @@ class ColumnPlanner {
     Index next = parse_number<int>(sample_.records[0].cell(column)).value_or(0);
     const auto counts_on = [&](const std::string& cell) { return parse_number<Index>(cell) == next++; };
     const std::string& name = header_.names[column];
-    if (!source_.features.empty() || sample_.records.size() < 10 || !all_cells(column, counts_on)) return;
+    const bool is_named_so = lower_case(name) == "id" || lower_case(name) == "index";
+    if (!source_.features.empty() ||
+        (!is_named_so && (sample_.records.size() < 10 || !all_cells(column, counts_on))))
+      return;
     format_.info.warnings.emplace_back(
         fmt::format("{} of {} seems to number the rows, but is read as a feature. Drop it with --ignore {}.",
                     format_.describe(column), source_name_,

@@ -97,10 +97,8 @@ bool CsvRecords::cut_record() {
   }
   if (!is_exhausted_ && at + 1 >= end) return false;
   if (*at == '\0' && at < end) {
-    throw bad_input(
-        "{} line {} holds a zero byte, so it is no text. A data set is HDF5, NumPy, CSV or IDX. For UTF-16 "
-        "without a byte-order mark, pass --encoding utf-16le.",
-        file_.source(), next_line_);
+    throw bad_input("{} line {} holds a zero byte, so it is no text. A data set is HDF5, NumPy, CSV or IDX.",
+                    file_.source(), next_line_);
   }
   if (at < end) at += at[0] == '\r' && at[1] == '\n' ? 2 : 1;
   position_ = at - text_.data();
