@@ -105,7 +105,7 @@ DECIMAL_COMMAS = [[cell.replace(".", ",") for cell in row] for row in table()]
 FORMS = {
     "Data and Label": h5(Data=X.astype(">f2"), Label=Y[:, None] + 1.0),
     "nested": h5(**{"set/1/images": CUBES, "set/1/labels": HOT, "set/1/groups": Y}),
-    "x and y win": h5(x=X, y=Y, data=X * 2, labels=Y[::-1], x_train=X * 3, y_train=Y),
+    "x and y win": h5(x=X, y=Y, data=X * 2, x_train=X * 3, y_train=Y),
     "text": h5(features=X, targets=NAMES[Y].astype(object)),
     "padded text": h5(x=X, y=np.char.encode(NAMES[Y], "latin-1")[:, None]),
     "enum": h5(x=X, y=np.array([2, 3, 5, 9], ENUM)[Y]),

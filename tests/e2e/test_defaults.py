@@ -131,7 +131,7 @@ def test_a_timm_model_gets_its_own_normalisation_and_settings_for_fine_tuning(tm
         assert evaluate(f"--checkpoint {tmp_path}/hub --data {data}")["loss"] == expected
     tuned = by_default(tmp_path / "tuned", f"--data {pixels} --model resnet18 --init-from {tmp_path}/hub")
     np.testing.assert_allclose(np.unique(scaling_of(tuned)[1]), 255 * std[::-1])
-    assert config_of(tuned).items() >= {"optimizer": "lamb", "schedule": "linear", "epochs": 5}.items()
+    assert config_of(tuned).items() >= {"lr": 3e-3, "schedule": "linear", "epochs": 5}.items()
 
 
 def test_a_language_model_of_the_hub_is_tuned_gently(tmp_path):

@@ -1,6 +1,5 @@
 """Teams that exchange weights: the arithmetic, the rows that each sees, the bytes sent, and resuming."""
 
-
 import numpy as np
 import pytest
 from harness import EXECUTABLE, make_rows, train, write_h5

@@ -64,7 +64,7 @@ def test_a_released_export_starts_every_team_without_a_warning(tmp_path):
 def test_an_export_of_other_inputs_classes_and_activation_is_objected_to(data, tmp_path):
     x, y = make_rows()
     shifted = write_h5(tmp_path / "shifted.h5", x=x, y=y + 1)
-    source = train(tmp_path / "source", f"--data {shifted} {UNTRAINED} --normalize standard --activation gelu")
+    source = train(tmp_path / "source", f"--data {shifted} {UNTRAINED} --normalize standard --activation gelu --seed 7")
     export(source.path, tmp_path / "model")
     for start in (tmp_path / "model", source.path):
         options = f"--data {data} {UNTRAINED} --init-from {start}"

@@ -101,7 +101,8 @@ def test_ranks_share_one_copy_and_a_stream_holds_little(tmp_path):
         file.create_dataset("x", (4000, size // 16_000), "f4", fillvalue=1)
 
     def memory_of_all(out, option):
-        arguments = f"train --data a.h5 --out {out} --hidden none --steps 1e9 --log-every 40 --checkpoint-every 1h --accept unwritten-rows {option}"
+        arguments = f"train --data a.h5 --out {out} --hidden none --steps 1e9 --log-every 40 {option}"
+        arguments += " --checkpoint-every 1h --accept unwritten-rows"
         metrics = tmp_path / out / "metrics.jsonl"
         with Launch(arguments, 3, cwd=tmp_path) as job:
             job.wait_until(lambda: metrics.exists() and '"step":40' in metrics.read_text().replace(" ", ""))

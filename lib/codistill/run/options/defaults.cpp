@@ -87,11 +87,10 @@ void keep_defaults_of_run(const hdf5::Attributes& earlier, TrainOptions& options
 void take_fine_tuning_defaults(TrainOptions& options) {
   take_unless_given({{"schedule", {"linear"}}}, options);
   if (options.given.contains("optimizer")) return;
-  // Convolutions before a norm may have any size, and timm's are large. LAMB's steps are in proportion to
-  // each tensor.
   if (token_format_of(options))
     return take_unless_given({{"optimizer", {"adamw"}}, {"lr", {"1e-4"}}}, options);
-  if (!options.given.contains("lr")) take_unless_given({{"optimizer", {"lamb"}}, {"lr", {"0.02"}}}, options);
+  // Convolutions before a norm may have any size. timm's are so large that smaller steps hardly move them.
+  take_unless_given({{"lr", {"3e-3"}}}, options);
 }
 
 void choose_length(Index most_rows, Index fewest_rows, bool has_split, TrainOptions& options) {

@@ -173,13 +173,12 @@ class ColumnPlanner {
     for (const Index column : format_.features) numbers.push_back(static_cast<int>(column) + 1);
     const std::string ranks = format_ranks(numbers);
     format_.info.warnings.emplace_back(
-        fmt::format(
-            "{} has no header, and more columns than the model takes. Its column{} taken as the features, "
-            "and "
-            "column {} as a label. If another is too many, such as a row number, drop that with --ignore N.",
-            source_name_,
-            ranks.substr(std::string_view("rank").size()) + (numbers.size() == 1 ? " is" : " are"),
-            format_.labels.front() + 1),
+        fmt::format("{} has no header, and more columns than the model takes. Its column{} taken as the "
+                    "features, and column {} as a label. If another is too many, such as a row number, drop "
+                    "that with --ignore N.",
+                    source_name_,
+                    ranks.substr(std::string_view("rank").size()) + (numbers.size() == 1 ? " is" : " are"),
+                    format_.labels.front() + 1),
         Objection::columns);
   }
 
