@@ -7,6 +7,7 @@
 #include "codistill/core/error.hpp"
 #include "codistill/core/text.hpp"
 #include "codistill/models/architecture.hpp"
+#include "codistill/models/onnx.hpp"
 #include "codistill/run/options/conflicts.hpp"
 #include "codistill/run/options/defaults.hpp"
 #include "codistill/run/options/team_options.hpp"
