@@ -10,11 +10,11 @@
 #include "codistill/data/find_layout.hpp"
 #include "codistill/data/formats/data_files.hpp"
 #include "codistill/data/loading/baseline.hpp"
+#include "codistill/data/loading/load_sets.hpp"
 #include "codistill/data/loading/memory_planner.hpp"
 #include "codistill/data/loading/node_table.hpp"
 #include "codistill/data/loading/splitting.hpp"
 #include "codistill/data/loading/table_summaries.hpp"
-#include "codistill/data/row_reader.hpp"
 #include "codistill/data/units.hpp"
 
 namespace codistill {
@@ -65,7 +65,9 @@ class TrainingDataLoader {
     agree_on_spec();
     open_evaluated_sets();
     memory_.plan(world_, summaries_, own_, resumed_.order, data_);
-    load_sets();
+    const bool measures = standardizes(data_.spec.normalize) && represents_its_data();
+    load_sets(world_, {*training_, *test_, *validation_}, measures ? &not_held_out_ : nullptr, needs_, own_,
+              summaries_, data_);
     data_.has_set_for_each_team = options_.has_data_for_each_team();
     for (int team = 0; team < topology_.teams(); ++team) {
       data_.rows_of_teams.push_back(summaries_.of_team(team).training_rows);
@@ -281,77 +283,6 @@ class TrainingDataLoader {
     });
   }
 
-  /// Returns the rows, unless they are streamed.
-  HostRows scan(NodeTable& table, TableSummary& summary, bool is_streamed, bool with_moments) {
-    HostRows rows = buffer_for(summary, data_.spec);
-    if (!is_streamed) table.allocate(rows);
-    const std::string fingerprint = table.on_reader([&](const auto& opened) {
-      RowReader reader(opened, data_.spec);
-      ScanResult found = scan_table(opened, reader, rows, with_moments ? not_held_out_ : RowSelection());
-      if (with_moments) moments_ = std::move(found.moments);
-      Hasher with_names;  // The same values may stand for other categories.
-      for (const std::string& name : data_.spec.schema.columns) with_names.add(bytes_of(name + '\0'));
-      return pack(found.fingerprint ^ (data_.spec.features.categories.empty() ? 0 : with_names.value()));
-    });
-    if (table) summary.fingerprint = unpack<std::uint64_t>(fingerprint);
-    if (!is_streamed) table.spread(rows);
-    return rows;
-  }
-
-  void load_sets() {
-    const DataMemory& memory = data_.memory;
-    // Opening comes first, so that a gzipped file is unpacked only once.
-    const auto training_table = memory.streams_training() ? training_->open_everywhere(true) : nullptr;
-    const auto test_table = memory.streams_test ? test_->open_everywhere(true) : nullptr;
-    const auto validation_table = memory.streams_validation ? validation_->open_everywhere(true) : nullptr;
-    const bool measures = standardizes(data_.spec.normalize) && represents_its_data();
-    const HostRows training = scan(*training_, own_.training, memory.streams_training(), measures);
-    const HostRows test = scan(*test_, own_.test, memory.streams_test, false);
-    const HostRows validation = scan(*validation_, own_.validation, memory.streams_validation, false);
-    summaries_.share(world_, own_);
-    failing_alike([&] { summaries_.require_same_contents(); });
-    data_.normalization = agree_on_normalization();
-
-    run_collectively(world_, [&] {
-      if (*training_)
-        data_.training = load_set(training, training_table, training_->info(), data_.spec,
-                                  data_.normalization, data_.device);
-      if (*test_)
-        data_.test = load_set(test, test_table, test_->info(), data_.spec, data_.normalization, data_.device);
-      if (*validation_)
-        data_.validation = load_set(validation, validation_table, validation_->info(), data_.spec,
-                                    data_.normalization, data_.device);
-    });
-    if (training_table && training_table->is_compressed) {
-      data_.notes.emplace_back(
-          "The data lies in compressed or narrow chunks, which stream slowly. `codistill pack` makes a "
-          "faster file.");
-    }
-  }
-
-  Normalization agree_on_normalization() const {
-    const Schema& schema = data_.spec.schema;
-    if (data_.spec.normalize == Normalize::loaded) {
-      FeatureRange range = data_.range;
-      range.has_large_values = range.has_large_values || schema.holds_bytes;
-      auto [offset, scale] = needs_.recorded.for_samples(schema.width, data_.spec.layout, range);
-      return {std::move(offset), std::move(scale)};
-    }
-    if (!standardizes(data_.spec.normalize)) {
-      return Normalization::dividing(
-          schema.width, data_.spec.normalize == Normalize::automatic && schema.holds_bytes ? 255 : 1);
-    }
-    auto moments = all_gather_value(world_, moments_);
-    std::erase_if(moments, [](const auto& part) { return part.empty(); });
-    std::vector<Index> indicators;
-    for (Index index = 0; const FeatureEncoding::Feature& feature : data_.spec.features.features()) {
-      if (data_.spec.normalize == Normalize::numbers && feature.kind != FeatureEncoding::Feature::number)
-        indicators.push_back(index);
-      ++index;
-    }
-    return Normalization::standard(moments, needs_.has_channels ? &data_.spec.layout : nullptr, indicators);
-  }
-
   Job& job_;
   const Topology& topology_;
   const DataOptions& options_;
@@ -368,7 +299,6 @@ class TrainingDataLoader {
   RankSummary own_;
   TableSummaries summaries_;
   RowSelection not_held_out_;
-  std::vector<double> moments_;
   TrainingData data_;
 };
 
