@@ -9,7 +9,9 @@ import mnist1d.data
 import workloads
 from workloads import print_header, print_row, train
 
-MNIST_1D = "--optimizer adamw --lr 0.01 --weight-decay 0.1 --schedule cosine --batch-size 100 --epochs 40"
+MNIST_1D = (
+    "--optimizer adamw --lr 0.01 --weight-decay 0.1 --schedule cosine --batch-size 100 --epochs 40 --normalize none"
+)
 
 
 def write_mnist_1d(path):

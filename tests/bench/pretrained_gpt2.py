@@ -52,6 +52,7 @@ def compare_training(options, folder, scratch):
         f"--context {CONTEXT} --batch-size {BATCH} --steps {STEPS} --optimizer adamw --lr 1e-4 --weight-decay 0.01"
     )
     common = ["--model", folder, "--data", scratch / "text.h5", "--no-shuffle", "--dropout", 0, *arguments.split()]
+    common += ["--schedule", "constant"]
     script = [sys.executable, BENCH / "torch_train.py", *common, "--save", scratch / "theirs.h5"]
     theirs, their_memory = measured(script, scratch)
     # A checkpoint during training takes a copy of the weights and moments, which the last one does too.

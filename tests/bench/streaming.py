@@ -40,7 +40,7 @@ def measure(options, data, ranks, budget):
     """Samples a second, and the largest peak of resident memory among the ranks, in MB."""
     with tempfile.TemporaryDirectory() as out:
         command = ["mpirun", "-n", ranks, sys.executable, "-Sc", REPORTER, options.codistill, "train", "--data", data]
-        command += ["--out", out, "--epochs", 1, "--data-memory", f"{budget}MB", "--json"]
+        command += ["--out", out, "--epochs", 1, "--normalize", "auto", "--data-memory", f"{budget}MB", "--json"]
         result = execute(command, ranks)
     assert ("streamed within" in result.stderr) == (budget == options.megabytes), result.stderr
     peaks = [int(text.split()[0]) for text in result.stderr.split(PEAK)[1:]]

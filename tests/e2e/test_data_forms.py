@@ -42,6 +42,10 @@ def text(content, name="a.csv"):
     return write
 
 
+def in_windows_1252(write):
+    return lambda: f"{write()} --encoding windows-1252"
+
+
 def shards(argument, name="shards/part{}.h5", **changes):
     def write():
         os.mkdir("shards")
@@ -107,7 +111,7 @@ FORMS = {
     "nested": h5(**{"set/1/images": CUBES, "set/1/labels": HOT, "set/1/groups": Y}),
     "x and y win": h5(x=X, y=Y, data=X * 2, x_train=X * 3, y_train=Y),
     "text": h5(features=X, targets=NAMES[Y].astype(object)),
-    "padded text": h5(x=X, y=np.char.encode(NAMES[Y], "latin-1")[:, None]),
+    "padded text": in_windows_1252(h5(x=X, y=np.char.encode(NAMES[Y], "latin-1")[:, None])),
     "enum": h5(x=X, y=np.array([2, 3, 5, 9], ENUM)[Y]),
     "no suffix": lambda: write_h5("a.csv", x=X, y=Y),
     "brackets in the name": lambda: write_h5("a1.h5", x=X * 2, y=Y) and write_h5("a[1].h5", x=X, y=Y),
@@ -122,8 +126,8 @@ FORMS = {
     "npy by name": npy_pair(X.astype("f2"), Y.astype(">u2"), ("a.npy", "b.npy"), "a.npy --labels b.npy"),
     "npz": saved("a.npz", np.savez_compressed, X=np.asfortranarray(X), y=HOT.astype(bool)),
     "CSV": text(csv_text(table())),
-    "German Excel": text(
-        csv_text([["Messung 3", *[""] * 12], [], *DECIMAL_COMMAS, [""] * 13], ";", "\r\n").encode("cp1252")
+    "German Excel": in_windows_1252(
+        text(csv_text([["Messung 3", *[""] * 12], [], *DECIMAL_COMMAS, [""] * 13], ";", "\r\n").encode("cp1252"))
     ),
     "UTF-16": text(csv_text(table(), "\t", "\r\n").encode("utf-16"), "a.txt"),
     "quoted, BOM": text("\ufeff" + csv_text([f'"{cell}"' for cell in row] for row in DECIMAL_COMMAS)),
