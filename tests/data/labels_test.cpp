@@ -95,7 +95,7 @@ TEST(Labels, AnEnumerationMeetsNumbersByValueAndTextByName) {
   EXPECT_THAT(named.codes(Labelled({3, 7}).classes()), ElementsAre(1, 0));
   Labelled text({0, 1});
   text.has_text_labels = true;
-  text.label_names = numbered({"owl", "cat"});
+  text.label_names = {{0, "cat"}, {1, "owl"}};
   EXPECT_THAT(text.codes(classes), ElementsAre(1, 0));
   EXPECT_THAT(ClassList::of_all({Labelled({3, 5}).classes(), classes}).names, ElementsAre("owl", "5", "cat"));
 }

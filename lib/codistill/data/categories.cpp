@@ -63,6 +63,21 @@ std::vector<std::string> CategoryCollector::finish(Index rows, Warnings& warning
   return names_;
 }
 
+Categories texts_in(const TableInfo& table) {
+  Categories texts = table.categories;
+  for (const auto& [number, text] : table.label_names) {
+    if (table.has_text_labels) texts[-1].push_back(text);
+  }
+  return texts;
+}
+
+void set_texts(TableInfo& table, Categories texts) {
+  if (table.has_text_labels) table.label_names.clear();
+  for (const std::string& text : texts[-1]) table.label_names.emplace(table.label_names.size(), text);
+  texts.erase(-1);
+  table.categories = std::move(texts);
+}
+
 CategoryRecoder::CategoryRecoder(const Categories& from, const Categories& to) {
   for (const auto& [column, names] : from) {
     const std::vector<std::string>& sorted = to.at(column);
@@ -72,10 +87,11 @@ CategoryRecoder::CategoryRecoder(const Categories& from, const Categories& to) {
   }
 }
 
-void CategoryRecoder::apply(Destination values, Index rows, Index width) const {
+void CategoryRecoder::apply(Destination values, Index rows, Index width, Index first_column) const {
   const auto recode = [&]<class T>(T* first) {
     for (const auto& [column, indices] : indices_) {
-      for (T* value = first + column; value < first + rows * width; value += width) {
+      if ((column < 0) != (first_column < 0)) continue;
+      for (T* value = first + (column - first_column); value < first + rows * width; value += width) {
         if (*value >= 0 && *value < static_cast<T>(indices.size()))
           *value = indices[static_cast<std::size_t>(*value)];
       }

@@ -33,14 +33,19 @@ class CategoryCollector {
   std::vector<std::string> names_;
 };
 
-/// From the numbers of a table's categories to their indices in other lists, which have them all.
+/// A table's categories, and its text labels as those of the column -1. Readers number both as they come.
+Categories texts_in(const TableInfo& table);
+/// Makes these the table's categories and text labels.
+void set_texts(TableInfo& table, Categories texts);
+
+/// From the numbers of a table's texts to their indices in sorted lists, which have them all.
 class CategoryRecoder {
  public:
   CategoryRecoder() = default;
   CategoryRecoder(const Categories& from, const Categories& to);
 
-  /// For [rows, width] values. Bytes have no such categories.
-  void apply(Destination values, Index rows, Index width) const;
+  /// For [rows, width] features, or with `first_column` -1, for labels. Bytes have no such categories.
+  void apply(Destination values, Index rows, Index width, Index first_column = 0) const;
 
  private:
   std::map<Index, std::vector<float>> indices_;

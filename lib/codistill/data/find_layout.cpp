@@ -89,6 +89,18 @@ void require_same_shapes(const TableInfo& table, const Schema& other, const std:
   require(table.labels_source, "labels", table.label_shape(), other.label_shape());
 }
 
+void require_alike(const TableInfo& table, const std::string& name, const Schema& other,
+                   const std::string& other_name) {
+  if (table.width != other.width)
+    throw bad_input("{} has {} in each row, but {} has {}.", name, counted(table.width, "feature"),
+                    other_name, other.width);
+  // One-hot rows and class numbers would be taken for the same classes, though only one may count from 0.
+  if (table.label_width != other.label_width)
+    throw bad_input("{} has {}, but {} has {}.", name, counted(table.label_width, "label column"), other_name,
+                    other.label_width);
+  require_same_shapes(table, other, other_name);
+}
+
 std::optional<std::string> warning_about_layout(const TableInfo& table, const LayoutOptions& options) {
   const auto side = std::llround(std::sqrt(table.width));
   if (!table.nd_shape.empty() || !options.input_shape.empty() || !options.layout.empty() ||

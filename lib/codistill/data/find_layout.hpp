@@ -26,4 +26,8 @@ void require_room_to_move(const AugmentOptions& augment, const SampleLayout& lay
 /// be flattened into another order.
 void require_same_shapes(const TableInfo& table, const Schema& other, const std::string& other_name);
 
+/// Also refuses another number of features or label columns. `name` is that of the table.
+void require_alike(const TableInfo& table, const std::string& name, const Schema& other,
+                   const std::string& other_name);
+
 }  // namespace codistill

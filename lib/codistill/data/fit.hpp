@@ -31,14 +31,12 @@ struct InputNeeds {
 };
 
 /// What all teams have agreed about their training sets.
-struct DataFit {
+struct DataFit : Remarks {
   DataSpec spec;
   Schema unshaped;  ///< The spec's, before a layout has given the samples their shape.
   FeatureRange range;
   double target_mean_square = 0;  ///< Of a regression, in the units that it trains in.
   double constant_loss = 0;       ///< That of the best constant prediction on the training rows.
-  std::vector<std::string> notes;
-  Warnings warnings;
 };
 
 /// The first half of fit(), which needs no labels: the encoding, the layout and the axis of the classes.
@@ -49,5 +47,9 @@ DataFit fit_inputs(const TableInfo& outline, std::span<const DataSummary> sets, 
 /// agree.
 DataFit fit(const TableInfo& outline, std::span<const DataSummary> sets, const DataOptions& options,
             const InputNeeds& needs);
+
+/// The last part of fitting, from every set's moments.
+Normalization fit_normalization(const DataFit& data, std::span<const DataSummary> sets,
+                                const InputNeeds& needs);
 
 }  // namespace codistill

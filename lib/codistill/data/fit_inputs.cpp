@@ -110,11 +110,9 @@ void find_class_axis(const TableInfo& first, const DataOptions& options, const I
 
 DataFit fit_inputs(const TableInfo& outline, std::span<const DataSummary> sets, const DataOptions& options,
                    const InputNeeds& needs) {
-  DataFit data{.spec = {.tokens = needs.tokens, .index_limit = needs.index_limit}};
+  DataFit data{{}, {.tokens = needs.tokens, .index_limit = needs.index_limit}};
   for (const DataSummary& set : sets) {
-    std::ranges::copy_if(set.notes, std::back_inserter(data.notes),
-                         [&](const std::string& note) { return std::ranges::count(data.notes, note) == 0; });
-    add_warnings(data.warnings, set.warnings);
+    data.add(set);
     data.range = {data.range.has_negative_values || set.range.has_negative_values,
                   data.range.has_large_values || set.range.has_large_values};
   }
@@ -127,6 +125,29 @@ DataFit fit_inputs(const TableInfo& outline, std::span<const DataSummary> sets, 
   if (has_layout) choose_layout(encoded, options, needs, data);
   find_class_axis(encoded, options, needs, data.spec);
   return data;
+}
+
+Normalization fit_normalization(const DataFit& data, std::span<const DataSummary> sets,
+                                const InputNeeds& needs) {
+  const DataSpec& spec = data.spec;
+  if (spec.normalize == Normalize::loaded) {
+    const FeatureRange range{data.range.has_negative_values,
+                             data.range.has_large_values || spec.schema.holds_bytes};
+    auto [offset, scale] = needs.recorded.for_samples(spec.schema.width, spec.layout, range);
+    return {std::move(offset), std::move(scale)};
+  }
+  if (!standardizes(spec.normalize))
+    return Normalization::dividing(
+        spec.schema.width, spec.normalize == Normalize::automatic && spec.schema.holds_bytes ? 255 : 1);
+  std::vector<std::vector<double>> moments;
+  for (const DataSummary& set : sets) moments.push_back(set.moments);
+  std::vector<Index> indicators;
+  for (Index index = 0; const FeatureEncoding::Feature& feature : spec.features.features()) {
+    if (spec.normalize == Normalize::numbers && feature.kind != FeatureEncoding::Feature::number)
+      indicators.push_back(index);
+    ++index;
+  }
+  return Normalization::standard(moments, needs.has_channels ? &spec.layout : nullptr, indicators);
 }
 
 }  // namespace codistill

@@ -8,7 +8,7 @@
 
 namespace codistill {
 
-HostRows::HostRows(const Schema& schema, TaskKind task, Index capacity, bool by_position)
+RowFormat::RowFormat(const Schema& schema, TaskKind task, Index capacity, bool by_position)
     : rows(capacity),
       width(schema.width),
       holds_bytes(schema.holds_bytes),

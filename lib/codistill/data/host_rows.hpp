@@ -6,16 +6,27 @@
 
 namespace codistill {
 
-/// Rows in host memory: all their features, then their classes or targets, and then any weights. Copies share
-/// it.
-struct HostRows {
-  HostRows() = default;
-  /// Without memory so far.
-  HostRows(const Schema& schema, TaskKind task, Index capacity, bool by_position = false);
+/// How many rows there are, and what each has.
+struct RowFormat {
+  RowFormat() = default;
+  RowFormat(const Schema& schema, TaskKind task, Index capacity, bool by_position = false);
 
   Index label_bytes() const { return 4 * (classes + targets); }
   Index feature_bytes() const { return width * (holds_bytes ? 1 : 4); }
   Index row_bytes() const { return feature_bytes() + label_bytes() + (has_weights ? 4 : 0); }
+
+  Index rows = 0;
+  Index width = 0;
+  bool holds_bytes = false;
+  Index classes = 0, targets = 0;  ///< In each row.
+  bool has_weights = false;
+};
+
+/// Rows in host memory: all their features, then their classes or targets, and then any weights. Copies share
+/// it. It has no memory at first.
+struct HostRows : RowFormat {
+  using RowFormat::RowFormat;
+
   Index bytes() const { return labels_offset() + rows * (row_bytes() - feature_bytes()); }
   /// Gives it memory that only this process sees.
   void allocate();
@@ -26,11 +37,6 @@ struct HostRows {
   float* weight_at(Index row) const { return static_cast<float*>(labels_at(rows)) + row; }
   void copy_row(Index row, const HostRows& to, Index to_row) const;
 
-  Index rows = 0;
-  Index width = 0;
-  bool holds_bytes = false;
-  Index classes = 0, targets = 0;  ///< In each row.
-  bool has_weights = false;
   std::shared_ptr<void> memory;
 
  private:

@@ -101,10 +101,10 @@ class Opener {
                     source_.keep_columns, source_.with_labels, source_.with_features, source_.reads_weights(),
                     source_.expected.has_value(), static_cast<int>(source_.task));
     const std::string copy = scratch_.file(key, [&](const std::string& to) {
-      const std::string info = convert_csv(path, url, source_, to).serialized();
+      const std::string info = serialized(convert_csv(path, url, source_, to));
       OpenFile(to + ".info", O_WRONLY | O_CREAT | O_EXCL).write(info);
     });
-    return open_converted_csv(TableInfo::from_serialized(read_file(copy + ".info").value()), copy);
+    return open_converted_csv(deserialized<TableInfo>(read_file(copy + ".info").value()), copy);
   }
 
   /// One array is the features, unless labels are all that is wanted.
@@ -231,6 +231,17 @@ void add_named_categories(Table& table, const TableSource& source) {
     table.categories.try_emplace(column);
 }
 
+void note_what_is_skipped(Table& table) {
+  constexpr Index kMostShown = 5;
+  const Index more = std::ssize(table.skipped) - kMostShown;
+  if (more > 0) {
+    table.skipped.resize(kMostShown);
+    table.skipped.push_back(
+        fmt::format("{} of that kind {} not shown.", counted(more, "more note"), more == 1 ? "is" : "are"));
+  }
+  table.add({std::exchange(table.skipped, {})});
+}
+
 void report_order_of_columns(Table& table, const Schema& trained) {
   if (table.width != trained.width || table.width == 1 || table.columns.empty() == trained.columns.empty())
     return;
@@ -255,7 +266,8 @@ std::unique_ptr<Table> open_table(const TableSource& source, Scratch& scratch) {
     table = with_weights_of(
         std::move(table),
         open_second_file(*weights, {.split = Split::training, .task = TaskKind::regress}, scratch));
-  if (!source.keeps_spellings) table = with_composed_names(std::move(table));
+  table = with_sorted_texts(std::move(table), !source.keeps_spellings);
+  note_what_is_skipped(*table);
   if (source.expected) {
     // Rounding harms training, and a few rows to predict may well be close together.
     std::erase_if(table->warnings, [](const Warning& one) { return one.objection == Objection::rounding; });

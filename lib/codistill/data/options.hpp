@@ -90,6 +90,7 @@ struct DataOptions : SourceOptions, LayoutOptions {
   AugmentOptions augment;
 
   bool has_data_for_each_team() const { return data.size() > 1; }
+  const std::string& data_of(int team) const { return data[has_data_for_each_team() ? team : 0]; }
 };
 
 }  // namespace codistill

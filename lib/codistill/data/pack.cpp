@@ -7,6 +7,7 @@
 
 #include "codistill/core/json.hpp"
 #include "codistill/core/text.hpp"
+#include "codistill/data/find_layout.hpp"
 #include "codistill/data/formats/hdf5/array.hpp"
 #include "codistill/data/formats/hdf5/packed.hpp"
 #include "codistill/data/host_rows.hpp"
@@ -204,11 +205,8 @@ CommandResult pack_data_set(TableSource source, const std::string& output, const
           fmt::format("{} has no labels, so it is not packed.", other->features_source));
       continue;
     }
-    if (other->width != training->width) {
-      throw bad_input("{} has {} in each row, but {} has {}.", other->features_source,
-                      counted(other->width, "feature"), training->features_source, training->width);
-    }
-    training->warnings.insert(training->warnings.end(), other->warnings.begin(), other->warnings.end());
+    require_alike(*other, other->features_source, *training, training->features_source);
+    add_warnings(training->warnings, other->warnings);
     writers.emplace_back(*other, split == Split::test ? packed::kTestGroup : packed::kValidationGroup);
     others[split] = std::move(other);
   }
@@ -217,7 +215,7 @@ CommandResult pack_data_set(TableSource source, const std::string& output, const
   if (task == TaskKind::automatic) failure_of([&] { task = infer_task(*training); });
   require_accepted(training->warnings, source.accept);
   write_packed(writers, *training, task, OutputFile(output, inputs));
-  for (const std::string& note : training->all_notes()) console.info("{}", note);
+  for (const std::string& note : training->notes) console.info("{}", note);
   print_warnings(ClassList{label_names_of(*training), {}}.warnings(), console);
   print_warnings(training->warnings, console);
   return describe_packed(*training, others[Split::test].get(), output);

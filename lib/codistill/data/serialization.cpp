@@ -8,38 +8,39 @@
 namespace codistill {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Warning, text, objection)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TableInfo, label_columns, categories, imputes, has_weights, orientation,
-                                   validation_split, kept_columns, is_text, skipped, width, holds_bytes,
-                                   label_width, columns, label_column, label_position, nd_shape,
-                                   label_nd_shape, packed_task, rows, tokens, has_text_labels, label_names,
-                                   features_source, labels_source, units, label_units, has_test_split,
-                                   is_sequential, is_compressed, files, notes, warnings)
-
+#define CODISTILL_SCHEMA_FIELDS                                                                     \
+  width, holds_bytes, label_width, columns, label_column, label_position, nd_shape, label_nd_shape, \
+      label_columns, categories, imputes, has_weights, orientation, units, label_units
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Schema, CODISTILL_SCHEMA_FIELDS)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TableInfo, CODISTILL_SCHEMA_FIELDS, validation_split, kept_columns,
+                                   is_text, skipped, packed_task, rows, tokens, has_text_labels, label_names,
+                                   features_source, labels_source, has_test_split, is_sequential,
+                                   is_compressed, files, notes, warnings)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(FeatureEncoding, width, columns, categories, means, flagged)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TargetScaling, offsets, scales, stride)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ColumnStatistics, sums, counts, rows, categories)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ClassList, names, values)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(FeatureRange, has_negative_values, has_large_values)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DataSummary, range, columns, task, classes, labels, notes, warnings)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DataSummary, schema, rows, has_test_split, has_validation_split, range,
+                                   columns, task, classes, labels, moments, notes, warnings)
 
-std::string DataSummary::serialized() const {
+// As CBOR, because a path need not be UTF-8.
+template <class T>
+std::string serialized(const T& value) {
   std::string bytes;
-  nlohmann::json::to_cbor(nlohmann::json(*this), bytes);
+  nlohmann::json::to_cbor(nlohmann::json(value), bytes);
   return bytes;
 }
 
-DataSummary DataSummary::from_serialized(const std::string& bytes) {
+template <class T>
+T deserialized(const std::string& bytes) {
   return nlohmann::json::from_cbor(bytes);
 }
 
-// As CBOR, because a path need not be UTF-8.
-std::string TableInfo::serialized() const {
-  std::string bytes;
-  nlohmann::json::to_cbor(nlohmann::json(*this), bytes);
-  return bytes;
-}
-
-TableInfo TableInfo::from_serialized(const std::string& bytes) { return nlohmann::json::from_cbor(bytes); }
+template std::string serialized(const TableInfo&);
+template std::string serialized(const DataSummary&);
+template TableInfo deserialized(const std::string&);
+template DataSummary deserialized(const std::string&);
 
 bool DataSpec::has_uncomposed_names() const {
   const auto has_one = [](const std::vector<std::string>& names) {

@@ -28,34 +28,24 @@ std::string folded(std::string_view name) {
   return text;
 }
 
-class ComposedTable final : public TableView {
+class SortedTexts final : public TableView {
  public:
-  ComposedTable(std::unique_ptr<Table> table, const Categories& own_categories, const LabelNames& own_labels)
-      : TableView(std::move(table)) {
-    categories.clear();
-    merge_categories(categories, own_categories);
-    recoder_ = {own_categories, categories};
-    if (!has_text_labels) return;
-    std::vector<std::string> texts;
-    for (const auto& [number, text] : own_labels) texts.push_back(text);
-    label_names = numbered(std::move(texts));
-    numbers_ = renumbering(own_labels, label_names);
+  SortedTexts(std::unique_ptr<Table> table, const Categories& own, const Categories& sorted)
+      : TableView(std::move(table)), recoder_(own, sorted) {
+    set_texts(*this, sorted);
   }
 
   void read_features(Range wanted, Destination to) override {
     inner_->read_features(wanted, to);
     recoder_.apply(to, wanted.count, width);
   }
-
   void read_labels(Range wanted, double* to) override {
     inner_->read_labels(wanted, to);
-    for (Index row = 0; has_text_labels && row < wanted.count; ++row)
-      to[row] = numbers_.at(static_cast<std::size_t>(to[row]));
+    recoder_.apply(to, wanted.count, 1, -1);
   }
 
  private:
   CategoryRecoder recoder_;
-  std::vector<double> numbers_;
 };
 
 }  // namespace
@@ -78,13 +68,13 @@ std::optional<std::pair<std::string, std::string>> find_look_alikes(const std::v
   return std::nullopt;
 }
 
-std::unique_ptr<Table> with_composed_names(std::unique_ptr<Table> table) {
-  Categories categories = table->categories;
-  for (auto& [column, names] : categories) std::ranges::transform(names, names.begin(), composed);
-  LabelNames labels = table->label_names;
-  for (auto& [number, text] : labels) text = table->has_text_labels ? composed(text) : text;
-  if (categories == table->categories && labels == table->label_names) return table;
-  return std::make_unique<ComposedTable>(std::move(table), categories, labels);
+std::unique_ptr<Table> with_sorted_texts(std::unique_ptr<Table> table, bool composes) {
+  Categories own = texts_in(*table), sorted;
+  for (auto& [column, names] : own) {
+    if (composes) std::ranges::transform(names, names.begin(), composed);
+  }
+  merge_categories(sorted, own);
+  return own.empty() ? std::move(table) : std::make_unique<SortedTexts>(std::move(table), own, sorted);
 }
 
 bool may_mean_missing(std::string_view category) { return lower_case(std::string(category)) == "na"; }

@@ -83,17 +83,15 @@ void summarize_labels(Table& table, const SummaryRequest& request, const DataOpt
 
 }  // namespace
 
-TableInfo outline_of(TableInfo table) {
-  for (auto& [column, names] : table.categories) names.clear();
-  table.label_names.clear();
-  table.notes.clear();
-  table.skipped.clear();
-  table.warnings.clear();
-  return table;
+DataSummary DataSummary::outline_of(const TableInfo& table) {
+  DataSummary outline{{}, table, table.rows, table.has_test_split, !table.validation_split.empty()};
+  for (auto& [column, names] : outline.schema.categories) names.clear();
+  return outline;
 }
 
 DataSummary summarize(Table& table, const SummaryRequest& request, const DataOptions& options) {
-  DataSummary summary{.task = request.task, .notes = table.all_notes(), .warnings = table.warnings};
+  DataSummary summary{table};
+  summary.task = request.task;
   if (request.task != TaskKind::language_model) {
     if (request.categorical)
       summary.columns = measure_columns(table, request.rows, *request.categorical,

@@ -5,22 +5,23 @@
 
 namespace codistill {
 
-/// The names, shapes and units of a table, without any of its values.
-TableInfo outline_of(TableInfo table);
+/// All that leaves a team of its training set. The teams exchange it three times, since each part depends on
+/// what they have agreed from the one before.
+struct DataSummary : Remarks {
+  /// The first part.
+  static DataSummary outline_of(const TableInfo& table);
 
-/// What fit() needs to know of one training set. With its outline, this is all of it that leaves its team
-/// before the rows are read.
-struct DataSummary {
-  std::string serialized() const;
-  static DataSummary from_serialized(const std::string& bytes);
-
+  Schema schema;  ///< Its categories have no names.
+  Index rows = 0;
+  bool has_test_split = false, has_validation_split = false;
+  // From summarize().
   FeatureRange range;
   ColumnStatistics columns;  ///< Only of a set that needs an encoding.
   TaskKind task = TaskKind::automatic;
   ClassList classes;
   std::vector<double> labels;  ///< How often each of those occurs, or the Moments of the targets.
-  std::vector<std::string> notes;
-  Warnings warnings;
+  // From reading the encoded rows, if they are standardised.
+  std::vector<double> moments;
 };
 
 struct SummaryRequest {

@@ -1,8 +1,5 @@
 #include "codistill/data/table.hpp"
 
-#include <string_view>
-#include <unordered_map>
-
 #include "codistill/core/error.hpp"
 #include "codistill/core/text.hpp"
 #include "codistill/data/limits.hpp"
@@ -13,15 +10,11 @@ std::string Schema::describe_feature(Index index) const {
   return columns.empty() ? fmt::format("column {}", index) : "column " + excerpt(columns[index]);
 }
 
-std::vector<std::string> TableInfo::all_notes() const {
-  constexpr Index kMostSkipped = 5;
-  std::vector<std::string> all = notes;
-  all.insert(all.end(), skipped.begin(), skipped.begin() + std::min(std::ssize(skipped), kMostSkipped));
-  if (std::ssize(skipped) > kMostSkipped)
-    all.push_back(fmt::format("{} of that kind {} not shown.",
-                              counted(std::ssize(skipped) - kMostSkipped, "more note"),
-                              std::ssize(skipped) == kMostSkipped + 1 ? "is" : "are"));
-  return all;
+void Remarks::add(const Remarks& more) {
+  for (const std::string& note : more.notes) {
+    if (std::ranges::count(notes, note) == 0) notes.push_back(note);
+  }
+  add_warnings(warnings, more.warnings);
 }
 
 std::string Table::source_of(Index row, bool of_label) {
@@ -54,22 +47,6 @@ Index row_width(const Shape& shape, const std::string& source) {
                     format_shape(shape));
   }
   return static_cast<Index>(width);
-}
-
-std::vector<double> renumbering(const LabelNames& from, const LabelNames& to) {
-  std::unordered_map<std::string_view, double> indices;
-  for (const auto& [index, name] : to) indices[name] = index;
-  std::vector<double> numbers;
-  for (const auto& [number, name] : from) numbers.push_back(indices.at(name));
-  return numbers;
-}
-
-LabelNames numbered(std::vector<std::string> texts) {
-  std::ranges::sort(texts);
-  texts.erase(std::unique(texts.begin(), texts.end()), texts.end());
-  LabelNames names;
-  for (std::string& text : texts) names.emplace_hint(names.end(), names.size(), std::move(text));
-  return names;
 }
 
 }  // namespace codistill

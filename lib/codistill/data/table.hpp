@@ -24,7 +24,7 @@ inline Destination advanced(Destination to, Index values) {
 }
 
 /// The categorical features, by their index in a row. One of text is read as the index of its value in this
-/// sorted list. One of numbers has no list, and is read as it is.
+/// list. One of numbers has no list, and is read as it is.
 using Categories = std::map<Index, std::vector<std::string>>;
 
 /// Each holds from its column up to the next entry's. units.hpp reads them.
@@ -60,10 +60,25 @@ struct Schema {
 
 using LabelNames = std::map<double, std::string>;
 
-struct TableInfo : Schema {
+/// What the user should know about a data set.
+struct Remarks {
+  /// Those that it does not have yet.
+  void add(const Remarks& more);
+
+  std::vector<std::string> notes = {};  ///< What was decided.
+  Warnings warnings = {};
+};
+
+/// For a TableInfo or a DataSummary.
+template <class T>
+std::string serialized(const T& value);
+template <class T>
+T deserialized(const std::string& bytes);
+
+struct TableInfo : Schema, Remarks {
   Index rows = 0;
   Index tokens = 0;  ///< Of a text, whose rows are pieces of it. Other tables have none.
-  /// Text labels are read as their indices in sorted order. Those and an enumeration's values have names.
+  /// Text labels are read as their indices. Those and an enumeration's values have names.
   bool has_text_labels = false;
   LabelNames label_names;
   std::string features_source;  ///< "train.h5:/x", for messages.
@@ -78,16 +93,9 @@ struct TableInfo : Schema {
   bool is_sequential = false;                  ///< Whether a step back makes it start over.
   bool is_compressed = false;                  ///< Or lies otherwise in chunks that must be read whole.
   std::vector<std::string> files;              ///< The local ones that it comes from.
-  std::vector<std::string> notes;              ///< What was decided about it, for the user.
   std::vector<std::string> skipped;            ///< Notes on what its files hold, but is not read.
-  Warnings warnings;
 
-  /// Both kinds of note.
-  std::vector<std::string> all_notes() const;
   Index feature_bytes() const { return width * (holds_bytes ? 1 : 4); }
-
-  std::string serialized() const;
-  static TableInfo from_serialized(const std::string& bytes);
 };
 
 /// An open data set, of which any rows can be read, by one thread at a time.
@@ -175,10 +183,5 @@ std::vector<std::string> column_of(const std::vector<std::string>& cells, std::s
 
 /// The values in a row of an array, after checking that its shape makes sense.
 Index row_width(const Shape& shape, const std::string& source);
-
-/// For each of the text labels in `from`, its index among the sorted ones in `to`.
-std::vector<double> renumbering(const LabelNames& from, const LabelNames& to);
-/// Sorted, and without repeats.
-LabelNames numbered(std::vector<std::string> texts);
 
 }  // namespace codistill

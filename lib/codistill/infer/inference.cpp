@@ -95,7 +95,7 @@ Inference::Inference(Job& job, const InferenceRequest& request, bool with_labels
       models_(run_collectively(world_, [&] { return build_models(model_, *table_, request, console_); })),
       task_(make_task(model_.data)),
       round_rows_(choose_round_rows(request.data_memory)) {
-  for (const std::string& note : table_->all_notes()) console_.info("{}", note);
+  for (const std::string& note : table_->notes) console_.info("{}", note);
   run_collectively(world_, [&] { require_accepted(table_->warnings, request.accept); });
   print_warnings(table_->warnings, console_);
   if (!request.keep_columns.empty() && table_->kept_columns.empty())

@@ -27,8 +27,7 @@ class ArrayTable final : public Table {
     imputes = source.imputes();
     has_weights = weights_ != nullptr;
     for (const Array* array : all_arrays()) {
-      notes.insert(notes.end(), array->notes.begin(), array->notes.end());
-      warnings.insert(warnings.end(), array->warnings.begin(), array->warnings.end());
+      add(*array);
       is_sequential = is_sequential || array->is_sequential;
     }
     if (features_) describe_features();
@@ -154,24 +153,18 @@ class ArrayTable final : public Table {
     if (label_width > 1) {
       throw bad_input("{} has {} texts in each row, but a sample has one label.", labels_source, label_width);
     }
-    LabelNames as_found;
-    std::vector<std::string> texts;
+    has_text_labels = true;
     for_each_text({0, rows}, [&](Index row, const std::string& text) {
       if (row % 4096 == 0) heartbeat();
-      if (!numbers_.try_emplace(text, texts.size()).second) return;
+      if (!numbers_.try_emplace(text, label_names.size()).second) return;
       if (text.empty())
         throw bad_input("{} is empty. Remove the row or fill in its label.", source_of(row, true));
-      if (std::ssize(texts) == limits::kClasses) {
+      if (std::ssize(label_names) == limits::kClasses) {
         throw bad_input("{} has more than {} different texts, which is the limit for classes.", labels_source,
                         format_count(limits::kClasses));
       }
-      texts.push_back(decoder.decode_unless_utf8(text));
-      as_found.emplace(as_found.size(), texts.back());
+      label_names.emplace(label_names.size(), decoder.decode_unless_utf8(text));
     });
-    has_text_labels = true;
-    label_names = numbered(std::move(texts));
-    const std::vector<double> sorted = renumbering(as_found, label_names);
-    for (auto& [text, number] : numbers_) number = sorted[static_cast<std::size_t>(number)];
   }
 
   std::unique_ptr<Array> features_;

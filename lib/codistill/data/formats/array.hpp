@@ -7,13 +7,14 @@
 namespace codistill {
 
 /// Numbers or texts in a file, with a row for each sample.
-class Array {
+class Array : public Remarks {
  public:
   virtual ~Array() = default;
 
   /// Each row flattened, the last index running fastest.
   virtual void read(Range rows, Destination to) = 0;
-  virtual std::vector<std::string> read_texts(Range rows) = 0;
+  /// Only for one that holds_text.
+  virtual std::vector<std::string> read_texts(Range /*rows*/) { return {}; }
   /// As Table::close().
   virtual void close() = 0;
   /// Only for one that is_from_matlab.
@@ -34,8 +35,6 @@ class Array {
   std::vector<std::string> columns;  ///< The names of a row's values, if they have any.
   Categories categories;
   Units units;
-  std::vector<std::string> notes;
-  Warnings warnings;
 };
 
 struct NamedArray {

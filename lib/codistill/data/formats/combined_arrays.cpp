@@ -13,7 +13,7 @@
 namespace codistill {
 namespace {
 
-/// Texts, or an enumeration, as indices among their sorted names.
+/// Texts, or an enumeration, as indices among their names.
 class CategoryArray final : public Array {
  public:
   CategoryArray(std::unique_ptr<Array> texts, const TableSource& source, bool is_named)
@@ -30,9 +30,7 @@ class CategoryArray final : public Array {
       for (const std::string& text : texts_of(*texts_, rows)) number_of(text);
       heartbeat();
     }
-    const Categories as_found{{0, collector_.finish(shape[0], warnings)}};
-    merge_categories(categories, as_found);
-    recoder_ = {as_found, categories};
+    categories[0] = collector_.finish(shape[0], warnings);
   }
 
   void read(Range rows, Destination to) override {
@@ -40,9 +38,7 @@ class CategoryArray final : public Array {
       for (const std::string& text : texts_of(*texts_, rows)) *out++ = number_of(text);
     };
     std::holds_alternative<float*>(to) ? store(std::get<float*>(to)) : store(std::get<double*>(to));
-    recoder_.apply(to, rows.count, 1);
   }
-  std::vector<std::string> read_texts(Range rows) override { return texts_of(*texts_, rows); }
   void close() override { texts_->close(); }
 
  private:
@@ -58,7 +54,6 @@ class CategoryArray final : public Array {
   bool imputes_;
   TextDecoder decoder_;
   CategoryCollector collector_;
-  CategoryRecoder recoder_;
 };
 
 class JoinedArrays final : public Array {
@@ -82,8 +77,7 @@ class JoinedArrays final : public Array {
       has_fill_values = has_fill_values || part->has_fill_values;
       is_compressed = is_compressed || part->is_compressed;
       is_sequential = is_sequential || part->is_sequential;
-      notes.insert(notes.end(), part->notes.begin(), part->notes.end());
-      warnings.insert(warnings.end(), part->warnings.begin(), part->warnings.end());
+      add(*part);
     }
     holds_bytes = are_bytes && are_channels;  // Columns of small numbers are no pixels.
     shape = are_channels ? first.shape : Shape{first.shape[0], width_};
@@ -106,9 +100,6 @@ class JoinedArrays final : public Array {
       }
     };
     std::visit(interleave, to);
-  }
-  std::vector<std::string> read_texts(Range /*rows*/) override {
-    throw std::logic_error("joined arrays hold numbers");
   }
   void close() override {
     for (const NamedArray& part : parts_) part.array->close();

@@ -39,8 +39,8 @@ class JoinedFiles final : public TableView {
       : TableView(std::move(table)), second_(std::move(second)), has_the_labels_(has_the_labels) {
     require_same_rows(*inner_, *second_);
     files.insert(files.end(), second_->files.begin(), second_->files.end());
-    warnings.insert(warnings.end(), second_->warnings.begin(), second_->warnings.end());
-    for (const std::string& note : second_->all_notes()) notes.push_back(note);
+    add(*second_);
+    add({second_->skipped});
     notes.push_back(fmt::format("{}: the {} are {}.", features_source, has_the_labels ? "labels" : "weights",
                                 second_->labels_source));
     has_weights = has_weights || !has_the_labels;

@@ -52,7 +52,7 @@ class Shards final : public Table {
     features_source = labels_source = source_name;
     rows = 0;
     files.clear();
-    std::vector<std::string> texts;
+    Categories texts;
     for (auto& table : tables) {
       if (table->is_packed != is_packed) {
         throw bad_input("{} mixes packed files with others, whose rows they may repeat. Move {} or {} away.",
@@ -65,23 +65,20 @@ class Shards final : public Table {
           warnings.push_back(warning);
       }
       if (!shards_.empty()) skipped.insert(skipped.end(), table->skipped.begin(), table->skipped.end());
-      shards_.push_back({with_columns(std::move(table), columns), rows, {}, {}});
+      shards_.push_back({with_columns(std::move(table), columns), rows, {}});
       const Table& shard = *shards_.back().table;
       require_like_the_first(*shards_.front().table, shard);
       rows += shard.rows;
       join_shape(shard);
-      merge_categories(categories, shard.categories);
+      merge_categories(texts, texts_in(shard));
       imputes = imputes || shard.imputes;
       if (shard.validation_split.empty()) validation_split.clear();
       has_test_split = has_test_split && shard.has_test_split;
       is_compressed = is_compressed || shard.is_compressed;
       files.insert(files.end(), shard.files.begin(), shard.files.end());
-      for (const auto& [number, text] : shard.label_names) texts.push_back(text);
     }
-    for (Shard& shard : shards_) shard.recoder = {shard.table->categories, categories};
-    if (!has_text_labels) return;
-    label_names = numbered(std::move(texts));
-    for (Shard& shard : shards_) shard.numbers = renumbering(shard.table->label_names, label_names);
+    for (Shard& shard : shards_) shard.recoder = {texts_in(*shard.table), texts};
+    set_texts(*this, texts);
   }
 
   void read_features(Range wanted, Destination to) override {
@@ -94,9 +91,7 @@ class Shards final : public Table {
   void read_labels(Range wanted, double* to) override {
     for_each_shard(wanted, [&](Shard& shard, Range own, Index done) {
       shard.table->read_labels(own, to + done * label_width);
-      for (Index r = done; has_text_labels && r < done + own.count; ++r) {
-        to[r] = shard.numbers.at(static_cast<std::size_t>(to[r]));
-      }
+      shard.recoder.apply(to + done * label_width, own.count, 1, -1);
     });
   }
 
@@ -127,7 +122,6 @@ class Shards final : public Table {
   struct Shard {
     std::unique_ptr<Table> table;
     Index first;
-    std::vector<double> numbers;  ///< Of its text labels, among those of all.
     CategoryRecoder recoder;
   };
 

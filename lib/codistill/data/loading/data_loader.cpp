@@ -16,18 +16,6 @@ BlockOrder windows_for(const LoadedSet& set, Index batch_size) {
 
 }  // namespace
 
-LoadedSet load_set(const HostRows& rows, const std::shared_ptr<Table>& streamed, const TableInfo& info,
-                   const DataSpec& spec, const Normalization& normalization, DataDevice device) {
-  LoadedSet set{.rows = rows.rows,
-                .normalization = normalization,
-                .positions = element_count(spec.positions()),
-                .class_weights = spec.class_weights};
-  if (streamed) set.streamed = std::make_shared<RowReader>(streamed, spec);
-  if (spec.tokens) set.text = {spec.tokens, info.tokens, rows};
-  if (!streamed && !spec.tokens) set.in_memory.emplace(rows, normalization, device, spec.class_weights);
-  return set;
-}
-
 DataLoader::DataLoader(const LoadedSet& set, Sampler sampler, Index max_rows,
                        const std::optional<PrefetchOptions>& prefetch, Augmentation augmentation)
     : set_(set),

@@ -9,7 +9,6 @@ namespace codistill {
 class Prefetcher;
 class RowReader;
 class TextBatches;
-struct DataSpec;
 
 /// A language model's data, as a table of tokens.
 struct LoadedText {
@@ -35,10 +34,6 @@ struct LoadedSet {
         {0, text.tokens - 1});
   }
 };
-
-/// From the `rows` that have been read, or else from the table that is `streamed`.
-LoadedSet load_set(const HostRows& rows, const std::shared_ptr<Table>& streamed, const TableInfo& info,
-                   const DataSpec& spec, const Normalization& normalization, DataDevice device);
 
 /// How the ranks of one node read a streamed set ahead of training.
 struct PrefetchOptions {

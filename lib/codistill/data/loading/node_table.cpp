@@ -53,9 +53,9 @@ void NodeTable::encode(const FeatureEncoding& encoding, bool warns) {
 void NodeTable::update_info(const std::function<void()>& change_table) {
   const std::string changed = on_node([&](const auto&) {
     change_table();
-    return table_->serialized();
+    return serialized<TableInfo>(*table_);
   });
-  if (node_) info_ = TableInfo::from_serialized(changed);
+  if (node_) info_ = deserialized<TableInfo>(changed);
 }
 
 // By way of the node, so that a fault of the data is not put down to one rank.
@@ -81,22 +81,44 @@ std::shared_ptr<Table> NodeTable::open_everywhere(bool in_any_order) {
   return table_;
 }
 
-void NodeTable::allocate(HostRows& rows) {
-  if (!is_wanted_anywhere_) return;
-  if (node_ && node_->size() > 1) rows.memory = share_memory(*node_, rows.bytes());
-  shares_memory_ = rows.memory != nullptr;
+ScanResult NodeTable::scan(const DataSpec& spec, bool is_streamed, const RowSelection& measured,
+                           bool is_new) {
+  if (!is_wanted_anywhere_) return {};
+  is_streamed_ = is_streamed;
+  rows_ = format(spec);
+  if (is_streamed) open_everywhere(true);
+  const bool has_neighbours = !is_streamed && node_ && node_->size() > 1;
+  if (has_neighbours) rows_.memory = share_memory(*node_, rows_.bytes());
+  const bool needs_copies = has_neighbours && !rows_.memory;
   run_collectively(world_, [&] {
-    if (node_ && !shares_memory_) rows.allocate();
+    if (node_ && !is_streamed && !rows_.memory) rows_.allocate();
   });
-}
-
-void NodeTable::spread(const HostRows& rows) const {
-  if (!node_ || node_->size() == 1 || shares_memory_) return;
-  constexpr Index kPiece = 16 << 20;
-  for (const Range bytes : Range{0, rows.bytes()}.blocks(kPiece)) {
-    node_->broadcast(std::span(static_cast<char*>(rows.memory.get()) + bytes.first, bytes.count), 0);
+  ScanResult found;
+  const std::string fingerprint = on_reader([&](const auto& table) {
+    found = scan_table(table,
+                       is_new ? *RowReader::checking(table, spec) : *std::make_unique<RowReader>(table, spec),
+                       rows_, measured);
+    return pack(found.fingerprint);
+  });
+  if (node_) found.fingerprint = unpack<std::uint64_t>(fingerprint);
+  for (const Range bytes : Range{0, needs_copies ? rows_.bytes() : 0}.blocks(16 << 20)) {
+    node_->broadcast(std::span(static_cast<char*>(rows_.memory.get()) + bytes.first, bytes.count), 0);
     heartbeat();
   }
+  return found;
+}
+
+std::optional<LoadedSet> NodeTable::loaded(const DataSpec& spec, const Normalization& normalization,
+                                           DataDevice device) const {
+  if (!source_) return std::nullopt;
+  LoadedSet set{.rows = rows_.rows,
+                .normalization = normalization,
+                .positions = element_count(spec.positions()),
+                .class_weights = spec.class_weights};
+  if (is_streamed_) set.streamed = std::make_shared<RowReader>(table_, spec);
+  if (spec.tokens) set.text = {spec.tokens, info_.tokens, rows_};
+  if (!is_streamed_ && !spec.tokens) set.in_memory.emplace(rows_, normalization, device, spec.class_weights);
+  return set;
 }
 
 }  // namespace codistill

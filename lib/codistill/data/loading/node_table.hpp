@@ -3,8 +3,8 @@
 #include <functional>
 
 #include "codistill/comm/job.hpp"
-#include "codistill/data/host_rows.hpp"
-#include "codistill/data/preprocessing.hpp"
+#include "codistill/data/loading/data_loader.hpp"
+#include "codistill/data/row_reader.hpp"
 
 namespace codistill {
 
@@ -31,6 +31,10 @@ class NodeTable {
   /// With `warns`, it names the categories that the encoding lacks.
   void encode(const FeatureEncoding& encoding, bool warns = true);
 
+  HostRows format(const DataSpec& spec) const {
+    return {info_, spec.task, info_.rows, spec.has_class_per_position()};
+  }
+
   using Work = std::function<std::string(const std::shared_ptr<Table>&)>;
   /// Runs the work on each reader, and gives every rank what its reader returned.
   std::string on_reader(const Work& work) const;
@@ -40,10 +44,13 @@ class NodeTable {
   /// The table on each rank that has a source. A reader must keep its own until the others are done.
   std::shared_ptr<Table> open_everywhere(bool in_any_order = false);
 
-  /// Gives the rows memory: one piece for the node, where the system allows it.
-  void allocate(HostRows& rows);
-  /// Where it does not, this copies what the reader has put there to the others.
-  void spread(const HostRows& rows) const;
+  /// Reads and checks every row, and keeps them unless they are streamed. Only a reader gets the moments of
+  /// the `measured` rows. A set that nothing has compared with the spec yet `is_new`.
+  ScanResult scan(const DataSpec& spec, bool is_streamed, const RowSelection& measured = RowSelection(),
+                  bool is_new = false);
+  /// After that. Nothing without a source. It is local.
+  std::optional<LoadedSet> loaded(const DataSpec& spec, const Normalization& normalization,
+                                  DataDevice device) const;
 
  private:
   void open();
@@ -58,7 +65,8 @@ class NodeTable {
   TableInfo info_;
   std::vector<std::string> columns_;  ///< The order that match_columns() has asked for.
   std::optional<FeatureEncoding> encoding_;
-  bool shares_memory_ = false;
+  HostRows rows_;
+  bool is_streamed_ = false;
   bool is_wanted_anywhere_ = true;
 };
 

@@ -1,20 +1,15 @@
 #include "codistill/data/loading/training_data.hpp"
 
 #include <set>
-#include <utility>
 
 #include "codistill/comm/agreement.hpp"
-#include "codistill/comm/sharing.hpp"
-#include "codistill/core/hash.hpp"
+#include "codistill/core/system.hpp"
 #include "codistill/core/text.hpp"
 #include "codistill/data/find_layout.hpp"
+#include "codistill/data/formats/combining.hpp"
 #include "codistill/data/formats/data_files.hpp"
-#include "codistill/data/loading/baseline.hpp"
-#include "codistill/data/loading/load_sets.hpp"
-#include "codistill/data/loading/memory_planner.hpp"
-#include "codistill/data/loading/node_table.hpp"
+#include "codistill/data/loading/open_sets.hpp"
 #include "codistill/data/loading/splitting.hpp"
-#include "codistill/data/loading/table_summaries.hpp"
 #include "codistill/data/units.hpp"
 
 namespace codistill {
@@ -44,8 +39,8 @@ Resumed resumed_from(const hdf5::Attributes& earlier) {
 
 class TrainingDataLoader {
  public:
-  TrainingDataLoader(Job& job, const JobDevice& device, const Topology& topology, const DataOptions& options,
-                     InputNeeds needs, const hdf5::Attributes& earlier)
+  TrainingDataLoader(Job& job, const Topology& topology, const DataOptions& options, InputNeeds needs,
+                     const hdf5::Attributes& earlier)
       : job_(job),
         topology_(topology),
         options_(options),
@@ -56,41 +51,51 @@ class TrainingDataLoader {
         resumed_(broadcast_result(world_, [&] { return resumed_from(earlier); })),
         task_(options_.task != TaskKind::automatic ? options_.task
               : options_.classes.empty()           ? resumed_.task
-                                                   : TaskKind::classify),
-        memory_(topology, options, device.free_gpu_memory()),
-        summaries_(job, topology, options) {}
+                                                   : TaskKind::classify) {}
 
-  TrainingData load(const ChooseValidation& choose_validation) {
+  TrainingData load(const JobDevice& device, const ChooseValidation& choose_validation) {
+    RankSets own{.total_memory = std::min(total_node_memory(), available_process_memory()),
+                 .free_memory = std::min(available_node_memory(), available_process_memory())};
     open_training_set(choose_validation);
     agree_on_spec();
     open_evaluated_sets();
-    memory_.plan(world_, summaries_, own_, resumed_.order, data_);
-    const bool measures = standardizes(data_.spec.normalize) && represents_its_data();
-    load_sets(world_, {*training_, *test_, *validation_}, measures ? &not_held_out_ : nullptr, needs_, own_,
-              summaries_, data_);
+    own.training_rows = data_.rows.training.size();
+    const DataSpec& spec = data_.spec;
+    const bool measures = standardizes(spec.normalize);
+    DataSummary measured;
+    measured.moments =
+        read_sets(job_, device, topology_, options_, {*training_, *test_, *validation_}, own, resumed_.order,
+                  measures && represents_its_data() ? not_held_out_ : RowSelection(), data_);
+    data_.normalization =
+        fit_normalization(data_, measures ? share([&] { return measured; }) : Summaries(), needs_);
+    run_collectively(world_, [&] {
+      data_.training = training_->loaded(spec, data_.normalization, data_.device);
+      data_.test = test_->loaded(spec, data_.normalization, data_.device);
+      data_.validation = validation_->loaded(spec, data_.normalization, data_.device);
+    });
     data_.has_set_for_each_team = options_.has_data_for_each_team();
-    for (int team = 0; team < topology_.teams(); ++team) {
-      data_.rows_of_teams.push_back(summaries_.of_team(team).training_rows);
-      if (team > 0 && !options_.has_data_for_each_team()) continue;
-      data_.fingerprints +=
-          (team > 0 ? " " : "") + format_hash(summaries_.of_team(team).training.fingerprint);
+    if (!spec.tokens) {
+      data_.test_baseline = baseline_of(*test_, RowSelection(test_->info().rows), spec);
+      data_.validation_baseline = baseline_of(options_.validation_fraction > 0 ? *training_ : *validation_,
+                                              data_.rows.validation, spec);
     }
-    if (*test_) data_.test_fingerprint = format_hash(own_.test.fingerprint);
-    if (*validation_) data_.validation_fingerprint = format_hash(own_.validation.fingerprint);
-    if (!needs_.tokens) measure_baselines();
     return std::move(data_);
   }
 
  private:
-  /// Of its training set.
-  bool on_any_rank(bool TableSummary::*has) const {
-    return std::ranges::any_of(summaries_.all(), [&](const RankSummary& rank) { return rank.training.*has; });
-  }
+  using Summaries = std::vector<DataSummary>;
 
-  void measure_baselines() {
-    data_.test_baseline = baseline_of(*test_, RowSelection(own_.test.rows), data_.spec);
-    data_.validation_baseline = baseline_of(options_.validation_fraction > 0 ? *training_ : *validation_,
-                                            data_.rows.validation, data_.spec);
+  /// Every rank makes its set's summary, which may fail, and gets those of all distinct sets.
+  Summaries share(const std::function<DataSummary()>& make) const {
+    const auto own = [&] {
+      const DataSummary summary = make();
+      return represents_its_data() ? serialized(summary) : "";
+    };
+    Summaries sets;
+    for (const std::string& bytes : all_gather_results(world_, own, options_.has_data_for_each_team())) {
+      if (!bytes.empty()) sets.push_back(deserialized<DataSummary>(bytes));
+    }
+    return sets;
   }
 
   /// One rank reports on each distinct training set: the first to need it, which also reads it for its node.
@@ -100,7 +105,7 @@ class TrainingDataLoader {
   }
 
   TableSource training_source() const {
-    TableSource source{options_, summaries_.path_of(team_)};
+    TableSource source{options_, options_.data_of(team_)};
     source.task = task_;
     source.tokens = needs_.tokens;
     source.keeps_spellings = resumed_.keeps_spellings;
@@ -111,94 +116,94 @@ class TrainingDataLoader {
     const bool needs_it = !is_evaluator_ || options_.validation_fraction > 0 ||
                           (choose_validation && !options_.has_data_for_each_team());
     training_.emplace(job_, needs_it ? std::optional(training_source()) : std::nullopt);
-    outline_ =
-        TableInfo::from_serialized(broadcast_value(world_, outline_of(training_->info()).serialized()));
-    if (options_.has_data_for_each_team()) training_->match_columns(outline_.columns);
-    own_.training = TableSummary(training_->info());
-    own_.training_rows = own_.training.rows;
-    memory_.add_supply_to(own_);
-    summaries_.share(world_, own_, [&] {
-      if (!*training_) return;
-      require_same_shapes(training_->info(), outline_, summaries_.path_of(0));
-      require_same_units(training_->info(), outline_, summaries_.path_of(team_), summaries_.path_of(0));
-    });
-    failing_alike([&] { summaries_.require_alike_shapes(); });
+    outlines_ = share([&] { return DataSummary::outline_of(training_->info()); });
+    if (options_.has_data_for_each_team()) training_->match_columns(outlines_.front().schema.columns);
     if (!choose_validation) return;
-    Index most = 0, fewest = summaries_.of_team(0).training.rows;
-    bool has_split = true;
-    for (int team = 0; team < topology_.teams(); ++team) {
-      const TableSummary& set = summaries_.of_team(team).training;
-      most = std::max(most, divide_up(set.rows, options_.split_data ? topology_.teams() : 1));
-      fewest = std::min(fewest, set.rows);
-      has_split = has_split && set.has_validation_split;
-    }
-    choose_validation(most, fewest, has_split);
+    const auto [fewest, most] = std::ranges::minmax(outlines_, {}, &DataSummary::rows);
+    choose_validation(divide_up(most.rows, options_.split_data ? topology_.teams() : 1), fewest.rows,
+                      std::ranges::all_of(outlines_, &DataSummary::has_validation_split));
   }
 
   void split_rows() {
     const TableInfo& table = training_->info();
-    data_.rows = hold_out_validation_rows(table, summaries_.path_of(team_), needs_.tokens, options_);
+    require_alike(table, options_.data_of(team_), outlines_.front().schema, options_.data_of(0));
+    require_same_units(table, outlines_.front().schema, options_.data_of(team_), options_.data_of(0));
+    data_.rows = hold_out_validation_rows(table, options_.data_of(team_), needs_.tokens, options_);
     not_held_out_ = needs_.tokens ? RowSelection() : data_.rows.training;
     if (options_.split_data)
       data_.rows.training =
           share_of_team(data_.rows.training, table, needs_.tokens, team_, topology_.teams());
-    own_.training_rows = data_.rows.training.size();
+    if (data_.rows.training.empty())
+      throw bad_input("--split-data leaves team {} none of the {} of {}.", team_, counted(table.rows, "row"),
+                      options_.data_of(team_));
   }
 
   /// A column is categorical for all teams if it is so for one, and all impute if one does.
-  std::optional<std::vector<Index>> agree_on_encoded_columns() {
-    if (needs_.tokens || !on_any_rank(&TableSummary::needs_encoding)) return std::nullopt;
+  std::optional<std::vector<Index>> encoded_columns(Schema& joint) const {
     std::set<Index> columns;
-    for (const std::string& bytes : all_gather_value(world_, outline_of(training_->info()).serialized())) {
-      const TableInfo other = TableInfo::from_serialized(bytes);
-      for (const auto& [column, names] : other.categories) columns.insert(column);
-      outline_.imputes = outline_.imputes || other.imputes;
+    bool has_gaps = false;
+    for (const DataSummary& outline : outlines_) {
+      const Schema& set = outline.schema;
+      const bool is_named = !set.columns.empty() && !joint.columns.empty();
+      for (Index index = 0; const Index column : is_named
+                                                     ? match_columns(set.columns, joint.columns, "a team")
+                                                     : all_rows(joint.width)) {
+        if (set.categories.contains(column)) columns.insert(index);
+        ++index;
+      }
+      joint.imputes = joint.imputes || set.imputes;
+      has_gaps = has_gaps || (set.imputes && !set.holds_bytes);  // Bytes cannot be missing.
     }
+    if (needs_.tokens || (columns.empty() && !has_gaps)) return std::nullopt;
     return std::vector(columns.begin(), columns.end());
   }
 
-  /// Of each distinct training set.
-  std::vector<DataSummary> gather_summaries(SummaryRequest request) {
-    const auto own = [&] {
-      if (*training_) split_rows();
+  Summaries summarize_sets(SummaryRequest request) {
+    return share([&] {
+      if (!*training_) return DataSummary();
+      split_rows();
       request.rows = not_held_out_;
-      const std::string bytes = training_->on_node(
-          [&](const auto& table) { return summarize(*table, request, options_).serialized(); });
-      return represents_its_data() ? bytes : "";
-    };
-    std::vector<DataSummary> sets;
-    for (const std::string& bytes : all_gather_results(world_, own, options_.has_data_for_each_team())) {
-      if (!bytes.empty()) sets.push_back(DataSummary::from_serialized(bytes));
-    }
-    return sets;
+      return deserialized<DataSummary>(training_->on_node(
+          [&](const auto& table) { return serialized(summarize(*table, request, options_)); }));
+    });
   }
 
   void agree_on_spec() {
     DataOptions known = options_;
     known.task = task_;
-    SummaryRequest request{.categorical = agree_on_encoded_columns(),
+    TableInfo outline = training_->info();
+    static_cast<Schema&>(outline) = outlines_.front().schema;
+    SummaryRequest request{.categorical = encoded_columns(outline),
                            .with_labels = false,
                            .task = task_,
                            .share_min_rows = options_.has_data_for_each_team() ? options_.share_min_rows : 0,
                            .language_model = needs_.language_model};
     // What an imported model gives decides how the labels are read, and that depends on what it is given.
     if (needs_.output_shape) {
-      const auto sets = request.categorical ? gather_summaries(request) : std::vector<DataSummary>();
+      const auto sets = request.categorical ? summarize_sets(request) : Summaries();
       request.has_class_per_position = failing_alike(
-          [&] { return fit_inputs(outline_, sets, known, needs_).spec.has_class_per_position(); });
+          [&] { return fit_inputs(outline, sets, known, needs_).spec.has_class_per_position(); });
       if (request.has_class_per_position) request.task = TaskKind::classify;
     }
     request.with_labels = true;
-    const std::vector<DataSummary> sets = gather_summaries(request);
-    static_cast<DataFit&>(data_) = failing_alike([&] { return fit(outline_, sets, known, needs_); });
-    const auto encode = [&] {
+    const Summaries sets = summarize_sets(request);
+    static_cast<DataFit&>(data_) = failing_alike([&] { return fit(outline, sets, known, needs_); });
+    run_collectively(world_, [&] {
       training_->encode(data_.spec.features, false);
+      if (*training_) require_same_scale(training_->info(), options_.data_of(team_));
       if (request.share_min_rows > 1 && options_.classes.empty() && !data_.spec.classes.empty())
         require_shared_classes();
-    };
-    // Otherwise there is nothing that could fail.
-    data_.spec.features || request.share_min_rows > 1 ? run_collectively(world_, encode) : encode();
-    own_.training = TableSummary(training_->info());
+    });
+  }
+
+  void require_same_scale(const TableInfo& table, const std::string& path) const {
+    if (needs_.tokens || data_.spec.normalize != Normalize::automatic ||
+        table.holds_bytes == data_.unshaped.holds_bytes)
+      return;
+    throw bad_input(
+        "of {} and {}, only one holds uint8, which is divided by 255. Store both alike, or, if their "
+        "scales are the same, pass --normalize none or standard.",
+        options_.data_of(0), path);
   }
 
   /// The usual error would quote the label.
@@ -211,7 +216,7 @@ class TrainingDataLoader {
       throw bad_input(
           "{} has a class of which no team has {}, so its name may not leave the team. Declare all classes "
           "with --classes, or lower --share-min-rows.",
-          summaries_.path_of(team_), counted(options_.share_min_rows, "row"));
+          options_.data_of(team_), counted(options_.share_min_rows, "row"));
     });
   }
 
@@ -226,7 +231,7 @@ class TrainingDataLoader {
     source.may_lack_labels = given.empty() && split == Split::test;
     // A column's name or number means nothing in a file of arrays, and a file of labels serves one set.
     source.names_are_hints = file_named_by(source.labels)
-                                 ? source.path != summaries_.path_of(team_)
+                                 ? source.path != options_.data_of(team_)
                                  : schema.label_position >= 0 || !schema.label_column.empty();
     table.emplace(job_, is_wanted ? std::optional(source) : std::nullopt, &*training_);
     const bool lacks_labels = is_wanted && !needs_.tokens && table->info().label_width == 0;
@@ -237,27 +242,29 @@ class TrainingDataLoader {
     const std::vector<int> lacking = all_gather_results(world_, [&] {
       if (lacks_labels) return 1;
       table->encode(data_.spec.features);
-      if (is_wanted && !data_.spec.layout.axes.empty()) require_layout(table->info(), data_.spec.layout);
-      if (is_wanted && !needs_.tokens) require_same_shapes(table->info(), schema, "the training data");
+      if (!is_wanted || needs_.tokens) return 0;
+      if (!data_.spec.layout.axes.empty()) require_layout(table->info(), data_.spec.layout);
+      require_same_shapes(table->info(), schema, "the training data");
+      require_alike(table->info(),
+                    (split == Split::test ? "the test set in " : "the validation set in ") + source.path,
+                    schema, options_.data_of(0));
+      require_same_scale(table->info(), source.path);
       return 0;
     });
     if (std::ranges::count(lacking, 1) > 0) table.emplace(job_);
-    for (const std::string& note : table->info().all_notes()) {
-      if (std::ranges::count(data_.notes, note) == 0) data_.notes.push_back(note);
-    }
-    add_warnings(data_.warnings, table->info().warnings);
+    data_.add(table->info());
   }
 
   void open_evaluated_sets() {
-    const TableSummary& training = summaries_.of_team(team_).training;
+    const DataSummary& training = outlines_[options_.has_data_for_each_team() ? team_ : 0];
     test_.emplace(job_);
-    if (!options_.test_data.empty() || on_any_rank(&TableSummary::has_test_split))
+    if (!options_.test_data.empty() || std::ranges::any_of(outlines_, &DataSummary::has_test_split))
       open_evaluated(test_, Split::test, options_.test_data,
                      !options_.test_data.empty() || training.has_test_split);
     const bool needs_split = options_.validation_fraction == 0 && options_.validation_data.empty() &&
                              (options_.patience > 0 || resumed_.has_validation_set);
-    for (int team = 0; needs_split && options_.patience > 0 && team < topology_.teams(); ++team) {
-      if (summaries_.of_team(team).training.has_validation_split) continue;
+    if (needs_split && options_.patience > 0 &&
+        !std::ranges::all_of(outlines_, &DataSummary::has_validation_split)) {
       throw SharedError(bad_input(
           "--patience goes by the validation loss, never by the test set. Add --validation-fraction or "
           "--validation-data."));
@@ -267,20 +274,13 @@ class TrainingDataLoader {
       open_evaluated(validation_, Split::validation, options_.validation_data,
                      !options_.validation_data.empty() || training.has_validation_split);
     }
-    own_.test = TableSummary(test_->info());
-    own_.validation = TableSummary(validation_->info());
-    if (*validation_) data_.rows.validation = RowSelection(own_.validation.rows);
-    if (!*validation_ && !outline_.validation_split.empty()) {
+    if (*validation_) data_.rows.validation = RowSelection(validation_->info().rows);
+    if (const std::string& part = training_->info().validation_split; !*validation_ && !part.empty()) {
       data_.notes.push_back(
           fmt::format("{} has the validation part {}, which is not used. To use it, pass --validation-data "
                       "{} or, with no --validation-fraction, --patience.",
-                      summaries_.path_of(0), outline_.validation_split, summaries_.path_of(0)));
+                      options_.data_of(0), part, options_.data_of(0)));
     }
-    summaries_.share(world_, own_);
-    failing_alike([&] {
-      summaries_.require_alike_shapes();
-      if (data_.spec.normalize == Normalize::automatic) summaries_.require_bytes_in_all_or_none();
-    });
   }
 
   Job& job_;
@@ -292,12 +292,8 @@ class TrainingDataLoader {
   int team_;
   Resumed resumed_;
   TaskKind task_;  ///< As far as it is known without the labels.
-  MemoryPlanner memory_;
-  std::optional<NodeTable> training_;
-  std::optional<NodeTable> test_, validation_;
-  TableInfo outline_;  ///< Of team 0's training set.
-  RankSummary own_;
-  TableSummaries summaries_;
+  std::optional<NodeTable> training_, test_, validation_;
+  Summaries outlines_;
   RowSelection not_held_out_;
   TrainingData data_;
 };
@@ -307,8 +303,8 @@ class TrainingDataLoader {
 TrainingData load_training_data(Job& job, const JobDevice& device, const Topology& topology,
                                 const DataOptions& options, InputNeeds needs, const hdf5::Attributes& earlier,
                                 const ChooseValidation& choose_validation) {
-  return TrainingDataLoader(job, device, topology, options, std::move(needs), earlier)
-      .load(choose_validation);
+  return TrainingDataLoader(job, topology, options, std::move(needs), earlier)
+      .load(device, choose_validation);
 }
 
 hdf5::Attributes TrainingData::attributes() const {

@@ -1,7 +1,6 @@
 #include "codistill/data/formats/csv/copy.hpp"
 
 #include "codistill/core/text.hpp"
-#include "codistill/data/categories.hpp"
 #include "codistill/data/formats/byte_file.hpp"
 #include "codistill/data/formats/csv/table.hpp"
 
@@ -15,13 +14,6 @@ class ConvertedCsv final : public Table {
         tags_(csv_copy::tags_of(copy), features_.source(), ByteFile::as_it_is),
         kept_(csv_copy::kept_of(copy), features_.source(), ByteFile::as_it_is) {
     static_cast<TableInfo&>(*this) = info;
-    std::vector<std::string> texts;
-    for (const auto& [number, text] : info.label_names) texts.push_back(text);
-    label_names = numbered(std::move(texts));
-    sorted_ = renumbering(info.label_names, label_names);
-    categories.clear();
-    merge_categories(categories, info.categories);
-    recoder_ = {info.categories, categories};
   }
 
   void read_features(Range wanted, Destination to) override {
@@ -30,12 +22,10 @@ class ConvertedCsv final : public Table {
     features_.read(wanted.first * feature_bytes(), floats != nullptr ? *floats : narrow.data(),
                    wanted.count * feature_bytes());
     if (floats == nullptr) std::ranges::copy(narrow, std::get<double*>(to));
-    recoder_.apply(to, wanted.count, width);
   }
 
   void read_labels(Range wanted, double* to) override {
-    for (const double label : read_tags(wanted, {csv_copy::first_label, label_width}))
-      *to++ = has_text_labels ? sorted_.at(static_cast<std::size_t>(label)) : label;
+    std::ranges::copy(read_tags(wanted, {csv_copy::first_label, label_width}), to);
   }
 
   void read_weights(Range wanted, double* to) override {
@@ -76,8 +66,6 @@ class ConvertedCsv final : public Table {
   }
 
   ByteFile features_, tags_, kept_;
-  std::vector<double> sorted_;
-  CategoryRecoder recoder_;
 };
 
 }  // namespace

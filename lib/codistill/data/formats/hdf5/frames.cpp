@@ -104,7 +104,6 @@ class TimeArray final : public Array {
     };
     std::visit(mark_missing, to);
   }
-  std::vector<std::string> read_texts(Range rows) override { return counts_->read_texts(rows); }
   void close() override { counts_->close(); }
 
  private:

@@ -79,8 +79,7 @@ class TokenOpener {
     auto table = table_of_tokens(std::move(arrays_), source_.tokens, top.url());
     table->has_test_split = report_.has_test_split;
     table->files = report_.files;
-    table->notes = report_.notes;
-    table->warnings = report_.warnings;
+    table->add(report_);
     if (has_text_ && source_.tokens.vocabulary > 256) {
       table->warnings.emplace_back(
           fmt::format("{} is text, so each byte is a token, but the model has a vocabulary of {}. If it has "
