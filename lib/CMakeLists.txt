@@ -33,6 +33,8 @@ codistill_folder(optim USES nn)
 codistill_folder(parallel USES nn comm)
 codistill_folder(checkpoint USES nn storage comm LIBRARIES nlohmann_json::nlohmann_json)
 codistill_folder(teams USES parallel checkpoint)
+# Sites merge on their own machines, and must get the same bits.
+target_compile_options(codistill_teams PRIVATE -ffp-contract=off)
 codistill_folder(data USES compute config comm
                  LIBRARIES Iconv::Iconv PkgConfig::UTF8PROC ZLIB::ZLIB codistill::fp16 codistill::random123
                            nlohmann_json::nlohmann_json)

@@ -13,7 +13,17 @@ namespace codistill {
 
 enum class Distill { none, weights, logit };
 enum class Sync { none, average, diloco };
-enum class ExchangeType { f32, bf16 };
+enum class ExchangeType { f32, bf16, int4, int2 };
+
+/// As --exchange-dtype takes them, in the same order.
+inline std::vector<std::string> exchange_type_names() { return {"f32", "bf16", "int4", "int2"}; }
+inline bool is_quantized(ExchangeType type) {
+  return type == ExchangeType::int4 || type == ExchangeType::int2;
+}
+/// With the scales of int4 and int2.
+inline double bytes_per_weight(ExchangeType type) {
+  return std::array{4.0, 2.0, 132.0 / 256, 68.0 / 256}.at(static_cast<std::size_t>(type));
+}
 
 struct ExchangeOptions {
   Distill distill = Distill::none;

@@ -74,9 +74,12 @@ std::string describe_merging(const TrainOptions& options) {
       options.sync == Sync::average
           ? "averaging"
           : fmt::format("DiLoCo with lr {} and momentum {}", options.outer_lr, options.outer_momentum);
-  return fmt::format("{}, every {}{}{}", method, counted(options.sync_every, "step"),
-                     options.exchange_dtype == ExchangeType::bf16 ? ", as bf16" : "",
-                     options.sync_delay > 0 ? ", delayed by " + counted(options.sync_delay, "step") : "");
+  return fmt::format(
+      "{}, every {}{}{}", method, counted(options.sync_every, "step"),
+      options.exchange_dtype == ExchangeType::f32
+          ? ""
+          : ", as " + exchange_type_names().at(static_cast<std::size_t>(options.exchange_dtype)),
+      options.sync_delay > 0 ? ", delayed by " + counted(options.sync_delay, "step") : "");
 }
 
 std::string describe_model(const ModelSpec& spec, const Model& model) {

@@ -5,6 +5,7 @@
 #include "codistill/core/text.hpp"
 #include "codistill/models/architecture.hpp"
 #include "codistill/run/options/team_options.hpp"
+#include "codistill/teams/update_codec.hpp"
 
 namespace codistill {
 namespace {
@@ -22,12 +23,14 @@ std::vector<ModelSpec> specs_of(const OnnxModels& imported, int teams, const Tas
 
 std::vector<Model> build_models(const std::vector<ModelSpec>& specs, const TrainOptions& options,
                                 int team_size) {
+  BucketOptions buckets{.slice_unit = options.reproducible ? kNormChunk : 1};
+  // No block of a quantised update may straddle two ranks.
+  if (is_quantized(options.exchange_dtype)) buckets.alignment = UpdateCodec::kBlock;
   std::vector<Model> models;
   models.reserve(specs.size());
   for (const ModelSpec& spec : specs) {
     const Model& model =
-        models.emplace_back(spec.build({options.precision, options.recompute}), team_size,
-                            BucketOptions{.slice_unit = options.reproducible ? kNormChunk : 1});
+        models.emplace_back(spec.build({options.precision, options.recompute}), team_size, buckets);
     if (model.layout().parameter_count() == 0)
       throw bad_input("{} has no weight to train{}.", spec.model,
                       spec.freeze.empty() ? "" : " beside those of --freeze");

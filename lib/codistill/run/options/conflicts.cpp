@@ -39,6 +39,9 @@ void check_sync(const TrainOptions& o) {
       o.sync != Sync::diloco && (o.outer_lr != usual.outer_lr || o.outer_momentum != usual.outer_momentum),
       "--outer-lr and --outer-momentum set the outer optimizer of --sync diloco. Add that, or drop them.");
   if (o.sync == Sync::none) {
+    refuse_if(is_quantized(o.exchange_dtype),
+              "--exchange-dtype int4 and int2 round the change since the last merge, so they need --sync. "
+              "For whole weights, use bf16.");
     return refuse_if(
         o.sync_every != usual.sync_every || o.sync_delay != usual.sync_delay,
         "--sync-every and --sync-delay say when weights are merged, so they need --sync average or diloco.");

@@ -132,8 +132,9 @@ Options team_options(TrainOptions& o) {
        "Steps between two exchanges of weights"},
       {"distill-overlap", kFixed, flag(o.distill_overlap),
        "Send weights in the background, and use them one exchange later"},
-      {"exchange-dtype", kFixed, choice(o.exchange_dtype, {"f32", "bf16"}),
-       "Type in which weights are sent; bf16 halves the traffic"},
+      {"exchange-dtype", kFixed, choice(o.exchange_dtype, exchange_type_names()),
+       "Type in which weights are sent; bf16 halves the traffic. With --sync, int4 and int2 send an eighth "
+       "and a fifteenth of it"},
       {"sync", kFixed, choice(o.sync, {"none", "average", "diloco"}),
        "Teams train one model, by averaging their weights or with DiLoCo's outer optimizer"},
       {"sync-every", kFixed, integer(o.sync_every, "STEPS", 1), "Steps between two merges of the weights"},
