@@ -58,5 +58,6 @@ Command eval_command();
 Command predict_command();
 Command export_command();
 Command report_command();
+Command status_command();
 
 }  // namespace codistill::app

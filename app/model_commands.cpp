@@ -12,14 +12,15 @@ using namespace values;
 Options choice_options(ModelChoice& choice, const char* files) {
   return {
       {"checkpoint", Option::required, text(choice.url, "FILE|RUN_DIR"),
-       fmt::format("A checkpoint, a run folder for its best or else newest weights, {}, or a Hugging Face "
-                   "folder, as a path or URL",
+       fmt::format("A checkpoint, a run folder for its best or else newest weights, {}, a Hugging Face "
+                   "folder or the sites' exchange, as a path or URL",
                    files)},
       {"best", Option::free, flag(choice.best), "Insist on the run's weights with the best validation loss"},
       {"last", Option::free, flag(choice.last),
        "Use the run's newest weights, even if earlier ones were better"},
       {"team", Option::free, integer(choice.team, "T", 0), "The team whose own model to use",
-       "the merged one, or team 0's"}};
+       "the merged one, or team 0's"},
+      exchange_key_option(choice.exchange_key)};
 }
 
 Options eval_options(InferenceRequest& request) {

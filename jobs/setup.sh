@@ -13,7 +13,7 @@ build_packages=(
 test_packages=(
   libgtest-dev libgmock-dev python3-pytest python3-h5py python3-numpy python3-xxhash hdf5-tools iproute2 procps
   slurmctld slurmd slurm-client python3-venv openssl dpkg-dev file xz-utils libonnx-testdata
-  python3-pandas python3-tables python3-netcdf4 python3-sklearn
+  python3-pandas python3-tables python3-netcdf4 python3-sklearn rsync
   libjersey1-core-java libjersey1-server-java libjersey1-servlet-java libjsr311-api-java
 )
 lint_packages=(git clang-format clang-tidy shellcheck)

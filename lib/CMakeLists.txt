@@ -23,7 +23,7 @@ codistill_folder(core LIBRARIES codistill::kokkos
                  "$<BUILD_INTERFACE:codistill::random123;PkgConfig::XXHASH;PkgConfig::DEFLATE;ZLIB::ZLIB>"
                  "$<INSTALL_INTERFACE:${XXHASH_LINK_LIBRARIES};${DEFLATE_LINK_LIBRARIES};${ZLIB_LIBRARIES}>")
 codistill_folder(comm USES core LIBRARIES MPI::MPI_CXX ${CMAKE_DL_LIBS})
-codistill_folder(storage USES core LIBRARIES HDF5::HDF5 MPI::MPI_CXX)
+codistill_folder(storage USES core LIBRARIES HDF5::HDF5 MPI::MPI_CXX codistill::fp16 nlohmann_json::nlohmann_json)
 codistill_folder(config USES storage LIBRARIES tomlplusplus::tomlplusplus)
 codistill_folder(compute USES core LIBRARIES codistill::kokkos codistill::random123 codistill::matmul)
 codistill_folder(nn USES compute)
@@ -40,9 +40,10 @@ codistill_folder(data USES compute config comm
                            nlohmann_json::nlohmann_json)
 codistill_folder(tasks USES data LIBRARIES nlohmann_json::nlohmann_json)
 codistill_folder(run USES models optim teams tasks LIBRARIES PkgConfig::ISAL nlohmann_json::nlohmann_json)
-codistill_folder(weights USES run LIBRARIES codistill::fp16 nlohmann_json::nlohmann_json)
+codistill_folder(sites USES run LIBRARIES nlohmann_json::nlohmann_json)
+codistill_folder(weights USES sites LIBRARIES nlohmann_json::nlohmann_json)
 codistill_folder(infer USES weights LIBRARIES nlohmann_json::nlohmann_json)
-codistill_folder(report USES run LIBRARIES nlohmann_json::nlohmann_json)
+codistill_folder(report USES sites LIBRARIES nlohmann_json::nlohmann_json)
 codistill_folder(train USES infer LIBRARIES nlohmann_json::nlohmann_json)
 codistill_folder(check USES train LIBRARIES HDF5::HDF5 MPI::MPI_CXX nlohmann_json::nlohmann_json)
 

@@ -1,4 +1,4 @@
-#include "codistill/train/validation_history.hpp"
+#include "codistill/run/validation_history.hpp"
 
 #include <cmath>
 #include <random>

@@ -1,4 +1,4 @@
-#include "codistill/weights/safetensors.hpp"
+#include "codistill/storage/safetensors.hpp"
 
 #include <fmt/core.h>
 #include <gmock/gmock.h>

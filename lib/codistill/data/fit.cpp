@@ -151,8 +151,10 @@ DataFit fit(const TableInfo& outline, std::span<const DataSummary> sets, const D
   if (const auto other =
           std::ranges::find_if(sets, [&](const auto& set) { return set.task != data.spec.task; });
       other != sets.end())
-    throw bad_input("the labels of {} and {} ask for different tasks. Pass --task.", options.data.front(),
-                    options.data.at(other - sets.begin()));
+    throw bad_input("the labels of {} ask for different tasks. Pass --task.",
+                    options.has_data_for_each_team()
+                        ? options.data.front() + " and " + options.data.at(other - sets.begin())
+                        : "the sites");
   data.spec.normalize = choose_normalization(options, needs, data);
   if (needs.one_scales_bytes && data.spec.schema.holds_bytes && standardizes(data.spec.normalize))
     data.warnings.emplace_back(

@@ -11,8 +11,8 @@ struct DataSummary : Remarks {
   /// The first part.
   static DataSummary outline_of(const TableInfo& table);
 
-  Schema schema;  ///< Its categories have no names.
-  Index rows = 0;
+  Schema schema;   ///< Its categories have no names.
+  Index rows = 0;  ///< In the second part, those that it trains on.
   bool has_test_split = false, has_validation_split = false;
   // From summarize().
   FeatureRange range;

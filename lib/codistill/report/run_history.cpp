@@ -59,6 +59,8 @@ RunHistory read_run_history(const std::string& folder) {
     run.results.push_back(latest_figures(own));
     run.teams.push_back(std::move(own));
   }
+  run.sites = SiteRecord::read(folder);
+  if (run.sites && run.launches.empty()) run.state = Ending::stopped;
   if (is_in_use(folder)) run.state = Ending::running;
   if (!run.launches.empty()) {
     Launch& last = run.launches.back();

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "codistill/run/records/launches.hpp"
+#include "codistill/run/records/site_record.hpp"
 
 namespace codistill {
 
@@ -22,6 +23,7 @@ struct RunHistory {
   std::optional<double> test_majority_share;
   std::vector<std::string> differences;  ///< Each team's own options. Empty if all are alike.
   bool has_one_model = false;            ///< With --sync.
+  std::optional<SiteRecord> sites = {};
 };
 
 /// All but the name and what the config tells. It takes no lock and changes nothing.

@@ -23,7 +23,7 @@ std::string without_trailing_slashes(std::string path) {
 
 std::vector<std::string> files_of_run(const std::string& folder) {
   std::vector<std::string> paths{CheckpointStore::of_run(folder).folder()};
-  for (const char* name : {kConfigName, kMetricsName, kSummaryName, kLaunchesName, kLockName}) {
+  for (const char* name : {kConfigName, kMetricsName, kSummaryName, kLaunchesName, kSitesName, kLockName}) {
     paths.push_back(folder + "/" + name);
   }
   return paths;

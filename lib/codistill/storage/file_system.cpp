@@ -6,6 +6,10 @@
 
 namespace codistill {
 
+bool FileSystem::create(const std::string& path, InputFile& /*content*/) {
+  throw RefusedRequest(storage_error("cannot write {}: it lies in an archive.", url_of(path)));
+}
+
 void FileSystem::remove_leftovers(const std::string& folder, const NameTest& is_ours) {
   for (const FileInfo& entry : list(folder)) {
     if (entry.is_folder || !is_temporary_name(entry.name)) continue;

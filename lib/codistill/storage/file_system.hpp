@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "codistill/core/error.hpp"
 #include "codistill/core/index.hpp"
 
 namespace codistill {
@@ -20,6 +21,16 @@ struct FileInfo {
   Index bytes = 0;
   double modified = 0;  ///< Seconds since 1970.
   bool is_link = false;
+};
+
+/// A server has understood a request and refused it, so asking again will not help.
+struct RefusedRequest : Error {
+  explicit RefusedRequest(const Error& error) : Error(error) {}
+};
+
+/// From opening a file on a server.
+struct MissingFile : Error {
+  explicit MissingFile(const Error& error) : Error(error) {}
 };
 
 class InputFile {
@@ -56,6 +67,9 @@ class FileSystem {
   /// Makes the folders above it too. Readers see the old file or the new one, never a part. It pulls the
   /// content, so that a transfer that breaks can start again without a buffer.
   virtual void write(const std::string& path, InputFile& content) = 0;
+  /// The same, but only if the file is absent, which is decided in one step. Returns whether it was. After a
+  /// lost response, false may also mean that the call itself has made the file.
+  virtual bool create(const std::string& path, InputFile& content);
   virtual void make_folders(const std::string& path) = 0;
   /// `from` exists, and `to` is new or, like `from`, a file. Makes the folders above `to`.
   virtual void rename(const std::string& from, const std::string& to) = 0;

@@ -82,17 +82,24 @@ class LocalFileSystem final : public FileSystem {
   }
 
   void write(const std::string& path, InputFile& content) override {
-    make_folders(parent_of(path));
-    const std::string temporary = owned_temporary_name_for(path);
-    try {
-      const OpenFile file(temporary, O_WRONLY | O_CREAT | O_EXCL, path);
-      read_in_pieces(content, [&](std::string_view piece) { file.write_steadily(piece); });
-      file.sync();
-      rename_durably(temporary, path);
-    } catch (...) {
+    write_beside(path, content, [&](const std::string& temporary) { rename_durably(temporary, path); });
+  }
+
+  // O_EXCL would show an unfinished file, and NFS has no rename that refuses to replace.
+  bool create(const std::string& path, InputFile& content) override {
+    bool is_new = false;
+    write_beside(path, content, [&](const std::string& temporary) {
+      is_new = link(temporary.c_str(), path.c_str()) == 0;
+      if (!is_new && errno != EEXIST) {
+        const bool lacks_links = errno == EPERM || errno == EOPNOTSUPP || errno == ENOSYS;
+        const Error error = storage_error("cannot link {}: {}.", path, system_message(errno));
+        if (lacks_links) throw RefusedRequest(error);
+        throw Error(error);
+      }
       unlink(temporary.c_str());
-      throw;
-    }
+      failure_of([&] { OpenFile(parent_of(path), O_RDONLY | O_DIRECTORY).sync(); });  // Not all folders can.
+    });
+    return is_new;
   }
 
   void make_folders(const std::string& path) override { codistill::make_folders(path); }
@@ -103,6 +110,22 @@ class LocalFileSystem final : public FileSystem {
   }
 
   void remove(const std::string& path, bool /*is_folder*/) override { remove_file(path); }
+
+ private:
+  void write_beside(const std::string& path, InputFile& content,
+                    const std::function<void(const std::string&)>& publish) {
+    make_folders(parent_of(path));
+    const std::string temporary = owned_temporary_name_for(path);
+    try {
+      const OpenFile file(temporary, O_WRONLY | O_CREAT | O_EXCL, path);
+      read_in_pieces(content, [&](std::string_view piece) { file.write_steadily(piece); });
+      file.sync();
+      publish(temporary);
+    } catch (...) {
+      unlink(temporary.c_str());
+      throw;
+    }
+  }
 };
 
 }  // namespace

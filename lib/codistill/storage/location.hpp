@@ -42,6 +42,8 @@ class Location {
   /// Replaces a file as a whole, and makes the folders above it.
   void write(InputFile& content) const;
   void write_text(std::string text) const;
+  /// As FileSystem::create().
+  bool create(InputFile& content) const { return files_->create(path_, content); }
   void make_folders() const;
   /// `target` must be derived from the same Location. A file replaces a file; nothing else is replaced.
   void rename_to(const Location& target) const;

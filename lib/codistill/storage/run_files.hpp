@@ -11,6 +11,7 @@ constexpr const char* kConfigName = "config.toml";
 constexpr const char* kMetricsName = "metrics.jsonl";
 constexpr const char* kLaunchesName = "launches.jsonl";
 constexpr const char* kSummaryName = "summary.json";
+constexpr const char* kSitesName = "sites.json";
 constexpr const char* kLockName = ".lock";
 
 /// What cannot be made again from the checkpoints. The summary says that the run is whole, so it is copied

@@ -34,7 +34,7 @@ class MergingPeers final : public Peers {
         codec_(options.exchange_dtype, ranges_in_shard(parts_), layout_.shard_size(), outer_.merged().span()),
         exchange_(setup.job.make_group("merging partners", setup.groups.partners.members(), Traffic::light)
                       .during(kLabel),
-                  codec_, options.exchange_dtype, setup.rows_of_teams, size_),
+                  codec_, setup.rows_of_teams, size_),
         kept_(is_quantized(options.exchange_dtype) ||
                       (options.exchange_dtype == ExchangeType::bf16 && options.sync_delay > 0)
                   ? size_
@@ -168,11 +168,7 @@ class MergingPeers final : public Peers {
   void share_running_statistics(Floats weights) {
     if (layout_.statistics().count == 0) return;
     step_transfers_.before_next_kernel(team_.start_all_gather(weights.subspan(layout_.statistics())));
-    // A delayed or rounded difference could push a small variance below 0.
-    for (int number = 0; const Parameter& parameter : model_.graph().parameters()) {
-      const Floats values = weights.subspan(model_.range_of(number++));
-      if (parameter.is_variance) activate(Activation::relu, values, values, {});
-    }
+    clamp_variances(model_, weights);
   }
 
   ExchangeOptions options_;
@@ -191,6 +187,13 @@ class MergingPeers final : public Peers {
 };
 
 }  // namespace
+
+void clamp_variances(const Model& model, Floats weights) {
+  for (int number = 0; const Parameter& parameter : model.graph().parameters()) {
+    const Floats values = weights.subspan(model.range_of(number++));
+    if (parameter.is_variance) activate(Activation::relu, values, values, {});
+  }
+}
 
 std::unique_ptr<Peers> make_merging_peers(const ExchangeOptions& options, const PeerSetup& setup) {
   return std::make_unique<MergingPeers>(options, setup);

@@ -15,15 +15,10 @@ Range extent_of(std::span<const Block> blocks, Range Block::*field) {
 
 }  // namespace
 
-PartnerExchange::PartnerExchange(Group partners, const UpdateCodec& codec, ExchangeType type,
-                                 std::vector<Index> rows, Index size)
+PartnerExchange::PartnerExchange(Group partners, const UpdateCodec& codec, std::vector<Index> rows,
+                                 Index size)
     : partners_(std::move(partners)), codec_(codec), rows_(std::move(rows)) {
-  // With b bytes for a weight, gathering sends (teams - 1) * b, and slices (teams - 1) / teams * (b + 4).
   const int teams = partners_.size();
-  if (const double bytes = bytes_per_weight(type); teams * bytes <= bytes + 4) {
-    updates_ = PinnedBuffer<std::uint8_t>(teams * codec.bytes());
-    return;
-  }
   Blocks rest = codec.blocks();
   Index longest = 0;
   for (int team = 0; team < teams; ++team) {
@@ -34,9 +29,12 @@ PartnerExchange::PartnerExchange(Group partners, const UpdateCodec& codec, Excha
     rest = {after, rest.end()};
     longest = std::max(longest, extent_of(slices_.back(), &Block::range).count);
   }
-  updates_ = PinnedBuffer<std::uint8_t>(codec.bytes() +
-                                        teams * extent_of(slices_[partners_.rank()], &Block::bytes).count);
-  means_ = PinnedBuffer<double>(teams * (teams + divide_up(longest, 2)));
+  const Index doubles = teams + divide_up(longest, 2);
+  if (teams * codec.bytes() <= codec.bytes() + teams * doubles * Index{sizeof(double)}) slices_.clear();
+  updates_ = PinnedBuffer<std::uint8_t>(
+      slices_.empty() ? teams * codec.bytes()
+                      : codec.bytes() + teams * extent_of(slices_[partners_.rank()], &Block::bytes).count);
+  means_ = PinnedBuffer<double>(slices_.empty() ? 0 : teams * doubles);
 }
 
 double PartnerExchange::start() {

@@ -13,8 +13,7 @@ namespace codistill {
 class PartnerExchange {
  public:
   /// `rows` are the teams' weights in the mean, and `size` is that of the shard.
-  PartnerExchange(Group partners, const UpdateCodec& codec, ExchangeType type, std::vector<Index> rows,
-                  Index size);
+  PartnerExchange(Group partners, const UpdateCodec& codec, std::vector<Index> rows, Index size);
 
   /// To be filled before start().
   std::uint8_t* own_update() const {

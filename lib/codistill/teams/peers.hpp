@@ -119,4 +119,7 @@ std::unique_ptr<Peers> make_peers(const ExchangeOptions& options, const PeerSetu
 std::unique_ptr<Peers> make_logit_peers(const ExchangeOptions& options, const PeerSetup& setup);
 std::unique_ptr<Peers> make_merging_peers(const ExchangeOptions& options, const PeerSetup& setup);
 
+/// After a merge. A delayed or rounded difference could push a small running variance below 0.
+void clamp_variances(const Model& model, Floats weights);
+
 }  // namespace codistill

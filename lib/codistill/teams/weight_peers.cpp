@@ -1,7 +1,9 @@
+#include <map>
+
 #include "codistill/checkpoint/model_state.hpp"
 #include "codistill/core/host_access.hpp"
 #include "codistill/core/profile.hpp"
-#include "codistill/teams/peers.hpp"
+#include "codistill/teams/peer_models.hpp"
 
 namespace codistill {
 namespace {
@@ -16,10 +18,11 @@ bool has_frozen_parameters(const Model& model) {
 ///
 /// A team saves only what it sent itself: the copy that the others use, and the one in flight. So a
 /// checkpoint never waits for a transfer, and a resume sends both again.
-class WeightPeers final : public Peers {
+class WeightPeers final : public PeerModels {
  public:
   WeightPeers(const ExchangeOptions& options, const PeerSetup& setup)
-      : options_(options),
+      : PeerModels(setup.models, setup.groups.index, setup.is_student(setup.groups.index), setup.max_rows),
+        options_(options),
         groups_(setup.groups),
         own_(groups_.index),
         layout_(setup.models[own_].layout()),
@@ -35,15 +38,8 @@ class WeightPeers final : public Peers {
         leaders_devices_ =
             setup.job.make_group("team leaders' devices", groups_.partners.members()).during(kLabel);
     }
-    if (!setup.is_student(own_)) return;
-    networks_ = Network::sharing_memory(setup.models, setup.max_rows);
-    for (int team = 0; team < groups_.partners.size(); ++team) {
-      if (team == own_) continue;
-      const Model& model = setup.models[team];
-      peers_.push_back({team, Weights(model), Wire(leaders_ ? model.layout().size() * size_of(dtype_) : 0)});
-    }
-    outputs_ = {"peers' outputs",
-                std::ssize(peers_) * aligned_size(setup.models[own_].graph().chunk_size(setup.max_rows))};
+    for (const Peer& peer : peers_)
+      wires_.emplace(peer.team, leaders_ ? peer.weights.model().layout().size() * size_of(dtype_) : 0);
   }
 
   void before_step(Index step, const Weights& weights) override {
@@ -60,21 +56,6 @@ class WeightPeers final : public Peers {
     Index bytes = layout_.value_count() * size_of(dtype_);
     for (const TypedBuffer& frozen : weights.frozen()) bytes += since_first == 0 ? frozen.buffer().size() : 0;
     traffic.bytes_sent += static_cast<double>(leaders_ ? std::ssize(students_) * bytes : 0);
-  }
-
-  void start_batch(Index step, const Batch& batch) override {
-    if (peers_.empty() || step < options_.distill_burn_in) return;
-    const ProfileRegion region(kPeerModels, ProfileRegion::whole);
-    for (const Peer& peer : peers_) networks_[peer.team].start(peer.weights, batch);
-  }
-
-  TeacherOutputs teacher_outputs(Index step, Range rows, ConstFloats own_outputs) override {
-    if (peers_.empty() || step < options_.distill_burn_in) return {};
-    const ProfileRegion region(kPeerModels, ProfileRegion::whole);
-    const Index stride = aligned_size(own_outputs.size());
-    for (Index block = 0; const Peer& peer : peers_)
-      networks_[peer.team].write_outputs(rows, outputs_.subspan({block++ * stride, own_outputs.size()}));
-    return {static_cast<int>(peers_.size()), outputs_.data(), stride};
   }
 
   void add_to(State& state) override {
@@ -104,23 +85,8 @@ class WeightPeers final : public Peers {
 
   using Wire = PinnedBuffer<std::uint8_t>;
 
-  struct Peer {
-    int team;
-    Weights weights;
-    Wire wire;  ///< Only on a leader.
-  };
-
   TypedSpan values_of(const Wire& wire) const {
     return {{wire.data(), dtype_}, wire.size() / size_of(dtype_)};
-  }
-
-  /// Those of the buffers that hold anything.
-  static std::vector<DeviceBuffer<std::uint8_t>> bytes_of(std::span<const TypedBuffer> buffers) {
-    std::vector<DeviceBuffer<std::uint8_t>> all;
-    for (const TypedBuffer& buffer : buffers) {
-      if (!buffer.empty()) all.push_back(buffer.buffer());
-    }
-    return all;
   }
 
   std::vector<DeviceBuffer<std::uint8_t>> unsent_frozen(const Weights& weights) const {
@@ -132,7 +98,7 @@ class WeightPeers final : public Peers {
     if (!leaders_) return;
     for (int team = 0; team < groups_.partners.size(); ++team) {
       if (const auto peer = std::ranges::find(peers_, team, &Peer::team); peer != peers_.end()) {
-        transfers_.push_back(leaders_->start_receive(peer->wire, team));
+        transfers_.push_back(leaders_->start_receive(wires_.at(team), team));
         for (const auto& buffer : unsent_frozen(peer->weights))
           transfers_.push_back(leaders_devices_->start_receive(buffer, team));
       }
@@ -150,12 +116,9 @@ class WeightPeers final : public Peers {
 
   void receive() {
     finish();
-    for (const Peer& peer : peers_) {
-      if (leaders_) peer.weights.assign(values_of(peer.wire), Memory::host);
-      for (const auto& buffers : {bytes_of(peer.weights.others()), unsent_frozen(peer.weights)}) {
-        for (const auto& buffer : buffers)
-          step_transfers_.add(groups_.team.during(kLabel).start_broadcast(buffer, 0));
-      }
+    for (Peer& peer : peers_) {
+      if (leaders_) peer.weights.assign(values_of(wires_.at(peer.team)), Memory::host);
+      spread(peer, groups_.team.during(kLabel), step_transfers_);
     }
     step_transfers_.before_next_kernel();
     has_frozen_weights_ = true;
@@ -182,9 +145,7 @@ class WeightPeers final : public Peers {
   Wire wire_;  ///< What this team sent last.
   /// With --distill-overlap, what it sent before that. Only checkpoints read it.
   Wire in_use_;
-  std::vector<Peer> peers_;        ///< None unless this team is a student.
-  std::vector<Network> networks_;  ///< By team.
-  DeviceBuffer<float> outputs_;
+  std::map<int, Wire> wires_;  ///< What each peer sent last. Empty but on a leader.
   std::vector<Request> transfers_;
   bool has_frozen_weights_ = false;
 };

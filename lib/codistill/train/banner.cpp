@@ -159,8 +159,15 @@ void print_banner(const Job& job, const JobDevice& device, const Topology& topol
   }
   if (options.sync != Sync::none) {
     rows.push_back({"  merging", describe_merging(options)});
-  } else if (options.team_count() > 1) {
+  } else if (options.all_team_count() > 1) {
     rows.push_back({"  distillation", describe_distillation(options)});
+  }
+  if (options.is_site()) {
+    rows.push_back(
+        {"  site",
+         fmt::format("{}, of {}{}, through {}{}", options.site, format_list(options.site_names(), 6),
+                     options.min_sites ? fmt::format(" (at least {})", *options.min_sites) : "",
+                     options.exchange, options.exchange_key.empty() ? ", not encrypted" : ", encrypted")});
   }
   console.lines(fmt::format("codistill {}\n{}", version(), format_table(rows)));
 

@@ -58,7 +58,7 @@ void DueWorkQueue::publish(Entry& entry, std::optional<Evaluation> evaluation) {
   }
   const std::optional<Error>& error = entry.error ? entry.error : failure_;
   BestWeights& best = sinks_.best;
-  if (report_.evaluation &&
+  if (report_.evaluation && !best.is_chosen_by_sites &&
       best.history.add(*report_.evaluation, entry.step, entry.evaluation_is_scheduled)) {
     std::ranges::copy(best.candidate.span(), best.best.data());
     sinks_.saver.write_best(entry.step, error);

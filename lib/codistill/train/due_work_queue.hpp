@@ -7,9 +7,9 @@
 #include "codistill/infer/evaluation.hpp"
 #include "codistill/run/checkpoints/saver.hpp"
 #include "codistill/run/run_folder.hpp"
+#include "codistill/run/validation_history.hpp"
 #include "codistill/train/progress.hpp"
 #include "codistill/train/run_setup.hpp"
-#include "codistill/train/validation_history.hpp"
 
 namespace codistill {
 
@@ -26,7 +26,8 @@ struct DueWork {
 
 /// The master weights that validation has found best. No step touches them, so they are on the host.
 struct BestWeights {
-  BestWeights(Index size, bool has_evaluators) : candidate(has_evaluators ? size : 0), best(size) {}
+  BestWeights(Index size, bool has_evaluators, bool by_sites)
+      : candidate(has_evaluators && !by_sites ? size : 0), best(size), is_chosen_by_sites(by_sites) {}
 
   /// Takes the weights that were just submitted. Without evaluators their result is known already.
   void consider(ConstFloats weights, EvaluationService& evaluation) const;
@@ -34,6 +35,7 @@ struct BestWeights {
   PinnedBuffer<float> candidate;  ///< Those that the evaluators are working on.
   PinnedBuffer<float> best;
   ValidationHistory history;
+  bool is_chosen_by_sites;  ///< From all their losses, and not by this job's.
 };
 
 /// Due logs, evaluations and saves that wait for the other teams' records or for the evaluators, while

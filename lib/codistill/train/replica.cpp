@@ -8,14 +8,16 @@
 namespace codistill {
 namespace {
 
-/// Team t draws from seed + 12345·t.
+/// Team t draws from seed + 12345·t. A site's number is its team's.
 std::uint64_t seed_for_team(Index seed, int team) {
   return static_cast<std::uint64_t>(seed) + std::uint64_t{12345} * team;
 }
 
 /// Teams that exchange logits must see the same rows.
 std::uint64_t data_seed_of(const RunSetup& setup, int team) {
-  return seed_for_team(setup.teams[team].data_seed, setup.teams[team].distill == Distill::logit ? 0 : team);
+  return seed_for_team(setup.teams[team].data_seed, setup.teams[team].distill == Distill::logit
+                                                        ? 0
+                                                        : team + setup.teams[team].site_number());
 }
 
 Augmentation augmentation_of(const RunSetup& setup, int team) {
@@ -51,6 +53,23 @@ std::unique_ptr<Teachers> make_teachers(const RunSetup& setup, int team) {
                                     setup.is_student(team) ? setup.max_rows(team) : 0);
 }
 
+std::unique_ptr<SiteRounds> make_rounds(const RunSetup& setup, const TeamGroups& groups,
+                                        StepTransfers& transfers) {
+  if (setup.sites == nullptr) return nullptr;
+  const bool merges = setup.site_models.empty();
+  return (merges ? make_merging_site
+                 : make_distilling_site)({.site = setup.sites->site(),
+                                          .teams = setup.all_teams,
+                                          .team = groups.team,
+                                          .transfers = transfers,
+                                          .models = merges ? setup.models : setup.site_models,
+                                          .max_rows = setup.max_rows(0),
+                                          .rows = setup.data.rows_of_teams.front(),
+                                          .steps_per_epoch = setup.steps_per_epoch,
+                                          .total_steps = setup.total_steps,
+                                          .validates = setup.data.validates()});
+}
+
 }  // namespace
 
 Replica::Replica(Job& job, const Topology& topology, const RunSetup& run_setup,
@@ -63,12 +82,17 @@ Replica::Replica(Job& job, const Topology& topology, const RunSetup& run_setup,
       loader(make_loader(job, groups, setup)),
       unlabelled(make_unlabelled_rows(setup, groups.index, loader.sampler())),
       teachers(make_teachers(setup, groups.index)),
-      peers(make_peers(setup.teams[groups.index], {job, groups, setup.models, setup.max_rows(groups.index),
-                                                   transfers, setup.teacher_only, setup.data.rows_of_teams})),
-      step(setup.models[groups.index], groups.team, setup.partition, *peers, transfers, step_options()),
+      rounds(make_rounds(setup, groups, transfers)),
+      peers_in_job(rounds ? nullptr
+                          : make_peers(setup.teams[groups.index],
+                                       {job, groups, setup.models, setup.max_rows(groups.index), transfers,
+                                        setup.teacher_only, setup.data.rows_of_teams})),
+      peers(rounds ? rounds->peers() : *peers_in_job),
+      step(setup.models[groups.index], groups.team, setup.partition, peers, transfers, step_options()),
       evaluation(evaluators ? evaluators->make_service()
                             : make_inline_evaluation(setup.evaluation(), groups)),
-      best(setup.data.validates() ? setup.models[groups.index].layout().size() : 0, evaluators.has_value()) {}
+      best(setup.data.validates() ? setup.models[groups.index].layout().size() : 0, evaluators.has_value(),
+           rounds && rounds->last_step()) {}
 
 StepOptions Replica::step_options() const {
   const int team = groups.index;
@@ -76,7 +100,7 @@ StepOptions Replica::step_options() const {
   return {.loss = setup.losses[team],
           .optimizer = options,
           .schedule = setup.schedules[team],
-          .seed = seed_for_team(options.seed, team),
+          .seed = seed_for_team(options.seed, team + options.site_number()),
           .may_share_memory = options.transport == TransportChoice::automatic,
           .distils_from_peers = options.distill != Distill::none,
           .teachers = setup.is_student(team) ? teachers.get() : nullptr,
@@ -94,8 +118,8 @@ std::string Replica::read_initial_weights() const {
   const bool is_shared =
       std::ranges::count(setup.teams, url, &TrainOptions::init_from) == std::ssize(setup.teams);
   const bool has_one_model = setup.teams[team].sync != Sync::none;
-  const int seed_team = has_one_model ? 0 : team;
-  step.weights().initialize(seed_for_team(setup.teams[seed_team].seed, seed_team));
+  const int seed_team = has_one_model ? 0 : team + setup.teams[team].site_number();
+  step.weights().initialize(seed_for_team(setup.all_teams[seed_team].seed, seed_team));
   const WeightReaders readers{is_shared ? groups.training : groups.team, has_one_model ? 0 : team,
                               has_one_model ? 1
                               : is_shared   ? groups.partners.size()

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "codistill/infer/evaluation.hpp"
+#include "codistill/sites/rounds.hpp"
 #include "codistill/train/due_work_queue.hpp"
 #include "codistill/train/run_setup.hpp"
 #include "codistill/train/train_step.hpp"
@@ -26,7 +27,9 @@ struct Replica {
   std::unique_ptr<UnlabelledRows> unlabelled;
   std::unique_ptr<Teachers> teachers;
   StepTransfers transfers;
-  std::unique_ptr<Peers> peers;
+  std::unique_ptr<SiteRounds> rounds;  ///< Only of a site, whose peers they are.
+  std::unique_ptr<Peers> peers_in_job;
+  Peers& peers;
   TrainStep step;
   std::unique_ptr<EvaluationService> evaluation;
   BestWeights best;

@@ -67,7 +67,7 @@ TrainingData load_in_earlier_encoding(const std::function<TrainingData()>& load,
 }  // namespace
 
 TrainingData load_run_data(Job& job, const JobDevice& device, const Topology& topology, InputNeeds needs,
-                           const hdf5::Attributes& earlier, TrainOptions& options) {
+                           const hdf5::Attributes& earlier, TrainOptions& options, Founding* sites) {
   const Group world = job.world().during("start up");
   const hdf5::Attributes of_run = share_config(world, earlier);
   failing_alike([&] { keep_defaults_of_run(of_run, options); });
@@ -80,10 +80,14 @@ TrainingData load_run_data(Job& job, const JobDevice& device, const Topology& to
   ChooseValidation length;
   if (!loaded.is_pretrained && !options.given.contains("epochs") && !options.given.contains("steps"))
     length = [&](Index most, Index fewest, bool has_split) {
-      choose_length(most, fewest, has_split, options);
+      const Founding::Length longest =
+          sites != nullptr ? sites->longest() : Founding::Length{most, options.batch_size};
+      choose_length(longest.rows, longest.batch_size, fewest, has_split, options);
     };
   const auto load = [&] {
-    TrainingData data = load_training_data(job, device, topology, options, needs, earlier, length);
+    TrainingData data =
+        load_training_data(job, device, topology, options, needs, earlier, length,
+                           sites != nullptr ? std::optional(sites->other_sites()) : std::nullopt);
     load_unlabelled_data(job, topology, options, data);
     return data;
   };

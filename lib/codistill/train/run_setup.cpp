@@ -10,9 +10,9 @@
 namespace codistill {
 namespace {
 
-std::vector<ModelSpec> specs_of(const OnnxModels& imported, int teams, const Task& task) {
+std::vector<ModelSpec> specs_of(const OnnxModels& imported, int first, int teams, const Task& task) {
   std::vector<ModelSpec> specs;
-  for (int team = 0; team < teams; ++team) {
+  for (int team = first; team < first + teams; ++team) {
     const ModelSpec& spec = specs.emplace_back(imported.spec_of(team, task.data, task.outputs()));
     if (!architecture_of(spec).is_imported && !spec.positions.empty())
       throw bad_input("the labels have a class for each position, but --model {} gives one for each sample.",
@@ -71,18 +71,26 @@ void require_batch_statistics(const TrainOptions& options, const RunSetup& setup
 }  // namespace
 
 RunSetup::RunSetup(const TrainOptions& options, const Topology& topology, const TrainingData& training_data,
-                   const SavedTeachers& saved_teachers, const OnnxModels& onnx_models)
+                   const SavedTeachers& saved_teachers, const OnnxModels& onnx_models, Founding* other_sites)
     : data(training_data),
       teachers(saved_teachers),
       imported(onnx_models),
+      sites(other_sites),
       task(make_task(data.spec)),
       teams(options_of_teams(options)),
-      specs(specs_of(imported, options.team_count(), *task)),
+      all_teams(options_of_all_teams(options)),
+      specs(specs_of(imported, options.site_number(), options.team_count(), *task)),
       models(build_models(specs, options, topology.team_size())),
-      steps_per_epoch(divide_up(data.max_rows(), options.batch_size)),
+      site_specs(specs_of(
+          imported, 0, sites != nullptr && options.sync == Sync::none ? options.all_team_count() : 0, *task)),
+      site_models(build_models(site_specs, options, 1)),
+      steps_per_epoch(sites != nullptr ? sites->longest().steps()
+                                       : divide_up(data.max_rows(), options.batch_size)),
       total_steps(options.total_steps(steps_per_epoch)),
-      partition(options, topology.team_size(), std::min(options.batch_size, data.max_rows()),
-                needs_of_all(models)) {
+      partition(
+          options, topology.team_size(),
+          std::min(options.batch_size, std::max(data.max_rows(), sites != nullptr ? sites->most_rows() : 0)),
+          needs_of_all(models)) {
   for (const TrainOptions& team : teams) {
     if (team.distill_weight == 0) teacher_only.push_back(static_cast<int>(losses.size()));
     losses.push_back(task->loss(team));
@@ -99,7 +107,7 @@ double RunSetup::chance_loss() const {
 
 bool RunSetup::saves_after(Index steps_done) const {
   const values::Cadence cadence = teams.front().checkpoint_every;
-  if (cadence.seconds > 0 || data.validates()) return true;
+  if (cadence.seconds > 0 || data.validates() || sites != nullptr) return true;
   return steps_done - steps_done % period_of(cadence) + period_of(cadence) < total_steps;
 }
 

@@ -3,6 +3,7 @@
 #include "codistill/data/loading/training_data.hpp"
 #include "codistill/infer/evaluator.hpp"
 #include "codistill/run/options/train_options.hpp"
+#include "codistill/sites/founding.hpp"
 #include "codistill/weights/onnx_models.hpp"
 #include "codistill/weights/saved_teachers.hpp"
 
@@ -11,7 +12,7 @@ namespace codistill {
 /// What follows from the options and the data. It is the same on every rank, and allocates no tensor.
 struct RunSetup {
   RunSetup(const TrainOptions& options, const Topology& topology, const TrainingData& training_data,
-           const SavedTeachers& saved_teachers, const OnnxModels& onnx_models);
+           const SavedTeachers& saved_teachers, const OnnxModels& onnx_models, Founding* other_sites);
 
   EvaluationSetup evaluation() const {
     return {*task, models, data, teams.front().sync != Sync::none && data.validates()};
@@ -44,10 +45,14 @@ struct RunSetup {
   const TrainingData& data;
   const SavedTeachers& teachers;
   const OnnxModels& imported;
+  Founding* sites;  ///< Null unless the job is one.
   std::unique_ptr<Task> task;
-  std::vector<TrainOptions> teams;  ///< Each team's own options.
-  std::vector<ModelSpec> specs;     ///< Each team's.
-  std::vector<Model> models;        ///< The same, built.
+  std::vector<TrainOptions> teams;      ///< Each team's own options.
+  std::vector<TrainOptions> all_teams;  ///< With those at other sites.
+  std::vector<ModelSpec> specs;         ///< Each team's.
+  std::vector<Model> models;            ///< The same, built.
+  std::vector<ModelSpec> site_specs;    ///< Each site's, where sites distil from each other.
+  std::vector<Model> site_models;
   Index steps_per_epoch;
   Index total_steps;
   BatchPartition partition;

@@ -70,6 +70,7 @@ std::string verify_forms_of_team(const RunSetup& setup, int team) {
     if (other == team || setup.teams[team].distill == Distill::weights)
       verify_forms(setup.models[other], Mode::inference, rows);
   }
+  for (const Model& peer : setup.site_models) verify_forms(peer, Mode::inference, rows);
   for (const Model& teacher : setup.teachers.setup().models) verify_forms(teacher, Mode::inference, rows);
   return forms;
 }
@@ -150,9 +151,14 @@ Outcome run_job(Job& job, TrainOptions options, Interruptions& interruptions) {
   const hdf5::Attributes earlier = job.rank() == 0 ? earlier_attributes(options) : hdf5::Attributes();
   const OnnxModels imported(job.world().during("read --model"), options, earlier);
   const InputNeeds needs = failing_alike([&] { return imported.input_needs(); });
-  const TrainingData data = load_run_data(job, device, topology, needs, earlier, options);
+  const auto sites = options.is_site()
+                         ? std::make_unique<Founding>(job.world().during("meet the other sites"), options,
+                                                      interruptions, earlier)
+                         : nullptr;
+  const TrainingData data = load_run_data(job, device, topology, needs, earlier, options, sites.get());
   const SavedTeachers teachers(job.world().during("read --teacher"), options, data);
-  const RunSetup setup = failing_alike([&] { return RunSetup(options, topology, data, teachers, imported); });
+  const RunSetup setup =
+      failing_alike([&] { return RunSetup(options, topology, data, teachers, imported, sites.get()); });
   require_no_objection(world, options, setup);
   options.distill_loss = options.distill_loss.value_or(setup.task->loss({}).distill_loss);
   if (options.evaluators > 0 && !data.test && !data.validates()) {

@@ -116,6 +116,14 @@ bool TrainStep::end_run(Index steps) {
   return true;
 }
 
+void TrainStep::change_weights(const std::function<bool(const Weights&)>& change) {
+  const Stopwatch busy;
+  transfers_.finish();
+  if (change(weights_)) weights_.update_working_copy();
+  transfers_.finish();
+  work_.busy_seconds += busy.seconds();
+}
+
 void TrainStep::return_to_merged_weights() {
   // In shared memory, the other ranks may still be reading this one's slices.
   team_.barrier();

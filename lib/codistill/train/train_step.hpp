@@ -54,6 +54,8 @@ class TrainStep {
   /// For a run that has finished after so many steps. Returns whether the peers have changed the weights once
   /// more.
   bool end_run(Index steps);
+  /// Between two steps: lets `change` write to the master weights on all ranks. It returns whether it has.
+  void change_weights(const std::function<bool(const Weights&)>& change);
   /// For a team that has diverged: back to the last merge's weights, and to a fresh optimizer.
   void return_to_merged_weights();
 

@@ -28,6 +28,7 @@ Trainer::Trainer(Job& job, const Topology& topology, const TrainOptions& options
       replica_(replica),
       groups_(replica.groups),
       train_step_(replica.step),
+      rounds_(replica.rounds.get()),
       best_(replica.best),
       spare_memory_(spare_memory),
       loss_watch_(setup_.chance_loss(), setup_.steps_per_epoch),
@@ -48,6 +49,7 @@ Outcome Trainer::run() {
   step_ = counted_until_ = resume_point.step;
   if (resume_point.checkpoint) train_step_.weights().update_working_copy();
   if (const auto summary = earlier_results(resume_point)) {
+    if (rounds_ != nullptr && job_.rank() == 0) setup_.sites->site().presence().set("state", "finished");
     mirror_.set_owner(folder_.token());
     mirror_.finish(groups_.training);
     return {ExitCode::done, *summary};
@@ -57,12 +59,12 @@ Outcome Trainer::run() {
   if (is_finished()) {
     // Its results are missing, or are for another test set.
     const bool has_merged = train_step_.end_run(step_);
-    if (!replica_.peers->bad_updates)
+    if (!replica_.peers.bad_updates)
       handle({.step = step_,
               .evaluated = true,
               .saved = has_merged || !resume_point.in_run_folder,
               .is_last = true});
-  } else {
+  } else if (rounds_ == nullptr || catch_up_with_sites()) {
     do {
       take_step();
     } while (after_step());
@@ -90,8 +92,10 @@ void Trainer::collect_state() {
 
 std::optional<std::string> Trainer::earlier_results(const ResumePoint& resume_point) const {
   if (!is_finished()) return std::nullopt;
-  console_.info("This run has already finished, at step {}. To train on, raise {}.", step_,
-                step_ < setup_.total_steps ? "--patience" : "--epochs or --steps");
+  console_.info("This run has already finished, at step {}. To train on, {}.", step_,
+                rounds_ != nullptr           ? "start another with --init-from"
+                : step_ < setup_.total_steps ? "raise --patience"
+                                             : "raise --epochs or --steps");
   if (!resume_point.in_run_folder) return std::nullopt;
   return folder_.results_at(step_, data_.test_fingerprint, best_.history.best_step().has_value());
 }
@@ -103,6 +107,7 @@ void Trainer::begin(const ResumePoint& resume_point) {
   } else if (!resume_point.checkpoint) {
     model_files = replica_.read_initial_weights();
   }
+  if (rounds_ != nullptr) join_sites(resume_point.checkpoint.has_value());
   TrainOptions recorded = options_;
   const auto config = [&] {
     return run_collectively(groups_.training, [&] { return format_config(options_of(recorded)); });
@@ -114,6 +119,7 @@ void Trainer::begin(const ResumePoint& resume_point) {
                      {kDefaultedAttribute, fmt::format("{}", fmt::join(options_.defaulted, " "))},
                      {"teams", Index{topology_.teams()}}});
   if (!teacher_fingerprint_.empty()) attributes["teacher_fingerprint"] = teacher_fingerprint_;
+  if (rounds_ != nullptr) attributes[kExchangeRunAttribute] = setup_.sites->run();
   if (!model_files.empty()) attributes[kModelFiles] = model_files;
   recorded.forget_found();
   folder_.begin(step_, config(), resume_point.run_id, resume_point.starts_branch);
@@ -131,7 +137,7 @@ void Trainer::begin(const ResumePoint& resume_point) {
   if (resume_point.in_run_folder) mirror_.request_upload();
   // best.h5 is written again, because the one on disk may be newer than this checkpoint.
   if (const auto step = best_.history.best_step()) saver_->write_best(*step, std::nullopt);
-  replica_.peers->resume(step_, train_step_.weights());
+  replica_.peers.resume(step_, train_step_.weights());
 
   const auto rows = static_cast<double>(std::reduce(data_.rows_of_teams.begin(), data_.rows_of_teams.end()));
   display_.emplace(console_, step_, setup_.total_steps, rows / static_cast<double>(setup_.steps_per_epoch),
@@ -143,8 +149,13 @@ void Trainer::begin(const ResumePoint& resume_point) {
   if (options_.profile) start_profile();
 }
 
-bool Trainer::is_finished() const {
+bool Trainer::has_all_steps() const {
+  if (const auto last = rounds_ != nullptr ? rounds_->last_step() : std::nullopt) return step_ >= *last;
   return step_ >= setup_.total_steps || best_.history.has_stopped(options_.patience);
+}
+
+bool Trainer::is_finished() const {
+  return has_all_steps() && (rounds_ == nullptr || rounds_->has_concluded());
 }
 
 void Trainer::take_step() {
@@ -154,20 +165,38 @@ void Trainer::take_step() {
   // So that this step's loss is seen alone: a mean would hide the start of an explosion.
   if (is_logged || setup_.is_due(options_.checkpoint_every, steps)) count_work();
   job_.set_step(step_);
+  has_stepped_ = true;
   train_step_.run(step_++, replica_.loader, is_logged);
-  if (!loss_watch_.knows_first_loss() && !is_finished()) count_work();
+  if (!loss_watch_.knows_first_loss() && !has_all_steps()) count_work();
 }
 
 bool Trainer::after_step() {
   const SyncPoints::Reasons reasons = job_.sync_points().reached(step_);
-  const auto& bad_updates = replica_.peers->bad_updates;
-  if ((reasons & failure_found) != 0 || bad_updates) return false;
+  if ((reasons & failure_found) != 0 || replica_.peers.bad_updates) return false;
   stopped_by_ = cause_to_stop(reasons);
-  DueWork due = what_is_due(reasons);
+  return finish_step(reasons, meet_sites());
+}
+
+bool Trainer::finish_step(SyncPoints::Reasons reasons, SiteNews news) {
+  const auto& bad_updates = replica_.peers.bad_updates;
+  if (setup_.evaluation_is_due(step_) && data_.validates() && !best_.is_chosen_by_sites) {
+    due_work_->flush_all();
+    best_.history.decide_to_stop(options_.patience);
+  }
+  if (rounds_ != nullptr && has_all_steps() && !news.interruption && !bad_updates) conclude_with_sites(news);
   if (is_finished()) train_step_.end_run(step_);
   if (bad_updates) return false;
-  if (due.saved) judge_weights();
+  // The launch that completes an interrupted round logs and evaluates its step.
+  DueWork due = news.interruption ? DueWork{.step = step_, .saved = true} : what_is_due(reasons);
+  due.saved = due.saved || news.needs_checkpoint;
+  if (due.saved && has_stepped_) judge_weights();
+  if (due.saved && rounds_ != nullptr) save_site_record();
   handle(std::move(due));
+  if (news.interruption) {
+    stopped_by_ = news.interruption.stopped_by;
+    if (!failure_) failure_ = news.interruption.failure;
+    return false;
+  }
   // This bounds how far a team runs ahead of the others, but gives a slow link a whole exchange period.
   due_work_->flush(step_ - 2 * std::max(options_.log_every, options_.distill_every));
   request_sync_points();
@@ -177,10 +206,6 @@ bool Trainer::after_step() {
 
 DueWork Trainer::what_is_due(SyncPoints::Reasons reasons) {
   DueWork due{.step = step_, .evaluation_is_scheduled = setup_.evaluation_is_due(step_)};
-  if (due.evaluation_is_scheduled && data_.validates()) {
-    due_work_->flush_all();
-    best_.history.decide_to_stop(options_.patience);
-  }
   due.evaluated = due.evaluation_is_scheduled || is_finished();
   due.logged = due.evaluated || step_ % options_.log_every == 0;
   due.saved = is_finished() || reasons != 0 || setup_.is_due(options_.checkpoint_every, step_);
@@ -226,10 +251,15 @@ void Trainer::evaluate() {
   if (data_.test || validates) due_work_->flush_all();
   const auto submit = [&](const Weights& weights) {
     replica_.evaluation->submit(weights);
-    if (validates) best_.consider(weights.master(), *replica_.evaluation);
+    if (validates && best_.is_chosen_by_sites) {
+      rounds_->note_validation(replica_.evaluation->result(true).value().validation.front().loss,
+                               data_.rows.validation.size());
+    } else if (validates) {
+      best_.consider(weights.master(), *replica_.evaluation);
+    }
   };
   if (setup_.evaluation().has_same_weights) {
-    train_step_.with_other_weights([&](Floats flat) { replica_.peers->copy_merged_weights(flat); }, submit);
+    train_step_.with_other_weights([&](Floats flat) { replica_.peers.copy_merged_weights(flat); }, submit);
   } else {
     submit(train_step_.weights());
   }

@@ -22,7 +22,7 @@ struct Outcome {
 };
 
 /// One training rank's run, from the restore to the summary. trainer_endings.cpp has what follows the last
-/// step.
+/// step, and trainer_sites.cpp what only a site does.
 ///
 /// A failure that a team or the I/O thread finds is only noted, and a sync point is requested. It is thrown
 /// after the loop, when all ranks are at the same step.
@@ -39,9 +39,12 @@ class Trainer {
   std::optional<std::string> earlier_results(const ResumePoint& resume_point) const;
 
   void begin(const ResumePoint& resume_point);
+  bool has_all_steps() const;
   bool is_finished() const;
   void take_step();
   bool after_step();
+  /// Returns whether to take another step.
+  bool finish_step(SyncPoints::Reasons reasons, SiteNews news);
   DueWork what_is_due(SyncPoints::Reasons reasons);
   void handle(DueWork due);
   void evaluate();
@@ -56,6 +59,16 @@ class Trainer {
   void mention_costly_checkpoints();
 
   void request_sync_points();
+  /// Before anything is written to the run folder.
+  void join_sites(bool is_resumed);
+  /// Before a launch's first step. Returns whether to take it.
+  bool catch_up_with_sites();
+  SiteNews meet_sites();
+  void conclude_with_sites(SiteNews& news);
+  void take_news(const SiteNews& news);
+  void save_site_record();
+  void throw_divergence_of_site();
+
   void end_steps();
   void throw_any_failure();
   void throw_any_divergence();
@@ -75,6 +88,7 @@ class Trainer {
   Replica& replica_;
   const TeamGroups& groups_;
   TrainStep& train_step_;
+  SiteRounds* rounds_;  ///< Null unless the job is a site.
   BestWeights& best_;
   double spare_memory_;
   TeamTotals totals_;
@@ -91,7 +105,7 @@ class Trainer {
   Index counted_until_ = 0;
   std::optional<std::string> stopped_by_;
   std::optional<Error> failure_;
-  bool has_mentioned_checkpoints_ = false;
+  bool has_stepped_ = false, has_mentioned_checkpoints_ = false;
   Stopwatch since_begin_, uncounted_time_, since_checkpoint_, since_step_;
   double longest_gap_seconds_ = 0;
 };

@@ -27,7 +27,7 @@ void Trainer::end_steps() {
 }
 
 void Trainer::throw_any_failure() {
-  throw_any_divergence();
+  rounds_ != nullptr ? throw_divergence_of_site() : throw_any_divergence();
   std::optional<Error> failed_write = saver_->failure(true);
   if (failed_write && failed_write->code() == ExitCode::numerical && job_.rank() == 0)
     failed_write = Error(ExitCode::numerical, "{} {}", failed_write->what(), advice());
@@ -45,7 +45,7 @@ std::string Trainer::advice() {
 }
 
 void Trainer::throw_any_divergence() {
-  const std::optional<BadUpdates>& bad = replica_.peers->bad_updates;
+  const std::optional<BadUpdates>& bad = replica_.peers.bad_updates;
   if (bad && std::ranges::count(bad->teams, groups_.index) > 0)
     loss_watch_.add(
         {Divergence::bad_update, bad->step, groups_.index == bad->teams.front() ? bad->excess : 0});
@@ -60,7 +60,7 @@ void Trainer::throw_any_divergence() {
 
 // The healthy teams keep what they have learnt since the last merge.
 void Trainer::save_last_good_state(bool has_diverged) {
-  replica_.peers->drop_round();
+  replica_.peers.drop_round();
   if (has_diverged) {
     train_step_.return_to_merged_weights();
     totals_.forget_losses();
@@ -122,6 +122,11 @@ Outcome Trainer::summarize() {
                                                       : data_.validation_baseline.majority_share};
   summary.constant_loss = data_.constant_loss;
   summary.profile = finish_profile();
+  if (rounds_ != nullptr) {
+    summary.sites = rounds_->record();
+    if (!summary.sites->remark().empty()) console_.info("{}", summary.sites->remark());
+    if (job_.rank() == 0) setup_.sites->site().presence().set("state", "finished");
+  }
   summary.checkpoints.pause_seconds += health_.comparing_seconds();
   for (std::size_t team = 0; team < summary.last.teams.size(); ++team) {
     if (const double growth = summary.last.teams[team].loss_growth; growth >= kSuspectGrowth)
@@ -132,7 +137,7 @@ Outcome Trainer::summarize() {
     // The decision comes before the last evaluation's result, so that it never waits for the evaluators.
     console_.info("Stopped early: {} in a row brought no better validation loss.{}",
                   counted(options_.patience, "evaluation"),
-                  summary.best_step == step_
+                  summary.best_step == step_ && rounds_ == nullptr
                       ? " The last one after them is the best so far. To train on, raise --patience."
                       : "");
   }

@@ -65,7 +65,7 @@ std::optional<RecordedNormalization> pixel_normalization_beside(const std::strin
 }
 
 LoadedWeights LoadedWeights::of(const TrainOptions& options) {
-  for (const TrainOptions& team : options_of_teams(options)) {
+  for (const TrainOptions& team : options_of_all_teams(options)) {
     const bool is_imported = architecture_of(team).is_imported;
     if (team.init_from.empty() && !is_imported) continue;
     LoadedWeights loaded{.normalize = Normalize::automatic, .may_scale_targets = false};

@@ -10,7 +10,7 @@
 namespace codistill {
 
 OnnxModels::OnnxModels(const Group& world, const TrainOptions& options, const hdf5::Attributes& earlier)
-    : teams_(options_of_teams(options)), scales_bytes_(teams_.size()), graphs_(teams_.size()) {
+    : teams_(options_of_all_teams(options)), scales_bytes_(teams_.size()), graphs_(teams_.size()) {
   for (int team = 0; team < std::ssize(teams_); ++team) {
     if (!is_onnx_name(teams_[team].model)) continue;
     const auto first = std::ranges::find(teams_, teams_[team].model, &TrainOptions::model) - teams_.begin();

@@ -7,6 +7,9 @@
 #include "codistill/run/options/resolve.hpp"
 #include "codistill/run/options/run_inputs.hpp"
 #include "codistill/run/run_folder.hpp"
+#include "codistill/sites/published_model.hpp"
+#include "codistill/sites/shared_options.hpp"
+#include "codistill/storage/url.hpp"
 
 namespace codistill {
 namespace {
@@ -27,7 +30,54 @@ std::vector<ModelSpec> specs_in(const CheckpointReader& reader, const ModelOptio
   return std::vector(reader.number("teams"), spec);
 }
 
+/// Empty unless the choice is an exchange.
+std::string read_if_exchange(const ModelChoice& choice) {
+  if (!Exchange::is_at(choice.url)) {
+    if (!choice.exchange_key.empty())
+      throw bad_input("--exchange-key is for an exchange, but {} is none.", without_secrets(choice.url));
+    return "";
+  }
+  if (choice.ensemble)
+    throw bad_input("{} is an exchange, which has no ensemble. Drop --ensemble.", choice.url);
+  Message model =
+      published_model(std::make_shared<Exchange>(choice.url, choice.exchange_key), choice.team, choice.last);
+  if (choice.best && !model.facts.contains("is_best"))
+    throw bad_input("{} has no best weights: only a --sync run with validation keeps them there.",
+                    choice.url);
+  return model.encode();
+}
+
 }  // namespace
+
+SavedModel::SavedModel(std::string published, const ModelChoice& choice)
+    : file(LocalCopy::borrowed(choice.url, choice.url)), team(choice.team.value_or(0)) {
+  const auto bytes = std::make_shared<std::string>(std::move(published));
+  const safetensors::ReadBytes read = [bytes](Range range) {
+    return bytes->substr(range.first, range.count);
+  };
+  safetensors::Header header = safetensors::read_header(read, std::ssize(*bytes), file.url());
+  step = parse_number<Index>(header.metadata["step"]);
+  options = options_from_shared(header.metadata["options"], static_cast<int>(*team), file.url());
+  data = DataSpec::from_attributes({{"task", header.metadata["task"]},
+                                    {"classes", header.metadata["classes"]},
+                                    {"data_schema", header.metadata["data_schema"]}});
+  is_merged = options.sync != Sync::none;
+  teams = {static_cast<int>(*team)};
+  specs = {specs_from_json(header.metadata["models"], file.url()).at(*team)};
+  StoredWeights& stored = weights.emplace_back(StoredWeights{{file.url()}, {}, true});
+  std::map<std::string, safetensors::Entry> tensors;
+  for (const safetensors::Entry& tensor : header.tensors) {
+    if (!tensor.name.starts_with("normalization/")) stored.tensors.push_back({tensor.name, tensor.shape});
+    tensors[tensor.name] = tensor;
+  }
+  stored.read = [read, tensors](const std::string& name, Range elements) {
+    return safetensors::read_values(read, tensors.at(name), elements);
+  };
+  const Range features{0, element_count(tensors.at("normalization/scale").shape)};
+  offset = stored.read("normalization/offset", features);
+  scale = stored.read("normalization/scale", features);
+  describe_inputs();
+}
 
 SavedModel::SavedModel(const CheckpointReader& checkpoint, const ModelChoice& choice)
     : file(checkpoint.file()),
@@ -116,11 +166,16 @@ std::optional<LocalCopy> copy_of_weights_file(const Group& group, const std::str
 }
 
 SavedModel open_model(const ModelChoice& choice, const Console& console) {
+  if (std::string published = read_if_exchange(choice); !published.empty())
+    return {std::move(published), choice};
   if (const auto url = weights_file_named_by(choice.url)) return {LocalCopy(Location(*url)), choice};
   return {open_checkpoint(choice.url, choice.pick(), console), choice};
 }
 
 SavedModel open_model(const Group& group, const ModelChoice& choice, const Console& console) {
+  if (std::string published = broadcast_result(group, [&] { return read_if_exchange(choice); });
+      !published.empty())
+    return run_collectively(group, [&] { return SavedModel(std::move(published), choice); });
   if (const auto file = copy_of_weights_file(group, choice.url))
     return run_collectively(group, [&] { return SavedModel(*file, choice); });
   const CheckpointReader checkpoint = open_checkpoint(group, choice.url, choice.pick(), console);

@@ -3,7 +3,7 @@
 #include "codistill/core/command_result.hpp"
 #include "codistill/run/checkpoints/source.hpp"
 #include "codistill/run/options/train_options.hpp"
-#include "codistill/weights/safetensors.hpp"
+#include "codistill/storage/safetensors.hpp"
 #include "codistill/weights/stored_weights.hpp"
 
 namespace codistill {
@@ -16,6 +16,7 @@ struct ModelChoice {
   std::optional<Index> team;  ///< Without one, the merged weights of a --sync run, and otherwise team 0's.
   bool ensemble = false;
   bool prefers_merged = false;  ///< Over the ensemble.
+  std::string exchange_key = {};
 
   Pick pick() const { return best ? Pick::best : last ? Pick::newest : Pick::best_or_newest; }
 };
@@ -34,6 +35,9 @@ struct SavedModel {
   /// One that `export` wrote, that of a Hugging Face folder, an ONNX file, or a state_dict that an
   /// architecture recognises.
   SavedModel(const LocalCopy& weights_file, const ModelChoice& choice);
+
+  /// What published_model() has found in an exchange, as a file's bytes.
+  SavedModel(std::string published, const ModelChoice& choice);
 
   /// A state_dict, or an ONNX file from elsewhere, does not say how its inputs are scaled. Its model takes
   /// this table's samples as the config of timm or transformers beside it says, or else as --normalize auto

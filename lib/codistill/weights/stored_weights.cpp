@@ -11,7 +11,7 @@
 #include "codistill/models/hub_folder.hpp"
 #include "codistill/models/onnx.hpp"
 #include "codistill/storage/run_files.hpp"
-#include "codistill/weights/safetensors.hpp"
+#include "codistill/storage/safetensors.hpp"
 #include "codistill/weights/target_layer.hpp"
 
 namespace codistill {

@@ -40,8 +40,9 @@ Resumed resumed_from(const hdf5::Attributes& earlier) {
 class TrainingDataLoader {
  public:
   TrainingDataLoader(Job& job, const Topology& topology, const DataOptions& options, InputNeeds needs,
-                     const hdf5::Attributes& earlier)
+                     const hdf5::Attributes& earlier, const std::optional<OtherSites>& sites)
       : job_(job),
+        sites_(sites),
         topology_(topology),
         options_(options),
         needs_(std::move(needs)),
@@ -67,7 +68,7 @@ class TrainingDataLoader {
         read_sets(job_, device, topology_, options_, {*training_, *test_, *validation_}, own, resumed_.order,
                   measures && represents_its_data() ? not_held_out_ : RowSelection(), data_);
     data_.normalization =
-        fit_normalization(data_, measures ? share([&] { return measured; }) : Summaries(), needs_);
+        fit_normalization(data_, measures ? share("moments", [&] { return measured; }) : Summaries(), needs_);
     run_collectively(world_, [&] {
       data_.training = training_->loaded(spec, data_.normalization, data_.device);
       data_.test = test_->loaded(spec, data_.normalization, data_.device);
@@ -86,7 +87,7 @@ class TrainingDataLoader {
   using Summaries = std::vector<DataSummary>;
 
   /// Every rank makes its set's summary, which may fail, and gets those of all distinct sets.
-  Summaries share(const std::function<DataSummary()>& make) const {
+  Summaries share(const std::string& part, const std::function<DataSummary()>& make) const {
     const auto own = [&] {
       const DataSummary summary = make();
       return represents_its_data() ? serialized(summary) : "";
@@ -95,8 +96,11 @@ class TrainingDataLoader {
     for (const std::string& bytes : all_gather_results(world_, own, options_.has_data_for_each_team())) {
       if (!bytes.empty()) sets.push_back(deserialized<DataSummary>(bytes));
     }
-    return sets;
+    return asks_sites_ ? sites_->share(part, sets.front()) : sets;
   }
+
+  int all_teams() const { return sites_ ? sites_->count : topology_.teams(); }
+  std::string first_set() const { return sites_ ? "the first site's data" : options_.data_of(0); }
 
   /// One rank reports on each distinct training set: the first to need it, which also reads it for its node.
   bool represents_its_data() const {
@@ -116,23 +120,33 @@ class TrainingDataLoader {
     const bool needs_it = !is_evaluator_ || options_.validation_fraction > 0 ||
                           (choose_validation && !options_.has_data_for_each_team());
     training_.emplace(job_, needs_it ? std::optional(training_source()) : std::nullopt);
-    outlines_ = share([&] { return DataSummary::outline_of(training_->info()); });
-    if (options_.has_data_for_each_team()) training_->match_columns(outlines_.front().schema.columns);
+    const auto outline = [&] { return DataSummary::outline_of(training_->info()); };
+    outlines_ = share("outline", outline);
+    if (sites_) {
+      own_outlines_ = outlines_;
+      // What a site publishes may bind it, so it first finds its own faults.
+      TableInfo own = training_->info();
+      failing_alike([&] { require_accepted(summarize_all(own).front().warnings, options_.accept); });
+      asks_sites_ = true;
+      outlines_ = share("outline", outline);
+    }
+    if (sites_ || options_.has_data_for_each_team())
+      training_->match_columns(outlines_.front().schema.columns);
     if (!choose_validation) return;
     const auto [fewest, most] = std::ranges::minmax(outlines_, {}, &DataSummary::rows);
-    choose_validation(divide_up(most.rows, options_.split_data ? topology_.teams() : 1), fewest.rows,
+    choose_validation(divide_up(most.rows, options_.split_data ? all_teams() : 1), fewest.rows,
                       std::ranges::all_of(outlines_, &DataSummary::has_validation_split));
   }
 
   void split_rows() {
     const TableInfo& table = training_->info();
-    require_alike(table, options_.data_of(team_), outlines_.front().schema, options_.data_of(0));
-    require_same_units(table, outlines_.front().schema, options_.data_of(team_), options_.data_of(0));
+    require_alike(table, options_.data_of(team_), outlines_.front().schema, first_set());
+    require_same_units(table, outlines_.front().schema, options_.data_of(team_), first_set());
     data_.rows = hold_out_validation_rows(table, options_.data_of(team_), needs_.tokens, options_);
     not_held_out_ = needs_.tokens ? RowSelection() : data_.rows.training;
     if (options_.split_data)
-      data_.rows.training =
-          share_of_team(data_.rows.training, table, needs_.tokens, team_, topology_.teams());
+      data_.rows.training = share_of_team(data_.rows.training, table, needs_.tokens,
+                                          sites_ ? sites_->number : team_, all_teams());
     if (data_.rows.training.empty())
       throw bad_input("--split-data leaves team {} none of the {} of {}.", team_, counted(table.rows, "row"),
                       options_.data_of(team_));
@@ -159,39 +173,53 @@ class TrainingDataLoader {
   }
 
   Summaries summarize_sets(SummaryRequest request) {
-    return share([&] {
+    return share(request.with_labels ? "statistics" : "inputs", [&] {
       if (!*training_) return DataSummary();
       split_rows();
       request.rows = not_held_out_;
-      return deserialized<DataSummary>(training_->on_node(
+      auto summary = deserialized<DataSummary>(training_->on_node(
           [&](const auto& table) { return serialized(summarize(*table, request, options_)); }));
+      summary.rows = data_.rows.training.size();
+      return summary;
     });
   }
 
-  void agree_on_spec() {
+  DataOptions with_task() const {
     DataOptions known = options_;
     known.task = task_;
-    TableInfo outline = training_->info();
+    return known;
+  }
+  Index share_min_rows() const {
+    return sites_ || options_.has_data_for_each_team() ? options_.share_min_rows : 0;
+  }
+
+  /// Gives the outline the schema that all sets are read in.
+  Summaries summarize_all(TableInfo& outline) {
     static_cast<Schema&>(outline) = outlines_.front().schema;
-    SummaryRequest request{.categorical = encoded_columns(outline),
+    SummaryRequest request{.categorical = failing_alike([&] { return encoded_columns(outline); }),
                            .with_labels = false,
                            .task = task_,
-                           .share_min_rows = options_.has_data_for_each_team() ? options_.share_min_rows : 0,
+                           .share_min_rows = share_min_rows(),
                            .language_model = needs_.language_model};
     // What an imported model gives decides how the labels are read, and that depends on what it is given.
-    if (needs_.output_shape) {
+    if (needs_.output_shape && (asks_sites_ || !sites_ || !request.categorical)) {
       const auto sets = request.categorical ? summarize_sets(request) : Summaries();
       request.has_class_per_position = failing_alike(
-          [&] { return fit_inputs(outline, sets, known, needs_).spec.has_class_per_position(); });
+          [&] { return fit_inputs(outline, sets, with_task(), needs_).spec.has_class_per_position(); });
       if (request.has_class_per_position) request.task = TaskKind::classify;
     }
     request.with_labels = true;
-    const Summaries sets = summarize_sets(request);
-    static_cast<DataFit&>(data_) = failing_alike([&] { return fit(outline, sets, known, needs_); });
+    return summarize_sets(request);
+  }
+
+  void agree_on_spec() {
+    TableInfo outline = training_->info();
+    const Summaries sets = summarize_all(outline);
+    static_cast<DataFit&>(data_) = failing_alike([&] { return fit(outline, sets, with_task(), needs_); });
     run_collectively(world_, [&] {
       training_->encode(data_.spec.features, false);
       if (*training_) require_same_scale(training_->info(), options_.data_of(team_));
-      if (request.share_min_rows > 1 && options_.classes.empty() && !data_.spec.classes.empty())
+      if (share_min_rows() > 1 && options_.classes.empty() && !data_.spec.classes.empty())
         require_shared_classes();
     });
   }
@@ -203,7 +231,7 @@ class TrainingDataLoader {
     throw bad_input(
         "of {} and {}, only one holds uint8, which is divided by 255. Store both alike, or, if their "
         "scales are the same, pass --normalize none or standard.",
-        options_.data_of(0), path);
+        first_set(), path);
   }
 
   /// The usual error would quote the label.
@@ -256,6 +284,7 @@ class TrainingDataLoader {
   }
 
   void open_evaluated_sets() {
+    if (sites_) outlines_ = own_outlines_;
     const DataSummary& training = outlines_[options_.has_data_for_each_team() ? team_ : 0];
     test_.emplace(job_);
     if (!options_.test_data.empty() || std::ranges::any_of(outlines_, &DataSummary::has_test_split))
@@ -284,6 +313,7 @@ class TrainingDataLoader {
   }
 
   Job& job_;
+  const std::optional<OtherSites>& sites_;
   const Topology& topology_;
   const DataOptions& options_;
   InputNeeds needs_;
@@ -293,7 +323,8 @@ class TrainingDataLoader {
   Resumed resumed_;
   TaskKind task_;  ///< As far as it is known without the labels.
   std::optional<NodeTable> training_, test_, validation_;
-  Summaries outlines_;
+  Summaries outlines_, own_outlines_;
+  bool asks_sites_ = false;
   RowSelection not_held_out_;
   TrainingData data_;
 };
@@ -302,8 +333,9 @@ class TrainingDataLoader {
 
 TrainingData load_training_data(Job& job, const JobDevice& device, const Topology& topology,
                                 const DataOptions& options, InputNeeds needs, const hdf5::Attributes& earlier,
-                                const ChooseValidation& choose_validation) {
-  return TrainingDataLoader(job, topology, options, std::move(needs), earlier)
+                                const ChooseValidation& choose_validation,
+                                const std::optional<OtherSites>& sites) {
+  return TrainingDataLoader(job, topology, options, std::move(needs), earlier, sites)
       .load(device, choose_validation);
 }
 

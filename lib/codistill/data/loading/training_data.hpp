@@ -43,11 +43,19 @@ struct TrainingData : DataFit {
 /// has, and the fewest of a set, and whether every set has a validation split.
 using ChooseValidation = std::function<void(Index most_rows, Index fewest_rows, bool has_split)>;
 
+/// For a job that is one of several sites.
+struct OtherSites {
+  int number, count;
+  /// Collective. Takes this site's summary for a part, and gives those of the sites that decide the spec.
+  std::function<std::vector<DataSummary>(const std::string& part, const DataSummary& own)> share;
+};
+
 /// Every rank of the job calls it, and opens only what it needs. Bad data is a SharedError. On rank 0,
 /// `earlier` has the attributes of the checkpoint that the run will resume from, if there is one.
 TrainingData load_training_data(Job& job, const JobDevice& device, const Topology& topology,
                                 const DataOptions& options, InputNeeds needs, const hdf5::Attributes& earlier,
-                                const ChooseValidation& choose_validation);
+                                const ChooseValidation& choose_validation,
+                                const std::optional<OtherSites>& sites = {});
 
 /// Adds the set of --unlabelled-data, which must suit the training set. Every rank of the job calls it.
 void load_unlabelled_data(Job& job, const Topology& topology, const DataOptions& options, TrainingData& data);

@@ -39,7 +39,7 @@ std::string article_of(const RunHistory& run) {
                      html::escaped(run.name), colour_of(run.state), name_of(run.state), facts_of(run)) +
          html::section(run.state == Ending::finished ? "Results" : "Latest results",
                        html::results_of_teams(run)) +
-         html::section("Curves", html::curves_of_teams(run)) +
+         html::section("Curves", html::curves_of_teams(run)) + html::section("Sites", html::site_table(run)) +
          html::section("Where the time went", html::time_table(run)) +
          html::section("Launches and restarts", html::launch_table(run)) +
          (options.empty() ? "" : "<details><summary>Options</summary>\n" + options + "</details>\n") +

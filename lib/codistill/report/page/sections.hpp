@@ -8,6 +8,7 @@ namespace codistill::html {
 std::string results_of_teams(const RunHistory& run);
 std::string results_of_runs(const std::vector<RunHistory>& runs);
 std::string time_table(const RunHistory& run);
+std::string site_table(const RunHistory& run);
 std::string launch_table(const RunHistory& run);
 std::string option_table(const RunHistory& run);
 std::string differing_option_table(const std::vector<RunHistory>& runs);

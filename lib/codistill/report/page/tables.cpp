@@ -115,6 +115,16 @@ std::string results_of_runs(const std::vector<RunHistory>& runs) {
   return table(rows, "numbers");
 }
 
+std::string site_table(const RunHistory& run) {
+  if (!run.sites || run.sites->sites.empty()) return "";
+  std::vector<Row> rows{{"Site", "Rounds of " + format_count(run.sites->rounds)}};
+  for (const SiteRecord::Site& site : run.sites->sites)
+    rows.push_back(
+        {site.name + (site.name == run.sites->site ? " (this one)" : ""), format_count(site.rounds)});
+  const std::string remark = run.sites->remark();
+  return table(rows, "numbers") + (remark.empty() ? "" : "<p>" + escaped(remark) + "</p>\n");
+}
+
 std::string time_table(const RunHistory& run) {
   constexpr std::array kParts{"Computing", "Reducing gradients", "Waiting for peers", "Outside steps"};
   constexpr std::array kStyles{"c2", "c4", "c7", "faint"};

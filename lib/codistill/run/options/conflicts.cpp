@@ -1,16 +1,18 @@
 #include "codistill/run/options/conflicts.hpp"
 
 #include "codistill/core/error.hpp"
+#include "codistill/core/text.hpp"
 #include "codistill/models/architecture.hpp"
 #include "codistill/models/hub_folder.hpp"
 #include "codistill/run/options/team_options.hpp"
 #include "codistill/storage/files.hpp"
+#include "codistill/storage/url.hpp"
 
 namespace codistill {
 namespace {
 
 void check_teams(const TrainOptions& o) {
-  const int teams = o.team_count();
+  const int teams = o.all_team_count();
   refuse_if(o.distill != Distill::none && teams == 1,
             "--distill needs at least 2 teams, since teams learn from each other, but --teams is 1.");
   refuse_if(o.has_data_for_each_team() && std::ssize(o.data) != teams,
@@ -46,7 +48,7 @@ void check_sync(const TrainOptions& o) {
         o.sync_every != usual.sync_every || o.sync_delay != usual.sync_delay,
         "--sync-every and --sync-delay say when weights are merged, so they need --sync average or diloco.");
   }
-  refuse_if(o.team_count() == 1,
+  refuse_if(o.all_team_count() == 1,
             "--sync needs at least 2 teams, since it merges their weights, but --teams is 1.");
   refuse_if(o.distill != Distill::none,
             "--sync makes the teams train one model, which leaves --distill no other to learn from. Choose "
@@ -99,6 +101,51 @@ void refuse_if(bool nonsense, const std::string& reason) {
   if (nonsense) throw Error(ExitCode::bad_input, reason);
 }
 
+bool is_site_name(const std::string& name) {
+  return !name.empty() && name.size() <= 64 && !name.starts_with('.') && percent_encoded(name) == name;
+}
+
+void refuse_conflicts_of_sites(const TrainOptions& o) {
+  constexpr Index kMostSites = 1000;
+  if (!o.is_site()) {
+    return refuse_if(!o.sites.empty() || !o.site.empty() || o.min_sites || !o.exchange_key.empty() ||
+                         o.site_timeout != TrainOptions().site_timeout,
+                     "--sites, --site, --min-sites, --site-timeout and --exchange-key need --exchange, the "
+                     "folder or URL that the sites share.");
+  }
+  const std::vector<std::string> names = o.site_names();
+  refuse_if(
+      names.size() < 2 || std::ssize(names) > kMostSites,
+      fmt::format("--exchange needs --sites with 2 to {} names, such as --sites north,south.", kMostSites));
+  for (std::set<std::string> seen; const std::string& name : names) {
+    refuse_if(
+        !is_site_name(name),
+        fmt::format(
+            "--sites has {}, but a name is up to 64 of the letters a to z, digits, -, _ and inner periods.",
+            excerpt(name)));
+    refuse_if(!seen.insert(lower_case(name)).second, fmt::format("--sites has {} twice.", name));
+  }
+  refuse_if(o.site_number() == std::ssize(names),
+            fmt::format("--site must say which of {} this is{}.", format_list(names),
+                        o.site.empty() ? "" : ", but is " + excerpt(o.site)));
+  refuse_if(o.min_sites > std::ssize(names),
+            fmt::format("--min-sites is more than the {} of --sites.", names.size()));
+  refuse_if(o.teams > 1 || o.has_data_for_each_team(),
+            "a site is one team with one --data. Drop --teams, and give only this site's --data.");
+  refuse_if(o.sync == Sync::none && o.distill != Distill::weights,
+            "--exchange needs --sync average, --sync diloco or --distill weights.");
+  refuse_if(o.distill_overlap,
+            "sites never wait for each other's weights, so --distill-overlap does nothing. Drop it.");
+  const auto folder = local_path_of(o.exchange);
+  refuse_if(
+      folder && !o.out.empty() && (absolute_path(o.out) + "/").starts_with(absolute_path(*folder) + "/"),
+      "--out lies in --exchange, where the other sites would see this site's checkpoints. Choose another "
+      "folder.");
+  refuse_if(!o.mirror.empty() && (absolute_url(o.mirror) + "/").starts_with(absolute_url(o.exchange) + "/"),
+            "--mirror lies in --exchange, where the other sites would see this site's checkpoints. Choose "
+            "another folder.");
+}
+
 void refuse_conflicts(const TrainOptions& o) {
   refuse_if(o.data.empty(), "--data is missing. Give an HDF5, CSV or NumPy file, or a folder, to train on.");
   refuse_if(o.out.empty(), "--out is missing. Give a folder for the run's checkpoints and metrics.");
@@ -107,7 +154,7 @@ void refuse_conflicts(const TrainOptions& o) {
   check_teams(o);
   check_sync(o);
   check_distillation(o);
-  for (Index number = 0; const TrainOptions& team : options_of_teams(o)) {
+  for (Index number = 0; const TrainOptions& team : options_of_all_teams(o)) {
     check_optimizer(team, o.team_settings.contains(number) ? fmt::format("--team {}: ", number) : "");
     ++number;
   }
@@ -139,8 +186,8 @@ Warnings objections_to_options(const TrainOptions& o) {
   idle_if(o.distill == Distill::none && o.sync == Sync::none && o.exchange_dtype != usual.exchange_dtype,
           "exchange-dtype", "without --distill weights or --sync");
   idle_if(
-      !o.teachers.empty() &&
-          std::ranges::all_of(options_of_teams(o), [](const auto& team) { return team.distill_weight == 0; }),
+      !o.teachers.empty() && std::ranges::all_of(options_of_all_teams(o),
+                                                 [](const auto& team) { return team.distill_weight == 0; }),
       "teacher", "with --distill-weight 0");
   idle_if(!o.reproducible && o.grains != usual.grains, "grains", "without --reproducible");
   idle_if(o.decay != usual.decay && o.weight_decay == 0 && o.team_settings.empty(), "decay",

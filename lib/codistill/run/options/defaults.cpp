@@ -93,18 +93,19 @@ void take_fine_tuning_defaults(TrainOptions& options) {
   take_unless_given({{"lr", {"3e-3"}}}, options);
 }
 
-void choose_length(Index most_rows, Index fewest_rows, bool has_split, TrainOptions& options) {
+void choose_length(Index most_rows, Index batch_size, Index fewest_rows, bool has_split,
+                   TrainOptions& options) {
   constexpr Index kLeastSteps = 1000;
   const auto kept_rows =
       most_rows - std::llround(options.validation_fraction * static_cast<double>(most_rows));
-  if (options.total_steps(divide_up(kept_rows, options.batch_size)) >= kLeastSteps) return;
+  if (options.total_steps(divide_up(kept_rows, batch_size)) >= kLeastSteps) return;
   const bool has_rows = has_split || options.validation_fraction > 0 || !options.validation_data.empty();
   const bool may_hold_out = fewest_rows >= 10 && !options.given.contains("validation-fraction") &&
                             (options.evaluators == 0 || !options.has_data_for_each_team());
   const auto decays = [](const TrainOptions& team) { return team.schedule != Decay::constant; };
   // Patience goes by the teams' mean, so in a sweep the worst team would stop the best.
   const bool is_sweep = !options.team_settings.empty() && options.distill == Distill::none;
-  if (options.sync != Sync::none || is_sweep || std::ranges::any_of(options_of_teams(options), decays) ||
+  if (options.sync != Sync::none || is_sweep || std::ranges::any_of(options_of_all_teams(options), decays) ||
       (options.given.contains("patience") && options.patience == 0) || (!has_rows && !may_hold_out)) {
     // --patience asks for validation rows all the same.
     if (options.patience > 0 && !has_rows && may_hold_out) options.validation_fraction = 0.1;
@@ -112,7 +113,7 @@ void choose_length(Index most_rows, Index fewest_rows, bool has_split, TrainOpti
   }
   take_unless_given({{"steps", {"10000"}}, {"patience", {"10"}}}, options);
   // Ten evaluations must outlast the lag of a batch norm's running statistics.
-  if (most_rows <= 3 * options.batch_size) take_unless_given({{"eval-every", {"3"}}}, options);
+  if (most_rows <= 3 * batch_size) take_unless_given({{"eval-every", {"3"}}}, options);
   if (!has_rows) options.validation_fraction = 0.1;
 }
 

@@ -18,7 +18,7 @@ namespace {
 
 void refuse_options_of_other_models(const TrainOptions& o, Settings given) {
   bool has_channels = false;
-  for (const TrainOptions& team : options_of_teams(o)) {
+  for (const TrainOptions& team : options_of_all_teams(o)) {
     for (const Option& option : architecture_of(team).options({})) given.erase(option.name);
     has_channels = has_channels || architecture_of(team).has_channels;
   }
@@ -130,6 +130,8 @@ TrainOptions resolve_options(Settings command_line, const std::string& config_pa
       !command_line.contains("freeze"))
     options.freeze.clear();
   if (!command_line.contains("mirror")) require_own_mirror(options, configured_out);
+  refuse_conflicts_of_sites(options);
+  if (options.is_site()) options.teams = 1;
   if (!options.teams) {
     const bool needs_two = options.distill != Distill::none || options.sync != Sync::none;
     options.teams = std::max<Index>(std::ssize(options.data), needs_two ? 2 : 1);

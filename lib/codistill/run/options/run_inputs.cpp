@@ -15,7 +15,7 @@ namespace {
 std::vector<std::string> paths_in(TrainOptions options) {
   std::vector<std::string> paths;
   for (const Option& option : options_of(options)) {
-    if (option.name == "out" || option.name == "mirror") continue;
+    if (option.name == "out" || option.name == "mirror" || option.name == "exchange") continue;
     for (const std::string& value : option.value.show()) {
       const bool may_name_file = option.name == "labels" || option.name == "sample-weights";
       if (option.value.form_of(value) == OptionValue::Form::path) paths.push_back(value);

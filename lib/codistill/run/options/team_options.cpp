@@ -129,7 +129,10 @@ Option team_option(std::map<Index, Settings>& team_settings) {
 void resolve_team_settings(TrainOptions& run, const Settings& given,
                            const std::optional<ModelFolder>& folder) {
   for (auto& [team, settings] : run.team_settings) {
-    if (team >= run.team_count()) {
+    if (run.is_site() && team >= run.all_team_count())
+      throw bad_input("--team names team {}, but --sites has {}, and they count from 0.", team,
+                      counted(run.all_team_count(), "site"));
+    if (team >= run.all_team_count()) {
       throw bad_input("--team names team {}, but the run has {}, and they count from 0. Pass --teams {}.",
                       team, counted(run.team_count(), "team"), team + 1);
     }
@@ -139,8 +142,8 @@ void resolve_team_settings(TrainOptions& run, const Settings& given,
   }
 }
 
-std::vector<TrainOptions> options_of_teams(const TrainOptions& run) {
-  std::vector<TrainOptions> teams(run.team_count(), run);
+std::vector<TrainOptions> options_of_all_teams(const TrainOptions& run) {
+  std::vector<TrainOptions> teams(run.all_team_count(), run);
   std::set<bool> uses_sgd;
   for (Index number = 0; TrainOptions & team : teams) {
     read_team_settings(team.team_settings[number++], team);
@@ -164,6 +167,11 @@ std::vector<TrainOptions> options_of_teams(const TrainOptions& run) {
     if (!is_sgd && !own.contains("nesterov")) team.nesterov = false;
   }
   return teams;
+}
+
+std::vector<TrainOptions> options_of_teams(const TrainOptions& run) {
+  const std::vector<TrainOptions> all = options_of_all_teams(run);
+  return run.is_site() ? std::vector{all.at(run.site_number())} : all;
 }
 
 std::vector<OptionTexts> differences_of_teams(const TrainOptions& run) {

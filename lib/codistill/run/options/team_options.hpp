@@ -13,7 +13,9 @@ Option team_option(std::map<Index, Settings>& team_settings);
 void resolve_team_settings(TrainOptions& run, const Settings& given,
                            const std::optional<ModelFolder>& folder);
 
-/// The run's options as each team has them.
+/// The run's options as each team has them, those at other sites too.
+std::vector<TrainOptions> options_of_all_teams(const TrainOptions& run);
+/// Only for the teams of this job.
 std::vector<TrainOptions> options_of_teams(const TrainOptions& run);
 
 /// Names and values of options.

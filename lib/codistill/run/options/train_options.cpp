@@ -1,5 +1,7 @@
 #include "codistill/run/options/train_options.hpp"
 
+#include <fmt/ranges.h>
+
 #include <limits>
 
 #include "codistill/models/architecture.hpp"
@@ -145,6 +147,22 @@ Options team_options(TrainOptions& o) {
        "Nesterov momentum of DiLoCo's outer optimizer"}};
 }
 
+Options site_options(TrainOptions& o) {
+  OptionValue sites = text(o.sites, "A,B,...");
+  sites.is_list = true;
+  sites.read = [&o](const std::string& list) { o.sites = fmt::format("{}", fmt::join(items_of(list), ",")); };
+  return {{"exchange", kFree, path(o.exchange, "URL"),
+           "Train with other sites, each a job of its own, through this folder or URL"},
+          {"sites", kFixed, sites,
+           "The names of all sites that may take part; a name's position is its team's number"},
+          {"site", kFixed, text(o.site, "NAME"), "The name of this site"},
+          {"min-sites", kFixed, integer(o.min_sites, "N", 1),
+           "Go on with so many sites, once the others have been waited for", "all"},
+          {"site-timeout", kFree, duration(o.site_timeout, 0.1),
+           "How long to wait for other sites; with too few, save and exit with code 75"},
+          exchange_key_option(o.exchange_key)};
+}
+
 Options folder_options(TrainOptions& o) {
   OptionValue resume = path(o.resume, "auto|never|FILE");
   resume.is_word = is_resume_word;
@@ -195,6 +213,11 @@ Option precision_option(Precision& precision) {
           "Precision of the arithmetic; bf16 is PyTorch's autocast, and tf32 rounds a GPU's matrix products"};
 }
 
+Option exchange_key_option(std::string& file) {
+  return {"exchange-key", kFree, path(file, "FILE"),
+          "A file with the sites' shared secret, with which the exchange is encrypted and authenticated"};
+}
+
 Option keep_option(Index& checkpoints) {
   return {"keep", kFree, integer(checkpoints, "N", 0), "Number of checkpoints to keep; 0 keeps all"};
 }
@@ -202,7 +225,8 @@ Option keep_option(Index& checkpoints) {
 Options options_of(TrainOptions& o) {
   return joined({in_section("Data", data_options(o)), in_section("Model", model_options(o)),
                  in_section("Training", training_options(o)), in_section("Teams", team_options(o)),
-                 in_section("Run folder", folder_options(o)), in_section("Job", job_options(o))});
+                 in_section("Sites", site_options(o)), in_section("Run folder", folder_options(o)),
+                 in_section("Job", job_options(o))});
 }
 
 }  // namespace codistill

@@ -25,6 +25,24 @@ struct FolderOptions {
   bool resumes_from_file() const { return !is_resume_word(resume); }
 };
 
+/// How a team that runs as a job of its own reaches the others.
+struct SiteOptions {
+  std::string exchange, exchange_key;
+  std::string sites, site;
+  std::optional<Index> min_sites;
+  double site_timeout = 600;
+
+  bool is_site() const { return !exchange.empty(); }
+  std::vector<std::string> site_names() const {
+    return sites.empty() ? std::vector<std::string>() : values::items_of(sites);
+  }
+  /// The team that this site is; 0 for a job that is none.
+  int site_number() const {
+    const std::vector<std::string> names = site_names();
+    return static_cast<int>(std::ranges::find(names, site) - names.begin());
+  }
+};
+
 /// The options of `train`, which a run's config.toml and checkpoints store. Each part of the library takes
 /// only the base class that concerns it.
 struct TrainOptions : DataOptions,
@@ -33,6 +51,7 @@ struct TrainOptions : DataOptions,
                       OptimizerOptions,
                       BatchOptions,
                       ExchangeOptions,
+                      SiteOptions,
                       FolderOptions {
   std::string init_from;
   bool last = false, unmerged = false;  ///< Which weights --init-from and --teacher take from a run.
@@ -66,6 +85,8 @@ struct TrainOptions : DataOptions,
 
   bool distils() const { return distill != Distill::none || !teachers.empty(); }
   int team_count() const { return static_cast<int>(teams.value_or(1)); }
+  /// Those of the job, or for a site, those of all sites.
+  int all_team_count() const { return is_site() ? static_cast<int>(site_names().size()) : team_count(); }
   Index total_steps(Index steps_per_epoch) const {
     return steps ? *steps : epochs.value_or(0) * steps_per_epoch;
   }
@@ -80,6 +101,7 @@ TokenFormat token_format_of(const ModelOptions& options);
 Option timeout_option(double& seconds);
 Option transport_option(TransportChoice& transport);
 Option precision_option(Precision& precision);
+Option exchange_key_option(std::string& path);
 Option keep_option(Index& checkpoints);
 
 }  // namespace codistill

@@ -8,6 +8,7 @@
 
 #include "codistill/core/index.hpp"
 #include "codistill/core/profile.hpp"
+#include "codistill/run/records/site_record.hpp"
 
 namespace codistill {
 
@@ -86,6 +87,7 @@ struct RunSummary {
   std::optional<double> test_majority_share = {}, validation_majority_share = {};
   double constant_loss = 0;  ///< That of the best constant prediction on the training rows; 0 if unknown.
   std::vector<ProfileEntry> profile = {};  ///< Of rank 0 in this launch.
+  std::optional<SiteRecord> sites = {};
 
   /// All teams' samples over the slowest team's time.
   double samples_per_second() const;

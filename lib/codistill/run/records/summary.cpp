@@ -99,7 +99,7 @@ double RunSummary::samples_per_second() const {
     samples += team.samples;
     seconds = std::max(seconds, team.seconds);
   }
-  return samples / seconds;
+  return samples > 0 ? samples / seconds : 0;
 }
 
 std::string format_throughput(double samples_per_second, Index context) {
@@ -121,6 +121,7 @@ std::string summary_json(const RunSummary& summary) {
                 {"transport", summary.transport},
                 {"device", summary.device},
                 {"matrix_library", summary.matrix_library}};
+  if (summary.sites) document.update(Json::parse(summary.sites->json()));
   if (summary.context > 0)
     document["tokens_per_second"] = summary.samples_per_second() * static_cast<double>(summary.context);
   for (std::size_t team = 0; team < summary.last.teams.size(); ++team)
@@ -204,6 +205,7 @@ std::string summary_table(const RunSummary& summary) {
   if (const auto baseline = unbeaten_baseline(summary, evaluation))
     text += fmt::format(
         "\nThe model is no better than always predicting {}. Check the labels and the features.", *baseline);
+  if (summary.sites && !summary.sites->remark().empty()) text += "\n" + summary.sites->remark();
   if (!summary.profile.empty()) text += "\n" + table_of_profile(summary.profile);
   return text + fmt::format("\n{} at {}.", counted(summary.last.step, "step"),
                             format_throughput(summary.samples_per_second(), summary.context));

@@ -86,10 +86,12 @@ HttpResponse Http::send(const HttpRequest& request) {
 
 void Http::give_up_if_due(const std::string& action, const RequestFailure& failure, int attempts) const {
   const Index most_retries = Index{most_attempts_ - 1} * (failure.is_slow_to_pass ? 3 : 1);
-  if (!failure.may_pass || attempts > most_retries) {
-    throw storage_error("cannot {}{}: {}.", action,
-                        attempts > 1 ? fmt::format(" in {} attempts", attempts) : "", failure.what());
-  }
+  if (failure.may_pass && attempts <= most_retries) return;
+  const Error error =
+      storage_error("cannot {}{}: {}.", action, attempts > 1 ? fmt::format(" in {} attempts", attempts) : "",
+                    failure.what());
+  if (failure.may_pass) throw Error(error);
+  throw RefusedRequest(error);
 }
 
 void Http::announce(const std::string& action, const RequestFailure& failure) {

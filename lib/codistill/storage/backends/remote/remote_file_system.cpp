@@ -10,7 +10,7 @@ std::shared_ptr<FileSystem> remote_file_system(const std::string& scheme, const 
 
 RemoteInput::RemoteInput(std::string url, const std::optional<FileInfo>& found, Fetch fetch)
     : url_(std::move(url)), size_(found ? found->bytes : 0), fetch_(std::move(fetch)) {
-  if (!found) throw storage_error("cannot open {}: it does not exist.", url_);
+  if (!found) throw MissingFile(storage_error("cannot open {}: it does not exist.", url_));
   if (found->is_folder) throw storage_error("{} is not a regular file.", url_);
 }
 

@@ -42,7 +42,10 @@ S3Response S3Client::attempt(const S3Call& call) {
     bucket_region_ = region;
     return attempt(call);
   }
-  if (response.status == 403 && call.may_be_denied) return response;
+  if ((response.status == 403 && call.may_be_denied) || (response.status == 412 && call.may_exist))
+    return response;
+  if (response.status == 409 && call.may_exist)
+    throw RequestFailure("another write of it is under way", true);
   // The response to HEAD has no body to say why.
   if (call.method == "HEAD" && !response.may_pass()) {
     attempt({.method = "GET", .key = call.key, .headers = {"Range: bytes=0-0"}, .may_be_missing = true});

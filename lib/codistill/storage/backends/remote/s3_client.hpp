@@ -19,6 +19,7 @@ struct S3Call {
   std::string_view result;
   bool may_be_missing = false;  ///< Whether 404 is a result rather than a failure.
   bool may_be_denied = false;   ///< And whether 403 is.
+  bool may_exist = false;       ///< And 412, for a write only if the key is absent.
 };
 
 struct S3Response : HttpResponse {

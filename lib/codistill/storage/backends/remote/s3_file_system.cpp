@@ -80,6 +80,11 @@ class S3FileSystem final : public FileSystem, public std::enable_shared_from_thi
     client_.upload("write " + url_of(path), {.key = path}, content.text_at({0, content.size()}));
   }
 
+  bool create(const std::string& path, InputFile& content) override {
+    const S3Call put{.key = path, .headers = {"If-None-Match: *"}, .may_exist = true};
+    return client_.upload("create " + url_of(path), put, content.text_at({0, content.size()})).succeeded();
+  }
+
   void make_folders(const std::string& path) override {
     client_.upload("create the folder " + url_of(path), {.key = prefix_of(path)}, "");
   }

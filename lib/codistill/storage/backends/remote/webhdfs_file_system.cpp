@@ -68,6 +68,26 @@ class WebHdfsFileSystem final : public FileSystem, public std::enable_shared_fro
     discarding_on_failure(temporary, [&] { move(temporary, path); });
   }
 
+  // CREATE without overwriting would leave a broken upload under the name.
+  bool create(const std::string& path, InputFile& content) override {
+    const std::string temporary = retrying("create", path, [&] { return upload_beside(path, content); });
+    bool is_new = false;
+    discarding_on_failure(temporary, [&] {
+      is_new = retrying("create", path, [&] {
+        const json answer = client_.attempt({.method = "PUT",
+                                             .operation = "RENAME",
+                                             .path = temporary,
+                                             .query = {{"destination", "/" + path}},
+                                             .tolerated = 404});
+        if (!answer.is_null() && answer.value("boolean", true)) return true;
+        if (status_once(path)) return false;
+        throw RequestFailure("the server refused, and gave no reason", false);
+      });
+    });
+    if (!is_new) remove(temporary, false);
+    return is_new;
+  }
+
   void make_folders(const std::string& path) override {
     retrying("create the folder", path, [&] { require_true(client_.attempt({"PUT", "MKDIRS", path})); });
   }

@@ -16,6 +16,7 @@ class ValidationHistory {
   /// another step.
   bool add(const Evaluation& evaluation, Index step, bool scheduled);
 
+  bool add(double loss, Index step, bool scheduled);
   /// What add() would return.
   bool is_best(const Evaluation& evaluation) const;
   std::optional<Index> best_step() const;

@@ -1,4 +1,4 @@
-#include "codistill/train/validation_history.hpp"
+#include "codistill/run/validation_history.hpp"
 
 namespace codistill {
 namespace {
@@ -16,15 +16,17 @@ bool ValidationHistory::is_best(const Evaluation& evaluation) const {
 }
 
 bool ValidationHistory::add(const Evaluation& evaluation, Index step, bool scheduled) {
-  if (evaluation.validation.empty()) return false;
-  const double loss = mean_validation_loss(evaluation);
+  return !evaluation.validation.empty() && add(mean_validation_loss(evaluation), step, scheduled);
+}
+
+bool ValidationHistory::add(double loss, Index step, bool scheduled) {
   // No comparison holds for a NaN, so it is never a gain.
   if (scheduled) {
     const bool gain = loss < best_scheduled_loss_;
     stale_evaluations_ = gain ? 0 : stale_evaluations_ + 1;
     if (gain) best_scheduled_loss_ = loss;
   }
-  if (!is_best(evaluation)) return false;
+  if (!(loss < best_loss_)) return false;
   best_loss_ = loss;
   best_step_ = static_cast<double>(step);
   return true;

@@ -1,4 +1,4 @@
-#include "codistill/weights/safetensors.hpp"
+#include "codistill/storage/safetensors.hpp"
 
 #include <fp16.h>
 #include <cmath>
