@@ -44,6 +44,7 @@ class Case:
 def all_cases(fashion_mnist: Path) -> dict[str, Case]:
     taught = "--weight-decay 0.03 --temperature 4 --teacher {teacher}"
     delayed = {"The same, `--sync-delay 5` in bf16": "{first} --sync-delay 5 --exchange-dtype bf16"}
+    quantized = {f"`diloco` in `{kind}`": f"{{first}} --exchange-dtype {kind}" for kind in ("int4", "int2")}
     return {
         "A": Case(
             "Text, 1.9 MB a team",
@@ -52,7 +53,7 @@ def all_cases(fashion_mnist: Path) -> dict[str, Case]:
             lr=0.006,
             batch_size=8,
             steps=1500,
-            ways=DILOCO | delayed | PUBLISHED_DILOCO | AVERAGE | distilling(450) | {SYNCHRONOUS: ""},
+            ways=DILOCO | delayed | quantized | PUBLISHED_DILOCO | AVERAGE | distilling(450) | {SYNCHRONOUS: ""},
             target=0.05,
         ),
         "B": Case(

@@ -24,6 +24,8 @@ codistill_folder(core LIBRARIES codistill::kokkos
                  "$<INSTALL_INTERFACE:${XXHASH_LINK_LIBRARIES};${DEFLATE_LINK_LIBRARIES};${ZLIB_LIBRARIES}>")
 codistill_folder(comm USES core LIBRARIES MPI::MPI_CXX ${CMAKE_DL_LIBS})
 codistill_folder(storage USES core LIBRARIES HDF5::HDF5 MPI::MPI_CXX codistill::fp16 nlohmann_json::nlohmann_json)
+# The tests link a sanitized copy in its place.
+set_source_files_properties(codistill/storage/safetensors.cpp PROPERTIES UNITY_GROUP safetensors)
 codistill_folder(config USES storage LIBRARIES tomlplusplus::tomlplusplus)
 codistill_folder(compute USES core LIBRARIES codistill::kokkos codistill::random123 codistill::matmul)
 codistill_folder(nn USES compute)

@@ -119,7 +119,7 @@ def accuracies_in(table):
 def test_teams_pay_in_a_shortened_quick_start(tmp_path):
     found = accuracies_in(quick_start(f"--epochs 3 --out {tmp_path}/run", tmp_path).stdout)
     assert list(found) == list(accuracies_in((ROOT / "README.md").read_text()))
-    assert (found["site 0 alone"] + found["site 1 alone"]) / 2 + 0.5 < found["two teams"] < found["synchronous"]
+    assert (found["site 0 alone"] + found["site 1 alone"]) / 2 + 0.5 < found["two sites"] < found["synchronous"]
 
     runs = [RunFolder(tmp_path / name) for name in ["run", "run/baselines/site-0", "run/baselines/synchronous"]]
     assert {folder.summary["steps"] for folder in runs} == {3 * 235}

@@ -9,6 +9,7 @@ import pytest
 from harness import Launch, RunFolder, run, train
 from hdfs_cluster import USER, Hdfs
 from resuming import ONE_TEAM, assert_same_run, ckpt, recipe, unbroken
+from sites import assert_sites_match_one_job
 from servers import IMPATIENT, assert_keeps_the_contract
 
 
@@ -31,6 +32,11 @@ def large(tmp_path_factory):
 
 def test_hdfs_keeps_the_contract(hdfs):
     assert_keeps_the_contract(hdfs.url + "/contract", hdfs.env)
+
+
+@pytest.mark.parametrize("more", ["", "--min-sites 1"])
+def test_sites_get_the_bits_of_one_job(more, hdfs, tmp_path):
+    assert_sites_match_one_job(tmp_path, f"{hdfs.url}/{tmp_path.name}", hdfs.env, more)
 
 
 def test_a_wiped_run_resumes_from_hdfs(hdfs, source, tmp_path):

@@ -10,6 +10,7 @@ from harness import SAMPLES, RunFolder, read_weights, run, train, write_rows
 from images import CNN, write_images
 from numpy_model import as_bfloat16, distance, random_model, write_models
 from resuming import assert_resumes_to_the_same_bits, cut_back
+from sites import quantized
 
 SMALL = "--hidden 8 --activation tanh --batch-size 24 --lr 0.01"
 PARAMETERS = 12 * 8 + 8 + 8 * 4 + 4
@@ -35,7 +36,52 @@ def test_one_merge_gives_the_mean_of_what_the_teams_would_have_reached_alone(see
 
     assert distance(merged.weights(), {name: mean(name) for name in start}) < 3e-7
     assert len(set(merged.hashes)) == 1
-    assert {team["bytes_sent"] for team in merged.summary["teams"]} == {(teams - 1) * PARAMETERS * (2 if bf16 else 4)}
+    sent, gathered = [team["bytes_sent"] for team in merged.summary["teams"]], (teams - 1) * PARAMETERS * (4 >> bf16)
+    assert set(sent) == {gathered} or (teams > 2 and max(sent) < gathered)
+
+
+@pytest.mark.parametrize(("kind", "team_size"), [("int4", 1), ("int4", 3), ("int2", 2)])
+def test_quantised_updates_carry_their_residual_into_the_next_round(kind, team_size, tmp_path):
+    start = {name: values.astype("f4") for name, values in random_model(0, (12, 50, 4)).items()}
+    data = [write_rows(tmp_path / f"{team}.h5", rows=rows, seed=team) for team, rows in enumerate([30, 90])]
+    options = f"--hidden 50 --activation tanh --optimizer sgd --lr 0.1 --batch-size 90 --no-shuffle"
+    options += f" --data {data[0]} --data {data[1]}"
+    merged, residuals = start, [dict.fromkeys(start, 0), dict.fromkeys(start, 0)]
+    for number in range(3):
+        first = write_models(tmp_path / f"start-{number}.h5", [merged])
+        alone = train(tmp_path / f"alone-{number}", f"{options} --init-from {first} --steps 2", 2 * team_size)
+        totals = [{k: v - alone.weights(t)[k] + residuals[t][k] for k, v in merged.items()} for t in range(2)]
+        sent = [{k: quantized(v, kind) for k, v in total.items()} for total in totals]
+        residuals = [{k: totals[t][k] - sent[t][k] for k in merged} for t in range(2)]
+        merged = {k: v - (np.float32(0.25) * sent[0][k] + np.float32(0.75) * sent[1][k]) for k, v in merged.items()}
+    options += f" --init-from {tmp_path}/start-0.h5 --steps 6 --sync average --sync-every 2"
+    folder = train(tmp_path / "run", f"{options} --exchange-dtype {kind}", 2 * team_size)
+    assert distance(folder.weights(), merged) < 1e-6 < 1e-4 < max(np.abs(v).max() for v in residuals[0].values())
+    with h5py.File(folder.checkpoints[-1]) as file:
+        assert distance({k: v[:] for k, v in file["teams/1/sync/residual"].items()}, residuals[1]) < 1e-6
+    # Tensors of 600, 50, 200 and 4 values have 6 blocks.
+    codes = {"int4": 300 + 25 + 100 + 2, "int2": 150 + 13 + 50 + 1}[kind]
+    assert folder.summary["teams"][0]["bytes_sent"] == 3 * (6 * 4 + codes)
+
+
+@pytest.mark.parametrize(("kind", "teams"), [("f32", 6), ("bf16", 6), ("int4", 10)])
+def test_many_teams_add_up_slices_and_send_under_8_bytes_a_weight(kind, teams, data, tmp_path):
+    options = f"--data {data} --hidden 200,200 --split-data --batch-size 8 --steps 3 --teams {teams}"
+    alone = train(tmp_path / "alone", f"{options} --team 0:lr=0.002 --init-from {wide_start(tmp_path)}", teams)
+    options += f" --team 0:lr=0.002 --init-from {wide_start(tmp_path)} --sync average --exchange-dtype {kind}"
+    merged, start = train(tmp_path / "merged", options, teams), read_weights(wide_start(tmp_path))
+    rounded = {"f32": lambda v: v, "bf16": as_bfloat16, "int4": lambda v: quantized(v, "int4")}[kind]
+    rows = [len(range(team, 200, teams)) for team in range(teams)]
+    mean = {k: v - np.average([rounded(v - alone.weights(t)[k]) for t in range(teams)], 0, rows) for k, v in start.items()}
+    assert distance(merged.weights(teams - 1), mean) < 2e-7 and len(set(merged.hashes)) == 1
+    weights = sum(values.size for values in start.values())
+    gathered = (teams - 1) * {"f32": 4, "bf16": 2, "int4": 132 / 256}[kind]
+    assert max(team["bytes_sent"] for team in merged.summary["teams"]) < min(8, gathered) * weights
+
+
+def wide_start(folder):
+    model = random_model(0, (12, 200, 200, 4))
+    return write_models(folder / "wide.h5", [{name: (0.1 * values).astype("f4") for name, values in model.items()}])
 
 
 def test_all_teams_start_from_the_weights_of_team_0(data, tmp_path):
@@ -54,6 +100,7 @@ def test_all_teams_start_from_the_weights_of_team_0(data, tmp_path):
         ("--sync average --sync-every 5 --split-data --validation-fraction 0.1", 4, [5, 7]),
         (DELAYED, 2, [4, 5, 7, 8, 16]),
         (f"{DELAYED} --exchange-dtype bf16 --teams 3 --transport mpi", 6, [11]),
+        (f"{DELAYED} --exchange-dtype int4", 4, [6, 9]),
     ],
 )
 def test_a_resumed_run_has_the_bits_of_an_unbroken_one(way, ranks, breaks, tmp_path):

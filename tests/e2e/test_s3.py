@@ -9,6 +9,7 @@ import pytest
 from harness import Launch, RunFolder, make_rows, run, train, write_h5
 from resuming import DATA, ONE_TEAM, assert_same_run, ckpt, contents, recipe, unbroken
 from s3_server import KEY_ID, MEMBER, SECRET, Relay, Seaweed, ask
+from sites import SMALL, Sites, assert_sites_match_one_job
 from servers import IMPATIENT, LOOPBACK, assert_keeps_the_contract, self_signed
 
 
@@ -287,3 +288,37 @@ def test_the_certificate_is_verified(seaweed, tmp_path):
         assert "certificate" in run("ckpt list s3://runs", expect=3, env=s3.env).error
         assert s3.log == []
         run("ckpt list s3://runs", env={**s3.env, "AWS_CA_BUNDLE": str(certificate)})
+
+
+@pytest.mark.parametrize("more", ["", "--min-sites 1"])
+def test_sites_get_the_bits_of_one_job(more, s3, tmp_path):
+    assert_sites_match_one_job(tmp_path, f"s3://runs/{tmp_path.name}", s3.env, more)
+
+
+@pytest.mark.parametrize("way", ["ignores it", "refuses it"])
+def test_a_store_without_atomic_creation_serves_only_sites_that_are_all_required(way, s3, tmp_path):
+    def without_conditions(request):
+        if "If-None-Match" not in request.headers:
+            return None
+        if way == "refuses it":
+            return 501
+        s3.seaweed.plant(request.path.removeprefix("/runs/"), request.body)
+        return 200, {}, b""
+
+    s3.fault = without_conditions
+    sites = Sites(tmp_path, f"{SMALL} --sync average --steps 9", exchange=f"s3://runs/{tmp_path.name}", env=s3.env)
+    assert "cannot create a file only if it is absent" in sites.run(0, "--min-sites 1", expect=2).error
+    sites.run_all()
+
+
+def test_sites_wait_out_a_full_store_but_not_wrong_credentials(s3, tmp_path):
+    options = f"{SMALL} --sync average --sync-every 5 --steps 15"
+    sites = Sites(tmp_path, options, exchange=f"s3://runs/{tmp_path.name}", env={**s3.env, **IMPATIENT})
+    assert "403" in sites.run(0, env={**s3.env, "AWS_SECRET_ACCESS_KEY": "wrong"}, expect=3).error
+    s3.fault = lambda request: 507 if request.command == "PUT" and "update-000002" in request.path else None
+    with sites.launch(0) as north, sites.launch(1, "--site-timeout 2") as south:
+        assert "after waiting for the exchange, which fails at round 2" in south.finish(75).stderr
+        s3.heal()
+        sites.run(1)
+        assert "507" in north.finish().stderr
+    assert sites.hashes == sites.as_one_job().hashes

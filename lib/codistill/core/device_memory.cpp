@@ -7,6 +7,7 @@
 #include "codistill/core/backend.hpp"
 #include "codistill/core/device.hpp"
 #include "codistill/core/memory_budget.hpp"
+#include "codistill/core/system.hpp"
 
 namespace codistill {
 namespace detail {
@@ -14,7 +15,14 @@ namespace detail {
 bool device_is_host() { return !backend::is_gpu(); }
 
 std::shared_ptr<void> allocate_bytes(const char* label, std::size_t bytes, Memory memory) {
-  return memory == Memory::host ? backend::allocate_pinned(bytes) : backend::allocate(label, bytes);
+  if (memory == Memory::device) return backend::allocate(label, bytes);
+  if (Device::gpu()) return backend::allocate_pinned(bytes);
+  // Without Kokkos, so that a command which has no Device can use it too.
+  constexpr std::align_val_t kAlignment{64};
+  std::shared_ptr<void> start(operator new(bytes, kAlignment),
+                              [](void* used) { operator delete(used, kAlignment); });
+  prefer_huge_pages(start.get(), bytes);
+  return start;
 }
 
 std::shared_ptr<void> allocate_zeroed(const char* label, Index count, std::size_t element_bytes,

@@ -54,9 +54,8 @@ std::string Exchange::binding_of(const std::string& site, const std::string& nam
 }
 
 TextInput Exchange::sealed(const std::string& site, const std::string& name, Message& message) const {
-  // Writing would make a new exchange in the place of one whose file system has gone.
-  if (const auto path = (root_ / "sites").local_path(); path && !is_folder(*path))
-    throw storage_error("{} has disappeared.", *path);
+  if (!shared_->anchor.empty() && !path_exists(shared_->anchor))
+    throw storage_error("{} has disappeared.", shared_->anchor);
   const std::string binding = message.facts["belongs_to"] = binding_of(site, name);
   message.set("exchange_version", kFormat);
   std::string file = message.encode();

@@ -24,6 +24,8 @@ class Exchange {
   struct Shared {
     std::string url, secret;
     std::string run = {};  ///< Set once, before any file that is bound to it is used.
+    std::string anchor =
+        {};  ///< A local file without which nothing is written. Set before other threads start.
     std::atomic<Index> bytes_sent = 0, bytes_received = 0;
   };
   struct Arrival {
@@ -53,6 +55,11 @@ class Exchange {
 
   /// Throws RefusedRequest if the folder is not ours to write.
   void make_folder(const std::string& site) const;
+  /// From here on, a folder that lacks this file counts as unreachable. Writing would make a new exchange in
+  /// the place of one whose file system has gone.
+  void anchor_at(const std::string& site, const std::string& name) const {
+    shared_->anchor = (folder_of(site) / file_of(name)).local_path().value_or("");
+  }
   /// Removes what the site's killed launches were writing.
   void remove_leftovers(const std::string& site) const;
   /// When the store got a file, by its own clock.

@@ -74,6 +74,7 @@ void Presence::claim(const Exchange& exchange) {
   set("token", token);
   set("state", "running");
   rewrite(exchange);
+  exchange.anchor_at(site_, Exchange::numbered("launch", launch_));
 }
 
 void Presence::rewrite(const Exchange& exchange) {

@@ -79,11 +79,11 @@ Site::Site(const Group& world, const TrainOptions& options, const Interruptions&
           inspect(collector.exchange(), collector.roster(), is_resumed);
           collector.exchange().make_folder(site);
           if (!collector.roster().needs_all()) require_atomic_creation(collector.exchange(), site);
+          collector.recall();
           presence->claim(collector.exchange());
         } catch (const RefusedRequest& error) {
           throw LastingFailure(error);  // Wrong credentials, say. Later in a run, they may be renewed.
         }
-        collector.recall();
         return "";
       });
     });

@@ -30,7 +30,8 @@ PartnerExchange::PartnerExchange(Group partners, const UpdateCodec& codec, std::
     longest = std::max(longest, extent_of(slices_.back(), &Block::range).count);
   }
   const Index doubles = teams + divide_up(longest, 2);
-  if (teams * codec.bytes() <= codec.bytes() + teams * doubles * Index{sizeof(double)}) slices_.clear();
+  for (const Block& block : codec.blocks()) gathered_bytes_ += (teams - 1) * block.bytes.count;
+  if (gathered_bytes_ <= codec.bytes() + (teams - 1) * doubles * Index{sizeof(double)}) slices_.clear();
   updates_ = PinnedBuffer<std::uint8_t>(
       slices_.empty() ? teams * codec.bytes()
                       : codec.bytes() + teams * extent_of(slices_[partners_.rank()], &Block::bytes).count);
@@ -39,12 +40,11 @@ PartnerExchange::PartnerExchange(Group partners, const UpdateCodec& codec, std::
 
 double PartnerExchange::start() {
   const int teams = partners_.size(), own = partners_.rank();
-  Index bytes = 0;
   if (slices_.empty()) {
     transfers_.push_back(partners_.start_all_gather(updates_));
-    for (const Block& block : codec_.blocks()) bytes += (teams - 1) * block.bytes.count;
-    return static_cast<double>(bytes);
+    return static_cast<double>(gathered_bytes_);
   }
+  Index bytes = 0;
   const Range own_slice = extent_of(slices_[own], &Block::bytes);
   for (int team = 0; team < teams; ++team) {
     const Range slice = extent_of(slices_[team], &Block::bytes);

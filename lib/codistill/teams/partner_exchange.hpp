@@ -45,6 +45,7 @@ class PartnerExchange {
   PinnedBuffer<std::uint8_t> updates_;  ///< Every team's; or this team's, and then its slice of every team's.
   PinnedBuffer<double> means_;
   std::vector<Request> transfers_;
+  Index gathered_bytes_ = 0;  ///< What an all-gather sends.
   bool owes_mean_ = false;
 };
 
