@@ -14,8 +14,7 @@ import threading
 import time
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[2]
-sys.path += [str(ROOT / "tests/e2e"), str(ROOT / "jobs")]
+sys.path.extend(str(Path(__file__).resolve().parents[2] / folder) for folder in ["tests/e2e", "jobs"])
 from harness import run, train, write_rows
 from s3_server import Relay, Seaweed
 from servers import LOOPBACK
@@ -99,9 +98,13 @@ def many_sites(folder, _):
         sites = Sites(folder, options, 16, exchange="s3://runs/joint", env=s3.env, names=names)
         finish(sites.launch(site, defaults=True) for site in range(16))
         status = json.loads(run("status s3://runs/joint --json", env=s3.env).stdout)["sites"]
-    print(f"16 sites end with {len(set(sites.hashes))} model, after {min(site['rounds'] for site in status)} rounds each.")
+    print(
+        f"16 sites end with {len(set(sites.hashes))} model, after {min(site['rounds'] for site in status)} rounds each."
+    )
     sent, received = (statistics.mean(site[key] for site in status) / 1e6 for key in ("bytes_sent", "bytes_received"))
-    print(f"A site sends {sent:.1f} MB, receives {received:.1f} MB, and makes {len(s3.log) / 320:.0f} requests a round.")
+    print(
+        f"A site sends {sent:.1f} MB, receives {received:.1f} MB, and makes {len(s3.log) / 320:.0f} requests a round."
+    )
     return len(set(sites.hashes)) == 1
 
 
@@ -145,7 +148,7 @@ def main():
     parts = {"slow-store": slow_store, "many-sites": many_sites, "absence": absence}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
     parser.add_argument("--parts", nargs="+", choices=list(parts), default=list(parts), help="what to measure")
-    parser.add_argument("--rounds", type=int, default=10, help="over the slow link")
+    parser.add_argument("--rounds", type=int, default=20, help="over the slow link")
     parser.add_argument("--sync-every", type=int, default=400, help="over the slow link")
     parser.add_argument("--sync-delay", type=int, default=300, help="over the slow link")
     parser.add_argument("--seeds", type=int, default=3, help="of the absence")

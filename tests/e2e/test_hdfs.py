@@ -9,8 +9,8 @@ import pytest
 from harness import Launch, RunFolder, run, train
 from hdfs_cluster import USER, Hdfs
 from resuming import ONE_TEAM, assert_same_run, ckpt, recipe, unbroken
-from sites import assert_sites_match_one_job
 from servers import IMPATIENT, assert_keeps_the_contract
+from sites import assert_sites_match_one_job
 
 
 @pytest.fixture(scope="module")

@@ -103,7 +103,7 @@ def test_the_debian_package_names_what_it_needs_and_trains_where_it_is_unpacked(
 
 @pytest.mark.skipif(BUILD != ROOT / "build", reason="jobs/quickstart.sh would make a build of its own")
 @pytest.mark.skipif(not FASHION_MNIST.exists(), reason="needs Fashion-MNIST")
-def test_the_quick_start_trains_two_teams_from_any_folder(tmp_path):
+def test_the_quick_start_trains_two_sites_from_any_folder(tmp_path):
     shell(f"{ROOT}/jobs/quickstart.sh --steps 250 --out {tmp_path}/run", tmp_path)
-    accuracies = [team["test_accuracy"] for team in RunFolder(tmp_path / "run").summary["teams"]]
-    assert len(accuracies) == 2 and min(accuracies) > 0.75
+    accuracies = [RunFolder(tmp_path / name).summary["teams"][0]["test_accuracy"] for name in ("run", "run-site-1")]
+    assert len(set(accuracies)) == 1 and min(accuracies) > 0.75

@@ -44,7 +44,7 @@ def test_one_merge_gives_the_mean_of_what_the_teams_would_have_reached_alone(see
 def test_quantised_updates_carry_their_residual_into_the_next_round(kind, team_size, tmp_path):
     start = {name: values.astype("f4") for name, values in random_model(0, (12, 50, 4)).items()}
     data = [write_rows(tmp_path / f"{team}.h5", rows=rows, seed=team) for team, rows in enumerate([30, 90])]
-    options = f"--hidden 50 --activation tanh --optimizer sgd --lr 0.1 --batch-size 90 --no-shuffle"
+    options = "--hidden 50 --activation tanh --optimizer sgd --lr 0.1 --batch-size 90 --no-shuffle"
     options += f" --data {data[0]} --data {data[1]}"
     merged, residuals = start, [dict.fromkeys(start, 0), dict.fromkeys(start, 0)]
     for number in range(3):
@@ -72,7 +72,9 @@ def test_many_teams_add_up_slices_and_send_under_8_bytes_a_weight(kind, teams, d
     merged, start = train(tmp_path / "merged", options, teams), read_weights(wide_start(tmp_path))
     rounded = {"f32": lambda v: v, "bf16": as_bfloat16, "int4": lambda v: quantized(v, "int4")}[kind]
     rows = [len(range(team, 200, teams)) for team in range(teams)]
-    mean = {k: v - np.average([rounded(v - alone.weights(t)[k]) for t in range(teams)], 0, rows) for k, v in start.items()}
+    mean = {
+        k: v - np.average([rounded(v - alone.weights(t)[k]) for t in range(teams)], 0, rows) for k, v in start.items()
+    }
     assert distance(merged.weights(teams - 1), mean) < 2e-7 and len(set(merged.hashes)) == 1
     weights = sum(values.size for values in start.values())
     gathered = (teams - 1) * {"f32": 4, "bf16": 2, "int4": 132 / 256}[kind]

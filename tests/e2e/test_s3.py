@@ -9,8 +9,8 @@ import pytest
 from harness import Launch, RunFolder, make_rows, run, train, write_h5
 from resuming import DATA, ONE_TEAM, assert_same_run, ckpt, contents, recipe, unbroken
 from s3_server import KEY_ID, MEMBER, SECRET, Relay, Seaweed, ask
-from sites import SMALL, Sites, assert_sites_match_one_job
 from servers import IMPATIENT, LOOPBACK, assert_keeps_the_contract, self_signed
+from sites import SMALL, Sites, assert_sites_match_one_job
 
 
 @pytest.fixture(scope="module")

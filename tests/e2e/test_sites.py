@@ -99,7 +99,9 @@ def test_sites_stop_early_and_choose_the_best_merge_alike(delay, more, tmp_path)
     assert north["stopped_early"] and len(set(sites.hashes)) == 1
     rows = np.array([round(0.3 * 70), round(0.3 * 95 + 1e-9)])
     lines = [[line for line in sites.run_of(site).metrics if "validation_loss" in line] for site in range(2)]
-    pooled = {a["step"]: rows @ [a["validation_loss"], b["validation_loss"]] / rows.sum() for a, b in zip(*lines)}
+    pooled = {
+        a["step"]: rows @ [a["validation_loss"], b["validation_loss"]] / rows.sum() for a, b in zip(*lines, strict=True)
+    }
     best = min(pooled, key=pooled.get)
     for summary in north, south:
         assert (summary["best_step"], summary["steps"]) == (best, best + 40)
@@ -214,7 +216,9 @@ def test_requeueing_ends_when_the_others_never_come(tmp_path):
 
 def test_distilling_sites_may_have_different_models_and_never_wait(tmp_path):
     options = "--distill weights --distill-every 100 --steps 3000 --log-every 500 --batch-size 16 --hidden 8"
-    options += " --team 1:hidden=20,6 --team 1:freeze=layers.0.* --exchange-dtype bf16 --min-sites 1 --checkpoint-every 1h"
+    options += (
+        " --team 1:hidden=20,6 --team 1:freeze=layers.0.* --exchange-dtype bf16 --min-sites 1 --checkpoint-every 1h"
+    )
     sites = Sites(tmp_path, f"{options} --site-timeout 0.1")
     alone = sites.run(1).stderr
     assert "north took part in only 0" in alone and "distill_loss" not in sites.run_of(1).metrics[-1]
@@ -225,7 +229,9 @@ def test_distilling_sites_may_have_different_models_and_never_wait(tmp_path):
     # It has learnt from the other's final weights, as from a teacher.
     run(f"export --checkpoint {sites.exchange} --team 1 --output {tmp_path}/south.safetensors")
     teacher = f"--teacher {tmp_path}/south.safetensors --data {sites.data[0]} --distill-burn-in 100"
-    taught = train(tmp_path / "taught", f"{teacher} --steps 3000 --log-every 500 --batch-size 16 --hidden 8", defaults=True)
+    taught = train(
+        tmp_path / "taught", f"{teacher} --steps 3000 --log-every 500 --batch-size 16 --hidden 8", defaults=True
+    )
     assert sites.run_of(0).metrics[-1]["distill_loss"] == pytest.approx(taught.metrics[-1]["distill_loss"], rel=0.05)
 
 

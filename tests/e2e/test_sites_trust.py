@@ -113,7 +113,11 @@ def test_a_summary_that_does_not_fit_is_refused(finished):
     sites, _, _ = finished()
     path = sites.file(1, "statistics")
     whole = path.read_bytes()
-    for old, new in [(b'"labels":[', b'"labels":[1,'), (b'"moments":[]', b'"moments":' + b"[" * 100000), (b"rows", b"")]:
+    for old, new in [
+        (b'"labels":[', b'"labels":[1,'),
+        (b'"moments":[]', b'"moments":' + b"[" * 100000),
+        (b"rows", b""),
+    ]:
         assert old in whole
         path.write_bytes(with_checksum(whole.replace(old, new)))
         assert "the data summary of site south does not fit" in sites.run(0, expect=2).error

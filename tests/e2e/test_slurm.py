@@ -8,6 +8,7 @@ import sys
 import pytest
 from harness import BUILD, EXECUTABLE, ROOT, RunFolder
 from resuming import DATA, MODEL, ONE_TEAM, assert_same_run, numbers, step_of, unbroken
+from sites import SMALL, Sites
 from slurm_cluster import cluster_of_two_nodes, running_cluster
 
 SCRIPT = ROOT / "jobs" / "train_cpu.sbatch"
@@ -65,6 +66,17 @@ def test_a_cancelled_job_saves_and_stays_cancelled(slurm, tmp_path):
     facts = slurm.finish(job)
     assert (facts["JobState"], facts["Restarts"]) == ("CANCELLED", "0")
     assert step_of(RunFolder(tmp_path).checkpoints[-1]) > 0
+
+
+def test_a_site_that_gave_up_is_requeued_and_meets_the_other(slurm, tmp_path):
+    sites = Sites(tmp_path, f"{SMALL} --sync diloco --steps 120 --normalize none")
+    own = f"--sites north,south --site north --data {sites.data[0]} --out {tmp_path}/run-0 --exchange {sites.exchange}"
+    job = slurm.submit("--ntasks=2", SCRIPT, *f"{own} {sites.options} --site-timeout 2".split(), env=THIS_BUILD)
+    slurm.wait_until(lambda: "Requeueing" in slurm.log(job))
+    with sites.launch(1, defaults=True) as south:
+        facts = slurm.finish(job)
+        south.finish()
+    assert facts["JobState"] == "COMPLETED" and facts["Restarts"] != "0" and len(set(sites.hashes)) == 1
 
 
 def test_a_failed_job_is_not_requeued(slurm, tmp_path):

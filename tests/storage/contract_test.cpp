@@ -74,6 +74,15 @@ TEST_F(Contract, AFileIsWrittenReplacedAndRead) {
   EXPECT_THAT([&] { file.open()->read(3, two); }, ThrowsMessage<Error>(HasSubstr("ends after 4 bytes")));
 }
 
+TEST_F(Contract, AFileIsCreatedOnlyIfItIsAbsent) {
+  const Location file = root / "new/record";
+  TextInput first("first"), second("second");
+  file.create(first);  // After a lost response, it may not know that it was the one.
+  EXPECT_FALSE(file.create(second));
+  EXPECT_EQ(file.read_text(), "first");
+  EXPECT_THAT(names_in(root / "new"), ElementsAre("record"));
+}
+
 TEST_F(Contract, ListingsAreRelativeAndSorted) {
   for (const char* name : {"run/b", "run/a/y/z", "run/a/x", "run-2/c"}) (root / name).write_text(name);
   (root / "run/empty/inner").make_folders();

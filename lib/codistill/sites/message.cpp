@@ -15,13 +15,13 @@ namespace codistill {
 namespace {
 
 constexpr std::string_view kChecksumKey = R"("checksum":")";
-constexpr std::size_t kDigits = 16, kLengthBytes = 8;
+constexpr std::size_t kChecksumDigits = 16, kPrefixBytes = 8;
 
 /// XXH3 of the file while the checksum's digits are zeros. It puts that there, and returns it.
 std::string fill_in_checksum(std::string& file, std::size_t at) {
-  file.replace(at, kDigits, kDigits, '0');
+  file.replace(at, kChecksumDigits, kChecksumDigits, '0');
   std::string checksum = hash_text(file);
-  file.replace(at, kDigits, checksum);
+  file.replace(at, kChecksumDigits, checksum);
   return checksum;
 }
 
@@ -33,11 +33,11 @@ std::optional<Message> Message::decode(std::string file) {
   constexpr Index kMostValues = 500'000;
   if (!safetensors::looks_like(file)) return std::nullopt;
   const auto length = from_little_endian<std::uint64_t>(file.data());
-  if (length > file.size() - kLengthBytes) return std::nullopt;
-  const std::string header = file.substr(kLengthBytes, length);
+  if (length > file.size() - kPrefixBytes) return std::nullopt;
+  const std::string header = file.substr(kPrefixBytes, length);
   const std::size_t key = header.find(kChecksumKey), at = key + kChecksumKey.size();
-  if (key == std::string::npos || at + kDigits > length ||
-      header.substr(at, kDigits) != fill_in_checksum(file, kLengthBytes + at) ||
+  if (key == std::string::npos || at + kChecksumDigits > length ||
+      header.substr(at, kChecksumDigits) != fill_in_checksum(file, kPrefixBytes + at) ||
       exceeded_json_limit(header, kMostValues))
     return std::nullopt;
   const SortedJson document = SortedJson::parse(header, nullptr, false);
@@ -46,12 +46,12 @@ std::optional<Message> Message::decode(std::string file) {
   for (const auto& [name, value] : document["__metadata__"].items()) {
     if (value.is_string()) message.facts[name] = value.get<std::string>();
   }
-  message.payload = std::move(file.erase(0, kLengthBytes + length));
+  message.payload = std::move(file.erase(0, kPrefixBytes + length));
   return message;
 }
 
 std::string Message::encode() {
-  facts["checksum"] = std::string(kDigits, '0');
+  facts["checksum"] = std::string(kChecksumDigits, '0');
   std::string file = safetensors::format_header(tensors, facts);
   const std::size_t at = file.find(kChecksumKey) + kChecksumKey.size();
   facts["checksum"] = fill_in_checksum(file += payload, at);

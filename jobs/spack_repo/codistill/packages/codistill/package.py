@@ -27,7 +27,7 @@ class Codistill(CMakePackage, CudaPackage):  # type: ignore[misc]
 
     variant("onnx", default=True, description="Import and export ONNX models")
     variant("openmp", default=False, description="Use several threads in each rank")
-    variant("remote", default=True, description="Reach S3 and WebHDFS")
+    variant("remote", default=True, description="Reach S3 and WebHDFS, and encrypt the exchange")
     variant("zip", default=True, description="Read zip archives and .npz files")
 
     generator("ninja")
