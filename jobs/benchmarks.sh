@@ -31,6 +31,8 @@ install_packages "${build_packages[@]}" "${packages[@]}"
 # Without its bytecode, PyTorch would take seconds longer to start.
 install_python_packages "$root/build/tools/bench" --compile "${python_packages[@]}"
 build -DBUILD_TESTING=ON
+[[ " ${benchmarks[*]} " != *" site_exchange "* ]] || install_tool seaweedfs install_s3_server "$test_server"
+PATH+=:$root/build/tools/seaweedfs/bin
 
 export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
 status=0

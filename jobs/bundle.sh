@@ -92,8 +92,9 @@ add_tests() {
     return
   fi
   for suite in "$build"/tests/test_*; do
-    # Each suite holds most of the library. One needs the checkout, and the others left out need no GPU.
-    [[ ${suite##*/} =~ ^test_(check|core|models|report|run|storage|weights)$ ]] || add_program "$suite" "tests/${suite##*/}"
+    # Each suite holds most of the library. One needs the checkout, and the others left out need no GPU or are
+    # covered by the end-to-end tests.
+    [[ ${suite##*/} =~ ^test_(check|core|infer|models|report|run|storage|weights)$ ]] || add_program "$suite" "tests/${suite##*/}"
   done
   cp -r "$build/tests/faults" "$bundle/tests/"
   tar -C "$root" --exclude=__pycache__ -cf - tests/{e2e,bench,samples} jobs/gpu_test.sh | tar -C "$bundle" -xf -

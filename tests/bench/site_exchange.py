@@ -15,7 +15,7 @@ import time
 from pathlib import Path
 
 sys.path.extend(str(Path(__file__).resolve().parents[2] / folder) for folder in ["tests/e2e", "jobs"])
-from harness import run, train, write_rows
+from harness import Launch, RunFolder, run, write_rows
 from s3_server import Relay, Seaweed
 from servers import LOOPBACK
 from sites import Sites
@@ -79,7 +79,8 @@ def slow_store(folder, options):
     merging = f"--sync diloco --sync-every {options.sync_every} --sync-delay {options.sync_delay}"
     data = [write_rows(folder / f"{site}.h5", rows=20_000, seed=site) for site in range(2)]
     print("| Training | Seconds | Of the speed alone | Seconds waiting |\n|---|---|---|---|")
-    alone = seconds_of(train(folder / "alone", f"--data {data[0]} {model}", defaults=True))
+    finish([Launch(f"train --data {data[0]} {model} --out {folder}/alone", defaults=True)])
+    alone = seconds_of(RunFolder(folder / "alone"))
     print(f"| One site alone | {alone:.0f} | | |", flush=True)
     with Seaweed(folder) as seaweed, Relay(seaweed.wait_until_ready()) as direct, contextlib.ExitStack() as stack:
         links = [stack.enter_context(SlowLink(seaweed.port, 0.1, 20e6)) for _ in range(2)]

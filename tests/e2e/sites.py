@@ -7,8 +7,7 @@ import threading
 from pathlib import Path
 
 import numpy as np
-import xxhash
-from harness import Launch, RunFolder, run, train, write_rows
+from harness import Launch, RunFolder, need_module, run, train, write_rows
 
 NAMES = ["north", "south", "east", "west"]
 SMALL = "--hidden 24,16 --batch-size 16 --lr 0.01 --log-every 7 --checkpoint-every 10m"
@@ -84,7 +83,7 @@ def read_message(content):
 
 def with_checksum(content):
     at = content.index(b'"checksum":"') + 12
-    digits = xxhash.xxh3_64_hexdigest(content[:at] + b"0" * 16 + content[at + 16 :])
+    digits = need_module("xxhash").xxh3_64_hexdigest(content[:at] + b"0" * 16 + content[at + 16 :])
     return content[:at] + digits.encode() + content[at + 16 :]
 
 

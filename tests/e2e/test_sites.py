@@ -99,9 +99,8 @@ def test_sites_stop_early_and_choose_the_best_merge_alike(delay, more, tmp_path)
     assert north["stopped_early"] and len(set(sites.hashes)) == 1
     rows = np.array([round(0.3 * 70), round(0.3 * 95 + 1e-9)])
     lines = [[line for line in sites.run_of(site).metrics if "validation_loss" in line] for site in range(2)]
-    pooled = {
-        a["step"]: rows @ [a["validation_loss"], b["validation_loss"]] / rows.sum() for a, b in zip(*lines, strict=True)
-    }
+    losses = np.array([[line["validation_loss"] for line in own] for own in lines])
+    pooled = dict(zip([line["step"] for line in lines[0]], rows @ losses / rows.sum(), strict=True))
     best = min(pooled, key=pooled.get)
     for summary in north, south:
         assert (summary["best_step"], summary["steps"]) == (best, best + 40)
