@@ -127,3 +127,9 @@ def test_refused(arguments, files, tmp_path):
 )
 def test_refused_for_teams(arguments, ranks, words, files, tmp_path):
     assert_refused(arguments, words, ranks, files, tmp_path / "run")
+
+
+def test_a_team_without_rows_is_named_also_when_the_summary_is_large(tmp_path):
+    wide = write_h5(tmp_path / "wide.h5", x=np.eye(2, 3), y=np.random.default_rng(0).normal(size=(2, 20_000)))
+    result = run(f"train --data {wide} --teams 3 --split-data --timeout 5 --out {tmp_path}/run", 3, expect=2)
+    assert "leaves team 2 none" in result.error

@@ -131,7 +131,7 @@ def test_a_site_resumes_from_any_step_on_other_ranks_and_publishes_nothing_twice
 
 def test_the_exchange_does_not_grow_and_still_serves_an_empty_run_folder(test_data, tmp_path):
     sites = Sites(tmp_path, f"{SMALL} --sync diloco --sync-every 2 --steps 202 --test-data {test_data}")
-    sites.run_all()
+    assert not any(result.lines("warning") for result in sites.run_all())
     assert sites.run_of(0).summary["rounds"] == 101
     assert len(list(sites.exchange.rglob("update-*"))) <= 2 * 10
     assert len(list(sites.exchange.rglob("snapshot-*"))) <= 3
@@ -220,7 +220,7 @@ def test_distilling_sites_may_have_different_models_and_never_wait(tmp_path):
     )
     sites = Sites(tmp_path, f"{options} --site-timeout 0.1")
     alone = sites.run(1).stderr
-    assert "north took part in only 0" in alone and "distill_loss" not in sites.run_of(1).metrics[-1]
+    assert "north took part in none" in alone and "distill_loss" not in sites.run_of(1).metrics[-1]
     assert sites.rounds_of(1, "weights")[-1] == 3000 and len(sites.rounds_of(1, "weights")) == 2
     sites.run(0, ranks=2)
     assert sites.run_of(0).summary["sites_with_few_rounds"] == []
@@ -232,6 +232,20 @@ def test_distilling_sites_may_have_different_models_and_never_wait(tmp_path):
         tmp_path / "taught", f"{teacher} --steps 3000 --log-every 500 --batch-size 16 --hidden 8", defaults=True
     )
     assert sites.run_of(0).metrics[-1]["distill_loss"] == pytest.approx(taught.metrics[-1]["distill_loss"], rel=0.05)
+
+
+def test_a_distilling_site_that_diverges_withdraws_its_weights(tmp_path):
+    options = f"{SMALL} --log-every 50 --distill weights --distill-every 20 --optimizer sgd --team 1:lr=30 --steps 4000"
+    sites = Sites(tmp_path, options)
+    with sites.launch(0) as north, sites.launch(1) as south:
+        assert "The other sites can go on without this one" in south.finish(5).error
+        log = north.finish().stderr
+    assert "site south has diverged" in log and "south took part in only" in log
+    assert "distill_loss" not in sites.run_of(0).metrics[-1]
+    assert (
+        "withdrawn" in run(f"export --checkpoint {sites.exchange} --team 1 --output {tmp_path}/m.onnx", expect=2).error
+    )
+    assert "failed" in run(f"status {sites.exchange}").stdout
 
 
 def test_the_stored_exchange_opens_and_its_site_resumes(tmp_path):

@@ -29,7 +29,7 @@ def test_a_site_that_comes_after_the_end_gets_the_model_and_is_named(tmp_path):
         south.finish(expect=None)
     if not (sites.run_of(1).path / "summary.json").exists():
         sites.run(1)
-    assert "Round 1 is without site east" in log and "east took part in only 0" in log
+    assert "Round 1 is without site east" in log and "east took part in none" in log
     assert "Caught up with the other sites at round 41" in sites.run(2, ranks=2).stderr
     assert len(set(sites.hashes)) == 1
     summaries = [sites.run_of(site).summary for site in range(3)]
@@ -39,7 +39,7 @@ def test_a_site_that_comes_after_the_end_gets_the_model_and_is_named(tmp_path):
     assert summaries[2]["sites_with_few_rounds"] == ["east"]
     assert [site["rounds"] for site in summaries[2]["sites"]] == [41, 41, 0]
     run(f"report {sites.run_of(0).path} --output {tmp_path}/report.html")
-    assert "east took part in only 0" in (tmp_path / "report.html").read_text()
+    assert "east took part in none" in (tmp_path / "report.html").read_text()
     status = json.loads(run(f"status {sites.exchange} --json").stdout)["sites"]
     assert [(site["state"], site["rounds"]) for site in status] == [("finished", 41), ("finished", 41), ("finished", 0)]
     assert len({site["merged_hash"] for site in status}) == 1 and status[0]["bytes_sent"] > 41 * 4 * 700

@@ -6,7 +6,7 @@ import signal
 import numpy as np
 import pytest
 from data_forms import refusal
-from harness import run, write_rows
+from harness import make_rows, run, write_h5, write_rows
 from numpy_model import random_model, write_models
 from resuming import cut_back, flip
 from sites import SMALL, Sites, contents_of, read_message, with_checksum
@@ -39,6 +39,24 @@ def test_no_rare_value_and_no_path_leaves_a_site(tmp_path):
             assert secret not in content, name
     for name, content in contents_of(sites.exchange).items():
         assert str(tmp_path).encode() not in content and b"exp_avg" not in content, name
+
+
+@pytest.mark.parametrize("usual", ["0", "2020", ""])
+def test_the_moments_do_not_give_away_a_value_that_one_row_has(usual, tmp_path):
+    outcomes = []
+    for value in "98765.5", "99999.25":
+        (folder := tmp_path / value).mkdir()
+        for site in range(2):
+            rows = [f"{i % 7},{value if (site, i) == (1, 9) else usual},{i % 2}" for i in range(40)]
+            (folder / f"{site}.csv").write_text("\n".join(["a,b,label", *rows]))
+        options = "--hidden 4 --sync average --steps 2 --missing impute --normalize numbers"
+        sites = Sites(folder, options, data=[folder / "0.csv", folder / "1.csv"])
+        sites.run_all()
+        parts = [read_message(sites.file(1, name).read_bytes())[1] for name in ("statistics", "moments")]
+        outcomes.append([part["summary.json"].tobytes() for part in parts])
+        scale = read_message(sites.file(1, "model").read_bytes())[1]["normalization/scale"]
+        assert 2000 < scale[1] < 40000
+    assert outcomes[0] == outcomes[1]
 
 
 def test_a_key_hides_everything_and_changes_nothing(tmp_path):
@@ -148,6 +166,19 @@ def test_the_site_that_came_first_can_correct_its_options(tmp_path):
     sites.run(0, "--lr 0.5 --site-timeout 0.1", expect=75)
     sites.run(0, "--site-timeout 0.1", expect=75)
     sites.run_all()
+
+
+def test_all_sites_can_correct_their_options_after_they_have_met(tmp_path):
+    sites = Sites(tmp_path, f"{SHORT} --task classify --normalize standard")
+    x, y = make_rows()
+    write_h5(sites.data[1], x=x, y=np.where(np.arange(200) == 5, 777, y))
+    north, south = sites.run_all(more={0: "--site-timeout 2"}, expect=None)
+    assert north.code == 75 and "--classes" in south.error
+    sites.options += " --classes 0,1,2,3,777 --exchange-dtype bf16"
+    waited = sites.run(1, "--site-timeout 0.1", expect=75).error
+    assert "north (whose file is of an earlier launch, in which it differed: --classes is" in waited
+    sites.run_all()
+    assert len(set(sites.hashes)) == 1
 
 
 def test_other_first_weights_are_refused(tmp_path):

@@ -57,6 +57,16 @@ Normalization Normalization::dividing(Index width, float divisor) {
   return {std::vector<float>(width, 0), std::vector<float>(width, divisor)};
 }
 
+std::vector<double> Moments::shared() && {
+  for (std::size_t c = 0; c < majorities_.size(); ++c) {
+    double& squares = values[1 + majorities_.size() + c];
+    if (!majorities_[c].leaves_few_of(values[0], min_rows_)) continue;
+    values[1 + c] = majorities_[c].value;
+    squares = values[0] * std::pow(coarse(std::sqrt(squares / values[0])), 2);
+  }
+  return std::move(values);
+}
+
 std::vector<double> pooled_moments(const std::vector<std::vector<double>>& moments, Index channels,
                                    Index stride) {
   const Index width = std::ssize(moments.front()) / 2;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <optional>
 #include <vector>
 
@@ -55,9 +56,30 @@ struct Normalization {
   bool changes_values = false;
 };
 
+/// Finds a column that is constant but for a few rows, whose values its mean would give away. This is Boyer
+/// and Moore's majority vote: at least `lead` rows have the `value`.
+struct Majority {
+  void add(double next) {
+    if (lead == 0) value = next;
+    lead += next == value ? 1 : -1;
+  }
+  bool leaves_few_of(double rows, Index min_rows) const {
+    return lead >= min_rows && static_cast<double>(lead + 2 * min_rows) > rows;
+  }
+
+  double value = 0;
+  Index lead = 0;
+};
+
+/// The nearest power of two, with the value's sign.
+inline double coarse(double value) {
+  return std::copysign(std::exp2(std::round(std::log2(std::abs(value)))), value);
+}
+
 /// [1 + 2 * features], flat for sending: the row count, the means, and the sums of squared deviations.
 struct Moments {
-  explicit Moments(Index width) : values(1 + 2 * width) {}
+  explicit Moments(Index width, Index min_rows = 0)
+      : values(1 + 2 * width), min_rows_(min_rows), majorities_(min_rows > 1 ? width : 0) {}
 
   /// Welford's update, which stays exact for a feature that never varies.
   template <class T>
@@ -72,9 +94,16 @@ struct Moments {
       mean[c] += delta * weight;
       squares[c] += delta * (value - mean[c]);
     }
+    for (std::size_t c = 0; c < majorities_.size(); ++c) majorities_[c].add(row[c]);
   }
+  /// Of a feature in which under `min_rows` rows differ from the rest, they tell only the size.
+  std::vector<double> shared() &&;
 
   std::vector<double> values;
+
+ private:
+  Index min_rows_;
+  std::vector<Majority> majorities_;
 };
 
 /// The Moments of each channel, from those of each feature in several sets. So many neighbouring features as

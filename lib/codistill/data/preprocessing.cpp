@@ -9,6 +9,7 @@
 #include "codistill/data/categories.hpp"
 #include "codistill/data/labels.hpp"
 #include "codistill/data/limits.hpp"
+#include "codistill/data/normalization.hpp"
 #include "codistill/data/sampler.hpp"
 #include "codistill/data/spellings.hpp"
 
@@ -213,6 +214,7 @@ ColumnStatistics measure_columns(Table& table, const RowSelection& rows,
                          static_cast<double>(rows.size()),
                          {}};
   std::map<Index, std::map<float, Index>> seen;
+  std::vector<Majority> majorities(min_rows > 1 ? table.width : 0);
   for (const Index column : categorical) found.categories[column];
   std::vector<float> values;
   for (const Range some : Range{0, table.rows}.blocks(rows_in_a_piece(table.width))) {
@@ -225,6 +227,7 @@ ColumnStatistics measure_columns(Table& table, const RowSelection& rows,
       for (Index column = 0; column < table.width; ++column) {
         found.sums[column] += std::isnan(row[column]) ? 0 : row[column];
         found.counts[column] += std::isnan(row[column]) ? 0 : 1;
+        if (min_rows > 1 && !std::isnan(row[column])) majorities[column].add(row[column]);
       }
       for (const Index column : categorical) {
         if (++seen[column][std::isnan(row[column]) ? INFINITY : row[column]] == min_rows)
@@ -236,6 +239,12 @@ ColumnStatistics measure_columns(Table& table, const RowSelection& rows,
       }
     }
     heartbeat();
+  }
+  for (std::size_t column = 0; column < majorities.size(); ++column) {
+    const double count = found.counts[column];
+    if (majorities[column].leaves_few_of(count, min_rows))
+      found.sums[column] = count * majorities[column].value;
+    if (count < static_cast<double>(min_rows)) found.sums[column] = coarse(found.sums[column]);
   }
   return found;
 }

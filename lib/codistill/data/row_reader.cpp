@@ -128,7 +128,7 @@ void RowReader::require_indices(Range rows, Destination features) const {
 }
 
 ScanResult scan_table(const std::shared_ptr<Table>& table, RowReader& reader, const HostRows& keep,
-                      const RowSelection& measured) {
+                      const RowSelection& measured, Index share_min_rows) {
   // Fewer, larger reads suit compressed chunks and the columns of a transposed array.
   const Index most = std::min(table->rows, reader.rows_in_a_piece() * (table->is_compressed ? 8 : 1));
   HostRows reused = reader.buffer_for(most);
@@ -137,7 +137,7 @@ ScanResult scan_table(const std::shared_ptr<Table>& table, RowReader& reader, co
   Hasher hasher, of_weights;
   bool has_weight = !table->has_weights;
   hasher.add(bytes_of(fmt::format("{} {} {}", table->rows, table->width, table->label_width)));
-  Moments moments(measured.empty() ? 0 : table->width);
+  Moments moments(measured.empty() ? 0 : table->width, share_min_rows);
   for (const Range rows : Range{0, table->rows}.blocks(most)) {
     const HostRows& buffer = keep.memory ? keep : reused;
     const Index first = keep.memory ? rows.first : 0;
@@ -166,7 +166,7 @@ ScanResult scan_table(const std::shared_ptr<Table>& table, RowReader& reader, co
   for (const auto& [number, name] : table->label_names) {
     if (table->has_text_labels) hasher.add(bytes_of(name + '\0'));
   }
-  return {hasher.value(), measured.empty() ? std::vector<double>() : std::move(moments.values)};
+  return {hasher.value(), measured.empty() ? std::vector<double>() : std::move(moments).shared()};
 }
 
 }  // namespace codistill

@@ -56,6 +56,6 @@ struct ScanResult {
 /// Reads and checks every row once, with the table's reader. It keeps them if `keep` has memory, and adds up
 /// the moments of the `measured` ones, if any.
 ScanResult scan_table(const std::shared_ptr<Table>& table, RowReader& reader, const HostRows& keep,
-                      const RowSelection& measured);
+                      const RowSelection& measured, Index share_min_rows);
 
 }  // namespace codistill

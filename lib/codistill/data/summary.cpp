@@ -1,10 +1,13 @@
 #include "codistill/data/summary.hpp"
 
+#include <set>
 #include <utility>
 
 #include "codistill/core/text.hpp"
+#include "codistill/data/formats/combining.hpp"
 #include "codistill/data/formats/usual_names.hpp"
 #include "codistill/data/labels.hpp"
+#include "codistill/data/row_list.hpp"
 #include "codistill/data/value_range.hpp"
 
 namespace codistill {
@@ -74,7 +77,7 @@ void summarize_labels(Table& table, const SummaryRequest& request, const DataOpt
     require_quantities(table);
     if (asked == TaskKind::automatic) refuse_likely_classes(table, request.language_model);
   }
-  summary.labels = measure_labels(table, request.rows, summary.classes, by_position);
+  summary.labels = measure_labels(table, request.rows, summary.classes, by_position, request.share_min_rows);
   if (request.share_min_rows > 1 && !summary.classes.empty() && options.classes.empty())
     withhold_rare_classes(summary,
                           measure_labels(table, RowSelection(table.rows), summary.classes, by_position),
@@ -87,6 +90,25 @@ DataSummary DataSummary::outline_of(const TableInfo& table) {
   DataSummary outline{{}, table, table.rows, table.has_test_split, !table.validation_split.empty()};
   for (auto& [column, names] : outline.schema.categories) names.clear();
   return outline;
+}
+
+std::optional<std::vector<Index>> encoded_columns(std::span<const DataSummary> outlines, Schema& joint,
+                                                  const std::string& others) {
+  std::set<Index> columns;
+  bool has_gaps = false;
+  for (const DataSummary& outline : outlines) {
+    const Schema& set = outline.schema;
+    const bool is_named = !set.columns.empty() && !joint.columns.empty();
+    const std::vector<Index> order =
+        is_named ? match_columns(set.columns, joint.columns, others) : all_rows(joint.width);
+    for (Index index = 0; index < std::ssize(order); ++index) {
+      if (set.categories.contains(order[index])) columns.insert(index);
+    }
+    joint.imputes = joint.imputes || set.imputes;
+    has_gaps = has_gaps || (set.imputes && !set.holds_bytes);  // Bytes cannot be missing.
+  }
+  if (columns.empty() && !has_gaps) return std::nullopt;
+  return std::vector(columns.begin(), columns.end());
 }
 
 DataSummary summarize(Table& table, const SummaryRequest& request, const DataOptions& options) {
@@ -108,10 +130,10 @@ DataSummary summarize(Table& table, const SummaryRequest& request, const DataOpt
 }
 
 std::vector<double> measure_labels(Table& table, const RowSelection& rows, const ClassList& classes,
-                                   bool by_position) {
+                                   bool by_position, Index share_min_rows) {
   const Index positions = by_position ? table.label_width : 1;
   std::vector<double> counts(classes.size());
-  Moments moments(classes.empty() ? table.label_width : 0);
+  Moments moments(classes.empty() ? table.label_width : 0, share_min_rows);
   LabelCoder coder(table, classes, by_position);
   std::vector<std::int32_t> codes;
   scan_labels(table, [&](Range some, std::span<const double> labels) {
@@ -123,7 +145,7 @@ std::vector<double> measure_labels(Table& table, const RowSelection& rows, const
       for (Index i = 0; !counts.empty() && i < positions; ++i) ++counts[codes[r * positions + i]];
     }
   });
-  return counts.empty() ? moments.values : counts;
+  return counts.empty() ? std::move(moments).shared() : counts;
 }
 
 }  // namespace codistill

@@ -36,10 +36,15 @@ struct SummaryRequest {
   std::string_view language_model = {};  ///< The --model to suggest where the data looks like tokens.
 };
 
+/// From the sets' outlines: the columns of `joint` that are categorical in any. It imputes if any does.
+/// Nothing if no set needs an encoding. `others` names the sets in an error.
+std::optional<std::vector<Index>> encoded_columns(std::span<const DataSummary> outlines, Schema& joint,
+                                                  const std::string& others);
+
 DataSummary summarize(Table& table, const SummaryRequest& request, const DataOptions& options);
 
 /// How often each of the classes occurs in the rows, or without any, the Moments of the targets.
 std::vector<double> measure_labels(Table& table, const RowSelection& rows, const ClassList& classes,
-                                   bool by_position);
+                                   bool by_position, Index share_min_rows = 0);
 
 }  // namespace codistill

@@ -61,6 +61,25 @@ class Collector::Attempts {
     return later != collector_.published_.end() && later->starts_with(kind);
   }
 
+  bool corrects_outline() const {
+    const std::optional<Message>& earlier = collector_.earlier_outline_;
+    return topic_.name == Exchange::kOutline && earlier && !sites_[roster_.own].message &&
+           (earlier->payload != topic_.own->payload ||
+            earlier->text("options") != topic_.own->text("options"));
+  }
+
+  /// Where all sites correct their options, one has to be the first. It waits for those whose jobs have
+  /// ended.
+  bool may_be_corrected(int site, const Message& outline) const {
+    if (topic_.name != Exchange::kOutline || !collector_.earlier_outline_ || record_ || site == roster_.own)
+      return false;
+    const std::string& name = roster_.names[site];
+    const Message status = exchange_.read(name, Exchange::kStatus).message.value_or(Message());
+    const bool is_current =
+        status.text("state") == "running" && status.text("launch") == outline.text("launch");
+    return !is_current && std::ranges::count(exchange_.names(name), "model") == 0;
+  }
+
   bool may_be_pruned() {
     constexpr double kSecondsBetweenSearches = 3;
     const bool lacks_own = roster_.own < 0 || (!sites_[roster_.own].message && is_wanted(roster_.own));
@@ -95,6 +114,10 @@ class Collector::Attempts {
     for (int site = 0; topic_.precedes_training && site < roster_.size(); ++site) {
       if (site != roster_.own) fetch(site);
     }
+    // What the site had made of other options or data must not be taken for the new.
+    for (const char* name : {"inputs", "statistics", "moments"}) {
+      if (corrects_outline()) exchange_.remove(own_name(), name);
+    }
     exchange_.write(own_name(), topic_.name, *topic_.own);
     take(roster_.own, std::move(*topic_.own));
   }
@@ -128,7 +151,10 @@ class Collector::Attempts {
       sites_[site].message = std::move(message);
     } catch (const Error& error) {
       if (error.code() != ExitCode::bad_input) throw;
-      refuse(site, error);
+      if (!may_be_corrected(site, message)) return refuse(site, error);
+      const std::string_view difference = error.what();
+      sites_[site].fault = fmt::format("is of an earlier launch, in which it differed: {}",
+                                       difference.substr(0, difference.find(". ")));
     }
   }
 
@@ -234,7 +260,17 @@ void Collector::recall() {
   published_ = {names.begin(), names.end()};
   // Until a site has agreed to the model, it may correct its data and its options.
   if (published_.contains("model")) return;
+  earlier_outline_ =
+      exchange_->read(roster_.names[roster_.own], Exchange::kOutline, Exchange::kMostHeaderBytes).message;
   for (const char* name : {Exchange::kOutline, "inputs", "statistics", "moments"}) published_.erase(name);
+}
+
+void Collector::publish(const std::string& name, Message message) {
+  const std::string& site = roster_.names[roster_.own];
+  retrier_.run([&] {
+    if (std::ranges::count(exchange_->names(site), name) == 0) exchange_->write(site, name, message);
+    return "";
+  });
 }
 
 Collected Collector::collect(const Topic& topic) {

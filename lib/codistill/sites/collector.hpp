@@ -59,6 +59,8 @@ class Collector {
   /// Notes what this site's earlier launches have published, which stands.
   void recall();
   Collected collect(const Topic& topic);
+  /// Without waiting for the others, and unless the site has published that already.
+  void publish(const std::string& name, Message message);
 
  private:
   class Attempts;
@@ -67,6 +69,7 @@ class Collector {
   Roster roster_;
   Retrier retrier_;
   std::set<std::string> published_;
+  std::optional<Message> earlier_outline_;  ///< Of a launch that did not get as far as the model.
   /// The sites that have missed a record, each with its last sign of life.
   std::map<int, std::string> absent_;
 };

@@ -28,7 +28,9 @@ struct Courier {
 
   void fetch(const Exchange& exchange, int site) {
     try {
-      if (auto found = formats[site].fetch(exchange, roster.names[site], newest[site], newest[site] < 0)) {
+      if (auto found =
+              formats[site].fetch(exchange, roster.names[site], newest[site], !has_frozen.contains(site))) {
+        if (!found->is_withdrawn) has_frozen.insert(site);
         newest[site] = found->step;
         arrived[site] = std::move(*found);
       }
@@ -39,12 +41,17 @@ struct Courier {
     }
   }
 
+  void look_at(const Exchange& exchange, int site) {
+    const std::vector<Index> steps = exchange.numbers(roster.names[site], "weights");
+    if (!steps.empty()) newest[site] = steps.back();
+  }
+
   Roster roster;
   std::vector<SentWeights> formats;  ///< By site.
   std::vector<Index> newest;         ///< By site: the step of its weights here, or -1.
   std::optional<Message> frozen = {};
   std::map<int, SentWeights::Arrived> arrived = {};
-  std::set<int> refused = {};
+  std::set<int> has_frozen = {}, refused = {};
 };
 
 /// As among teams, a distill-weight of 0 only teaches, unless all have it.
@@ -87,7 +94,7 @@ class DistillingSite final : public SiteRounds, public PeerModels {
   void meet(const Weights& weights, SiteNews& news) override {
     const ProfileRegion region(kWaitForTeams);
     const Stopwatch waited;
-    rounds_ = static_cast<double>(1 + (news.step - options_.distill_burn_in) / options_.distill_every);
+    rounds_ = static_cast<double>(rounds_until(news.step));
     if (broadcast_value(team_, task_.valid() && !is_ready(task_))) return;
     if (broadcast_value(team_, task_.valid())) news.interruption = site_.wait_for(team_, task_, "a round");
     if (news.interruption) return;
@@ -97,9 +104,30 @@ class DistillingSite final : public SiteRounds, public PeerModels {
   }
 
   void conclude(const Weights& weights, SiteNews& news) override {
+    if (broadcast_value(team_, task_.valid())) news.interruption = site_.wait_for(team_, task_, "the end");
+    if (news.interruption) return;
+    courier_->arrived.clear();
     start_transfer(weights, news.step, false);
     news.interruption = site_.wait_for(team_, task_, "the end");
-    has_concluded_ = news.interruption ? 0 : 1;
+    if (news.interruption) return;
+    count_rounds();
+    has_concluded_ = 1;
+  }
+
+  void announce_divergence() override {
+    if (team_.rank() == 0) {
+      task_ = site_.submit([](Collector& collector) {
+        const Roster& roster = collector.roster();
+        std::vector<Index> steps;
+        collector.retrier().run([&] {
+          steps = collector.exchange().numbers(roster.names[roster.own], "weights");
+          return "";
+        });
+        if (!steps.empty())
+          collector.publish(Exchange::numbered("weights", steps.back() + 1), {{{"has_diverged", "true"}}});
+      });
+    }
+    site_.wait_for(team_, task_, "the end");
   }
 
   bool has_concluded() const override { return has_concluded_ > 0; }
@@ -108,9 +136,9 @@ class DistillingSite final : public SiteRounds, public PeerModels {
     const Roster& roster = site_.roster();
     SiteRecord record{roster.names[roster.own], static_cast<Index>(rounds_)};
     for (int site = 0; site < roster.size(); ++site) {
-      if (site == roster.own || !peers_.empty())
-        record.sites.push_back(
-            {roster.names[site], static_cast<Index>(site == roster.own ? rounds_ : rounds_of_sites_[site])});
+      record.sites.push_back(
+          {roster.names[site],
+           static_cast<Index>(site == roster.own ? rounds_ : std::min(rounds_, rounds_of_sites_[site]))});
     }
     return record;
   }
@@ -125,43 +153,61 @@ class DistillingSite final : public SiteRounds, public PeerModels {
  private:
   const SentWeights& own_format() const { return courier_->formats[site_.roster().own]; }
 
+  Index rounds_until(Index step) const {
+    return step < options_.distill_burn_in ? 0
+                                           : 1 + (step - options_.distill_burn_in) / options_.distill_every;
+  }
+
+  void count_rounds() {
+    for (std::size_t site = 0; const Index step : broadcast_value(team_, courier_->newest)) {
+      double& rounds = rounds_of_sites_[site++];
+      rounds = std::max(rounds, static_cast<double>(rounds_until(step)));
+    }
+  }
+
   void take_arrived() {
-    std::vector<int> senders;
-    for (const auto& [site, arrived] : courier_->arrived) senders.push_back(site);
-    senders = broadcast_value(team_, senders);
+    enum News : char { none, weights, withdrawal };
+    std::vector<News> news(site_.roster().size());
+    for (const auto& [site, arrived] : courier_->arrived)
+      news[site] = arrived.is_withdrawn ? withdrawal : weights;
+    news = broadcast_value(team_, news);
     for (Peer& peer : peers_) {
-      const bool is_new = std::ranges::count(senders, peer.team) > 0;
-      if (is_new && team_.rank() == 0) {
+      if (news[peer.team] == withdrawal) {
+        Console(team_.rank() == 0)
+            .warn("site {} has diverged, so this one no longer learns from it.",
+                  site_.roster().names[peer.team]);
+        peer.has_arrived = false;
+      }
+      if (news[peer.team] != weights) continue;
+      if (team_.rank() == 0) {
         courier_->formats[peer.team].for_each(
             courier_->arrived.at(peer.team),
             [&](int number, const TensorSpec&, std::span<const float> values) {
               write_from_host(values, peer.weights.stored(number));
             });
       }
-      if (is_new) spread(peer, team_, transfers_);
-      // Nothing can have arrived in the first round.
-      if (peer.has_arrived)
-        rounds_of_sites_[peer.team] = std::min(rounds_, rounds_of_sites_[peer.team] + (rounds_ == 2 ? 2 : 1));
+      spread(peer, team_, transfers_);
     }
     transfers_.before_next_kernel();
     courier_->arrived.clear();
+    count_rounds();
   }
 
   void start_transfer(const Weights& weights, Index step, bool fetches) {
     if (team_.rank() != 0) return;
     const auto own = std::make_shared<Message>(own_format().message_of(weights, false));
     traffic.bytes_sent += static_cast<double>(own->payload.size());
-    task_ = site_.submit(
-        [courier = courier_, own, step, fetches = fetches && !peers_.empty()](Collector& collector) {
-          collector.retrier().run([&] {
-            courier->publish(collector.exchange(), step, *own);
-            for (int site = 0; fetches && site < courier->roster.size(); ++site) {
-              if (site != courier->roster.own && !courier->arrived.contains(site))
-                courier->fetch(collector.exchange(), site);
-            }
-            return "";
-          });
-        });
+    task_ = site_.submit([courier = courier_, own, step,
+                          fetches = fetches && !peers_.empty()](Collector& collector) {
+      collector.retrier().run([&] {
+        courier->publish(collector.exchange(), step, *own);
+        for (int site = 0; site < courier->roster.size(); ++site) {
+          if (site == courier->roster.own || courier->arrived.contains(site)) continue;
+          fetches ? courier->fetch(collector.exchange(), site) : courier->look_at(collector.exchange(), site);
+        }
+        return "";
+      });
+    });
     for (const char* key : {"round", "rounds"}) site_.presence().set(key, static_cast<Index>(rounds_));
     site_.presence().set("step", step);
   }
@@ -171,7 +217,7 @@ class DistillingSite final : public SiteRounds, public PeerModels {
   StepTransfers& transfers_;
   ExchangeOptions options_;
   double rounds_ = 0, has_concluded_ = 0;
-  std::vector<double> rounds_of_sites_;  ///< In which this site has had weights of theirs.
+  std::vector<double> rounds_of_sites_;  ///< That each is known to have published.
   std::shared_ptr<Courier> courier_;
   std::future<void> task_;
 };

@@ -174,7 +174,9 @@ Topic Founding::topic_of(const std::string& part, const DataSummary& own) const 
   Message message{.tensors = {{"summary.json", {std::ssize(json)}, "U8"}}, .payload = json};
   message.set("batch_size", static_cast<double>(batch_size_));
   if (part == Exchange::kOutline)
-    message.facts.insert({{"token", site_.presence().token()}, {"options", first_options_}});
+    message.facts.insert({{"token", site_.presence().token()},
+                          {"options", first_options_},
+                          {"launch", std::to_string(site_.presence().launch())}});
   // A resumed run has taken the options that adapt from its checkpoint. The last comparison covers them.
   const bool has_options = part == Exchange::kOutline && earlier_run_.empty();
   const auto check = [=, options = first_options_, refuser = Refuser{site_.roster(), site_.shared().url}](
@@ -208,7 +210,7 @@ std::vector<DataSummary> Founding::share(const std::string& part, const DataSumm
   site_.require(world_, task, kSubject);
   if (part == Exchange::kOutline) {
     run_ = broadcast_result(world_, [&] {
-      const std::string run = site_.shared().run = run_id_of(*collected);
+      std::string run = site_.shared().run = run_id_of(*collected);
       if (earlier_run_.empty() || earlier_run_ == run) return run;
       throw bad_input(
           "{} holds another run than --out does. Give the exchange that it was trained with, or choose "

@@ -6,7 +6,7 @@
 #include "codistill/core/host_access.hpp"
 #include "codistill/core/profile.hpp"
 #include "codistill/sites/rounds.hpp"
-#include "codistill/sites/snapshots.hpp"
+#include "codistill/sites/upkeep.hpp"
 
 namespace codistill {
 namespace {
@@ -43,7 +43,7 @@ class MergingSite final : public SiteRounds, public Peers {
     if (!has_delay_) sent_step_ = merged_step_;  // The weights are still those that were to be sent.
     may_be_behind_ = !site_.roster().needs_all();
     if (is_first()) {
-      snapshots_.emplace(site_);
+      upkeep_.emplace(site_);
       if (!is_resumed) take_from(weights.master(), joint_->outer().merged().span());
       for_each_tensor(joint_->best.span(), [&](Range flat, std::span<float> own) {
         std::copy_n(&best.weights[flat.first], flat.count, own.begin());
@@ -51,7 +51,7 @@ class MergingSite final : public SiteRounds, public Peers {
       joint_->rehash();
       lacks_first_weights_ = joint_->round() == 0 && joint_->hash() != founder.second.text("weights_hash");
       if (joint_->round() == 0 && founder.first == site_.roster().own && !lacks_first_weights_)
-        snapshots_->publish(*joint_);
+        upkeep_->publish(*joint_);
     }
     lacks_first_weights_ = broadcast_value(team_, lacks_first_weights_);
     is_beginning_ = true;
@@ -94,8 +94,8 @@ class MergingSite final : public SiteRounds, public Peers {
     }
     // Nothing depends on the last snapshot and pruning, so the run is finished even if they are not.
     std::future<void> tidied =
-        is_first() ? snapshots_->prune(joint_->rounds_between_snapshots()) : std::future<void>();
-    site_.wait_for(team_, tidied, "the end", is_first() ? &snapshots_->retrier() : nullptr);
+        is_first() ? upkeep_->prune(joint_->rounds_between_snapshots()) : std::future<void>();
+    site_.wait_for(team_, tidied, "the end", is_first() ? &upkeep_->retrier() : nullptr);
     has_concluded_ = 1;
   }
 
@@ -105,16 +105,9 @@ class MergingSite final : public SiteRounds, public Peers {
     std::future<void> task;
     if (is_first()) {
       const Index round = joint_->round() + (is_pending() ? 2 : 1);
-      task = site_.submit([round, name = round > joint_->last_round()
-                                             ? "losses"
-                                             : Exchange::numbered("update", round)](Collector& collector) {
-        const std::string& site = collector.roster().names[collector.roster().own];
-        Message update{{{"has_diverged", "true"}}};
-        collector.retrier().run([&] {
-          if (!collector.exchange().read(site, name, kAnySize).message)
-            collector.exchange().write(site, name, update);
-          return "";
-        });
+      const std::string name = round > joint_->last_round() ? "losses" : Exchange::numbered("update", round);
+      task = site_.submit([name](Collector& collector) {
+        collector.publish(name, {{{"has_diverged", "true"}}});
       });
     }
     site_.wait_for(team_, task, "the end");
@@ -163,8 +156,6 @@ class MergingSite final : public SiteRounds, public Peers {
   }
 
  private:
-  static constexpr Index kAnySize = Index{1} << 50;
-
   /// What the first rank has found in a round.
   struct Verdict {
     bool has_moved, has_own_update, has_new_best;
@@ -289,7 +280,7 @@ class MergingSite final : public SiteRounds, public Peers {
         for (std::size_t i = 0; i < values.size(); ++i) values[i] += merged[first + i] - before[first + i];
       });
     });
-    if (!collected.snapshot) look_after_exchange(collected.messages, has_sent);
+    if (!collected.snapshot) upkeep_->after_round(*joint_, collected.messages, has_sent);
     return {true, has_own, is_best};
   }
 
@@ -321,26 +312,6 @@ class MergingSite final : public SiteRounds, public Peers {
     return verdict;
   }
 
-  void look_after_exchange(const std::map<int, Message>& updates, bool is_current) {
-    const Roster& roster = site_.roster();
-    const Index round = joint_->round(), period = joint_->rounds_between_snapshots();
-    for (int site = 0; site < roster.size(); ++site) {
-      const bool is_away = !updates.contains(site);
-      if (is_current && is_away != away_.contains(site))
-        Console(true).info("Round {} is {} site {}.", round, is_away ? "without" : "again with",
-                           roster.names[site]);
-      if (is_current) is_away ? void(away_.insert(site)) : void(away_.erase(site));
-    }
-    const int publisher = std::next(updates.begin(), round / period % std::ssize(updates))->first;
-    if (round % period == 0 && round < joint_->last_round() && publisher == roster.own)
-      snapshots_->publish(*joint_);
-    if (is_current && round % period == 2 && round > period) snapshots_->prune(period);
-    site_.presence().set("round", round);
-    site_.presence().set("rounds", joint_->rounds_of(roster.own));
-    site_.presence().set("step", joint_->sent_step_of(round));
-    site_.presence().set("merged_hash", joint_->hash());
-  }
-
   Site& site_;
   Group team_;
   StepTransfers& transfers_;
@@ -351,11 +322,10 @@ class MergingSite final : public SiteRounds, public Peers {
   PinnedBuffer<float> sent_;  ///< The weights of the last update. Only on the first rank, as all that follow.
   bool has_momentum_, has_residual_;
   std::optional<BestOfSites> best_;
-  std::optional<Snapshots> snapshots_;
+  std::optional<Upkeep> upkeep_;
   std::future<void> task_;
   std::shared_ptr<Collected> collected_;
   std::string subject_;
-  std::set<int> away_;
 
   bool is_beginning_ = false, is_collecting_ = false, may_be_behind_ = false, lacks_first_weights_ = false;
   /// The steps done when the weights were last sent, and when those of the last merge were.

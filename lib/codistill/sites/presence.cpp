@@ -65,6 +65,7 @@ void Presence::claim(const Exchange& exchange) {
   if (launch_ > std::max<Index>(age_of(earlier).first, 0) + 1) require_silence(exchange, earlier);
   if (!take(exchange, site_, Exchange::numbered("launch", launch_))) throw second_job();
   for (const Index launch : launches) exchange.remove(site_, Exchange::numbered("launch", launch));
+  failure_of([&] { exchange.remove_leftovers(site_); });  // That may take more rights than all else.
   earlier = read();
   exchange.shared().bytes_sent = std::max<Index>(earlier.count("bytes_sent"), 0);
   exchange.shared().bytes_received = std::max<Index>(earlier.count("bytes_received"), 0);

@@ -99,6 +99,8 @@ Message published_model(const std::shared_ptr<Exchange>& exchange, std::optional
   const SentWeights format(model, options.wire_dtype());
   const auto arrived = format.fetch(*exchange, names[team.value_or(0)], -1, true);
   if (!arrived) throw has_no_weights(*exchange);
+  if (arrived->is_withdrawn)
+    throw bad_input("site {} has diverged, and withdrawn its weights.", names[team.value_or(0)]);
   result.facts["step"] = std::to_string(arrived->step);
   format.for_each(*arrived, [&](int, const TensorSpec& tensor, std::span<const float> values) {
     result.add_tensor(tensor.name, tensor.shape, values);

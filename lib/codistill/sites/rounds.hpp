@@ -45,8 +45,8 @@ class SiteRounds {
   /// After the last step and its validation.
   virtual void conclude(const Weights& weights, SiteNews& news) = 0;
   virtual bool has_concluded() const = 0;
-  /// Tells the others that this site has no usable update.
-  virtual void announce_divergence() {}
+  /// Tells the others that this site has nothing usable.
+  virtual void announce_divergence() = 0;
 
   virtual SiteRecord record() const = 0;
 };

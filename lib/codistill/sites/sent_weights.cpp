@@ -40,6 +40,7 @@ std::optional<std::vector<float>> SentWeights::read(const Exchange& exchange, co
   };
   if (found.is_foreign) throw refusal(found.fault);
   if (!found.message) return std::nullopt;
+  if (found.message->facts.contains("has_diverged")) return std::vector<float>();
   if (std::ssize(found.message->payload) != count * size) throw refusal("is of another model");
   std::vector<float> values(count);
   if (size == sizeof(float)) found.message->read_floats(0, values);
@@ -59,6 +60,7 @@ std::optional<SentWeights::Arrived> SentWeights::fetch(const Exchange& exchange,
   for (auto step = steps.rbegin(); step != steps.rend() && *step > after; ++step) {
     auto values = read(exchange, site, Exchange::numbered("weights", *step), false);
     if (!values) continue;
+    if (values->empty()) return Arrived{.step = *step, .is_withdrawn = true};
     auto frozen = with_frozen && has_frozen() ? read(exchange, site, "frozen", true) : std::vector<float>();
     if (!frozen) break;
     return Arrived{*step, std::move(*values), std::move(*frozen)};

@@ -12,6 +12,7 @@ class SentWeights {
   struct Arrived {
     Index step;
     std::vector<float> values, frozen;  ///< The latter only if they were asked for.
+    bool is_withdrawn = false;  ///< The site has diverged, so its earlier weights must not be used either.
   };
 
   SentWeights(const Model& model, DType dtype);

@@ -20,6 +20,7 @@ void Trainer::end_steps() {
   try {
     throw_any_failure();
   } catch (const SharedError& error) {
+    if (rounds_ != nullptr && job_.rank() == 0) setup_.sites->site().presence().set("state", "failed");
     folder_.end_launch(step_, Ending::failed, error.what(), static_cast<Index>(error.code()));
     mirror_.leave(groups_.training);
     throw;

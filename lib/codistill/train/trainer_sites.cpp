@@ -85,10 +85,16 @@ void Trainer::throw_divergence_of_site() {
                          std::isinf(bad->excess)
                              ? "not finite, or its loss has diverged"
                              : fmt::format("{:.3g} times as large as the others'", bad->excess));
-  throw SharedError(Error(ExitCode::numerical,
-                          "{} To go on, all sites start a new run with another --exchange and --out, with a "
-                          "lower --lr, and with --init-from an export of the last merge.",
-                          cause));
+  const bool goes_on =
+      !bad && (options_.sync == Sync::none ||
+               options_.min_sites.value_or(options_.all_team_count()) < options_.all_team_count());
+  throw SharedError(
+      Error(ExitCode::numerical,
+            "{} {}For a lower --lr, all sites start a new run with another --exchange and --out{}.", cause,
+            goes_on ? "The other sites can go on without this one. " : "",
+            options_.sync != Sync::none && rounds_->record().rounds > 0
+                ? ", and with --init-from an export of the last merge"
+                : ""));
 }
 
 }  // namespace codistill

@@ -10,6 +10,7 @@
 #include "codistill/core/text.hpp"
 #include "codistill/models/hub_folder.hpp"
 #include "codistill/models/onnx.hpp"
+#include "codistill/sites/exchange.hpp"
 #include "codistill/storage/run_files.hpp"
 #include "codistill/storage/safetensors.hpp"
 #include "codistill/weights/target_layer.hpp"
@@ -230,6 +231,9 @@ std::optional<std::string> weights_file_named_by(const std::string& url) {
   if (status && status->is_folder) {
     if ((location / kCheckpointsName).exists()) return std::nullopt;
     if (const Location inside = location / hub::kWeightsName; inside.exists()) return inside.url();
+    if (Exchange::is_at(url))
+      throw bad_input("{} is the sites' exchange. Save its model with `codistill export` first.",
+                      location.url());
     if (!(location / hub::kConfigName).exists()) return std::nullopt;
     throw bad_input(
         "{} has no {}. Download that file too, or save the model in one piece with save_pretrained.",

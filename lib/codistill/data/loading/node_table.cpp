@@ -82,7 +82,7 @@ std::shared_ptr<Table> NodeTable::open_everywhere(bool in_any_order) {
 }
 
 ScanResult NodeTable::scan(const DataSpec& spec, bool is_streamed, const RowSelection& measured,
-                           bool is_new) {
+                           Index share_min_rows, bool is_new) {
   if (!is_wanted_anywhere_) return {};
   is_streamed_ = is_streamed;
   rows_ = format(spec);
@@ -97,7 +97,7 @@ ScanResult NodeTable::scan(const DataSpec& spec, bool is_streamed, const RowSele
   const std::string fingerprint = on_reader([&](const auto& table) {
     found = scan_table(table,
                        is_new ? *RowReader::checking(table, spec) : *std::make_unique<RowReader>(table, spec),
-                       rows_, measured);
+                       rows_, measured, share_min_rows);
     return pack(found.fingerprint);
   });
   if (node_) found.fingerprint = unpack<std::uint64_t>(fingerprint);

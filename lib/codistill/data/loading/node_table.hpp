@@ -47,7 +47,7 @@ class NodeTable {
   /// Reads and checks every row, and keeps them unless they are streamed. Only a reader gets the moments of
   /// the `measured` rows. A set that nothing has compared with the spec yet `is_new`.
   ScanResult scan(const DataSpec& spec, bool is_streamed, const RowSelection& measured = RowSelection(),
-                  bool is_new = false);
+                  Index share_min_rows = 0, bool is_new = false);
   /// After that. Nothing without a source. It is local.
   std::optional<LoadedSet> loaded(const DataSpec& spec, const Normalization& normalization,
                                   DataDevice device) const;

@@ -82,7 +82,7 @@ std::vector<double> read_sets(Job& job, const JobDevice& device, const Topology&
   const auto fingerprint_of = [&](const ScanResult& set) {
     return set.fingerprint ^ (set.fingerprint == 0 || spec.features.categories.empty() ? 0 : names.value());
   };
-  ScanResult training = sets.training.scan(spec, memory.streams_training(), measured);
+  ScanResult training = sets.training.scan(spec, memory.streams_training(), measured, sets.share_min_rows);
   const std::vector<Fingerprints> all = all_gather_value(
       world, Fingerprints{fingerprint_of(training), fingerprint_of(sets.test.scan(spec, memory.streams_test)),
                           fingerprint_of(sets.validation.scan(spec, memory.streams_validation))});

@@ -8,6 +8,7 @@ namespace codistill {
 /// A rank's sets, once they are open and encoded.
 struct OpenSets {
   NodeTable &training, &test, &validation;
+  Index share_min_rows;  ///< As in SummaryRequest.
 };
 
 /// Decides which sets are streamed and where the others are kept, reads them, and checks that all ranks have

@@ -1,12 +1,9 @@
 #include "codistill/data/loading/training_data.hpp"
 
-#include <set>
-
 #include "codistill/comm/agreement.hpp"
 #include "codistill/core/system.hpp"
 #include "codistill/core/text.hpp"
 #include "codistill/data/find_layout.hpp"
-#include "codistill/data/formats/combining.hpp"
 #include "codistill/data/formats/data_files.hpp"
 #include "codistill/data/loading/open_sets.hpp"
 #include "codistill/data/loading/splitting.hpp"
@@ -64,9 +61,9 @@ class TrainingDataLoader {
     const DataSpec& spec = data_.spec;
     const bool measures = standardizes(spec.normalize);
     DataSummary measured;
-    measured.moments =
-        read_sets(job_, device, topology_, options_, {*training_, *test_, *validation_}, own, resumed_.order,
-                  measures && represents_its_data() ? not_held_out_ : RowSelection(), data_);
+    measured.moments = read_sets(job_, device, topology_, options_,
+                                 {*training_, *test_, *validation_, share_min_rows()}, own, resumed_.order,
+                                 measures && represents_its_data() ? not_held_out_ : RowSelection(), data_);
     data_.normalization =
         fit_normalization(data_, measures ? share("moments", [&] { return measured; }) : Summaries(), needs_);
     run_collectively(world_, [&] {
@@ -130,8 +127,15 @@ class TrainingDataLoader {
       asks_sites_ = true;
       outlines_ = share("outline", outline);
     }
-    if (sites_ || options_.has_data_for_each_team())
-      training_->match_columns(outlines_.front().schema.columns);
+    const std::vector<std::string>& columns = outlines_.front().schema.columns;
+    if (sites_ || options_.has_data_for_each_team()) training_->match_columns(columns);
+    for (int team = 0; const DataSummary& set : sites_ ? own_outlines_ : outlines_) {
+      if (const std::string& path = options_.data_of(team++);
+          !columns.empty() && set.schema.columns.size() > columns.size())
+        unread_.emplace_back(fmt::format(
+            "{} has {} that {} lacks. Those are not read.", path,
+            counted(std::ssize(set.schema.columns) - std::ssize(columns), "column"), first_set()));
+    }
     if (!choose_validation) return;
     const auto [fewest, most] = std::ranges::minmax(outlines_, {}, &DataSummary::rows);
     choose_validation(divide_up(most.rows, options_.split_data ? all_teams() : 1), fewest.rows,
@@ -152,30 +156,9 @@ class TrainingDataLoader {
                       options_.data_of(team_));
   }
 
-  /// A column is categorical for all teams if it is so for one, and all impute if one does.
-  std::optional<std::vector<Index>> encoded_columns(Schema& joint) const {
-    std::set<Index> columns;
-    bool has_gaps = false;
-    for (const DataSummary& outline : outlines_) {
-      const Schema& set = outline.schema;
-      const bool is_named = !set.columns.empty() && !joint.columns.empty();
-      for (Index index = 0; const Index column : is_named
-                                                     ? match_columns(set.columns, joint.columns, "a team")
-                                                     : all_rows(joint.width)) {
-        if (set.categories.contains(column)) columns.insert(index);
-        ++index;
-      }
-      joint.imputes = joint.imputes || set.imputes;
-      has_gaps = has_gaps || (set.imputes && !set.holds_bytes);  // Bytes cannot be missing.
-    }
-    if (needs_.tokens || (columns.empty() && !has_gaps)) return std::nullopt;
-    return std::vector(columns.begin(), columns.end());
-  }
-
   Summaries summarize_sets(SummaryRequest request) {
     return share(request.with_labels ? "statistics" : "inputs", [&] {
       if (!*training_) return DataSummary();
-      split_rows();
       request.rows = not_held_out_;
       auto summary = deserialized<DataSummary>(training_->on_node(
           [&](const auto& table) { return serialized(summarize(*table, request, options_)); }));
@@ -195,8 +178,10 @@ class TrainingDataLoader {
 
   /// Gives the outline the schema that all sets are read in.
   Summaries summarize_all(TableInfo& outline) {
+    propagate_error(world_, *training_ ? failure_of([&] { split_rows(); }) : std::nullopt, false);
     static_cast<Schema&>(outline) = outlines_.front().schema;
-    SummaryRequest request{.categorical = failing_alike([&] { return encoded_columns(outline); }),
+    SummaryRequest request{.categorical = failing_alike(
+                               [&] { return encoded_columns(outlines_, outline, "another site's data"); }),
                            .with_labels = false,
                            .task = task_,
                            .share_min_rows = share_min_rows(),
@@ -216,6 +201,7 @@ class TrainingDataLoader {
     TableInfo outline = training_->info();
     const Summaries sets = summarize_all(outline);
     static_cast<DataFit&>(data_) = failing_alike([&] { return fit(outline, sets, with_task(), needs_); });
+    add_warnings(data_.warnings, unread_);
     run_collectively(world_, [&] {
       training_->encode(data_.spec.features, false);
       if (*training_) require_same_scale(training_->info(), options_.data_of(team_));
@@ -273,10 +259,10 @@ class TrainingDataLoader {
       if (!is_wanted || needs_.tokens) return 0;
       if (!data_.spec.layout.axes.empty()) require_layout(table->info(), data_.spec.layout);
       require_same_shapes(table->info(), schema, "the training data");
-      require_alike(table->info(),
-                    (split == Split::test ? "the test set in " : "the validation set in ") + source.path,
-                    schema, options_.data_of(0));
-      require_same_scale(table->info(), source.path);
+      const std::string name =
+          (split == Split::test ? "the test set in " : "the validation set in ") + source.path;
+      require_alike(table->info(), name, schema, options_.data_of(0));
+      require_same_scale(table->info(), name);
       return 0;
     });
     if (std::ranges::count(lacking, 1) > 0) table.emplace(job_);
@@ -324,6 +310,7 @@ class TrainingDataLoader {
   TaskKind task_;  ///< As far as it is known without the labels.
   std::optional<NodeTable> training_, test_, validation_;
   Summaries outlines_, own_outlines_;
+  Warnings unread_;
   bool asks_sites_ = false;
   RowSelection not_held_out_;
   TrainingData data_;

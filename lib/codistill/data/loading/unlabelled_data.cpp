@@ -32,7 +32,7 @@ void load_unlabelled_data(Job& job, const Topology& topology, const DataOptions&
   });
   const bool is_streamed = broadcast_value(world, bytes_in_memory(table.format(spec)) > data.memory.left);
   const std::string fingerprint =
-      format_hash(table.scan(spec, is_streamed, RowSelection(), true).fingerprint);
+      format_hash(table.scan(spec, is_streamed, RowSelection(), 0, true).fingerprint);
   data.unlabelled_fingerprint = broadcast_value(world, fingerprint);
   run_collectively(world, [&] {
     if (table && fingerprint != data.unlabelled_fingerprint)

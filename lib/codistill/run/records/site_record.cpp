@@ -40,7 +40,8 @@ std::string SiteRecord::remark() const {
   std::vector<std::string> items;
   for (const Site& one : sites) {
     if (has_few_rounds(one))
-      items.push_back(fmt::format("{} took part in only {}", printable(one.name), one.rounds));
+      items.push_back(printable(one.name) + " took part in " +
+                      (one.rounds == 0 ? "none" : fmt::format("only {}", one.rounds)));
   }
   return items.empty() ? "" : fmt::format("Of the {}, {}.", counted(rounds, "round"), format_list(items, 20));
 }

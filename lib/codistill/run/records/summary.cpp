@@ -207,6 +207,7 @@ std::string summary_table(const RunSummary& summary) {
         "\nThe model is no better than always predicting {}. Check the labels and the features.", *baseline);
   if (summary.sites && !summary.sites->remark().empty()) text += "\n" + summary.sites->remark();
   if (!summary.profile.empty()) text += "\n" + table_of_profile(summary.profile);
+  if (summary.samples_per_second() == 0) return text + "\nThis site took no step of its own.";
   return text + fmt::format("\n{} at {}.", counted(summary.last.step, "step"),
                             format_throughput(summary.samples_per_second(), summary.context));
 }

@@ -1,8 +1,28 @@
-#include "codistill/sites/snapshots.hpp"
+#include "codistill/sites/upkeep.hpp"
+
+#include "codistill/core/console.hpp"
 
 namespace codistill {
 
-void Snapshots::publish(JointModel& model) {
+void Upkeep::after_round(JointModel& model, const std::map<int, Message>& updates, bool is_current) {
+  const Index round = model.round(), period = model.rounds_between_snapshots();
+  for (int site = 0; is_current && site < roster_.size(); ++site) {
+    const bool is_away = !updates.contains(site);
+    if (is_away ? away_.insert(site).second : away_.erase(site) > 0)
+      Console(true).info("Round {} is {} site {}.", round, is_away ? "without" : "again with",
+                         roster_.names[site]);
+  }
+  const int publisher = std::next(updates.begin(), round / period % std::ssize(updates))->first;
+  if (round % period == 0 && round < model.last_round() && publisher == roster_.own) publish(model);
+  // By then the snapshot has had time to arrive.
+  if (is_current && round % period == 2 && round > period) prune(period);
+  presence_.set("round", round);
+  presence_.set("rounds", model.rounds_of(roster_.own));
+  presence_.set("step", model.sent_step_of(round));
+  presence_.set("merged_hash", model.hash());
+}
+
+void Upkeep::publish(JointModel& model) {
   if (upload_.valid() && !is_ready(upload_)) return;
   upload_ = thread_.submit([exchange = exchange_, retrier = retrier_, site = roster_.names[roster_.own],
                             round = model.round(), snapshot = std::make_shared<Message>(model.snapshot())] {
@@ -16,7 +36,7 @@ void Snapshots::publish(JointModel& model) {
   });
 }
 
-std::future<void> Snapshots::prune(Index rounds_between_snapshots) {
+std::future<void> Upkeep::prune(Index rounds_between_snapshots) {
   return thread_.submit([exchange = exchange_, roster = roster_, rounds_between_snapshots] {
     const std::string& site = roster.names[roster.own];
     // The next time makes up for a failure.
@@ -36,7 +56,6 @@ std::future<void> Snapshots::prune(Index rounds_between_snapshots) {
       for (const Index round : exchange->numbers(site, "snapshot")) {
         if (round < kept) exchange->remove(site, Exchange::numbered("snapshot", round));
       }
-      exchange->remove_leftovers(site);
     });
   });
 }
