@@ -43,13 +43,13 @@ def run_with_faults(seed, folder):
     with RecordingStore() as store, contextlib.ExitStack() as stack:
         env = {**DIRECT, **IMPATIENT, **store.env}
         sites = Sites(folder, options, 3, exchange=f"{store.url}/joint", env=env)
-        launches, finished = {}, set()
+        launches, finished, logs = {}, set(), {}
         starts = {site: time.monotonic() + draws.uniform(0, 1.5) for site in range(3)}
         faults, most_faults, next_fault, healed = 0, draws.randint(2, 6), time.monotonic() + 0.8, 0
-        deadline = time.monotonic() + 200
+        deadline = time.monotonic() + 90
         while len(finished) < 3:
             now = time.monotonic()
-            assert now < deadline, [launch.stderr for launch in launches.values()]
+            assert now < deadline, logs
             for site in [site for site, start in starts.items() if start <= now]:
                 launches[site] = stack.enter_context(sites.launch(site))
                 del starts[site]
@@ -58,7 +58,7 @@ def run_with_faults(seed, folder):
                 if code is None:
                     continue
                 assert code in (0, 4, 75, -signal.SIGKILL, -signal.SIGTERM), launch.stderr
-                del launches[site]
+                logs[site] = launches.pop(site).stderr[-500:]
                 if code == 0:
                     finished.add(site)
                     continue

@@ -235,16 +235,22 @@ def test_distilling_sites_may_have_different_models_and_never_wait(tmp_path):
 
 
 def test_a_distilling_site_that_diverges_withdraws_its_weights(tmp_path):
-    options = f"{SMALL} --log-every 50 --distill weights --distill-every 20 --optimizer sgd --team 1:lr=30 --steps 4000"
-    sites = Sites(tmp_path, options)
+    options = f"{SMALL} --log-every 2000 --eval-every 1e9 --distill weights --distill-every 20 --optimizer sgd"
+    sites = Sites(tmp_path, f"{options} --steps 1e8 --team 1:lr=1e4 --team 1:warmup-steps=1e7")
+
+    def distilled():
+        return ["distill_loss" in line for line in (sites.run_of(0).path / "metrics.jsonl").read_text().splitlines()]
+
     with sites.launch(0) as north, sites.launch(1) as south:
         assert "The other sites can go on without this one" in south.finish(5).error
-        log = north.finish().stderr
-    assert "site south has diverged" in log and "south took part in only" in log
-    assert "distill_loss" not in sites.run_of(0).metrics[-1]
-    assert (
-        "withdrawn" in run(f"export --checkpoint {sites.exchange} --team 1 --output {tmp_path}/m.onnx", expect=2).error
-    )
+        north.wait_until(lambda: "site south has diverged" in north.stderr)
+        lines = len(distilled())
+        north.wait_until(lambda: len(distilled()) > lines + 3)
+        north.process.send_signal(signal.SIGTERM)
+        north.finish(75)
+    assert any(distilled()) and not distilled()[-1]
+    export = f"export --checkpoint {sites.exchange} --team 1 --output {tmp_path}/model.onnx"
+    assert "withdrawn" in run(export, expect=2).error
     assert "failed" in run(f"status {sites.exchange}").stdout
 
 

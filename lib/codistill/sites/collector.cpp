@@ -75,8 +75,8 @@ class Collector::Attempts {
       return false;
     const std::string& name = roster_.names[site];
     const Message status = exchange_.read(name, Exchange::kStatus).message.value_or(Message());
-    const bool is_current =
-        status.text("state") == "running" && status.text("launch") == outline.text("launch");
+    const bool is_current = status.text("state") == "running" &&
+                            status.text("outline") == hash_text(outline.payload + outline.text("options"));
     return !is_current && std::ranges::count(exchange_.names(name), "model") == 0;
   }
 
@@ -258,7 +258,8 @@ class Collector::Attempts {
 void Collector::recall() {
   const std::vector<std::string> names = exchange_->names(roster_.names[roster_.own]);
   published_ = {names.begin(), names.end()};
-  // Until a site has agreed to the model, it may correct its data and its options.
+  // Until a site has agreed to the model, it may correct its data and its options. Otherwise it writes the
+  // same bytes again, which a record may list by now.
   if (published_.contains("model")) return;
   earlier_outline_ =
       exchange_->read(roster_.names[roster_.own], Exchange::kOutline, Exchange::kMostHeaderBytes).message;

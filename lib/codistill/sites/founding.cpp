@@ -173,10 +173,10 @@ Topic Founding::topic_of(const std::string& part, const DataSummary& own) const 
   const std::string json = to_json(own);
   Message message{.tensors = {{"summary.json", {std::ssize(json)}, "U8"}}, .payload = json};
   message.set("batch_size", static_cast<double>(batch_size_));
-  if (part == Exchange::kOutline)
-    message.facts.insert({{"token", site_.presence().token()},
-                          {"options", first_options_},
-                          {"launch", std::to_string(site_.presence().launch())}});
+  if (part == Exchange::kOutline) {
+    message.facts.insert({{"token", site_.presence().token()}, {"options", first_options_}});
+    site_.presence().set("outline", hash_text(json + first_options_));
+  }
   // A resumed run has taken the options that adapt from its checkpoint. The last comparison covers them.
   const bool has_options = part == Exchange::kOutline && earlier_run_.empty();
   const auto check = [=, options = first_options_, refuser = Refuser{site_.roster(), site_.shared().url}](

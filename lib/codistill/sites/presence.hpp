@@ -27,7 +27,6 @@ class Presence {
   void set(const std::string& key, Index value) { set(key, std::to_string(value)); }
   /// Random, and the same for all of a site's launches.
   std::string token() const;
-  Index launch() const { return launch_; }  ///< It counts the site's launches.
   std::optional<Error> failure() const;
 
  private:
