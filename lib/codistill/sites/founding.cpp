@@ -14,8 +14,6 @@
 namespace codistill {
 namespace {
 
-constexpr const char* kSubject = "the start";
-
 /// Notes and warnings name files, so they stay.
 std::string to_json(DataSummary summary) {
   static_cast<Remarks&>(summary) = {};
@@ -196,7 +194,7 @@ Topic Founding::topic_of(const std::string& part, const DataSummary& own) const 
     return 0.0;
   };
   return {.name = part,
-          .subject = kSubject,
+          .subject = kTheStart,
           .most_bytes = 4 * std::ssize(json),
           .check = check,
           .own = std::make_shared<Message>(message),
@@ -207,7 +205,7 @@ std::vector<DataSummary> Founding::share(const std::string& part, const DataSumm
   const auto collected = std::make_shared<Collected>();
   std::future<void> task;
   if (world_.rank() == 0) task = site_.start_collecting(topic_of(part, own), collected);
-  site_.require(world_, task, kSubject);
+  site_.require(world_, task, kTheStart);
   if (part == Exchange::kOutline) {
     run_ = broadcast_result(world_, [&] {
       std::string run = site_.shared().run = run_id_of(*collected);
@@ -245,7 +243,7 @@ std::pair<int, Message> Founding::agree_on(const Group& team, const Plan& plan) 
       return 0.0;
     };
     task = site_.start_collecting({.name = "model",
-                                   .subject = kSubject,
+                                   .subject = kTheStart,
                                    .most_bytes = std::ssize(own.payload),
                                    .check = check,
                                    .own = std::make_shared<Message>(own),
@@ -253,7 +251,7 @@ std::pair<int, Message> Founding::agree_on(const Group& team, const Plan& plan) 
                                   collected);
     site_.presence().set("total_steps", plan.total_steps);
   }
-  site_.require(team, task, kSubject);
+  site_.require(team, task, kTheStart);
   return team.rank() == 0 ? std::pair<int, Message>(*collected->messages.begin()) : std::pair<int, Message>();
 }
 

@@ -228,7 +228,7 @@ class MergingSite final : public SiteRounds, public Peers {
   void fetch_first_weights(const Weights& weights, SiteNews& news) {
     if (is_first()) {
       collected_ = std::make_shared<Collected>();
-      subject_ = "the start";
+      subject_ = "the first round";
       task_ = site_.submit([joint = joint_, collected = collected_](Collector& collector) {
         collector.retrier().run([&] {
           return (collected->snapshot = joint->find_snapshot(collector.exchange(), 0)) ? ""

@@ -25,7 +25,7 @@ Collected collect_if_closed(Collector& collector, Topic topic) {
 
 Collected read_start(Collector& collector, const std::string& name) {
   Collected found = collect_if_closed(collector, {.name = name,
-                                                  .subject = "the start",
+                                                  .subject = kTheStart,
                                                   .most_bytes = Exchange::kMostHeaderBytes,
                                                   .check = [](int, const Message&) { return 0.0; },
                                                   .precedes_training = true});

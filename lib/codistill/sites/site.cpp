@@ -88,7 +88,7 @@ Site::Site(const Group& world, const TrainOptions& options, const Interruptions&
       });
     });
   });
-  require(world, joined, "the start");
+  require(world, joined, kTheStart);
   if (transfers_)
     heartbeats_.emplace().submit(
         [presence = presence_, exchange = for_presence_] { presence->keep_alive(*exchange); });

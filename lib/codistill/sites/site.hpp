@@ -8,6 +8,9 @@
 
 namespace codistill {
 
+/// The subject of every wait before training.
+constexpr const char* kTheStart = "the start";
+
 /// This job as one of several sites. Rank 0 alone uses the exchange, and the ranks wait for it together.
 class Site {
  public:

@@ -61,7 +61,9 @@ void Trainer::save_site_record() {
   if (job_.rank() != 0) return;
   failure_of([&] {
     SiteRecord record = rounds_->record();
-    if (const auto earlier = SiteRecord::read(options_.out); earlier && !is_finished()) {
+    // A wait that this launch has got past no longer counts.
+    if (const auto earlier = SiteRecord::read(options_.out);
+        earlier && !is_finished() && earlier->waited_for != kTheStart) {
       record.waited_for = earlier->waited_for;
       record.vain_waits = earlier->vain_waits;
     }
