@@ -62,7 +62,8 @@ train_site 1 "$out-site-1" &>"$sites/site-1.log" &
 second=$!
 # A job that fails must not leave the other waiting for it.
 wait -n || { status=$? && kill -0 "$first" 2>/dev/null && cat "$sites/site-1.log" >&2; exit "$status"; }
-wait "$first" "$second"
+wait "$first"
+wait "$second"
 $compares || exit 0
 
 # A baseline has the options of that run, less those that concern its sites or name its files.
