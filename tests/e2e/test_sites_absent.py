@@ -98,12 +98,21 @@ def test_a_folder_that_vanishes_for_a_while_loses_nothing(tmp_path):
     with sites.launch(0, "--min-sites 1") as north, sites.launch(1, "--min-sites 1") as south:
         north.wait_until(lambda: sites.rounds_of(0))
         sites.exchange.rename(tmp_path / "unmounted")
-        north.wait_until(lambda: "has disappeared" in north.stderr + south.stderr)
+        # An outage is reported once, by its first error, which depends on whether a write was under way.
+        north.wait_until(lambda: "the exchange has failed" in north.stderr + south.stderr)
         time.sleep(0.2)
         shutil.rmtree(sites.exchange, ignore_errors=True)
         (tmp_path / "unmounted").rename(sites.exchange)
         assert "can be reached again" in north.finish().stderr + south.finish().stderr
     assert sites.hashes == sites.as_one_job().hashes
+
+
+def test_a_waiting_site_names_a_vanished_folder_as_the_cause(tmp_path):
+    sites = Sites(tmp_path, f"{SMALL} --sync diloco --sync-every 5 --steps 10")
+    with sites.launch(0) as north:
+        north.wait_until(lambda: "Waiting for south" in north.stderr)
+        sites.exchange.rename(tmp_path / "unmounted")
+        north.wait_until(lambda: "has disappeared" in north.stderr, timeout=15)
 
 
 @pytest.mark.parametrize("seed", range(3))

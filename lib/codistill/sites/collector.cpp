@@ -21,6 +21,8 @@ class Collector::Attempts {
 
   /// Returns what it is still waiting for.
   std::string attempt() {
+    // In a folder that has vanished, every other site would only seem to be late.
+    exchange_.require_anchor();
     if (!roster_.needs_all() && !record_) read_record();
     if (topic_.only_if_closed && !roster_.needs_all() && !record_) return "";
     if (topic_.own && !record_ && !sites_[roster_.own].message) publish();

@@ -53,9 +53,13 @@ std::string Exchange::binding_of(const std::string& site, const std::string& nam
   return fmt::format("{}/{}/{}", has_run ? shared_->run : "", site, name);
 }
 
-TextInput Exchange::sealed(const std::string& site, const std::string& name, Message& message) const {
+void Exchange::require_anchor() const {
   if (!shared_->anchor.empty() && !path_exists(shared_->anchor))
     throw storage_error("{} has disappeared.", shared_->anchor);
+}
+
+TextInput Exchange::sealed(const std::string& site, const std::string& name, Message& message) const {
+  require_anchor();
   const std::string binding = message.facts["belongs_to"] = binding_of(site, name);
   message.set("exchange_version", kFormat);
   std::string file = message.encode();

@@ -60,6 +60,7 @@ class Exchange {
   void anchor_at(const std::string& site, const std::string& name) const {
     shared_->anchor = (folder_of(site) / file_of(name)).local_path().value_or("");
   }
+  void require_anchor() const;
   /// Removes what the site's killed launches were writing. No thread may be writing meanwhile.
   void remove_leftovers(const std::string& site) const;
   /// When the store got a file, by its own clock.
