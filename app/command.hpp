@@ -6,6 +6,10 @@
 #include "codistill/core/command_result.hpp"
 
 // Commands describe themselves in these plain terms, so that only command_line.cpp compiles the parser.
+namespace codistill {
+struct ModelChoice;
+}
+
 namespace codistill::app {
 
 struct Command {
@@ -44,6 +48,9 @@ inline Option output_option(std::string& path, const char* help) {
   return {"output", Option::required, values::text(path, "FILE"), help};
 }
 
+/// The options that choose a saved model. `files` are the kinds of file that the command takes.
+Options choice_options(ModelChoice& choice, const char* files);
+
 /// For work that needs no MPI. Under a launcher, rank 0 does it, and its exit code is the job's.
 ExitCode run_on_first_rank(bool json, const std::function<CommandResult()>& work);
 
@@ -57,6 +64,8 @@ Command pack_command();
 Command eval_command();
 Command predict_command();
 Command export_command();
+Command generate_command();
+Command tokenize_command();
 Command report_command();
 Command status_command();
 

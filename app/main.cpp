@@ -24,11 +24,11 @@ int main(int argc, char** argv) {
   raise_open_file_limit();
   share_heap_if_address_space_is_limited();
   try {
-    return static_cast<int>(
-        app::run_command_line(argc, argv,
-                              {app::train_command(), app::check_command(), app::ckpt_command(),
-                               app::eval_command(), app::predict_command(), app::pack_command(),
-                               app::export_command(), app::report_command(), app::status_command()}));
+    return static_cast<int>(app::run_command_line(
+        argc, argv,
+        {app::train_command(), app::check_command(), app::ckpt_command(), app::eval_command(),
+         app::predict_command(), app::generate_command(), app::tokenize_command(), app::pack_command(),
+         app::export_command(), app::report_command(), app::status_command()}));
   } catch (...) {
     const Error error = to_error(std::current_exception());
     Console(launched_rank() == 0).error(error.what());

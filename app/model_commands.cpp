@@ -8,28 +8,13 @@ namespace {
 
 using namespace values;
 
-/// `files` are the kinds of file that the command takes.
-Options choice_options(ModelChoice& choice, const char* files) {
-  return {
-      {"checkpoint", Option::required, text(choice.url, "FILE|RUN_DIR"),
-       fmt::format("A checkpoint, a run folder for its best or else newest weights, {}, a Hugging Face "
-                   "folder or the sites' exchange, as a path or URL",
-                   files)},
-      {"best", Option::free, flag(choice.best), "Insist on the run's weights with the best validation loss"},
-      {"last", Option::free, flag(choice.last),
-       "Use the run's newest weights, even if earlier ones were better"},
-      {"team", Option::free, integer(choice.team, "T", 0), "The team whose own model to use",
-       "the merged one, or team 0's"},
-      exchange_key_option(choice.exchange_key)};
-}
-
 Options eval_options(InferenceRequest& request) {
   const Options input{
       {"ensemble", Option::free, flag(request.model.ensemble),
        "Average all teams' probabilities, or a regression's outputs"},
       {"data", Option::required, text(request.data, "PATH"), "The data set, in any format that train reads"},
       {"context", Option::free, integer(request.context, "N", 1),
-       "For a language model: the tokens in a sample", "the model's"},
+       "For a language model: the most tokens in a sample", "the model's"},
       {"task", Option::free, choice(request.task, task_names()),
        "For an ONNX file from elsewhere: whether its outputs are logits or quantities"},
       precision_option(request.precision)};
@@ -48,12 +33,14 @@ Options predict_options(InferenceRequest& request) {
 }
 
 Options export_options(InferenceRequest& request) {
-  return joined(
-      {choice_options(request.model, "an earlier export"),
-       {output_option(
-            request.output,
-            "The file to write, NAME.safetensors or NAME.onnx, or FOLDER/ for a Hugging Face folder"),
-        accept_option(request.accept), json_option(request.json)}});
+  return joined({choice_options(request.model, "an earlier export"),
+                 {output_option(request.output,
+                                "The file to write, NAME.safetensors, NAME.onnx or NAME.gguf, or FOLDER/ for "
+                                "a Hugging Face folder"),
+                  {"adapter", Option::free, flag(request.exports_adapter),
+                   "Write only LoRA's adapters, as PEFT's folder"},
+                  accept_option(request.accept),
+                  json_option(request.json)}});
 }
 
 template <auto Run>
@@ -63,6 +50,22 @@ ExitCode with_one_model(const InferenceRequest& request) {
 }
 
 }  // namespace
+
+Options choice_options(ModelChoice& choice, const char* files) {
+  return {
+      {"checkpoint", Option::required, text(choice.url, "FILE|RUN_DIR"),
+       fmt::format("A checkpoint, a run folder for its best or else newest weights, {}, a Hugging Face "
+                   "folder or the sites' exchange, as a path or URL",
+                   files)},
+      {"best", Option::free, flag(choice.best), "Insist on the run's weights with the best validation loss"},
+      {"last", Option::free, flag(choice.last),
+       "Use the run's newest weights, even if earlier ones were better"},
+      {"team", Option::free, integer(choice.team, "T", 0), "The team whose own model to use",
+       "the merged one, or team 0's"},
+      exchange_key_option(choice.exchange_key),
+      base_option(choice.base),
+      tokenizer_option(choice.tokenizer)};
+}
 
 Command eval_command() {
   return make_command("eval", "Evaluate a trained model on labelled data",
@@ -77,11 +80,13 @@ Command predict_command() {
 }
 
 Command export_command() {
-  return make_command("export", "Write one team's model as safetensors or ONNX",
+  return make_command("export", "Write one team's model as safetensors, ONNX, GGUF or a Hugging Face folder",
                       "codistill export --checkpoint runs/first --output model.safetensors", export_options,
                       [](const InferenceRequest& request) {
+                        ModelChoice choice = request.model;
+                        if (request.exports_adapter) choice.adapters = ModelChoice::keep;
                         return run_on_first_rank(request.json, [&] {
-                          return export_model(request.model, request.output, request.accept);
+                          return export_model(choice, request.output, request.accept);
                         });
                       });
 }

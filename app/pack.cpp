@@ -1,4 +1,7 @@
 #include "codistill/data/pack.hpp"
+
+#include "codistill/data/formats/tokens/packed_tokens.hpp"
+#include "codistill/weights/model_files.hpp"
 #include "command.hpp"
 
 namespace codistill::app {
@@ -7,6 +10,7 @@ namespace {
 struct PackRequest {
   TableSource source;
   std::string output;
+  std::string model, tokenizer;
   bool json = false;
 };
 
@@ -15,7 +19,7 @@ Options pack_options(PackRequest& request) {
                        "Anything that train takes as --data"},
                       output_option(request.output, "The HDF5 file to write")};
   std::vector<std::string> tasks = task_names();
-  std::erase(tasks, name_of(TaskKind::language_model));  // Tokens need no packing.
+  std::erase(tasks, name_of(TaskKind::language_model));  // --model says that.
   const Option task{"task", Option::free, values::choice(request.source.task, tasks),
                     "What the labels are; it decides where they mix numbers and text"};
   Options of_source = options_of(request.source);
@@ -24,7 +28,22 @@ Options pack_options(PackRequest& request) {
                  of_source,
                  training_set_options(request.source),
                  {keep_columns_option(request.source, "Columns to store for the --keep-columns of predict"),
-                  task, json_option(request.json)}});
+                  task,
+                  {"model", Option::free, values::path(request.model, "PATH"),
+                   "For text and JSONL: the language model whose tokens to store"},
+                  {"tokenizer", Option::free, values::path(request.tokenizer, "PATH"),
+                   "Or a tokenizer.json, or its folder"},
+                  json_option(request.json)}});
+}
+
+CommandResult pack(PackRequest request) {
+  if (request.model.empty() && request.tokenizer.empty()) {
+    if (is_named_jsonl(request.source.path))
+      throw bad_input("JSONL is for language models. Name the one whose tokens to store with --model.");
+    return pack_data_set(request.source, request.output, Console(true));
+  }
+  request.source.tokens = token_format_for(request.model, request.tokenizer);
+  return pack_tokens(request.source, request.output, Console(true));
 }
 
 }  // namespace
@@ -33,9 +52,7 @@ Command pack_command() {
   return make_command("pack", "Turn a data set into the HDF5 file that trains fastest",
                       "codistill pack train.csv --labels label --output packed.h5", pack_options,
                       [](const PackRequest& request) {
-                        return run_on_first_rank(request.json, [&] {
-                          return pack_data_set(request.source, request.output, Console(true));
-                        });
+                        return run_on_first_rank(request.json, [&] { return pack(request); });
                       });
 }
 

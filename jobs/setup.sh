@@ -8,7 +8,7 @@ build_packages=(
   g++ cmake ninja-build pkg-config ccache openmpi-bin libopenmpi-dev libhdf5-openmpi-dev
   'libkokkos-dev|libtrilinos-kokkos-dev' libdnnl-dev libcli11-dev libtomlplusplus-dev libfmt-dev nlohmann-json3-dev
   libxxhash-dev librandom123-dev zlib1g-dev libdeflate-dev libzip-dev libcurl4-openssl-dev libssl-dev libpugixml-dev
-  libfp16-dev libisal-dev libutf8proc-dev libonnx-dev libprotobuf-dev ca-certificates dataset-fashion-mnist
+  libfp16-dev libisal-dev libutf8proc-dev libpcre2-dev libonnx-dev libprotobuf-dev ca-certificates dataset-fashion-mnist
 )
 test_packages=(
   libgtest-dev libgmock-dev python3-pytest python3-h5py python3-numpy python3-xxhash hdf5-tools iproute2 procps

@@ -27,24 +27,25 @@ codistill_folder(storage USES core LIBRARIES HDF5::HDF5 MPI::MPI_CXX codistill::
 # The tests link a sanitized copy in its place.
 set_source_files_properties(codistill/storage/safetensors.cpp PROPERTIES UNITY_GROUP safetensors)
 codistill_folder(config USES storage LIBRARIES tomlplusplus::tomlplusplus)
+codistill_folder(text USES core LIBRARIES PkgConfig::PCRE2 PkgConfig::UTF8PROC nlohmann_json::nlohmann_json)
 codistill_folder(compute USES core LIBRARIES codistill::kokkos codistill::random123 codistill::matmul)
 codistill_folder(nn USES compute)
 codistill_folder(onnx USES nn storage)
-codistill_folder(models USES onnx config LIBRARIES nlohmann_json::nlohmann_json)
+codistill_folder(models USES onnx config text LIBRARIES nlohmann_json::nlohmann_json)
 codistill_folder(optim USES nn)
 codistill_folder(parallel USES nn comm)
 codistill_folder(checkpoint USES nn storage comm LIBRARIES nlohmann_json::nlohmann_json)
 codistill_folder(teams USES parallel checkpoint)
 # Sites merge on their own machines, and must get the same bits.
 target_compile_options(codistill_teams PRIVATE -ffp-contract=off)
-codistill_folder(data USES compute config comm
+codistill_folder(data USES compute config comm text
                  LIBRARIES Iconv::Iconv PkgConfig::UTF8PROC ZLIB::ZLIB codistill::fp16 codistill::random123
                            nlohmann_json::nlohmann_json)
 codistill_folder(tasks USES data LIBRARIES nlohmann_json::nlohmann_json)
 codistill_folder(run USES models optim teams tasks LIBRARIES PkgConfig::ISAL nlohmann_json::nlohmann_json)
 codistill_folder(sites USES run LIBRARIES nlohmann_json::nlohmann_json)
 codistill_folder(weights USES sites LIBRARIES nlohmann_json::nlohmann_json)
-codistill_folder(infer USES weights LIBRARIES nlohmann_json::nlohmann_json)
+codistill_folder(infer USES weights LIBRARIES codistill::random123 nlohmann_json::nlohmann_json)
 codistill_folder(report USES sites LIBRARIES nlohmann_json::nlohmann_json)
 codistill_folder(train USES infer LIBRARIES nlohmann_json::nlohmann_json)
 codistill_folder(check USES train LIBRARIES HDF5::HDF5 MPI::MPI_CXX nlohmann_json::nlohmann_json)
@@ -89,9 +90,9 @@ if(CODISTILL_CUDA)
 else()
   target_sources(codistill_core PRIVATE codistill/core/backends/host.cpp)
   target_sources(codistill_comm PRIVATE codistill/comm/backends/host.cpp)
-  set(cpu_kernels ${CODISTILL_MATMUL} cpu_gemm cpu_without_cuda dense_gemm direct_convolution gather_bytes simd_attention sparse_gemm tiles
-                  winograd_convolution avx512_bf16/attention avx512_bf16/convolution avx512_bf16/gemm
-                  avx512_bf16/pairs)
+  set(cpu_kernels ${CODISTILL_MATMUL} cpu_gemm cpu_without_cuda dense_gemm direct_convolution few_rows_gemm gather_bytes
+                  simd_attention sparse_gemm tiles winograd_convolution avx512_bf16/attention avx512_bf16/convolution
+                  avx512_bf16/gemm avx512_bf16/pairs)
   list(TRANSFORM cpu_kernels REPLACE .+ codistill/compute/backends/\\0.cpp)
   target_sources(codistill_compute PRIVATE ${cpu_kernels})
   if(CODISTILL_MATMUL STREQUAL "onednn")

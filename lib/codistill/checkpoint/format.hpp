@@ -15,6 +15,10 @@ constexpr const char* kVersionAttribute = "format_version";
 constexpr const char* kDatasetChecksum = "crc32";
 /// The attribute with the config and the tokenizer's files of a model that came with them.
 constexpr const char* kModelFiles = "model_files";
+/// A language model's run has it if text is read as those files say. Earlier releases took its bytes.
+constexpr const char* kTokenizesAttribute = "tokenizes";
+/// With LoRA: for each team, where its base lay and that one's hash.
+constexpr const char* kBasesAttribute = "bases";
 constexpr const char* kMetadataChecksum = "metadata_crc32";
 
 struct DatasetInfo {

@@ -41,11 +41,12 @@ inline void add_shard(State& state, const std::string& folder, const ParameterLa
   }
 }
 
-/// Adds a whole model below "model": the frozen parameters of `weights`, and all others from `flat`.
+/// Adds a whole model, but for a base, below "model": the frozen parameters of `weights`, and all others from
+/// `flat`.
 inline void add_model(State& state, const Weights& weights, StateMemory flat) {
   add_flat(state, "model", weights.model().layout(), flat);
   for (int number = 0; const Parameter& parameter : weights.model().graph().parameters()) {
-    if (parameter.is_frozen())
+    if (parameter.is_saved_frozen())
       state.tensors.push_back(
           {"model/" + parameter.name, parameter.shape, State::Scope::team, weights.stored(number)});
     ++number;

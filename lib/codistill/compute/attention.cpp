@@ -24,11 +24,11 @@ Attention Attention::of_samples(Range samples) const {
   const auto cut = [&](auto& tensor, Index of_sample) {
     if (!tensor.empty()) tensor = tensor.subspan({samples.first * of_sample, samples.count * of_sample});
   };
-  cut(part.log_sums, heads * length);
   if (starts != nullptr) {
     part.starts += samples.first;
     return part;
   }
+  cut(part.log_sums, heads * length);
   cut(part.qkv, length * qkv_width());
   cut(part.grad_qkv, length * qkv_width());
   cut(part.y, length * width());
@@ -68,6 +68,16 @@ void attend(const Attention& p) {
 Index detail::samples_at_once(Index batch, Index floats_of_sample) {
   constexpr Index kFloats = 160 << 20;
   return std::max<Index>(1, std::min(batch, kFloats / floats_of_sample));
+}
+
+void detail::copy_log_sums(const Attention& p, Floats padded, bool to_padded) {
+  float *own = p.log_sums.data(), *other = padded.data();
+  for_each(
+      "copy log sums", p.batch * p.heads, p.length, KOKKOS_LAMBDA(Index head, Index query) {
+        const bool exists = query < p.tokens_of(head / p.heads).count;
+        if (to_padded) other[head * p.length + query] = exists ? own[p.in_log_sums(head, query)] : 0;
+        if (!to_padded && exists) own[p.in_log_sums(head, query)] = other[head * p.length + query];
+      });
 }
 
 detail::DocumentOffsets::DocumentOffsets(const Attention& p, Workspace& workspace) {

@@ -13,6 +13,7 @@ struct Attention {
   Index batch, length, heads, head_size;
   Index kv_heads = heads;  ///< Neighbouring heads of q share one of k and v, in groups of equal size.
   bool is_causal = true;   ///< A position then sees only itself and those before it.
+  Index window = 0;        ///< Unless it is 0, it sees at most so many.
   float scale = usual_scale();
   float dropout = 0;  ///< The probability of dropping a weight.
   DropoutKey key = {};
@@ -25,7 +26,8 @@ struct Attention {
 
   ConstTypedSpan qkv = {};  ///< [tokens, heads + kv_heads + kv_heads, head_size]
   TypedSpan y = {};         ///< [tokens, heads, head_size]. The forward pass writes it.
-  /// [batch, heads, length]: the logarithm of each softmax's denominator. Only a backward pass needs it.
+  /// [batch, heads, a sample's tokens]: the logarithm of each softmax's denominator. Only a backward pass
+  /// needs it.
   Floats log_sums = {};
   ConstTypedSpan grad_y = {};
   TypedSpan grad_qkv = {};  ///< With it, the pass is the backward one.
@@ -34,7 +36,7 @@ struct Attention {
 
   float usual_scale() const { return 1 / std::sqrt(static_cast<float>(head_size)); }
   /// A CPU has tuned kernels only for these.
-  bool is_usual() const { return is_causal && scale == usual_scale() && !is_packed(); }
+  bool is_usual() const { return is_causal && scale == usual_scale(); }
   constexpr bool is_packed() const { return starts != nullptr || kv_heads != heads; }
   constexpr Index width() const { return heads * head_size; }
   constexpr Index qkv_width() const { return (heads + 2 * kv_heads) * head_size; }
@@ -50,8 +52,12 @@ struct Attention {
     return starts == nullptr ? Range{sample * length, length}
                              : Range{starts[sample], starts[sample + 1] - starts[sample]};
   }
-  constexpr Index keys_seen(Index head, Index query) const {
-    return is_causal ? query + 1 : tokens_of(head / heads).count;
+  constexpr Range keys_seen(Index head, Index query) const {
+    return {first_key(query), (is_causal ? query + 1 : tokens_of(head / heads).count) - first_key(query)};
+  }
+  constexpr Index in_log_sums(Index head, Index position) const {
+    const Range tokens = tokens_of(head / heads);
+    return tokens.first * heads + head % heads * tokens.count + position;
   }
   constexpr Index in_qkv(Index head, Index position, int part) const {
     return (tokens_of(head / heads).first + position) * qkv_width() + start_of(part) +
@@ -61,7 +67,10 @@ struct Attention {
     return (tokens_of(head / heads).first + position) * width() + head % heads * head_size;
   }
 
-  /// The keys that any of these queries sees.
+  constexpr Index first_key(Index query) const {
+    return window > 0 && query >= window ? query + 1 - window : 0;
+  }
+  /// The end of the keys that any of these queries sees.
   constexpr Index keys_for(Range queries) const { return is_causal ? queries.end() : length; }
 
   /// The same problem for some of its samples.
@@ -101,6 +110,9 @@ struct DocumentOffsets {
   Index *in_qkv, *in_y;
   std::int32_t* lengths;
 };
+
+/// Between p.log_sums of documents and cuDNN's, which are [batch, heads, length].
+void copy_log_sums(const Attention& p, Floats padded, bool to_padded);
 
 Form fused_form(const Attention& p);
 

@@ -78,6 +78,10 @@ struct ScoreRows {
   KOKKOS_FORCEINLINE_FUNCTION Index query_of(const Row& row) const {
     return queries.first + row.index() % queries.count;
   }
+  /// A short document lacks the last queries.
+  KOKKOS_FORCEINLINE_FUNCTION bool exists(const Row& row) const {
+    return query_of(row) < p.tokens_of(head_of(row) / p.heads).count;
+  }
 
   Attention p;
   Range queries;
@@ -90,18 +94,20 @@ void weights_of_scores(const ScoreRows& rows, const float* scores, T* weights, f
   for_each_row(
       "attention weights", rows.count, rows.p.keys_for(rows.queries), KOKKOS_LAMBDA(const Row& row) {
         const Index head = rows.head_of(row), query = rows.query_of(row), at = row.index() * rows.stride;
-        const Index seen = rows.p.keys_seen(head, query);
-        const Row::LogSum normalizer = row.first(seen).log_sum_exp(scores + at, rows.p.scale);
+        const Range seen = rows.p.keys_seen(head, query);
+        const Row::LogSum normalizer =
+            row.first(seen.count).log_sum_exp(scores + at + seen.first, rows.p.scale);
         const float log_sum = normalizer.largest + normalizer.of_rest;
         rows.dropout.with_factors(head, query, [&](const auto& kept) {
           row.for_each(
               [&](Index key, T& result, float score) {
                 const float weight = exponential(score * rows.p.scale - log_sum) * kept(key);
-                result = key < seen ? weight : 0;
+                result = seen.contains(key) ? weight : 0;
               },
               written(weights + at), scores + at);
         });
-        if (log_sums != nullptr) row.once([&] { log_sums[head * rows.p.length + query] = log_sum; });
+        if (log_sums != nullptr && rows.exists(row))
+          row.once([&] { log_sums[rows.p.in_log_sums(head, query)] = log_sum; });
       });
 }
 
@@ -109,20 +115,18 @@ template <class T>
 struct ScoreGradients {
   KOKKOS_FORCEINLINE_FUNCTION void operator()(const Row& row) const {
     const Index head = rows.head_of(row), query = rows.query_of(row), at = row.index() * rows.stride;
-    // If the forward pass was fused, it has left no log sum for a query beyond its document's end.
-    const bool exists = query < rows.p.tokens_of(head / rows.p.heads).count;
-    const Index own = head * rows.p.length + query, seen = exists ? rows.p.keys_seen(head, query) : 0,
-                head_size = rows.p.head_size;
+    const Range seen = rows.exists(row) ? rows.p.keys_seen(head, query) : Range{};
+    const Index own = head * rows.p.length + query, head_size = rows.p.head_size;
     const auto mean = static_cast<float>(row.first(head_size).sum(
         [](Index, float a, float b) { return a * b; }, y + own * head_size, grad_y + own * head_size));
-    const float log_sum = log_sums[own];
+    const float log_sum = seen.count > 0 ? log_sums[rows.p.in_log_sums(head, query)] : 0;
     rows.dropout.with_factors(head, query, [&](const auto& kept) {
       row.for_each(
           [&](Index key, T& kept_weight, T& grad_score, float score, float grad_weight) {
             const float weight = exponential(score * rows.p.scale - log_sum), factor = kept(key);
             const float gradient = rows.p.scale * weight * (factor * grad_weight - mean);
-            kept_weight = key < seen ? weight * factor : 0;
-            grad_score = key < seen ? gradient : 0;
+            kept_weight = seen.contains(key) ? weight * factor : 0;
+            grad_score = seen.contains(key) ? gradient : 0;
           },
           written(weights + at), written(grad_scores + at), scores + at, grad_weights + at);
     });

@@ -2,11 +2,12 @@
 
 #include <cstdint>
 
+#include "codistill/compute/documents.hpp"
 #include "codistill/core/tensor.hpp"
 
 namespace codistill {
 
-/// The class of a position beyond the end of a text. It has no loss.
+/// The class of a position in a prompt, or beyond the end of a text. It has no loss.
 constexpr std::int32_t kNoTarget = -1;
 
 /// Rows on the device, ready for a model. It has either classes or targets.
@@ -22,9 +23,12 @@ struct Batch {
 
   ConstFloats weights = {};  ///< Of the labelled rows in the training loss, unless all are 1.
   ConstFloats class_weights = {};
+  Documents documents = {};  ///< If they are packed, each is one of the rows.
+  KeyValueCache cache = {};  ///< Only in generation.
 
+  Index position_count() const { return documents.are_packed() ? documents.tokens : rows * positions; }
   /// What a loss is the mean over: the rows, or the tokens.
-  Index target_count() const { return rows * positions - padding; }
+  Index target_count() const { return position_count() - padding; }
 };
 
 /// out[r, c] = (table[rows[r], c] - offset[c]) / scale[c]. Without offsets and scales it only copies.

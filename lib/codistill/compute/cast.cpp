@@ -35,6 +35,16 @@ void cast_rows(Index rows, Index width, const From* from, Index from_stride, To*
       });
 }
 
+template <class To>
+void scale_values(const float* from, float factor, DeviceSpan<To> to) {
+  To* results = to.data();
+  detail::for_each_run(
+      "cast scaled", to.size(), KOKKOS_LAMBDA(const Run& run) {
+        run.for_each([&](Index, To& result, float value) { result = factor * value; },
+                     detail::written(results), from);
+      });
+}
+
 void cast_to_indices(const float* from, std::int32_t* to, Index count) {
   detail::for_each(
       "cast to indices", count, KOKKOS_LAMBDA(Index i) {
@@ -51,6 +61,10 @@ void cast(ConstTypedSpan from, TypedSpan to, bool accumulate) {
   from.data().visit([&](auto* source) {
     to.data().visit([&](auto* target) { cast_values(source, target, from.size(), accumulate); });
   });
+}
+
+void cast_scaled(ConstFloats from, float factor, TypedSpan to) {
+  to.visit([&](auto typed) { scale_values(from.data(), factor, typed); });
 }
 
 void copy_rows(Index rows, Index width, StridedRows<ConstTypedPointer> from, StridedRows<TypedPointer> to,

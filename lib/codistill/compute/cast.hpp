@@ -8,6 +8,9 @@ namespace codistill {
 /// int32, and turns float32 into int32, where what is no index becomes -1.
 void cast(ConstTypedSpan from, TypedSpan to, bool accumulate = false);
 
+/// to = factor · from
+void cast_scaled(ConstFloats from, float factor, TypedSpan to);
+
 /// A matrix whose rows begin `stride` values apart.
 template <class Pointer>
 struct StridedRows {

@@ -57,6 +57,7 @@ bool try_vendor_gemm(const BFloat16Gemm& p);
 /// Computes a GEMM that must be in order, or that it does faster than the vendor. Returns false for others.
 bool try_sparse_gemm(const FloatGemm& p);
 /// These compute a GEMM for which they are faster than the vendor, and return false for others.
+bool try_few_rows_gemm(const Gemm& p);
 bool try_dense_gemm(const FloatGemm& p);
 bool try_dense_gemm(const BFloat16Gemm& p);
 

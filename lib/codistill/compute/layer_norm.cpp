@@ -11,20 +11,24 @@ template <class X, class Y>
 void normalize_rows(const LayerNormInputs& p, const X* inputs, double epsilon, DeviceSpan<Y> y) {
   const Index width = p.weight.size();
   const double share = 1 / static_cast<double>(width);
-  const float *weight = p.weight.data(), *bias = p.bias.data();
+  const bool centers = !p.bias.empty();
+  const float *weight = p.weight.data(), *bias = centers ? p.bias.data() : weight;
   Y* outputs = y.data();
   float* moments = p.moments.empty() ? nullptr : p.moments.data();
   detail::for_each_row(
       "layer norm", y.size() / width, width, KOKKOS_LAMBDA(const detail::Row& row) {
         const X* x = inputs + row.index() * width;
         Y* out = outputs + row.index() * width;
-        const auto mean = static_cast<float>(share * row.sum([](Index, float value) { return value; }, x));
+        const auto mean =
+            static_cast<float>(centers ? share * row.sum([](Index, float value) { return value; }, x) : 0);
         const double variance =
             share * row.sum([&](Index, float value) { return (value - mean) * (value - mean); }, x);
         const float inverse_std = 1 / std::sqrt(static_cast<float>(variance + epsilon));
-        row.for_each([&](Index, Y& result, float value, float factor,
-                         float shift) { result = (value - mean) * inverse_std * factor + shift; },
-                     detail::written(out), x, weight, bias);
+        row.for_each(
+            [&](Index, Y& result, float value, float factor, float shift) {
+              result = (value - mean) * inverse_std * factor + (centers ? shift : 0);
+            },
+            detail::written(out), x, weight, bias);
         if (moments == nullptr) return;
         row.once([&] {
           moments[2 * row.index()] = mean;
@@ -40,6 +44,7 @@ void differentiate_rows(const LayerNormInputs& p, const Y* from, DeviceSpan<X> g
   const X* inputs = p.x.data().as<X>();
   const float *weight = p.weight.data(), *moments = p.moments.data();
   X* to = grad_x.data();
+  const bool centers = !p.bias.empty();
   detail::for_each_row(
       "layer norm backward", grad_x.size() / width, width, KOKKOS_LAMBDA(const detail::Row& row) {
         const Index at = row.index() * width;
@@ -48,7 +53,9 @@ void differentiate_rows(const LayerNormInputs& p, const Y* from, DeviceSpan<X> g
         const Y* grad_y = from + at;
         const auto standardized = [&](float value) { return (value - mean) * inverse_std; };
         const auto mean_grad = static_cast<float>(
-            share * row.sum([](Index, float grad, float factor) { return grad * factor; }, grad_y, weight));
+            centers ? share * row.sum([](Index, float grad, float factor) { return grad * factor; }, grad_y,
+                                      weight)
+                    : 0);
         const auto mean_product = static_cast<float>(
             share * row.sum([&](Index, float grad, float factor,
                                 float value) { return grad * factor * standardized(value); },

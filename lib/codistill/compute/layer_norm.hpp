@@ -7,7 +7,7 @@ namespace codistill {
 /// Layer norm along the rows of x [rows, width]. x and y may differ in their dtypes.
 struct LayerNormInputs {
   ConstTypedSpan x;
-  ConstFloats weight, bias;  ///< [width]
+  ConstFloats weight, bias;  ///< [width]. Without a bias it is an RMS norm, which subtracts no mean.
   Floats moments;            ///< [rows, 2]: the mean, and 1 / the std. Only a backward pass needs them.
 };
 

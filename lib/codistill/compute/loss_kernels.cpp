@@ -192,7 +192,7 @@ struct LossArguments {
 
   template <class SupervisedLoss, class DistillationLoss>
   KOKKOS_FORCEINLINE_FUNCTION void finish(const Row& row, const SupervisedLoss& task,
-                                          const DistillationLoss& distillation) const {
+                                          const DistillationLoss& distillation, Index distilled = 0) const {
     // This comes first, since its barrier lets every thread read the label's logit before it is overwritten.
     row.once([&] {
       RowLoss& sum = sums[first_row + row.index()];
@@ -203,7 +203,10 @@ struct LossArguments {
       if (!finite && sum.steps_until_non_finite == 0) sum.steps_until_non_finite = step + 1;
     });
     float* z = outputs + row.index() * width;
-    row.for_each([&](Index c) { z[c] = task.gradient(c) + distillation.gradient(c); });
+    row.for_each([&](Index c) {
+      const float of_teachers = distillation.gradient(c);
+      z[c] = task.gradient(c) + (c < distilled ? of_teachers : 0);
+    });
   }
 
   LossSpec spec;
@@ -245,13 +248,17 @@ struct LossKernel : LossArguments {
   KOKKOS_FORCEINLINE_FUNCTION void distil(const Row& row, const SupervisedLoss& task) const {
     [[maybe_unused]] const float* z = outputs + row.index() * width;
     [[maybe_unused]] const float weight = scale * spec.distill_weight / (has_unlabelled ? 2.0F : 1.0F);
+    [[maybe_unused]] const Index columns = teachers.columns > 0 ? teachers.columns : width;
+    [[maybe_unused]] const Row shared = row.first(columns);
     if constexpr (std::is_same_v<DistillationLoss, NoLoss>) {
       finish(row, task, NoLoss());
     } else if constexpr (std::is_same_v<DistillationLoss, SquaredError>) {
-      finish(row, task, SquaredError(row, z, mean_outputs(row), width, weight));
+      finish(row, task, SquaredError(shared, z, mean_outputs(shared), columns, weight), columns);
     } else {
-      const Softmax p = spec.temperature == 1 ? task.softmax() : Softmax(row, z, spec.temperature);
-      finish(row, task, DistillationLoss(row, p, log_mean_probabilities(row), spec.temperature, weight));
+      const Softmax p =
+          spec.temperature == 1 && columns == width ? task.softmax() : Softmax(shared, z, spec.temperature);
+      finish(row, task, DistillationLoss(shared, p, log_mean_probabilities(shared), spec.temperature, weight),
+             columns);
     }
   }
 };

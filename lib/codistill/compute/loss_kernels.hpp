@@ -42,6 +42,7 @@ struct TeacherOutputs {
   /// A block that holds the student's outputs. The peer of that number has the block after the others'.
   int own_block = -1;
   FrozenOutputs frozen = {};
+  Index columns = 0;  ///< Unless it is 0, only so many of each row are distilled: a teacher has no more.
 
   /// 0 while there is nothing to distil.
   constexpr int count() const { return peers + frozen.models; }

@@ -34,7 +34,8 @@ struct QueryBlock {
   /// The sum over the keys that this row's query sees of factors[row, key] · (that part of qkv)[key, d].
   KOKKOS_FORCEINLINE_FUNCTION float sum_over_keys(const float* factors, Index row, int part, Index d) const {
     float sum = 0;
-    for (Index key = 0; key < p.keys_seen(head_of(row), query_of(row)); ++key)
+    const Range keys = p.keys_seen(head_of(row), query_of(row));
+    for (Index key = keys.first; key < keys.end(); ++key)
       sum += factors[row * p.length + key] * qkv[p.in_qkv(head_of(row), key, part) + d];
     return sum;
   }
@@ -61,16 +62,18 @@ void attend_forward(const QueryBlock<T>& block) {
       "attention weights", block.rows, p.keys_for(block.queries), KOKKOS_LAMBDA(const detail::Row& all) {
         const Index row = all.index(), head = block.head_of(row), query = block.query_of(row);
         if (!block.has(row)) return;
-        const detail::Row keys = all.first(block.p.keys_seen(head, query));
-        float* own = weights + row * block.p.length;
-        keys.for_each([&](Index key) { own[key] = block.score(row, key); });
+        const Range seen = block.p.keys_seen(head, query);
+        const detail::Row keys = all.first(seen.count);
+        float* own = weights + row * block.p.length + seen.first;
+        keys.for_each([&](Index key) { own[key] = block.score(row, seen.first + key); });
         const float largest = keys.max([&](Index key) { return own[key]; });
         const double sum = keys.sum([&](Index key) { return detail::exponential(own[key] - largest); });
         const float log_sum = largest + detail::logarithm(static_cast<float>(sum));
         keys.for_each([&](Index key) {
-          own[key] = detail::exponential(own[key] - log_sum) * block.dropout.factor(head, query, key);
+          own[key] =
+              detail::exponential(own[key] - log_sum) * block.dropout.factor(head, query, seen.first + key);
         });
-        if (log_sums != nullptr) keys.once([&] { log_sums[head * block.p.length + query] = log_sum; });
+        if (log_sums != nullptr) keys.once([&] { log_sums[block.p.in_log_sums(head, query)] = log_sum; });
       });
   detail::for_each(
       "attention outputs", block.rows, p.head_size, KOKKOS_LAMBDA(Index row, Index d) {
@@ -94,8 +97,11 @@ void attend_backward(const QueryBlock<T>& block, float* grad_qkv) {
         if (!block.has(row)) return;
         const T* own_grad = grad_y + a.in_y(head, query);
         const float mean = dot(own_grad, y + a.in_y(head, query), a.head_size);
-        all.first(a.keys_seen(head, query)).for_each([&](Index key) {
-          const float weight = detail::exponential(block.score(row, key) - log_sums[head * a.length + query]);
+        const Range seen = a.keys_seen(head, query);
+        all.first(seen.count).for_each([&](Index i) {
+          const Index key = seen.first + i;
+          const float weight =
+              detail::exponential(block.score(row, key) - log_sums[a.in_log_sums(head, query)]);
           const float kept = block.dropout.factor(head, query, key);
           const float grad_weight = kept * dot(own_grad, block.qkv + a.in_qkv(head, key, 2), a.head_size);
           weights[row * a.length + key] = weight * kept;
@@ -116,8 +122,8 @@ void attend_backward(const QueryBlock<T>& block, float* grad_qkv) {
         const Range group{item / keys * a.group_of(1), a.group_of(1)};
         const Index key = item % keys, tokens = a.tokens_of(group.first / a.heads).count;
         if (key >= tokens) return;
-        const Range queries =
-            block.queries.overlap({a.is_causal ? key : 0, a.is_causal ? tokens - key : tokens});
+        const Range queries = block.queries.overlap({0, tokens})
+                                  .overlap({a.is_causal ? key : 0, a.window > 0 ? a.window : tokens});
         float of_key = 0, of_value = 0;
         for (Index head = group.first; head < group.end(); ++head) {
           for (Index query = queries.first; query < queries.end(); ++query) {

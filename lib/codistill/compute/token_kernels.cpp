@@ -27,14 +27,14 @@ void look_up_rows(Tokens tokens, DeviceSpan<const T> table, Index width, float* 
 }
 
 /// A column belongs to one thread.
-void add_by_column(Tokens tokens, const float* from, Index width, Floats grad_table) {
+void add_by_column(Tokens tokens, const float* from, Index width, Floats grad_table, Index padding) {
   const std::int32_t* token = tokens.data();
   float* to = grad_table.data();
   const Index count = tokens.size(), rows = grad_table.size() / width;
   detail::for_each_site(
       "add embedding gradients", {0, 1}, {}, width, KOKKOS_LAMBDA(const detail::Site& site) {
         for (Index i = 0; i < count; ++i) {
-          if (!is_row(token[i], rows)) continue;
+          if (!is_row(token[i], rows) || token[i] == padding) continue;
           float* row = to + token[i] * width + site.first_channel;
           site.for_each([&](Index c) { row[c] += from[i * width + site.first_channel + c]; });
         }
@@ -42,7 +42,7 @@ void add_by_column(Tokens tokens, const float* from, Index width, Floats grad_ta
 }
 
 /// Sorts the positions by their tokens, by counting. Each element of the table then belongs to one thread.
-void add_by_token(Tokens tokens, const float* from, Index width, Floats grad_table) {
+void add_by_token(Tokens tokens, const float* from, Index width, Floats grad_table, Index padding) {
   const std::int32_t* token = tokens.data();
   float* to = grad_table.data();
   const Index count = tokens.size(), rows = grad_table.size() / width;
@@ -64,7 +64,7 @@ void add_by_token(Tokens tokens, const float* from, Index width, Floats grad_tab
         const std::int32_t equal = number_of([&](Index, std::int32_t other) { return other == own; });
         all.once([&] {
           sorted[lower + before] = static_cast<std::int32_t>(i);
-          repeats[lower + before] = before == 0 && is_row(own, rows) ? equal : 0;
+          repeats[lower + before] = before == 0 && is_row(own, rows) && own != padding ? equal : 0;
         });
       });
   detail::for_each(
@@ -99,21 +99,36 @@ void look_up_embeddings(Tokens tokens, ConstTypedSpan table, Index width, Floats
 }
 
 // No addition is atomic, so their order is fixed.
-void add_embedding_gradients(Tokens tokens, ConstFloats grad_y, Index width, Floats grad_table) {
-  if (detail::kDeviceIsHost) return add_by_column(tokens, grad_y.data(), width, grad_table);
+void add_embedding_gradients(Tokens tokens, ConstFloats grad_y, Index width, Floats grad_table,
+                             Index padding) {
+  if (detail::kDeviceIsHost) return add_by_column(tokens, grad_y.data(), width, grad_table, padding);
   constexpr Index kSortedAtOnce = 4096;  // The sort takes the square of this.
   for (const Range block : Range{0, tokens.size()}.blocks(kSortedAtOnce))
-    add_by_token(tokens.subspan(block), grad_y.data() + block.first * width, width, grad_table);
+    add_by_token(tokens.subspan(block), grad_y.data() + block.first * width, width, grad_table, padding);
 }
 
-void add_to_each_row(ConstFloats x, ConstFloats row, Floats y) {
-  const float *from = x.data(), *added = row.data();
+void add_position_embeddings(const Documents& documents, ConstFloats x, ConstFloats table, Index width,
+                             Floats y) {
+  const float *from = x.data(), *rows = table.data();
   float* to = y.data();
-  const Index width = row.size();
+  const Index length = table.size() / width;
   detail::for_each_run(
-      "add to each row", x.size() / width, width, KOKKOS_LAMBDA(const Run& run) {
+      "add position embeddings", x.size() / width, width, KOKKOS_LAMBDA(const Run& run) {
         run.for_each([](Index, float& sum, float a, float b) { sum = a + b; }, detail::written(to), from,
-                     detail::per_column(added));
+                     detail::per_column(rows + documents.position_of(run.row, length) * width));
+      });
+}
+
+void add_position_gradients(const Documents& documents, ConstFloats grad_y, Index width, Floats grad_table) {
+  const float* from = grad_y.data();
+  float* to = grad_table.data();
+  detail::for_each_run(
+      "add position gradients", grad_table.size() / width, width, KOKKOS_LAMBDA(const Run& run) {
+        for (Index document = 0; document < documents.count; ++document) {
+          const Range tokens = documents.tokens_of(document);
+          if (run.row >= tokens.count) continue;
+          run.for_each([](Index, float& sum, float grad) { sum += grad; }, to, from + tokens.first * width);
+        }
       });
 }
 

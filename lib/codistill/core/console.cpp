@@ -73,10 +73,12 @@ void Console::lines(std::string_view text) const {
     put(stderr, fmt::format("{}{}", stderr_is_terminal() ? erase_status() : "", printable_lines(text)));
 }
 
-void Console::result(std::string_view text) const {
+void Console::result(std::string_view text) const { write(printable_lines(text)); }
+
+void Console::write(std::string_view text) const {
   if (!is_enabled_) return;
   is_below_status = false;
-  if (put(stdout, printable_lines(text))) return;
+  if (put(stdout, text)) return;
   const int cause = errno;
   if (cause == EPIPE) {
     // A reader such as `head` has had enough, and expects the usual silent end.

@@ -30,6 +30,8 @@ class Console {
   /// Throws if stdout does not take it.
   void result(std::string_view text) const;
 
+  /// The same for a part of one, without a line break after it.
+  void write(std::string_view text) const;
   /// Shows text on a terminal's last line until something else is written.
   void status(std::string_view text) const;
 

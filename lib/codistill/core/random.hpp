@@ -7,7 +7,7 @@
 namespace codistill {
 
 /// Keeps the draws for different purposes apart, even under one seed.
-enum class Draw : std::uint32_t { weights, dropout, shuffle, validation, augment };
+enum class Draw : std::uint32_t { weights, dropout, shuffle, validation, augment, sampling };
 
 /// Four random words that are a function of their address alone, so no generator state needs saving and no
 /// draw depends on which rank makes it. `stream` is a tensor or a layer, and is below 2^24.

@@ -150,12 +150,8 @@ void write_packed(const std::vector<SplitWriter>& writers, const Schema& schema,
                   const OutputFile& output) {
   Index bytes = 16 << 10;
   for (const SplitWriter& writer : writers) bytes += writer.bytes();
-  output.write([&](const OpenFile& partial) {
-    partial.reserve(bytes);  // HDF5 does not recover from a full disk, so find out first.
-    hdf5::File file = hdf5::File::create(output.temporary(), output.path());
-    partial.reserve(bytes);  // Creating it gave the space back.
-    const bool is_plain = schema.categories.empty() && !schema.imputes && !schema.has_weights;
-    file.set_attribute(packed::kVersionAttribute, is_plain ? 1 : packed::kNewestVersion);
+  const bool is_plain = schema.categories.empty() && !schema.imputes && !schema.has_weights;
+  write_packed_file(output, bytes, is_plain ? 1 : packed::kNewestVersion, [&](const hdf5::File& file) {
     if (schema.imputes) file.set_attribute(packed::kMissing, "impute");
     file.set_attribute(packed::kSampleShape, format_shape(schema.sample_shape()));
     if (!schema.label_nd_shape.empty())
@@ -163,7 +159,6 @@ void write_packed(const std::vector<SplitWriter>& writers, const Schema& schema,
     if (task != TaskKind::automatic) file.set_attribute(packed::kTask, name_of(task));
     if (!schema.label_column.empty()) file.set_attribute(packed::kLabelColumn, schema.label_column);
     for (const SplitWriter& writer : writers) writer.write(file);
-    file.close();
   });
 }
 

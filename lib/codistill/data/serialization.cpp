@@ -13,9 +13,9 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Warning, text, objection)
       label_columns, categories, imputes, has_weights, orientation, units, label_units
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Schema, CODISTILL_SCHEMA_FIELDS)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TableInfo, CODISTILL_SCHEMA_FIELDS, validation_split, kept_columns,
-                                   is_text, skipped, packed_task, rows, tokens, has_text_labels, label_names,
-                                   features_source, labels_source, has_test_split, is_sequential,
-                                   is_compressed, files, notes, warnings)
+                                   is_text, skipped, packed_task, rows, tokens, longest_document,
+                                   has_text_labels, label_names, features_source, labels_source,
+                                   has_test_split, is_sequential, is_compressed, files, notes, warnings)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(FeatureEncoding, width, columns, categories, means, flagged)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TargetScaling, offsets, scales, stride)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ColumnStatistics, sums, counts, rows, categories)

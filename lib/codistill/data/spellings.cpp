@@ -50,8 +50,6 @@ class SortedTexts final : public TableView {
 
 }  // namespace
 
-std::string composed(std::string_view text) { return mapped(text, UTF8PROC_COMPOSE | UTF8PROC_STABLE); }
-
 std::optional<std::pair<std::string, std::string>> find_look_alikes(const std::vector<std::string>& names) {
   const auto letters = [](const std::string& text) {
     return std::ranges::count_if(text, [](char byte) { return (byte & 0xC0) != 0x80; });

@@ -1,12 +1,12 @@
 #pragma once
 
 #include "codistill/data/table.hpp"
+#include "codistill/text/unicode.hpp"
 
 // Texts that are, or look like, the same text.
 namespace codistill {
 
-/// In Unicode's form NFC, where an accent is one letter with its base however it was typed.
-std::string composed(std::string_view text);
+using unicode::composed;
 
 /// Two of the names that differ only in letter case, accents, width, spaces or a final period.
 std::optional<std::pair<std::string, std::string>> find_look_alikes(const std::vector<std::string>& names);

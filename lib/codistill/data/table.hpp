@@ -77,7 +77,8 @@ T deserialized(const std::string& bytes);
 
 struct TableInfo : Schema, Remarks {
   Index rows = 0;
-  Index tokens = 0;  ///< Of a text, whose rows are pieces of it. Other tables have none.
+  Index tokens = 0;            ///< Of a text, whose rows are pieces of it. Other tables have none.
+  Index longest_document = 0;  ///< In inputs. It is 0 unless the table is a DocumentTable.
   /// Text labels are read as their indices. Those and an enumeration's values have names.
   bool has_text_labels = false;
   LabelNames label_names;

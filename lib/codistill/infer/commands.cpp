@@ -1,6 +1,7 @@
 #include "codistill/comm/agreement.hpp"
 #include "codistill/comm/sharing.hpp"
 #include "codistill/core/text.hpp"
+#include "codistill/data/formats/tokens/documents.hpp"
 #include "codistill/infer/inference.hpp"
 #include "codistill/storage/output_file.hpp"
 
@@ -18,8 +19,11 @@ CommandResult compute_metrics(Inference& inference) {
   });
   if (statistics->needs_second_pass())
     inference.for_each_round([&](const Predictions& predictions) { statistics->add_again(predictions); });
-  const bool is_text = inference.tokens() > 0;
-  const Index targets = is_text ? inference.tokens() - 1 : inference.rows();
+  const DocumentTable* documents = inference.documents();
+  const bool is_text = inference.tokens() > 0 || documents != nullptr;
+  const Index targets = documents != nullptr ? documents->count_targets(RowSelection(documents->rows))
+                        : is_text            ? inference.tokens() - 1
+                                             : inference.rows();
   loss /= static_cast<double>(targets * inference.task().positions());
 
   Json document{{"rows", inference.rows()}, {"loss", loss}, {"accuracy", nullptr}};
@@ -46,6 +50,9 @@ CommandResult write_predictions(Inference& inference, const std::string& output)
   std::optional<OutputFile> file;
   on_first_rank(world, [&] {
     refuse_other_formats(output);
+    if (inference.documents() != nullptr && inference.documents()->has_cut_a_document())
+      throw bad_input(
+          "predict gives one number for each document, but one is longer than the --context. Raise that.");
     if (lower_case(output).ends_with(".csv") && inference.task().output_format().columns.empty())
       throw bad_input(
           "this model gives a class for each position, which a CSV file cannot hold. End --output in .h5.");

@@ -8,7 +8,8 @@ namespace codistill {
 struct InferenceRequest : SourceOptions {
   ModelChoice model;
   std::string data;
-  std::string output;                     ///< Only for `predict`.
+  std::string output;  ///< Only for `predict`.
+  bool exports_adapter = false;
   std::optional<Index> context;           ///< For a language model.
   TaskKind task = TaskKind::automatic;    ///< For an ONNX file that records none.
   std::optional<double> data_memory;      ///< Bytes on each node.

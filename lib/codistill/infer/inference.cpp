@@ -6,6 +6,7 @@
 #include "codistill/comm/sharing.hpp"
 #include "codistill/core/text.hpp"
 #include "codistill/data/formats/data_files.hpp"
+#include "codistill/data/formats/tokens/documents.hpp"
 #include "codistill/data/row_reader.hpp"
 #include "codistill/storage/url.hpp"
 
@@ -42,9 +43,21 @@ std::vector<Model> build_models(SavedModel& saved, Table& table, const Inference
   if (task != TaskKind::automatic && task != saved.data.task)
     throw bad_input("--task is {}, but the task of {} is {}. Drop --task.", name_of(task),
                     saved.description(), name_of(saved.data.task));
+  if (table.longest_document > 0) saved.data.tokens.fit_to_documents(table.longest_document);
   std::vector<Model> models;
-  for (const ModelSpec& spec : saved.specs) models.emplace_back(spec.build({request.precision}));
+  for (const ModelSpec& spec : saved.specs)
+    models.emplace_back(
+        spec.build({.precision = request.precision, .length = saved.data.tokens.document_length}));
   return models;
+}
+
+void sum_by_document(const DocumentTable& table, Predictions& predictions) {
+  std::vector<float> sums;
+  auto first = predictions.values.begin();
+  for (Index row = predictions.rows.first; row < predictions.rows.end(); first += table.inputs_of(row++))
+    sums.push_back(static_cast<float>(std::accumulate(first, first + table.inputs_of(row), 0.0)));
+  predictions.values = std::move(sums);
+  predictions.is_by_document = true;
 }
 
 std::shared_ptr<Table> open_encoded(const Group& world, NodeTable& table, const DataSpec& spec) {
@@ -109,7 +122,9 @@ Inference::Inference(Job& job, const InferenceRequest& request, bool with_labels
                       first_ranks_rows);
     }
     set_ = {rows(), {model_.offset, model_.scale}, std::nullopt, RowReader::checking(table_, model_.data)};
-    set_.text = {model_.data.tokens, tokens()};
+    set_.text = {.format = model_.data.tokens,
+                 .tokens = tokens(),
+                 .documents = std::dynamic_pointer_cast<DocumentTable>(table_)};
     const Index batch_size = predictor_.emplace(*task_, models_).batch_size();
     loader_.emplace(set_, RowSelection(rows()), round_rows_, batch_size);
     choices_ = {"chosen classes", batch_size * task_->positions()};
@@ -160,13 +175,15 @@ Predictions Inference::predict(Index step) {
     append(all.classes, batch.classes);
     append(all.targets, batch.targets);
   }
+  if (documents() != nullptr) sum_by_document(*documents(), all);
   const auto odd = std::ranges::find_if(all.values, [](float value) { return !std::isfinite(value); });
   if (odd == all.values.end()) return all;
-  throw Error(
-      ExitCode::numerical,
-      "the model's prediction for {} is not finite. Its features are far larger than those of the "
-      "training set.",
-      table_->source_of(all.rows.first + (odd - all.values.begin()) / task_->prediction_size(), false));
+  throw Error(ExitCode::numerical,
+              "the model's prediction for {} is not finite. Its features are far larger than those of the "
+              "training set.",
+              table_->source_of(all.rows.first + (odd - all.values.begin()) /
+                                                     (all.is_by_document ? 1 : task_->prediction_size()),
+                                false));
 }
 
 void Inference::for_each_round(const std::function<void(Predictions&)>& take) {

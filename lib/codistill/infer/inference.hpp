@@ -29,7 +29,9 @@ class Inference {
   std::vector<std::string> kept(Range some) const {
     return some.count > 0 ? table_->read_kept(some) : std::vector<std::string>();
   }
-  /// Of a text; else 0.
+  /// Null unless the rows are documents.
+  const DocumentTable* documents() const { return set_.text.documents.get(); }
+  /// Of running text; else 0.
   Index tokens() const { return table_->tokens; }
   /// `predict` writes one for each row of the data, or each token of a text.
   Index output_rows() const { return tokens() > 0 ? tokens() : rows(); }

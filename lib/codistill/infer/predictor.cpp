@@ -17,7 +17,8 @@ Predictor::Predictor(const Task& task, std::span<const Model> models)
       graph_(models.front().graph()),
       models_(static_cast<int>(models.size())),
       batch_size_(inference_batch_size(models)),
-      networks_(Network::sharing_memory(models, batch_size_)),
+      networks_(Network::sharing_memory(
+          models, {batch_size_, task.data.tokens.document_length > 0 ? batch_size_ : 0})),
       outputs_("outputs to evaluate",
                graph_.output_size() == task.prediction_size() ? 0 : graph_.chunk_size(batch_size_)),
       members_("predictions", models_ * batch_size_ * task.prediction_size()),
@@ -25,7 +26,7 @@ Predictor::Predictor(const Task& task, std::span<const Model> models)
       scratch_("the ensemble's scratch", mean_.size()) {}
 
 Floats Predictor::predict(int model, const Weights& weights, const Batch& batch) {
-  const Index size = batch.rows * task_.prediction_size();
+  const Index size = size_for(batch);
   const Floats predictions = members_.subspan({model * size, size});
   Network& network = networks_[model];
   if (outputs_.empty()) {
@@ -45,7 +46,7 @@ Floats Predictor::predict(int model, const Weights& weights, const Batch& batch)
 
 Floats Predictor::ensemble(const Batch& batch) {
   if (models_ == 1) return of_all_models(batch);
-  const Floats mean = mean_.first(batch.rows * task_.prediction_size());
+  const Floats mean = mean_.first(size_for(batch));
   task_.average(of_all_models(batch), models_, mean, scratch_);
   return mean;
 }

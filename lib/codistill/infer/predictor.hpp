@@ -10,8 +10,8 @@ namespace codistill {
 Index inference_batch_size(std::span<const Model> models);
 
 /// Computes the predictions of one or several models, and of their ensemble. Evaluation during training,
-/// `eval` and `predict` all use it. Each result is [batch, prediction_size], and valid until the next of its
-/// kind.
+/// `eval` and `predict` all use it. Each result is [batch, prediction_size], or [tokens] of documents, and
+/// valid until the next of its kind.
 class Predictor {
  public:
   Predictor(const Task& task, std::span<const Model> models);
@@ -21,13 +21,15 @@ class Predictor {
   Floats predict(int model, const Weights& weights, const Batch& batch);
   /// [models, batch, prediction_size]: where predict() has written, and where other ranks' results may be
   /// put.
-  Floats of_all_models(const Batch& batch) const {
-    return members_.first(models_ * batch.rows * task_.prediction_size());
-  }
+  Floats of_all_models(const Batch& batch) const { return members_.first(models_ * size_for(batch)); }
   /// The mean of those.
   Floats ensemble(const Batch& batch);
 
  private:
+  Index size_for(const Batch& batch) const {
+    return batch.documents.are_packed() ? batch.documents.tokens : batch.rows * task_.prediction_size();
+  }
+
   const Task& task_;
   const Graph& graph_;  ///< Of the first model. All have outputs of one shape.
   int models_;

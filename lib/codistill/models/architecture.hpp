@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "codistill/models/gguf_model.hpp"
 #include "codistill/models/model_spec.hpp"
 #include "codistill/nn/stored_model.hpp"
 
@@ -29,8 +30,14 @@ struct Architecture {
   /// Whether it needs the layout of a sample. Its inputs are then normalised by channel.
   bool has_channels = false;
   /// Whether it takes [context] tokens, and gives the logits of the next at each position. Its last node is
-  /// its head, and it has the options context, max-context, vocabulary and heads.
+  /// its head, and it has the options of LanguageModelConfig.
   bool is_language_model = false;
+  /// Options that change what given weights compute, but show in no tensor's shape.
+  std::vector<std::string> unshaped_options = {};
+  /// Whether its linear layers' weights are [in, out], as in transformers' Conv1D.
+  bool has_transposed_weights = false;
+  /// Unless it is 0, the default --batch-size for a model from a folder.
+  Index fine_tuning_batch_size = 0;
   /// Whether its graph and its first weights come from the file that --model names. `forward` then applies
   /// --freeze itself, and fits the outputs to labels of any shape.
   bool is_imported = false;
@@ -54,7 +61,8 @@ struct Architecture {
                                const std::string& source) = nullptr;
   /// Or, where each name tells enough: the model's tensor that a stored one stands for.
   std::string (*tensor_name)(const std::string& stored) = nullptr;
-  /// Further names that PyTorch's state_dict has, each with the tensor that it shares.
+  /// Further names that PyTorch's state_dict has, each with the tensor that it shares, unless the model has
+  /// one of that name.
   TensorNames tied_tensors = {};
   /// Further tensors of that state_dict, which are constants of the graph.
   std::map<std::string, ConstantTensor> (*constant_tensors)(const ModelSpec& spec) = nullptr;
@@ -68,6 +76,8 @@ struct Architecture {
   std::string (*write_hub_config)(const ModelSpec& spec, const std::string& original) = nullptr;
   /// Where `transformers` names the tensors otherwise than the model does: the model's name for one.
   std::string (*name_of_hub_tensor)(const std::string& stored) = nullptr;
+  /// Throws for a model that llama.cpp would compute otherwise.
+  GgufModel (*describe_in_gguf)(const ModelSpec& spec) = nullptr;
 };
 
 /// The built-in ones.

@@ -44,15 +44,7 @@ std::string describe_gpt2(const ModelSpec& spec) {
                      counted(config.heads, "head"));
 }
 
-void check_gpt2(const ModelOptions& options) {
-  const auto o = config_of<Gpt2Config>(options);
-  if (o.width % o.heads != 0)
-    throw bad_input("--width {} cannot be divided among {}. Choose a number of --heads that divides it.",
-                    o.width, counted(o.heads, "head"));
-  if (o.context > o.longest_context())
-    throw bad_input("--context is {}, but the model has only {}. Pass at most that.", o.context,
-                    counted(o.longest_context(), "position"));
-}
+void check_gpt2(const ModelOptions& options) { config_of<Gpt2Config>(options).check(true); }
 
 /// Files of the hub lack the prefix, and safetensors keeps either one of two tied tensors.
 std::string gpt2_tensor_name(const std::string& stored) {
@@ -69,12 +61,15 @@ Architecture gpt2_architecture() {
           .describe = describe_gpt2,
           .options = bind_config<Gpt2Config>,
           .is_language_model = true,
+          .unshaped_options = {"heads"},
+          .has_transposed_weights = true,
           .check = check_gpt2,
           .tensor_name = gpt2_tensor_name,
           .tied_tensors = {{"lm_head.weight", "transformer.wte.weight"}},
           .hub_type = "gpt2",
           .read_hub_config = read_gpt2_config,
-          .write_hub_config = write_gpt2_config};
+          .write_hub_config = write_gpt2_config,
+          .describe_in_gguf = describe_gpt2_in_gguf};
 }
 
 }  // namespace codistill

@@ -43,22 +43,11 @@ std::map<std::string, std::vector<SortedJson>> fixed_settings(Index width) {
 
 Options Gpt2Config::options() {
   using namespace values;
-  constexpr Index kLargestSize = 1 << 20;
-  return {
-      dropout_option(dropout),
-      {"layers", Option::fixed, integer(layers, "N", 1, 1000), "For gpt2: the number of transformer blocks"},
-      {"width", Option::fixed, integer(width, "N", 1, kLargestSize), "For gpt2: the size of the embeddings"},
-      {"heads", Option::fixed, integer(heads, "N", 1, kLargestSize),
-       "For gpt2: the attention heads, which must divide the width"},
-      {"context", Option::fixed, integer(context, "N", 1, kLargestSize), "For gpt2: the tokens in a sample"},
-      {"max-context", Option::fixed, integer(max_context, "N", 1, kLargestSize),
-       "For gpt2: the positions that the model has embeddings for", "--context"},
-      {"vocabulary", Option::fixed, integer(vocabulary, "N", 2, kLargestSize),
-       "For gpt2: the number of different tokens"},
-      {"attention-dropout", Option::fixed, real(attention_dropout, "P", kFraction),
-       "For gpt2: the dropout probability of the attention weights", "--dropout"},
-      {"embedding-dropout", Option::fixed, real(embedding_dropout, "P", kFraction),
-       "For gpt2: the dropout probability of the embeddings", "--dropout"}};
+  const Options dropouts{{"attention-dropout", Option::fixed, real(attention_dropout, "P", kFraction),
+                          "For gpt2: the dropout probability of the attention weights", "--dropout"},
+                         {"embedding-dropout", Option::fixed, real(embedding_dropout, "P", kFraction),
+                          "For gpt2: the dropout probability of the embeddings", "--dropout"}};
+  return joined({{dropout_option(dropout)}, LanguageModelConfig::options(), dropouts});
 }
 
 Settings read_gpt2_config(const std::string& json, const std::string& source) {
@@ -67,11 +56,8 @@ Settings read_gpt2_config(const std::string& json, const std::string& source) {
   Settings settings{{"model", {"gpt2"}}};
   for (const SizeSetting& size : size_settings()) {
     const char* key = size.alias != nullptr && config.contains(size.alias) ? size.alias : size.key;
-    settings[size.option] = {config.value(key, size.by_default).dump()};
-    // Under the file's name for it, for the message about a bad value.
-    Options all = options.options();
-    std::ranges::find(all, size.option, &Option::name)->name = key;
-    read_settings({{key, settings[size.option]}}, all, source);
+    take_hub_setting(key, config.value(key, size.by_default).dump(), size.option, options.options(), source,
+                     settings);
   }
   for (const auto& [key, computed] : fixed_settings(options.width)) {
     if (!config.contains(key) || std::ranges::count(computed, config[key]) > 0) continue;
@@ -86,9 +72,7 @@ Settings read_gpt2_config(const std::string& json, const std::string& source) {
 
 std::string write_gpt2_config(const ModelSpec& spec, const std::string& original) {
   const auto own = config_of<Gpt2Config>(spec);
-  // transformers' default for these two tokens lies outside a small vocabulary.
-  SortedJson config = original.empty() ? SortedJson{{"bos_token_id", nullptr}, {"eos_token_id", nullptr}}
-                                       : SortedJson::parse(original);
+  SortedJson config = SortedJson::parse(original);
   config.erase("torch_dtype");
   config.update({{"model_type", "gpt2"},
                  {"architectures", {"GPT2LMHeadModel"}},
@@ -103,6 +87,27 @@ std::string write_gpt2_config(const ModelSpec& spec, const std::string& original
                  {"attn_pdrop", own.attention_dropout.value_or(own.dropout)},
                  {"embd_pdrop", own.embedding_dropout.value_or(own.dropout)}});
   return json_text<SortedJson>(config, 2) + '\n';
+}
+
+GgufModel describe_gpt2_in_gguf(const ModelSpec& spec) {
+  const auto own = config_of<Gpt2Config>(spec);
+  return {.architecture = "gpt2",
+          .settings = {{"context_length", own.longest_context()},
+                       {"embedding_length", own.width},
+                       {"feed_forward_length", 4 * own.width},
+                       {"block_count", own.layers},
+                       {"attention.head_count", own.heads},
+                       {"attention.layer_norm_epsilon", 1e-5F}},
+          .renamings = {{"transformer.wte", "token_embd"},
+                        {"transformer.wpe", "position_embd"},
+                        {"transformer.ln_f", "output_norm"},
+                        {"transformer.h", "blk"},
+                        {"ln_1", "attn_norm"},
+                        {"ln_2", "ffn_norm"},
+                        {"attn.c_attn", "attn_qkv"},
+                        {"attn.c_proj", "attn_output"},
+                        {"mlp.c_fc", "ffn_up"},
+                        {"mlp.c_proj", "ffn_down"}}};
 }
 
 }  // namespace codistill

@@ -9,6 +9,14 @@ namespace codistill::hub {
 
 constexpr const char* kConfigName = "config.json";
 constexpr const char* kWeightsName = "model.safetensors";
+constexpr const char* kShardIndexName = "model.safetensors.index.json";
+// PEFT's adapters.
+constexpr const char* kAdapterConfigName = "adapter_config.json";
+constexpr const char* kAdapterWeightsName = "adapter_model.safetensors";
+
+inline bool is_weights_name(const std::string& name) {
+  return name == kWeightsName || name == kShardIndexName;
+}
 
 /// The text of a JSON file of the folder. One beyond the limits of size and nesting is bad input.
 std::string read_config(const Location& file);
@@ -20,6 +28,17 @@ std::optional<Settings> read_model_settings(const Location& folder);
 /// The config and the tokenizer's files, as a JSON object by name: texts as they are, and a binary file as
 /// {"hex": its digits}. A checkpoint keeps that for `export`.
 std::string read_companion_files(const Location& folder);
+
+/// The same for --tokenizer: a folder, or a tokenizer.json under any name, alone or in its folder.
+std::string read_tokenizer_files(const Location& tokenizer);
+
+/// A model's companions, with the tokenizer, the template and the special tokens of the `others`.
+std::string with_tokenizer_of(const std::string& companions, const std::string& others);
+
+/// The same with those of an adapter's folder, if that has a tokenizer.
+std::string with_own_tokenizer(const std::string& companions, const Location& folder);
+
+std::shared_ptr<const TextFormat> text_format_of(const std::string& companions, const std::string& source);
 
 /// Each file of an exported folder but the weights, by name. `companions` is such an object, or empty.
 std::map<std::string, std::string> files_to_export(const ModelSpec& spec, const std::string& companions);

@@ -10,6 +10,7 @@
 #include "codistill/models/config.hpp"
 #include "codistill/models/convolutional.hpp"
 #include "codistill/models/gpt2.hpp"
+#include "codistill/models/llama.hpp"
 #include "codistill/models/mlp.hpp"
 #include "codistill/models/onnx.hpp"
 #include "codistill/nn/passes.hpp"
@@ -84,8 +85,12 @@ OptionValue model_value(std::string& model) {
 }  // namespace
 
 const std::vector<Architecture>& all_architectures() {
-  static const std::vector<Architecture> all{mlp_architecture(), cnn_architecture(), resnet18_architecture(),
-                                             resnet50_architecture(), gpt2_architecture()};
+  static const std::vector<Architecture> all = [] {
+    std::vector list{mlp_architecture(), cnn_architecture(), resnet18_architecture(), resnet50_architecture(),
+                     gpt2_architecture()};
+    std::ranges::move(llama_architectures(), std::back_inserter(list));
+    return list;
+  }();
   return all;
 }
 
@@ -112,9 +117,10 @@ std::optional<ModelSpec> recognize_model(const StoredModel& stored) {
 
 Options options_of(ModelOptions& o) {
   Options all{{"model", Option::fixed, model_value(o.model),
-               "The architecture, a FILE.onnx, or a Hugging Face folder of a GPT-2 or a ResNet"}};
+               "The architecture, a FILE.onnx, or a Hugging Face folder of a language model or a ResNet"}};
   for (Option& option : all_config_options()) {
-    if (option.default_text.empty()) option.default_text = option.value.show().front();
+    if (option.default_text.empty() && option.value.form != OptionValue::Form::flag)
+      option.default_text = option.value.show().front();
     // The architecture may not be known yet, so the text is checked now, and kept.
     option.value.read = [&o, name = option.name, checked = option.value](const std::string& text) {
       checked.read(text);
@@ -158,6 +164,20 @@ std::vector<std::string> ModelOptions::frozen_patterns() const {
   return freeze.empty() ? std::vector<std::string>() : values::items_of(freeze);
 }
 
+std::optional<Lora> ModelOptions::lora() const {
+  const auto rank = parse_number<Index>(value("lora"));
+  if (!rank) return std::nullopt;
+  return Lora{*rank, parse_number<double>(value("lora-alpha")).value_or(2 * static_cast<double>(*rank))};
+}
+
+ModelSpec ModelSpec::without_lora() const {
+  ModelSpec merged = *this;
+  if (lora()) merged.freeze.clear();
+  merged.config.erase("lora");
+  merged.config.erase("lora-alpha");
+  return merged;
+}
+
 Graph ModelSpec::build_plain() const {
   const Architecture& architecture = architecture_of(*this);
   if (architecture.check != nullptr) architecture.check(*this);
@@ -168,8 +188,11 @@ Graph ModelSpec::build_plain() const {
 }
 
 Graph ModelSpec::build(BuildOptions options) const {
-  Graph built = build_plain();
+  ModelSpec shortened = *this;
+  if (options.length > 0) shortened.input_shape = {options.length};
+  Graph built = shortened.build_plain();
   if (architecture_of(*this).is_language_model) built.mark_head();
+  if (const auto adapters = lora()) add_adapters(built, adapters->rank, adapters->alpha);
   if (!architecture_of(*this).is_imported) {
     if (const auto failure = failure_of([&] { codistill::freeze(built, frozen_patterns()); }))
       throw Error(failure->code(), "{}.", failure->what());

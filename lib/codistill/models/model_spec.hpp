@@ -9,6 +9,13 @@
 
 namespace codistill {
 
+struct Lora {
+  bool operator==(const Lora&) const = default;
+
+  Index rank;
+  double alpha;
+};
+
 /// The options that choose an architecture and its sizes.
 struct ModelOptions {
   std::string model = "mlp";  ///< Or an ONNX file.
@@ -21,6 +28,7 @@ struct ModelOptions {
   std::string value(const std::string& option) const;
   Index size(const std::string& option) const { return std::stoll(value(option)); }
   std::vector<std::string> frozen_patterns() const;
+  std::optional<Lora> lora() const;
 };
 
 /// Those that the chosen architecture does not use show no value, so configs and checkpoints leave them out.
@@ -33,6 +41,7 @@ void refuse_unused_options(const ModelOptions& options, const Settings& settings
 struct BuildOptions {
   Precision precision = Precision::fp32;
   bool recompute = false;
+  Index length = 0;  ///< Unless it is 0, a language model's samples have at most so many tokens.
 };
 
 /// All that is needed to build one team's graph. A checkpoint stores it.
@@ -47,6 +56,8 @@ struct ModelSpec : ModelOptions {
   bool has_classes_last = false;  ///< It decides where its output has as many classes as positions.
 
   SampleLayout sample_layout() const { return {input_shape, layout}; }
+  /// The model into which its adapters merge.
+  ModelSpec without_lora() const;
   /// As the architecture writes it, before any pass.
   Graph build_plain() const;
   Graph build(BuildOptions options = {}) const;

@@ -21,7 +21,12 @@ Saves Epilogue::saves(const Shape& output_shape) const {
 
 void Epilogue::apply_dropout(const OperatorCall& call) const {
   if (!call.is_training || dropout_probability == 0) return;
-  dropout(dropout_probability, call.key, dropout_stream, call.output.sample_size(), call.output, call.saved);
+  // Documents differ in their lengths, so there each token is a row.
+  const bool by_token = call.documents.are_packed();
+  dropout(dropout_probability,
+          by_token ? DropoutKey{call.key.seed, call.key.step, call.documents.first_token} : call.key,
+          dropout_stream, by_token ? call.output.width() : call.output.sample_size(), call.output,
+          call.saved);
 }
 
 void Epilogue::backward(const OperatorCall& call, TypedSpan grad_output, const Gradient& bias) const {

@@ -36,7 +36,10 @@ void Graph::keep_only(const Value& output) {
   }
   std::erase_if(nodes_, [&](const Node& node) { return !is_needed[node.output.id]; });
 
-  // Parameters stay numbered by their first use.
+  renumber_parameters();
+}
+
+void Graph::renumber_parameters() {
   std::vector<Parameter> kept;
   numbers_.clear();
   for (Node& node : nodes_) {
@@ -103,6 +106,12 @@ BatchNeeds Graph::batch_needs() const {
   return all;
 }
 
+Index Graph::cache_size() const {
+  Index size = 0;
+  for (const Node& node : nodes_) size += node.op->cache_size();
+  return size;
+}
+
 Index Graph::input_size() const {
   Index size = 0;
   for (const InputSpec& input : inputs_) size += element_count(input.shape);
@@ -111,10 +120,13 @@ Index Graph::input_size() const {
 
 // Each chunk reads the head's weight twice and adds to its gradient, so it needs enough rows to repay that.
 // Teachers and peers must cut the same chunks, so of a model only its output's width may count.
-Index Graph::chunk_rows(Index batch) const {
+Index Graph::head_rows(Index width) {
   constexpr Index kLeastRows = 256, kValues = 1 << 22;
-  const Index rows = std::max(kLeastRows, kValues / output_width()) * (detail::device_is_host() ? 1 : 4);
-  return has_head_ ? std::min(rows, output_rows(batch)) : output_rows(batch);
+  return std::max(kLeastRows, kValues / width) * (detail::device_is_host() ? 1 : 4);
+}
+
+Index Graph::chunk_rows(Index batch) const {
+  return has_head_ ? std::min(head_rows(output_width()), output_rows(batch)) : output_rows(batch);
 }
 
 }  // namespace codistill

@@ -67,6 +67,8 @@ class Graph {
   /// For a `forward` that cannot know which of its values are read: drops the nodes and parameters that do
   /// not lead to this one.
   void keep_only(const Value& output);
+  /// Numbers the parameters by their first use again, and drops those that no node has.
+  void renumber_parameters();
   /// Declares that the last node is a head: it has one input, and treats each row [width] of that alone. The
   /// head and the loss then run on a chunk of rows at a time.
   void mark_head() { has_head_ = true; }
@@ -92,6 +94,8 @@ class Graph {
   /// Those of all its operators together.
   BatchNeeds batch_needs() const;
 
+  /// The values that a generator keeps of a sample.
+  Index cache_size() const;
   /// Values in one sample of all inputs, and of the output, which is float32.
   Index input_size() const;
   Index output_size() const { return element_count(output_shape_); }
@@ -102,6 +106,8 @@ class Graph {
   Index output_rows(Index batch) const { return batch * (output_size() / output_width()); }
   /// How many of those rows are computed at a time: all, unless it has a head.
   Index chunk_rows(Index batch) const;
+  /// The most that a head of this width takes.
+  static Index head_rows(Index width);
   Index chunk_size(Index batch) const { return chunk_rows(batch) * output_width(); }
 
  private:

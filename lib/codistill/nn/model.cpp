@@ -37,6 +37,7 @@ ParameterLayout Model::lay_out(int team_size, BucketOptions options) {
 std::vector<int> Model::stored_order() const {
   std::vector<int> numbers(ranges_.size());
   std::iota(numbers.begin(), numbers.end(), 0);
+  std::erase_if(numbers, [&](int number) { return graph_.parameters()[number].role == Parameter::base; });
   std::stable_partition(numbers.begin(), numbers.end(),
                         [&](int number) { return graph_.is_trained(number); });
   return numbers;
@@ -45,7 +46,9 @@ std::vector<int> Model::stored_order() const {
 Index Model::parameter_count() const {
   Index count = layout_.parameter_count();
   for (const Parameter& parameter : graph_.parameters())
-    count += parameter.role == Parameter::frozen ? element_count(parameter.shape) : 0;
+    count += parameter.role == Parameter::frozen || parameter.role == Parameter::base
+                 ? element_count(parameter.shape)
+                 : 0;
   return count;
 }
 

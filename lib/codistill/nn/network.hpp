@@ -6,7 +6,16 @@
 
 namespace codistill {
 
-/// Runs a model's schedule on batches of up to `max_batch` samples. The caller owns the weights, the inputs
+/// The largest batch of a network.
+struct BatchLimit {
+  BatchLimit(Index samples = 0, Index packed = 0)  // NOLINT(google-explicit-constructor)
+      : rows(samples), documents(packed) {}
+
+  Index rows;       ///< Documents count as the samples of full length that their tokens would fill.
+  Index documents;  ///< 0 unless batches are packed.
+};
+
+/// Runs a model's schedule on batches up to a limit. The caller owns the weights, the inputs
 /// and the gradients, and the network all in between.
 ///
 /// The output is a matrix [rows, width], and comes in chunks of rows if the graph has a head. A language
@@ -27,10 +36,10 @@ class Network {
   };
 
   /// In training, operators that take statistics over the batch add them up with `sum_over_team`.
-  Network(const Model& model, Mode mode, Index max_batch, SumOverTeam sum_over_team = {});
+  Network(const Model& model, Mode mode, BatchLimit limit, SumOverTeam sum_over_team = {});
 
   /// For inference, one network for each model. They share one arena, so no two calls may overlap.
-  static std::vector<Network> sharing_memory(std::span<const Model> models, Index max_batch);
+  static std::vector<Network> sharing_memory(std::span<const Model> models, BatchLimit limit);
   /// The bytes that each sample takes in such networks.
   static Index shared_bytes(std::span<const Model> models);
 
@@ -56,19 +65,21 @@ class Network {
  private:
   /// What networks may share.
   struct Scratch {
-    Scratch(std::span<const Model> models, Mode mode, Index max_batch);
+    Scratch(std::span<const Model> models, Mode mode, BatchLimit limit);
 
     DeviceBuffer<std::byte> arena;
     DeviceBuffer<float> workspace;
   };
 
-  Network(const Model& model, Mode mode, Index max_batch, Scratch scratch);
+  Network(const Model& model, Mode mode, BatchLimit limit, Scratch scratch);
 
   void run_pass(const Weights& weights, const Batch& batch, DropoutKey key, const Loss& loss,
                 const GradientSink* sink, const HeadLoss& head_loss);
   void run(Range steps);
   void run_node(const Schedule::Step& step);
   void bind_gradients(const Schedule::Step& step);
+  /// The values in the batch, of a tensor that has so many in a full sample.
+  Index size_in_batch(Index of_sample) const;
   TypedSpan buffer(int number) const;
   Tensor tensor(int number, const Graph::Edge& edge, const Shape& row_shape) const;
 
@@ -84,7 +95,9 @@ class Network {
   const Weights* weights_ = nullptr;
   std::vector<ConstTypedSpan> inputs_;
   Index batch_ = 0;
-  Range chunk_;  ///< Of the output's rows.
+  Index full_rows_ = 0;  ///< As BatchLimit::rows counts them.
+  KeyValueCache cache_;  ///< What later nodes have of it.
+  Range chunk_;          ///< Of the output's rows.
   bool is_in_head_ = false;
   TypedSpan outputs_;
   const Loss* loss_ = nullptr;
@@ -96,6 +109,6 @@ class Network {
 
 /// Verifies the forms in which a GPU will run a model, and lists them, as in "linear: cuBLASLt (49)".
 /// On a CPU it is empty.
-std::string verify_forms(const Model& model, Mode mode, Index batch);
+std::string verify_forms(const Model& model, Mode mode, BatchLimit limit);
 
 }  // namespace codistill

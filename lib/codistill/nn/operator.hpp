@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "codistill/compute/cast.hpp"
+#include "codistill/compute/documents.hpp"
 #include "codistill/compute/forms.hpp"
 #include "codistill/compute/layer_kernels.hpp"
 #include "codistill/compute/metric_kernels.hpp"
@@ -28,6 +29,8 @@ struct OperatorCall {
   bool is_training = false;
   bool is_recomputing = false;  ///< The pass has run before, so it must change no running statistic.
   DropoutKey key;
+  Documents documents;  ///< If they are packed, each is a sample, and the tensors hold only their tokens.
+  KeyValueCache cache;  ///< In generation: this node's part.
 };
 
 /// Where a gradient goes. A tensor's has that tensor's dtype, and a parameter's is float32.
@@ -79,7 +82,8 @@ struct WorkspaceQuery {
   Index batch;  ///< The answer must hold for smaller ones too.
   bool is_training;
   DType input_dtype, output_dtype;
-  Index output_size;  ///< Of the batch.
+  Index output_size;    ///< Of the batch.
+  Index documents = 0;  ///< The most that are packed into it, if any.
 };
 
 /// What an operator asks of the way in which a team divides its batch.
@@ -107,6 +111,8 @@ class Operator {
   /// How a GPU computes its passes, if that is by more than our own kernels.
   virtual std::vector<Form> forms(const WorkspaceQuery& /*query*/) const { return {}; }
   virtual BatchNeeds batch_needs() const { return {}; }
+  /// The values that it keeps of a sample in a generator's cache.
+  virtual Index cache_size() const { return 0; }
   virtual void forward(const OperatorCall& call) const = 0;
   virtual void backward(const OperatorCall& call, const Gradients& gradients) const = 0;
   /// Adds the nodes that compute it in evaluation, and returns the name of its output. No pass has run.
@@ -123,6 +129,9 @@ class Operator {
   /// From now on it uses its running statistics in training too, and leaves them as they are.
   virtual void freeze_statistics() {}
 
+  /// If it is a linear layer, it takes LoRA's A and B as two more parameters from now on, and adds
+  /// scale · B A x to its product.
+  virtual bool add_adapter(Index /*rank*/, float /*scale*/) { return false; }
   /// Takes over the work of `next`, which alone reads its output, if it can.
   virtual bool fuse(const Operator& /*next*/) { return false; }
   /// The two kinds of operator that another can take over describe themselves here.

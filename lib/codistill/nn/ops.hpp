@@ -27,19 +27,41 @@ Value operator+(const Value& a, const Value& b);
 /// Along the last axis, with NAME.weight and NAME.bias.
 Value layer_norm(const std::string& name, const Value& x);
 
+/// Along the last axis, with NAME.weight.
+Value rms_norm(const std::string& name, const Value& x, double epsilon);
+
+/// silu(gate) · up. Both have one shape, and no other reader.
+Value swiglu(const Value& gate, const Value& up);
+
 /// To int32, unless it is that already. What is no index becomes -1.
 Value to_indices(const Value& x);
 /// For the autocast pass: an operator that converts its input to its output's dtype.
 std::unique_ptr<Operator> make_cast();
 
-/// Tokens [...] to [..., width], with NAME.weight [vocabulary, width], which starts normal.
-Value embedding(const std::string& name, const Value& tokens, Index vocabulary, Index width, double std_dev);
+/// Tokens [...] to [..., width], with NAME.weight [vocabulary, width], which starts normal. The row
+/// `padding` gets no gradient from it.
+Value embedding(const std::string& name, const Value& tokens, Index vocabulary, Index width, double std_dev,
+                Index padding = -1);
 /// Adds the first rows of NAME.weight [positions, width] to x [length, width].
 Value add_position_embedding(const std::string& name, const Value& x, Index positions, double std_dev);
 
 /// [length, 3 · width] to [length, width]. A position has its queries, keys and values one after another.
 Value causal_attention(const Value& qkv, Index heads, double dropout_probability);
-/// The same without dropout. A CPU is slow at this unless it is causal, with a scale of 1 / √(a head's size).
+
+struct AttentionHeads {
+  Index heads, kv_heads;  ///< Neighbouring heads of the queries share one of the keys and values.
+  Index window = 0;       ///< Unless it is 0, a position sees only so many, with itself.
+};
+/// The same for such heads, without dropout.
+Value causal_attention(const Value& qkv, const AttentionHeads& heads);
+
+/// From tokens [length] to the cosines, and then the sines, of each position times the frequencies.
+Value rotary_angles(const Value& tokens, std::vector<float> frequencies);
+/// Rotates each head of q and k by those angles, and puts the three side by side, as attention takes them.
+Value rotary_qkv(const Value& q, const Value& k, const Value& v, const Value& angles);
+
+/// Attention without dropout. A CPU is slow at this unless it is causal, with a scale of 1 / √(a head's
+/// size).
 Value attention(const Value& qkv, Index heads, bool is_causal, float scale);
 
 /// These two are views, and add no node.
@@ -77,7 +99,8 @@ Value group_norm(const std::string& name, const Value& x, Index groups);
 // no shapes.
 
 Value linear(const Value& x, const std::vector<Parameter>& parameters, bool is_transposed);
-Value embedding(const Value& tokens, const Parameter& table, Index width);
+Value embedding(const Value& tokens, const Parameter& table, Index width, Index padding = -1);
+/// Without a bias it is an RMS norm.
 Value layer_norm(const Value& x, double epsilon, const std::vector<Parameter>& parameters);
 /// No groups make it a batch norm, whose running mean and variance follow the bias.
 Value norm(const Value& x, Index groups, NormOptions options, std::vector<Parameter> parameters);

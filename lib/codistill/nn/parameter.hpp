@@ -21,6 +21,7 @@ struct Parameter : TensorSpec {
     frozen,     ///< It is saved with the others, but never changes.
     statistic,  ///< Such as a running mean: the forward pass changes it, and a merge averages it.
     frozen_statistic,
+    base,     ///< Frozen below LoRA's adapters. It stays in its own file, and is neither saved nor sent.
     constant  ///< It belongs to the graph, and has no name.
   };
   /// Must be a function of the seed and the stream alone.
@@ -33,8 +34,12 @@ struct Parameter : TensorSpec {
   DType dtype = DType::float32;    ///< In which the operators read it.
 
   bool is_trained() const { return role == trained; }
-  bool is_frozen() const { return role == frozen || role == frozen_statistic; }
-  void freeze() { role = role == statistic ? frozen_statistic : frozen; }
+  bool is_frozen() const { return role == frozen || role == frozen_statistic || role == base; }
+  /// Whether it is frozen, and yet the run's own to save and to send.
+  bool is_saved_frozen() const { return is_frozen() && role != base; }
+  void freeze() {
+    if (role != base) role = role == statistic ? frozen_statistic : frozen;
+  }
 };
 
 Parameter constant_parameter(std::vector<float> values);

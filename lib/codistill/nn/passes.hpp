@@ -6,6 +6,14 @@
 // is a file in passes/.
 namespace codistill {
 
+/// The parameters of LoRA for the linear layer with this weight: "layer.lora_A.weight" and
+/// "layer.lora_B.weight".
+std::array<std::string, 2> adapter_names(const std::string& weight);
+
+/// LoRA (Hu et al., 2021), as PEFT adds it to "all-linear": each linear layer but the head gets A [rank, in]
+/// and B [out, rank], which starts at 0. All other parameters become the base.
+void add_adapters(Graph& graph, Index rank, double alpha);
+
 /// Freezes the parameters that the patterns name. A norm with a frozen statistic behaves as in evaluation. A
 /// pattern that names nothing is bad input.
 void freeze(Graph& graph, const std::vector<std::string>& patterns);

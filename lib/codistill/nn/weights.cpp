@@ -36,6 +36,11 @@ Weights::Buffers Weights::allocate(const char* label, bool of_frozen) {
     Index size = 0;
     for (std::size_t i = 0; i < parameters.size(); ++i) {
       if (parameters[i].dtype != dtype || parameters[i].is_frozen() != of_frozen) continue;
+      if (parameters[i].role == Parameter::base) {
+        if (model_->base() == nullptr) throw std::logic_error("a model with LoRA has no base");
+        single_[i] = model_->base()->tensors.at(parameters[i].name);
+        continue;
+      }
       ranges.emplace_back(i, Range{size, element_count(parameters[i].shape)});
       size += aligned_size(ranges.back().second.count, dtype);
     }
@@ -62,8 +67,7 @@ TypedSpan Weights::operand(int parameter) const {
 }
 
 void Weights::initialize(std::uint64_t seed) const {
-  for (int i = 0; i < std::ssize(single_); ++i)
-    model_->graph().parameters()[i].initialize(stored(i), seed, i);
+  for (const int i : model_->stored_order()) model_->graph().parameters()[i].initialize(stored(i), seed, i);
   update_working_copy();
 }
 

@@ -25,7 +25,7 @@ class Weights {
   Floats master() const { return master_; }
   /// Of the buckets. Empty unless the graph computes in bfloat16.
   DeviceSpan<BFloat16> working_copy() const { return working_copy_; }
-  /// The frozen parameters, in one buffer for each dtype.
+  /// The frozen parameters, in one buffer for each dtype. The model holds a base.
   const std::array<TypedBuffer, 2>& frozen() const { return frozen_; }
   /// Likewise all others, if there is no master copy.
   const std::array<TypedBuffer, 2>& others() const { return others_; }

@@ -66,7 +66,7 @@ bool is_student(const SiteSetup& setup) {
 class DistillingSite final : public SiteRounds, public PeerModels {
  public:
   explicit DistillingSite(const SiteSetup& setup)
-      : PeerModels(setup.models, setup.site.roster().own, is_student(setup), setup.max_rows),
+      : PeerModels(setup.models, setup.site.roster().own, is_student(setup), setup.limit),
         site_(setup.site),
         team_(setup.team.during("exchange weights with other sites")),
         transfers_(setup.transfers),

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "codistill/checkpoint/format.hpp"
 #include "codistill/comm/agreement.hpp"
 #include "codistill/core/hash.hpp"
 #include "codistill/core/host_access.hpp"
@@ -10,6 +11,7 @@
 #include "codistill/data/find_layout.hpp"
 #include "codistill/data/limits.hpp"
 #include "codistill/sites/shared_options.hpp"
+#include "codistill/text/text_format.hpp"
 
 namespace codistill {
 namespace {
@@ -93,7 +95,7 @@ void describe_weights(const Weights& weights, Message& message) {
     });
   }
   for (int number = 0; const Parameter& parameter : weights.model().graph().parameters()) {
-    if (const int own = number++; parameter.is_frozen()) {
+    if (const int own = number++; parameter.is_saved_frozen()) {
       visit_on_host(weights.stored(own), [&](std::span<const float> values) {
         const std::vector<BFloat16> rounded(values.begin(), values.end());
         frozen.add(std::as_bytes(std::span(rounded)));
@@ -114,6 +116,9 @@ Message message_of(const Founding::Plan& plan, const std::string& run, Index ste
                    {"data_hash", hash_text(run + plan.data.fingerprints)}}};
   for (const auto& [name, value] : plan.data.spec.attributes())
     message.facts[name] = std::get<std::string>(value);
+  if (!plan.bases.empty()) message.facts[kBasesAttribute] = plan.bases;
+  if (const auto& text = plan.data.spec.tokens.text; text && text->has_tokenizer())
+    message.facts["tokenizer"] = format_hash(text->vocabulary_hash());
   message.set("steps_per_epoch", static_cast<double>(steps_per_epoch));
   message.set("total_steps", static_cast<double>(plan.total_steps));
   message.set("validates", plan.data.validates() ? 1 : 0);
@@ -138,6 +143,9 @@ void compare_models(const Message& own, int site, const Message& other, const Re
           "the classes, features, normalisation or length are",
           "A site may have changed its data since the others started.");
   require(alike("models"), "the graph of --model is", "All sites need the same file.");
+  require(alike("tokenizer"), "the tokenizer is", "All sites need the same.");
+  require(alike(kBasesAttribute), "the base model's weights are",
+          "All sites need the same files for --model.");
   if (!own.facts.contains("weights_hash") || !other.facts.contains("weights_hash")) return;
   require(alike("frozen_hash") &&
               std::abs(own.number("weights_projection") - other.number("weights_projection")) <=

@@ -42,6 +42,7 @@ class Founding {
     std::vector<ModelSpec> specs;  ///< Of the joint model, or of each site's own.
     Index total_steps;
     const Weights* first_weights;  ///< Null if the run is resumed.
+    std::string bases;             ///< As kBasesAttribute, without the paths.
   };
   /// Collective. On rank 0, it returns the number of the first site that took part, and that site's message.
   std::pair<int, Message> agree_on(const Group& team, const Plan& plan);

@@ -36,7 +36,7 @@ Collected read_start(Collector& collector, const std::string& name) {
 void add_merged_weights(Collector& collector, const TrainOptions& options, const Model& model, bool newest,
                         Message& result) {
   const Exchange& exchange = collector.exchange();
-  if (std::ranges::any_of(model.graph().parameters(), &Parameter::is_frozen))
+  if (std::ranges::any_of(model.graph().parameters(), &Parameter::is_saved_frozen))
     throw bad_input("the model in {} has frozen weights, which never travel. Give a site's run folder.",
                     exchange.url());
   const JointModel::Length length{result.count("steps_per_epoch"), result.count("total_steps"),

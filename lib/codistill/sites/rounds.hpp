@@ -59,7 +59,7 @@ struct SiteSetup {
   const Group& team;
   StepTransfers& transfers;
   std::span<const Model> models;  ///< The joint one, or each site's.
-  Index max_rows;                 ///< Of a micro-batch.
+  BatchLimit limit;               ///< Of a micro-batch.
   Index rows;                     ///< That this site trains on.
   Index steps_per_epoch, total_steps;
   bool validates;

@@ -9,8 +9,7 @@ namespace codistill {
 
 SentWeights::SentWeights(const Model& model, DType dtype) : dtype_(dtype) {
   for (int number = 0; const Parameter& parameter : model.graph().parameters()) {
-    if (parameter.role != Parameter::constant)
-      (parameter.is_frozen() ? frozen_ : changing_)[number] = parameter;
+    if (parameter.role != Parameter::base) (parameter.is_frozen() ? frozen_ : changing_)[number] = parameter;
     ++number;
   }
 }

@@ -12,6 +12,7 @@ namespace codistill::hdf5 {
 std::int64_t native(Type type) {
   if (type == Type::uint8) return H5T_NATIVE_UINT8;
   if (type == Type::int64) return H5T_NATIVE_INT64;
+  if (type == Type::int32) return H5T_NATIVE_INT32;
   return type == Type::float32 ? H5T_NATIVE_FLOAT : H5T_NATIVE_DOUBLE;
 }
 

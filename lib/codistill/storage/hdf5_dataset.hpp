@@ -17,8 +17,10 @@ namespace codistill::hdf5 {
 constexpr Index kPieceBytes = Index{16} << 20;
 
 /// Types in memory.
-enum class Type { uint8 = 1, float32 = 4, float64 = 8, int64 };
-constexpr Index size_of(Type type) { return type == Type::int64 ? 8 : static_cast<Index>(type); }
+enum class Type { uint8 = 1, float32 = 4, float64 = 8, int64, int32 };
+constexpr Index size_of(Type type) {
+  return type == Type::int64 ? 8 : type == Type::int32 ? 4 : static_cast<Index>(type);
+}
 
 constexpr Blocks pieces_of(Range elements, Type type) { return elements.blocks(kPieceBytes / size_of(type)); }
 

@@ -18,9 +18,11 @@ constexpr Index kLongestHeader = 100'000'000;  ///< The limit of the format's ow
 constexpr Index kMostValues = 500'000;         ///< Enough for 50,000 tensors.
 constexpr const char* kMetadataKey = "__metadata__";
 
-/// A state_dict also has batch norms' counters, and in older files the causal masks of attention.
+/// A state_dict also has batch norms' counters, and in older files the causal masks of attention and the
+/// frequencies of RoPE.
 bool is_no_weight(const Entry& tensor) {
   return tensor.name.ends_with(kBatchCounter) || tensor.name.ends_with(".attn.masked_bias") ||
+         tensor.name.ends_with(".rotary_emb.inv_freq") ||
          (tensor.name.ends_with(".attn.bias") && tensor.shape.size() == 4);
 }
 

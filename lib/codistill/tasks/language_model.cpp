@@ -25,7 +25,7 @@ class LanguageModel final : public Task {
   using Task::Task;
 
   Index outputs() const override { return data.tokens.vocabulary; }
-  Index prediction_size() const override { return data.tokens.context; }
+  Index prediction_size() const override { return data.tokens.sample_length(); }
   std::string description() const override {
     return fmt::format("language-model, a vocabulary of {}", format_count(outputs()));
   }
@@ -48,9 +48,9 @@ class LanguageModel final : public Task {
 
   OutputFormat output_format() const override { return {"log_probability", {}, {"log_probability"}}; }
 
-  /// A row for each token. Nothing predicts the first.
+  /// Running text has a row for each token. Nothing predicts the first.
   void to_output(Predictions& predictions) const override {
-    if (predictions.rows.count == 0) return;
+    if (predictions.rows.count == 0 || predictions.is_by_document) return;
     std::vector<float>& values = predictions.values;
     values.resize(values.size() - std::ranges::count(predictions.classes, kNoTarget));
     const bool is_first = predictions.rows.first == 0;

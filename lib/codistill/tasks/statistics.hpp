@@ -18,6 +18,7 @@ struct Predictions {
   // Only where the rows have labels.
   std::vector<std::int32_t> classes;
   std::vector<float> targets;
+  bool is_by_document = false;       ///< Each row has one value: the sum over its tokens.
   std::vector<double> batch_losses;  ///< The sum over each batch.
 };
 

@@ -13,8 +13,9 @@ class LogitPeers final : public Peers {
         burn_in_(options.distill_burn_in),
         is_student_(setup.is_student(partners_.rank())),
         students_(setup.students()),
-        gathered_("partners' outputs",
-                  partners_.size() * aligned_size(setup.models.front().graph().chunk_size(setup.max_rows))) {}
+        gathered_(
+            "partners' outputs",
+            partners_.size() * aligned_size(setup.models.front().graph().chunk_size(setup.limit.rows))) {}
 
   TeacherOutputs teacher_outputs(Index step, Range /*rows*/, ConstFloats own_outputs) override {
     if (step < burn_in_) return {};

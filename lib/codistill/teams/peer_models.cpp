@@ -4,13 +4,14 @@
 
 namespace codistill {
 
-PeerModels::PeerModels(std::span<const Model> models, int own, bool is_student, Index max_rows) {
+PeerModels::PeerModels(std::span<const Model> models, int own, bool is_student, BatchLimit limit) {
   if (!is_student) return;
-  networks_ = Network::sharing_memory(models, max_rows);
+  networks_ = Network::sharing_memory(models, limit);
   for (int team = 0; team < std::ssize(models); ++team) {
     if (team != own) peers_.push_back({team, Weights(models[team])});
   }
-  outputs_ = {"peers' outputs", std::ssize(peers_) * aligned_size(models[own].graph().chunk_size(max_rows))};
+  outputs_ = {"peers' outputs",
+              std::ssize(peers_) * aligned_size(models[own].graph().chunk_size(limit.rows))};
 }
 
 void PeerModels::start_batch(Index /*step*/, const Batch& batch) {

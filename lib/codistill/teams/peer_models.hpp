@@ -18,7 +18,7 @@ class PeerModels : public Peers {
   };
 
   /// `models` are each team's. A team that is no student has no peers.
-  PeerModels(std::span<const Model> models, int own, bool is_student, Index max_rows);
+  PeerModels(std::span<const Model> models, int own, bool is_student, BatchLimit limit);
 
   /// Those of the buffers that hold anything.
   static std::vector<DeviceBuffer<std::uint8_t>> bytes_of(std::span<const TypedBuffer> buffers);

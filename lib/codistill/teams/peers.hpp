@@ -99,7 +99,7 @@ struct PeerSetup {
   Job& job;
   const TeamGroups& groups;
   std::span<const Model> models;  ///< Each team's. They must agree in the sizes of input and output only.
-  Index max_rows;                 ///< Of a micro-batch.
+  BatchLimit limit;               ///< Of a micro-batch.
   StepTransfers& transfers;
   std::vector<int> teacher_only = {};     ///< The teams that distil from nobody.
   std::vector<Index> rows_of_teams = {};  ///< Their weights in a merge.

@@ -24,13 +24,14 @@ struct TeacherSetup {
 
   std::vector<Model> models;
   std::vector<Teacher> teachers;
+  Index vocabulary = 0;  ///< The student's, if it is a language model. A teacher's may be padded otherwise.
 };
 
 /// Runs frozen models on the student's batches, as in evaluation.
 class Teachers {
  public:
   /// The setup must outlive it. The student has `input_size` values in a sample.
-  Teachers(const TeacherSetup& setup, Index input_size, Index max_rows);
+  Teachers(const TeacherSetup& setup, Index input_size, BatchLimit limit);
 
   /// For the caller to fill.
   const Weights& weights_of(Index model) const { return weights_[model]; }
@@ -52,13 +53,18 @@ class Teachers {
     DeviceBuffer<float> scale, shift, rows;
   };
 
+  /// For a teacher of another vocabulary than the student's.
+  void write_shared_columns(Index model, Range rows, Floats outputs);
+
   const TeacherSetup& setup_;
+  Index max_rows_;
 
   std::vector<Network> networks_;
   std::vector<Weights> weights_;
   std::vector<Mapping> inputs_, classes_;  ///< For each teacher.
   DeviceBuffer<float> ensemble_sizes_;
-  DeviceBuffer<float> outputs_;  ///< [models, a chunk of outputs]
+  DeviceBuffer<float> outputs_;     ///< [models, a chunk of outputs]
+  DeviceBuffer<float> own_logits_;  ///< A chunk of such a teacher.
 };
 
 }  // namespace codistill

@@ -9,7 +9,7 @@ namespace codistill {
 namespace {
 
 bool has_frozen_parameters(const Model& model) {
-  return std::ranges::any_of(model.graph().parameters(), &Parameter::is_frozen);
+  return std::ranges::any_of(model.graph().parameters(), &Parameter::is_saved_frozen);
 }
 
 /// Runs copies of the other teams' weights on this team's batches. Weights cross the link between two teams
@@ -21,7 +21,7 @@ bool has_frozen_parameters(const Model& model) {
 class WeightPeers final : public PeerModels {
  public:
   WeightPeers(const ExchangeOptions& options, const PeerSetup& setup)
-      : PeerModels(setup.models, setup.groups.index, setup.is_student(setup.groups.index), setup.max_rows),
+      : PeerModels(setup.models, setup.groups.index, setup.is_student(setup.groups.index), setup.limit),
         options_(options),
         groups_(setup.groups),
         own_(groups_.index),

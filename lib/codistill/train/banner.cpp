@@ -28,6 +28,8 @@ std::string describe_ranks(const Job& job, const Topology& topology) {
 }
 
 std::string describe_sample(const DataSpec& spec) {
+  if (spec.tokens.document_length > 0)
+    return fmt::format("a row is a document of up to {}", counted(spec.tokens.document_length, "token"));
   if (spec.tokens) return fmt::format("a row is a sample of {}", counted(spec.tokens.context, "token"));
   if (spec.layout.axes.empty()) return counted(spec.schema.width, "feature");
   return fmt::format("samples of {}, layout {}", format_shape(spec.layout.shape), spec.layout.axes);

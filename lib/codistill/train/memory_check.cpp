@@ -69,7 +69,7 @@ std::optional<Error> MemoryCheck::failure(const RunSetup& setup, int team) const
                                                              : "";
   return bad_input(
       "a model of {:.3g} parameters ({}){} needs about {} of memory on each rank, but {}. Use a smaller "
-      "model or --batch-size, {}or fewer ranks on each node.",
+      "model or --batch-size, --accumulate, {}or fewer ranks on each node.",
       static_cast<double>(model.parameter_count()),
       architecture_of(setup.specs[team]).describe(setup.specs[team]), others, format_bytes(found->needed),
       found->supply, options.recompute ? "" : "--recompute, ");

@@ -50,7 +50,7 @@ std::unique_ptr<UnlabelledRows> make_unlabelled_rows(const RunSetup& setup, int 
 std::unique_ptr<Teachers> make_teachers(const RunSetup& setup, int team) {
   if (setup.teachers.saved().empty()) return nullptr;
   return std::make_unique<Teachers>(setup.teachers.setup(), setup.data.spec.schema.width,
-                                    setup.is_student(team) ? setup.max_rows(team) : 0);
+                                    setup.is_student(team) ? setup.batch_limit(team) : BatchLimit());
 }
 
 std::unique_ptr<SiteRounds> make_rounds(const RunSetup& setup, const TeamGroups& groups,
@@ -63,7 +63,7 @@ std::unique_ptr<SiteRounds> make_rounds(const RunSetup& setup, const TeamGroups&
                                           .team = groups.team,
                                           .transfers = transfers,
                                           .models = merges ? setup.models : setup.site_models,
-                                          .max_rows = setup.max_rows(0),
+                                          .limit = setup.batch_limit(0),
                                           .rows = setup.data.rows_of_teams.front(),
                                           .steps_per_epoch = setup.steps_per_epoch,
                                           .total_steps = setup.total_steps,
@@ -85,7 +85,7 @@ Replica::Replica(Job& job, const Topology& topology, const RunSetup& run_setup,
       rounds(make_rounds(setup, groups, transfers)),
       peers_in_job(rounds ? nullptr
                           : make_peers(setup.teams[groups.index],
-                                       {job, groups, setup.models, setup.max_rows(groups.index), transfers,
+                                       {job, groups, setup.models, setup.batch_limit(groups.index), transfers,
                                         setup.teacher_only, setup.data.rows_of_teams})),
       peers(rounds ? rounds->peers() : *peers_in_job),
       step(setup.models[groups.index], groups.team, setup.partition, peers, transfers, step_options()),
@@ -105,14 +105,15 @@ StepOptions Replica::step_options() const {
           .distils_from_peers = options.distill != Distill::none,
           .teachers = setup.is_student(team) ? teachers.get() : nullptr,
           .first_distill_step = options.distill_burn_in,
-          .unlabelled = unlabelled.get()};
+          .unlabelled = unlabelled.get(),
+          .limit = setup.batch_limit(team)};
 }
 
 std::string Replica::load_teachers() const {
   return teachers ? setup.teachers.load(groups.training.during("read --teacher"), *teachers) : "";
 }
 
-std::string Replica::read_initial_weights() const {
+void Replica::read_initial_weights() const {
   const int team = groups.index;
   const std::string& url = setup.teams[team].init_from;
   const bool is_shared =
@@ -124,12 +125,11 @@ std::string Replica::read_initial_weights() const {
                               has_one_model ? 1
                               : is_shared   ? groups.partners.size()
                                             : team + 1};
-  std::string model_files;
   bool reads_any = false;
   for (std::size_t other = 0; other < setup.teams.size(); ++other)
     reads_any =
         reads_any || architecture_of(setup.specs[other]).is_imported || !setup.teams[other].init_from.empty();
-  if (!reads_any) return model_files;
+  if (!reads_any) return;
   const auto read = [&](const std::string& from, const WeightReaders& ranks) {
     std::optional<Error> failure;
     try {
@@ -138,8 +138,8 @@ std::string Replica::read_initial_weights() const {
         const auto metadata =
             weights_metadata(setup.specs[team], data.spec, to_host(data.normalization.offset),
                              to_host(data.normalization.scale));
-        model_files = codistill::read_initial_weights(from, ranks, setup.specs[team], metadata,
-                                                      step.weights(), setup.teams[team]);
+        codistill::read_initial_weights(from, ranks, setup.specs[team], metadata, step.weights(),
+                                        setup.teams[team]);
       }
     } catch (const SharedError& error) {
       failure = error;
@@ -149,8 +149,6 @@ std::string Replica::read_initial_weights() const {
   // An ONNX file has its own first weights, which --init-from may replace.
   read(architecture_of(setup.specs[team]).is_imported ? setup.teams[team].model : "", {groups.team, 0, 1});
   read(url, readers);
-  // The teams share a vocabulary, so one team's tokenizer serves all.
-  return std::ranges::max(all_gather_value(groups.partners.during("read --init-from"), model_files));
 }
 
 }  // namespace codistill

@@ -17,9 +17,8 @@ struct Replica {
 
   /// Returns their fingerprint, which is empty without any.
   std::string load_teachers() const;
-  /// From the seed, and then from each team's --init-from, if it has one. Returns the config and tokenizer
-  /// files that came with them.
-  std::string read_initial_weights() const;
+  /// From the seed, and then from each team's --init-from, if it has one.
+  void read_initial_weights() const;
 
   TeamGroups groups;
   const RunSetup& setup;

@@ -100,7 +100,8 @@ TrainingData load_run_data(Job& job, const JobDevice& device, const Topology& to
     return data;
   } catch (const SharedError& error) {
     const std::string name = lower_case(file_name(options.data.front()));
-    const bool may_be_text = name.ends_with(".txt") || name.ends_with(".bin") || name.starts_with("tokens");
+    const bool may_be_text = name.ends_with(".txt") || name.ends_with(".jsonl") || name.ends_with(".bin") ||
+                             name.starts_with("tokens");
     if (needs.tokens || !may_be_text || error.code() != ExitCode::bad_input) throw;
     throw SharedError(Error(error.code(), "{} If it is text for a language model, pass --model {}.",
                             error.what(), needs.language_model));

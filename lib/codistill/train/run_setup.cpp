@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "codistill/core/text.hpp"
+#include "codistill/data/formats/tokens/documents.hpp"
 #include "codistill/models/architecture.hpp"
 #include "codistill/run/options/team_options.hpp"
 #include "codistill/teams/update_codec.hpp"
@@ -22,15 +23,17 @@ std::vector<ModelSpec> specs_of(const OnnxModels& imported, int first, int teams
 }
 
 std::vector<Model> build_models(const std::vector<ModelSpec>& specs, const TrainOptions& options,
-                                int team_size) {
+                                const RunSetup& setup, int first_team, int team_size) {
   BucketOptions buckets{.slice_unit = options.reproducible ? kNormChunk : 1};
   // No block of a quantised update may straddle two ranks.
   if (is_quantized(options.exchange_dtype)) buckets.alignment = UpdateCodec::kBlock;
   std::vector<Model> models;
   models.reserve(specs.size());
   for (const ModelSpec& spec : specs) {
-    const Model& model =
-        models.emplace_back(spec.build({options.precision, options.recompute}), team_size, buckets);
+    Model& model = models.emplace_back(
+        spec.build({options.precision, options.recompute, setup.data.spec.tokens.document_length}), team_size,
+        buckets);
+    model.set_base(setup.bases.of_team(first_team++));
     if (model.layout().parameter_count() == 0)
       throw bad_input("{} has no weight to train{}.", spec.model,
                       spec.freeze.empty() ? "" : " beside those of --freeze");
@@ -71,19 +74,22 @@ void require_batch_statistics(const TrainOptions& options, const RunSetup& setup
 }  // namespace
 
 RunSetup::RunSetup(const TrainOptions& options, const Topology& topology, const TrainingData& training_data,
-                   const SavedTeachers& saved_teachers, const OnnxModels& onnx_models, Founding* other_sites)
+                   const SavedTeachers& saved_teachers, const OnnxModels& onnx_models,
+                   const RunText& run_text, const RunBases& run_bases, Founding* other_sites)
     : data(training_data),
       teachers(saved_teachers),
       imported(onnx_models),
+      text(run_text),
+      bases(run_bases),
       sites(other_sites),
       task(make_task(data.spec)),
       teams(options_of_teams(options)),
       all_teams(options_of_all_teams(options)),
       specs(specs_of(imported, options.site_number(), options.team_count(), *task)),
-      models(build_models(specs, options, topology.team_size())),
+      models(build_models(specs, options, *this, options.site_number(), topology.team_size())),
       site_specs(specs_of(
           imported, 0, sites != nullptr && options.sync == Sync::none ? options.all_team_count() : 0, *task)),
-      site_models(build_models(site_specs, options, 1)),
+      site_models(build_models(site_specs, options, *this, 0, 1)),
       steps_per_epoch(sites != nullptr ? sites->longest().steps()
                                        : divide_up(data.max_rows(), options.batch_size)),
       total_steps(options.total_steps(steps_per_epoch)),
@@ -99,6 +105,13 @@ RunSetup::RunSetup(const TrainOptions& options, const Topology& topology, const 
   // A weight of 0 for the whole run is a way to watch the distillation loss without training on it.
   if (teacher_only.size() == teams.size()) teacher_only.clear();
   require_batch_statistics(options, *this);
+}
+
+BatchLimit RunSetup::batch_limit(int team) const {
+  const Index rows = partition.max_micro_batch_rows();
+  if (const DocumentTable* documents = data.training->text.documents.get())
+    return {divide_up(documents->most_inputs(rows), data.spec.tokens.document_length), rows};
+  return rows * (takes_unlabelled_rows(team) ? 2 : 1);
 }
 
 double RunSetup::chance_loss() const {

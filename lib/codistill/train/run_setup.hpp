@@ -4,7 +4,9 @@
 #include "codistill/infer/evaluator.hpp"
 #include "codistill/run/options/train_options.hpp"
 #include "codistill/sites/founding.hpp"
+#include "codistill/weights/model_files.hpp"
 #include "codistill/weights/onnx_models.hpp"
+#include "codistill/weights/run_bases.hpp"
 #include "codistill/weights/saved_teachers.hpp"
 
 namespace codistill {
@@ -12,7 +14,8 @@ namespace codistill {
 /// What follows from the options and the data. It is the same on every rank, and allocates no tensor.
 struct RunSetup {
   RunSetup(const TrainOptions& options, const Topology& topology, const TrainingData& training_data,
-           const SavedTeachers& saved_teachers, const OnnxModels& onnx_models, Founding* other_sites);
+           const SavedTeachers& saved_teachers, const OnnxModels& onnx_models, const RunText& run_text,
+           const RunBases& run_bases, Founding* other_sites);
 
   EvaluationSetup evaluation() const {
     return {*task, models, data, teams.front().sync != Sync::none && data.validates()};
@@ -25,10 +28,7 @@ struct RunSetup {
            (is_student(team) || teams[team].distill == Distill::logit);
   }
   /// The most rows that go through a team's model at once.
-  Index max_rows(int team) const {
-    return partition.max_micro_batch_rows() * (takes_unlabelled_rows(team) ? 2 : 1);
-  }
-
+  BatchLimit batch_limit(int team) const;
   bool is_due(values::Cadence cadence, Index steps_done) const {
     return cadence.seconds == 0 && steps_done % period_of(cadence) == 0;
   }
@@ -45,6 +45,8 @@ struct RunSetup {
   const TrainingData& data;
   const SavedTeachers& teachers;
   const OnnxModels& imported;
+  const RunText& text;
+  const RunBases& bases;
   Founding* sites;  ///< Null unless the job is one.
   std::unique_ptr<Task> task;
   std::vector<TrainOptions> teams;      ///< Each team's own options.

@@ -64,7 +64,7 @@ void require_no_objection(const Group& world, const TrainOptions& options, const
 
 /// Also those of evaluation, peers and teachers. Returns the forms in which the team trains.
 std::string verify_forms_of_team(const RunSetup& setup, int team) {
-  const Index rows = setup.max_rows(team);
+  const BatchLimit rows = setup.batch_limit(team);
   std::string forms = verify_forms(setup.models[team], Mode::training, rows);
   for (int other = 0; other < std::ssize(setup.models); ++other) {
     if (other == team || setup.teams[team].distill == Distill::weights)
@@ -149,16 +149,19 @@ Outcome run_job(Job& job, TrainOptions options, Interruptions& interruptions) {
   const Mirror mirror(world, options, options.timeout, interruptions);
 
   const hdf5::Attributes earlier = job.rank() == 0 ? earlier_attributes(options) : hdf5::Attributes();
+  const RunText text(job.world().during("read the tokenizer"), earlier, options);
   const OnnxModels imported(job.world().during("read --model"), options, earlier);
-  const InputNeeds needs = failing_alike([&] { return imported.input_needs(); });
+  InputNeeds needs = failing_alike([&] { return imported.input_needs(); });
+  needs.tokens.text = text.format;
   const auto sites = options.is_site()
                          ? std::make_unique<Founding>(job.world().during("meet the other sites"), options,
                                                       interruptions, earlier)
                          : nullptr;
   const TrainingData data = load_run_data(job, device, topology, needs, earlier, options, sites.get());
   const SavedTeachers teachers(job.world().during("read --teacher"), options, data);
-  const RunSetup setup =
-      failing_alike([&] { return RunSetup(options, topology, data, teachers, imported, sites.get()); });
+  const RunBases bases(job, options, earlier);
+  const RunSetup setup = failing_alike(
+      [&] { return RunSetup(options, topology, data, teachers, imported, text, bases, sites.get()); });
   require_no_objection(world, options, setup);
   options.distill_loss = options.distill_loss.value_or(setup.task->loss({}).distill_loss);
   if (options.evaluators > 0 && !data.test && !data.validates()) {

@@ -16,11 +16,10 @@ TrainStep::TrainStep(const Model& model, const Group& team, const BatchPartition
       buffers_(make_team_buffers({team_, layout_, partition, transfers}, options.may_share_memory)),
       weights_(model, buffers_->weights()),
       grain_sum_(partition, team.rank(), layout_.size()),
-      network_(model, Mode::training, options.rows_with(partition.max_micro_batch_rows()),
+      network_(model, Mode::training, limit(),
                team.size() > 1 ? sum_over(team.during("add up batch statistics"), "wait for batch statistics")
                                : nullptr),
-      objective_(options.loss, model.graph().output_width(),
-                 model.graph().output_rows(options.rows_with(partition.max_micro_batch_rows())),
+      objective_(options.loss, model.graph().output_width(), model.graph().output_rows(limit().rows),
                  std::max<Index>(partition.grains(), 1)),
       optimizer_(options.optimizer, layout_, team_.rank(), sum_over(team_, "wait for gradient norms")) {}
 

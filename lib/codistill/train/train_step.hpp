@@ -34,6 +34,7 @@ struct StepOptions {
   Teachers* teachers = nullptr;
   Index first_distill_step = 0;
   UnlabelledRows* unlabelled = nullptr;
+  std::optional<BatchLimit> limit = {};  ///< Of a micro-batch. The default is the partition's rows.
 
   /// What goes through the model for so many labelled rows.
   Index rows_with(Index labelled) const { return unlabelled != nullptr ? 2 * labelled : labelled; }
@@ -78,6 +79,8 @@ class TrainStep {
   /// Empty if the loss needs more than the head's logits and the labels.
   Network::HeadLoss head_loss_of(const Batch& batch, Index grain, Index team_targets, Index step);
   void share_weights(bool has_merged);
+
+  BatchLimit limit() const { return options_.limit.value_or(partition_.max_micro_batch_rows()); }
 
   const ParameterLayout& layout_;
   Group team_;

@@ -101,11 +101,10 @@ std::optional<std::string> Trainer::earlier_results(const ResumePoint& resume_po
 }
 
 void Trainer::begin(const ResumePoint& resume_point) {
-  std::string model_files = resume_point.model_files;
   if (resume_point.checkpoint && !is_finished()) {
     console_.info("Resuming from {} at step {}.", *resume_point.checkpoint, step_);
   } else if (!resume_point.checkpoint) {
-    model_files = replica_.read_initial_weights();
+    replica_.read_initial_weights();
   }
   if (rounds_ != nullptr) join_sites(resume_point.checkpoint.has_value());
   TrainOptions recorded = options_;
@@ -120,7 +119,10 @@ void Trainer::begin(const ResumePoint& resume_point) {
                      {"teams", Index{topology_.teams()}}});
   if (!teacher_fingerprint_.empty()) attributes["teacher_fingerprint"] = teacher_fingerprint_;
   if (rounds_ != nullptr) attributes[kExchangeRunAttribute] = setup_.sites->run();
-  if (!model_files.empty()) attributes[kModelFiles] = model_files;
+  if (!setup_.text.model_files.empty()) attributes[kModelFiles] = setup_.text.model_files;
+  if (setup_.text.format) attributes[kTokenizesAttribute] = Index{1};
+  if (const std::string bases = setup_.bases.attribute(true); !bases.empty())
+    attributes[kBasesAttribute] = bases;
   recorded.forget_found();
   folder_.begin(step_, config(), resume_point.run_id, resume_point.starts_branch);
   mirror_.set_owner(folder_.token());
@@ -141,7 +143,7 @@ void Trainer::begin(const ResumePoint& resume_point) {
 
   const auto rows = static_cast<double>(std::reduce(data_.rows_of_teams.begin(), data_.rows_of_teams.end()));
   display_.emplace(console_, step_, setup_.total_steps, rows / static_cast<double>(setup_.steps_per_epoch),
-                   data_.spec.tokens.context);
+                   data_.tokens_per_row());
   due_work_.emplace(job_, setup_, groups_,
                     DueWorkQueue::Sinks{*replica_.evaluation, best_, folder_, *saver_, *display_});
   groups_.training.during("start training").barrier();

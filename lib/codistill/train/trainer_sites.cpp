@@ -15,7 +15,8 @@ void Trainer::join_sites(bool is_resumed) {
                               .data = data_,
                               .specs = setup_.site_specs.empty() ? setup_.specs : setup_.site_specs,
                               .total_steps = setup_.total_steps,
-                              .first_weights = is_resumed ? nullptr : &weights});
+                              .first_weights = is_resumed ? nullptr : &weights,
+                              .bases = setup_.bases.attribute(false)});
   rounds_->begin(weights, is_resumed, {best_.best.span(), best_.history}, founder);
 }
 

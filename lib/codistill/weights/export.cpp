@@ -10,7 +10,9 @@
 #include "codistill/models/onnx.hpp"
 #include "codistill/nn/model.hpp"
 #include "codistill/storage/output_file.hpp"
+#include "codistill/weights/adapters.hpp"
 #include "codistill/weights/target_layer.hpp"
+#include "codistill/storage/url.hpp"
 
 namespace codistill {
 namespace {
@@ -79,8 +81,9 @@ void prepare_weights(const SavedModel& model, const Model& built, const OutputFi
     require_shape(stored, names[tensor.name], tensor.shape);
     tensors.push_back({tensor.name, tensor.shape});
   }
-  for (const auto& [name, shared] : with_tied_names ? architecture_of(spec).tied_tensors : TensorNames())
-    tensors.push_back({name, stored.shape_of(names[name] = names.at(shared))});
+  for (const auto& [name, shared] : with_tied_names ? architecture_of(spec).tied_tensors : TensorNames()) {
+    if (!names.contains(name)) tensors.push_back({name, stored.shape_of(names[name] = names.at(shared))});
+  }
   const auto constants_of = architecture_of(spec).constant_tensors;
   const auto constants =
       constants_of != nullptr ? constants_of(spec) : std::map<std::string, ConstantTensor>();
@@ -101,6 +104,17 @@ void prepare_weights(const SavedModel& model, const Model& built, const OutputFi
   });
 }
 
+void prepare_adapters(const StoredWeights& adapter, const OutputFile& output) {
+  std::vector<safetensors::Entry> tensors;
+  for (const TensorSpec& tensor : adapter.tensors)
+    tensors.push_back({std::string(kPeftPrefix) + tensor.name, tensor.shape});
+  output.prepare([&](const OpenFile& file) {
+    file.write(safetensors::format_header(tensors, {{"format", "pt"}, {kBaseHashKey, adapter.base.hash}}));
+    for (const TensorSpec& tensor : adapter.tensors) write_values(adapter, tensor.name, file);
+  });
+}
+
+/// For a model that has kept its adapters, that is PEFT's folder.
 void write_hub_folder(const SavedModel& model, const Model& built, const std::string& folder) {
   const ModelSpec& spec = model.specs.front();
   if (architecture_of(spec).write_hub_config == nullptr) {
@@ -109,7 +123,11 @@ void write_hub_folder(const SavedModel& model, const Model& built, const std::st
         "Name a .safetensors file.",
         spec.model);
   }
-  const auto files = hub::files_to_export(spec, model.weights.front().model_files);
+  const StoredWeights& stored = model.weights.front();
+  const auto files =
+      stored.lora
+          ? std::map<std::string, std::string>{{hub::kAdapterConfigName, format_peft_config(stored, spec)}}
+          : hub::files_to_export(spec, stored.model_files);
   if (const auto others = hub::other_companions_in(Location(folder), files); !others.empty()) {
     throw bad_input(
         "{} holds {}, which did not come with this model, and which transformers would load with it. Export "
@@ -119,7 +137,9 @@ void write_hub_folder(const SavedModel& model, const Model& built, const std::st
   // No file is replaced until all are on the disk, so that a full one leaves the folder as it was.
   const std::vector<std::string> inputs = model.files();
   std::list<OutputFile> outputs;
-  prepare_weights(model, built, outputs.emplace_back(folder + hub::kWeightsName, inputs), false);
+  stored.lora
+      ? prepare_adapters(stored, outputs.emplace_back(folder + hub::kAdapterWeightsName, inputs))
+      : prepare_weights(model, built, outputs.emplace_back(folder + hub::kWeightsName, inputs), false);
   for (const auto& named : files)
     outputs.emplace_back(folder + named.first, inputs).prepare([&](const OpenFile& file) {
       file.write(named.second);
@@ -139,7 +159,14 @@ CommandResult export_model(const ModelChoice& choice, const std::string& output,
           ending);
   }
   const Console console(true);
-  const SavedModel model = open_model(choice, console);
+  SavedModel model = open_model(choice, console);
+  const bool is_adapter = choice.adapters == ModelChoice::keep;
+  if (is_adapter && !model.weights.front().lora)
+    throw bad_input("--adapter is for a run with --lora, but {} has no adapters. Drop it.",
+                    model.description());
+  if (is_adapter && !output.ends_with('/'))
+    throw bad_input("--adapter writes PEFT's folder, so end --output in /.");
+  if (!choice.base.empty()) model.weights.front().base.url = without_secrets(absolute_url(choice.base));
   if (!model.knows_inputs())
     throw bad_input("{} is a plain {}, so there is nothing to export. Give a checkpoint or a run folder.",
                     model.file.url(),
@@ -147,6 +174,8 @@ CommandResult export_model(const ModelChoice& choice, const std::string& output,
   const Model built(model.specs.front().build());
   if (is_onnx_name(output)) {
     write_onnx(model, export_metadata(model), output);
+  } else if (lower_case(output).ends_with(".gguf")) {
+    write_gguf(model, output);
   } else if (output.ends_with('/')) {
     write_hub_folder(model, built, output);
   } else {
@@ -161,7 +190,7 @@ CommandResult export_model(const ModelChoice& choice, const std::string& output,
     prepare_weights(model, built, file, true);
     file.publish();
   }
-  const Index parameters = built.parameter_count();
+  const Index parameters = is_adapter ? built.layout().parameter_count() : built.parameter_count();
   return {fmt::format("Wrote {}: {}, from {}.", printable(output), counted(parameters, "parameter"),
                       printable(model.description())),
           json_text({{"output", output},

@@ -4,6 +4,7 @@
 #include "codistill/comm/sharing.hpp"
 #include "codistill/core/text.hpp"
 #include "codistill/run/options/resolve.hpp"
+#include "codistill/weights/adapters.hpp"
 
 namespace codistill {
 namespace {
@@ -34,12 +35,20 @@ Warnings objections_to(const StoredWeights& stored, const safetensors::Metadata&
   return found;
 }
 
-/// The tensors' shapes do not show how attention divides them.
-void require_same_heads(const StoredWeights& stored, const safetensors::Metadata& now) {
-  const auto then = stored.metadata.find("heads");
-  if (then == stored.metadata.end() || !now.contains("heads") || then->second == now.at("heads")) return;
-  throw bad_input("the weights of {0} are for {1} attention heads, but this model has {2}. Pass --heads {1}.",
-                  stored.source, then->second, now.at("heads"));
+/// Other weights are the base, which is loaded already. Adapters that the file lacks keep their first values.
+void load_adapters(const StoredWeights& stored, const ModelSpec& spec, const Weights& weights,
+                   const Console& console) {
+  if (!stored.lora) return;
+  if (stored.lora != spec.lora())
+    throw bad_input("{0} has adapters of rank {1} and alpha {2}. Pass --lora {1} --lora-alpha {2}.",
+                    stored.source, stored.lora->rank, stored.lora->alpha);
+  require_fitting_adapters(stored, spec);
+  TensorNames names;
+  std::vector<std::string> absent;
+  for (const Parameter& parameter : weights.model().graph().parameters())
+    stored.shape_of(parameter.name).empty() ? absent.push_back(parameter.name)
+                                            : void(names[parameter.name] = parameter.name);
+  load_weights(stored, names, weights, console, absent);
 }
 
 /// A Hugging Face folder has its metadata in its config.
@@ -73,7 +82,11 @@ StoredWeights open_hdf5_weights(const WeightReaders& readers, const LocalCopy& c
   }
   const int source = teams == 1 ? 0 : readers.team;
   StoredWeights stored = StoredWeights::in_hdf5(file, source, is_merged);
-  if (checkpoint) stored.metadata = SavedModel(*checkpoint, {.team = source}).metadata();
+  if (!checkpoint) return stored;
+  const SavedModel model(*checkpoint, {.team = source});
+  stored.metadata = model.metadata();
+  stored.lora = model.weights.front().lora;
+  stored.base = model.weights.front().base;
   return stored;
 }
 
@@ -88,19 +101,23 @@ LocalCopy hdf5_file(const std::string& url, Pick pick, const Group& group, const
 
 }  // namespace
 
-std::string read_initial_weights(const std::string& url, const WeightReaders& readers, const ModelSpec& spec,
-                                 const safetensors::Metadata& metadata, const Weights& weights,
-                                 const TrainOptions& options) {
+void read_initial_weights(const std::string& url, const WeightReaders& readers, const ModelSpec& spec,
+                          const safetensors::Metadata& metadata, const Weights& weights,
+                          const TrainOptions& options) {
   const Model& model = weights.model();
   const Group group = readers.ranks.during("read --init-from");
   const Console console(group.rank() == 0);
   const std::optional<LocalCopy> exported = copy_of_weights_file(group, url);
   const LocalCopy file =
       exported ? *exported : hdf5_file(url, ModelChoice{.last = options.last}.pick(), group, console);
-  std::string model_files;
   auto failure = failure_of([&] {
     StoredWeights stored =
         exported ? open_weights_file(file) : open_hdf5_weights(readers, file, options.unmerged);
+    if (spec.lora()) return load_adapters(stored, spec, weights, console);
+    if (stored.lora) {
+      console.info("The adapters of {} are merged into their base, and all weights are trained.", file.url());
+      stored = merged_with_base(stored, spec, options.base);
+    }
     const bool is_language_model = architecture_of(spec).is_language_model;
     const TensorNames names = match_tensors(stored, spec, model, !is_language_model);
     // A language model's last layer is its embedding too, without which the other weights mean nothing.
@@ -112,13 +129,11 @@ std::string read_initial_weights(const std::string& url, const WeightReaders& re
       console.info("{} has no last layer for this run's outputs, so {} start afresh.", file.url(),
                    format_list(afresh));
     }
-    require_same_heads(stored, metadata);
+    require_same_arithmetic(stored.metadata, stored.source, spec);
     require_accepted(objections_to(stored, metadata, model, afresh.empty()), options.accept);
-    if (architecture_of(spec).write_hub_config != nullptr) model_files = stored.model_files;
   });
   if (failure) failure = Error(ExitCode::bad_input, failure->what());
   propagate_error(group, failure, false);
-  return model_files;
 }
 
 }  // namespace codistill

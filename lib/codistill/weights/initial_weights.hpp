@@ -14,9 +14,9 @@ struct WeightReaders {
 
 /// Collective over the readers: reads a team's weights from what --init-from names. It objects where
 /// they were trained under other `metadata`. A last layer of another shape or for other classes keeps the
-/// values that it has. Returns their StoredWeights::model_files.
-std::string read_initial_weights(const std::string& url, const WeightReaders& readers, const ModelSpec& spec,
-                                 const safetensors::Metadata& metadata, const Weights& weights,
-                                 const TrainOptions& options);
+/// values that it has. With LoRA, only adapters are read.
+void read_initial_weights(const std::string& url, const WeightReaders& readers, const ModelSpec& spec,
+                          const safetensors::Metadata& metadata, const Weights& weights,
+                          const TrainOptions& options);
 
 }  // namespace codistill

@@ -10,7 +10,7 @@ namespace {
 
 SortedJson config_beside(const std::string& weights_url, const char* name) {
   const Location weights(weights_url), file = weights.parent() / name;
-  if (weights.name() != hub::kWeightsName || !file.exists()) return SortedJson::object();
+  if (!hub::is_weights_name(weights.name()) || !file.exists()) return SortedJson::object();
   const SortedJson config = SortedJson::parse(hub::read_config(file), nullptr, false);
   return config.is_object() ? config : SortedJson::object();
 }
@@ -39,7 +39,8 @@ void read_records(const std::string& url, const TrainOptions& options, LoadedWei
       return;
     }
   }
-  take_records(open_model({.url = url, .last = options.last}, Console(false)), loaded);
+  take_records(open_model({.url = url, .last = options.last, .adapters = ModelChoice::keep}, Console(false)),
+               loaded);
 }
 
 }  // namespace
@@ -67,6 +68,7 @@ std::optional<RecordedNormalization> pixel_normalization_beside(const std::strin
 LoadedWeights LoadedWeights::of(const TrainOptions& options) {
   for (const TrainOptions& team : options_of_all_teams(options)) {
     const bool is_imported = architecture_of(team).is_imported;
+    if (team.lora() || !team.base.empty()) return {.is_pretrained = true, .normalize = Normalize::automatic};
     if (team.init_from.empty() && !is_imported) continue;
     LoadedWeights loaded{.normalize = Normalize::automatic, .may_scale_targets = false};
     const auto failure = failure_of(
@@ -86,7 +88,8 @@ LoadedWeights LoadedWeights::of_resumed(const TrainOptions& options, const hdf5:
     take_records(
         open_model({.url = options.resumes_from_file() && Location(options.resume).exists() ? options.resume
                                                                                             : options.out,
-                    .last = true},
+                    .last = true,
+                    .adapters = ModelChoice::keep},
                    Console(false)),
         loaded);
   if (!options.given.contains("normalize") || !options.given.contains("normalize-targets")) {

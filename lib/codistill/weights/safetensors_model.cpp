@@ -6,6 +6,7 @@
 #include "codistill/data/limits.hpp"
 #include "codistill/models/hub_folder.hpp"
 #include "codistill/models/onnx.hpp"
+#include "codistill/weights/adapters.hpp"
 #include "codistill/weights/loaded_weights.hpp"
 #include "codistill/weights/saved_model.hpp"
 
@@ -87,7 +88,13 @@ SampleLayout layout_of_images(const TableInfo& table, const std::string& model) 
 
 safetensors::Metadata weights_metadata(const ModelSpec& spec, const DataSpec& data,
                                        const std::vector<float>& offset, const std::vector<float>& scale) {
-  if (data.tokens) return {{"heads", spec.value("heads")}};
+  if (data.tokens) {
+    safetensors::Metadata settings;
+    for (const std::string& option : architecture_of(spec).unshaped_options) {
+      if (const std::string value = spec.value(option); !value.empty()) settings[option] = value;
+    }
+    return settings;
+  }
   safetensors::Metadata metadata{{"classes", hdf5::text_in(data.attributes(), "classes")}};
   add_normalization(metadata, "offset", offset, spec.sample_layout());
   add_normalization(metadata, "scale", scale, spec.sample_layout());
@@ -99,10 +106,39 @@ safetensors::Metadata weights_metadata(const ModelSpec& spec, const DataSpec& da
   return metadata;
 }
 
+void require_same_arithmetic(const safetensors::Metadata& stored, const std::string& source,
+                             const ModelSpec& spec) {
+  for (const std::string& option : architecture_of(spec).unshaped_options) {
+    const auto then = stored.find(option);
+    const std::string own = spec.value(option);
+    if (then == stored.end() || then->second == own ||
+        (own.empty() && (then->second == "0" || then->second == "none")))
+      continue;
+    throw bad_input("the weights of {0} are for --{1} {2}, but this model has {3}. Pass --{1} {2}.", source,
+                    option, then->second, own.empty() ? "none" : own);
+  }
+}
+
+void SavedModel::take_model_of_base(const ModelChoice& choice) {
+  StoredWeights& adapter = weights.front();
+  if (choice.adapters == ModelChoice::refuse) return complete(choice);
+  const SavedModel base = open_base({choice.base.empty() ? adapter.base.url : choice.base}, file.url());
+  specs = {base.specs.front()};
+  specs.front().config["lora"] = {std::to_string(adapter.lora->rank)};
+  specs.front().config["lora-alpha"] = {fmt::format("{}", adapter.lora->alpha)};
+  if (!token_format_of(specs.front())) throw bad_input("the base of {} is no language model.", file.url());
+  adapter.model_files =
+      hub::with_own_tokenizer(base.weights.front().model_files, Location(file.url()).parent());
+}
+
 SavedModel::SavedModel(const LocalCopy& weights_file, const ModelChoice& choice)
     : file(weights_file), team(0), teams{0}, weights{StoredWeights::in_file(file)} {
   try {
-    specs = {recognized_spec(weights.front(), hub_folder_of(file))};
+    if (weights.front().lora) {
+      take_model_of_base(choice);
+    } else {
+      specs = {recognized_spec(weights.front(), hub_folder_of(file))};
+    }
     if (token_format_of(specs.front())) describe_inputs();
     if (weights.front().metadata.contains("codistill_format")) read_export_metadata();
   } catch (const Error&) {

@@ -10,6 +10,7 @@
 #include "codistill/sites/published_model.hpp"
 #include "codistill/sites/shared_options.hpp"
 #include "codistill/storage/url.hpp"
+#include "codistill/weights/adapters.hpp"
 
 namespace codistill {
 namespace {
@@ -28,6 +29,13 @@ std::vector<ModelSpec> specs_in(const CheckpointReader& reader, const ModelOptio
   const std::string last = spec.build().parameters().back().name;
   spec.outputs = element_count(reader.dataset(weights_folder(0) + last).shape());
   return std::vector(reader.number("teams"), spec);
+}
+
+template <class Source>
+SavedModel completed(Source&& source, const ModelChoice& choice) {
+  SavedModel model(std::forward<Source>(source), choice);
+  model.complete(choice);
+  return model;
 }
 
 /// Empty unless the choice is an exchange.
@@ -73,6 +81,8 @@ SavedModel::SavedModel(std::string published, const ModelChoice& choice)
   stored.read = [read, tensors](const std::string& name, Range elements) {
     return safetensors::read_values(read, tensors.at(name), elements);
   };
+  stored.lora = specs.front().lora();
+  stored.base = base_in(header.metadata[kBasesAttribute], static_cast<int>(*team));
   const Range features{0, element_count(tensors.at("normalization/scale").shape)};
   offset = stored.read("normalization/offset", features);
   scale = stored.read("normalization/scale", features);
@@ -104,8 +114,37 @@ SavedModel::SavedModel(const CheckpointReader& checkpoint, const ModelChoice& ch
   for (const int number : teams) {
     specs.push_back(all[number]);
     weights.push_back(StoredWeights::in_hdf5(checkpoint.hdf5_file(), number, is_merged));
+    weights.back().lora = all[number].lora();
+    weights.back().base =
+        base_in(hdf5::text_in(checkpoint.attributes(), kBasesAttribute), number + options.site_number());
   }
   describe_inputs();
+}
+
+void SavedModel::complete(const ModelChoice& choice) {
+  if (!choice.base.empty() &&
+      std::ranges::none_of(weights, [](const StoredWeights& one) { return one.lora.has_value(); }))
+    throw bad_input("--base is for LoRA's adapters, but {} has none. Drop it.", file.url());
+  if (!choice.tokenizer.empty() && !data.tokens)
+    throw bad_input("--tokenizer is for language models, but {} is none. Drop it.", file.url());
+  for (std::size_t i = 0; i < weights.size(); ++i) {
+    if (weights[i].lora && choice.adapters == ModelChoice::refuse)
+      throw bad_input("{} holds only LoRA's adapters, so it cannot be a base. Export the merged model first.",
+                      file.url());
+    if (weights[i].lora && choice.adapters == ModelChoice::merge) {
+      weights[i] = merged_with_base(weights[i], specs[i], choice.base);
+      specs[i] = specs[i].without_lora();
+    }
+    if (!choice.tokenizer.empty())
+      weights[i].model_files = hub::with_tokenizer_of(weights[i].model_files,
+                                                      hub::read_tokenizer_files(Location(choice.tokenizer)));
+  }
+  if (data.tokens) describe_inputs();
+}
+
+std::string SavedModel::url_as_base() const {
+  const std::optional<Location> folder = hub_folder_of(file);
+  return without_secrets(absolute_url(folder ? folder->url() : file.url()));
 }
 
 void SavedModel::set_context(Index context) {
@@ -124,6 +163,7 @@ void SavedModel::describe_inputs() {
   data.tokens = token_format_of(specs.front());
   if (data.tokens) {
     data.task = TaskKind::language_model;
+    data.tokens.text = hub::text_format_of(weights.front().model_files, url_as_base());
     offset.assign(data.tokens.context, 0);
     scale.assign(data.tokens.context, 1);
   }
@@ -152,8 +192,11 @@ std::vector<std::string> SavedModel::files() const {
   const bool is_in_run = path_exists(joined(run, kCheckpointsName));
   std::vector<std::string> paths = with_external_data(file.path());
   if (is_in_run) std::ranges::move(files_of_run(run), std::back_inserter(paths));
-  if (hub_folder_of(file))
+  if (hub_folder_of(file) || file_name(file.path()) == hub::kAdapterWeightsName)
     std::ranges::move(hub::files_in(parent_of(file.path())), std::back_inserter(paths));
+  for (const StoredWeights& stored : weights) {
+    if (!stored.base.url.empty()) paths.push_back(stored.base.url);
+  }
   std::ranges::move(inputs_of_run(options, is_in_run ? run : ""), std::back_inserter(paths));
   return paths;
 }
@@ -167,19 +210,19 @@ std::optional<LocalCopy> copy_of_weights_file(const Group& group, const std::str
 
 SavedModel open_model(const ModelChoice& choice, const Console& console) {
   if (std::string published = read_if_exchange(choice); !published.empty())
-    return {std::move(published), choice};
-  if (const auto url = weights_file_named_by(choice.url)) return {LocalCopy(Location(*url)), choice};
-  return {open_checkpoint(choice.url, choice.pick(), console), choice};
+    return completed(std::move(published), choice);
+  if (const auto url = weights_file_named_by(choice.url)) return completed(LocalCopy(Location(*url)), choice);
+  return completed(open_checkpoint(choice.url, choice.pick(), console), choice);
 }
 
 SavedModel open_model(const Group& group, const ModelChoice& choice, const Console& console) {
   if (std::string published = broadcast_result(group, [&] { return read_if_exchange(choice); });
       !published.empty())
-    return run_collectively(group, [&] { return SavedModel(std::move(published), choice); });
+    return run_collectively(group, [&] { return completed(std::move(published), choice); });
   if (const auto file = copy_of_weights_file(group, choice.url))
-    return run_collectively(group, [&] { return SavedModel(*file, choice); });
+    return run_collectively(group, [&] { return completed(*file, choice); });
   const CheckpointReader checkpoint = open_checkpoint(group, choice.url, choice.pick(), console);
-  return run_collectively(group, [&] { return SavedModel(checkpoint, choice); });
+  return run_collectively(group, [&] { return completed(checkpoint, choice); });
 }
 
 }  // namespace codistill

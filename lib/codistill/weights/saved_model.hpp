@@ -17,6 +17,9 @@ struct ModelChoice {
   bool ensemble = false;
   bool prefers_merged = false;  ///< Over the ensemble.
   std::string exchange_key = {};
+  std::string base = {}, tokenizer = {};
+  /// What to do with a file that holds only LoRA's adapters.
+  enum Adapters { merge, keep, refuse } adapters = merge;
 
   Pick pick() const { return best ? Pick::best : last ? Pick::newest : Pick::best_or_newest; }
 };
@@ -28,6 +31,10 @@ inline constexpr const char* kTargetScaling = "target_scaling";
 /// the classes and columns. Equal texts mean the same.
 safetensors::Metadata weights_metadata(const ModelSpec& spec, const DataSpec& data,
                                        const std::vector<float>& offset, const std::vector<float>& scale);
+
+/// Throws if such metadata shows that the weights are for other Architecture::unshaped_options.
+void require_same_arithmetic(const safetensors::Metadata& stored, const std::string& source,
+                             const ModelSpec& spec);
 
 /// A checkpoint, a safetensors file or an ONNX file, seen as the models in it. It needs no device.
 struct SavedModel {
@@ -52,6 +59,11 @@ struct SavedModel {
   /// Bad input unless it is a language model that has so many positions.
   void set_context(Index context);
 
+  /// Applies the choice's --base and --tokenizer, and its rule for adapters.
+  void complete(const ModelChoice& choice);
+  /// Its Hugging Face folder, or else its file.
+  std::string url_as_base() const;
+
   /// Of the first of `teams`.
   safetensors::Metadata metadata() const { return weights_metadata(specs.front(), data, offset, scale); }
   /// "team 0 of run/checkpoints/checkpoint-000004.h5 (step 500)".
@@ -73,6 +85,7 @@ struct SavedModel {
 
  private:
   void read_export_metadata();
+  void take_model_of_base(const ModelChoice& choice);
   void describe_inputs();
   void number_classes();
 };
@@ -86,8 +99,10 @@ std::optional<LocalCopy> copy_of_weights_file(const Group& group, const std::str
 
 /// With the normalisation and the softmax inside.
 void write_onnx(const SavedModel& model, const safetensors::Metadata& metadata, const std::string& path);
+void write_gguf(const SavedModel& model, const std::string& path);
 
-/// All of `codistill export`. It needs neither MPI nor a device.
+/// All of `codistill export`. It needs neither MPI nor a device. A choice that keeps adapters gives PEFT's
+/// folder.
 CommandResult export_model(const ModelChoice& choice, const std::string& output, const std::string& accepted);
 
 }  // namespace codistill

@@ -8,6 +8,7 @@
 #include "codistill/data/units.hpp"
 #include "codistill/storage/location.hpp"
 #include "codistill/storage/url.hpp"
+#include "codistill/text/text_format.hpp"
 
 namespace codistill {
 namespace {
@@ -22,8 +23,8 @@ SavedModel open_teacher(const Group& group, const std::string& url, const TrainO
           "Hugging Face folder.",
           url);
   });
-  if (const auto file = copy_of_weights_file(group, url))
-    return run_collectively(group, [&] { return SavedModel(*file, {}); });
+  if (broadcast_result(group, [&] { return weights_file_named_by(url).has_value(); }))
+    return open_model(group, {.url = url}, Console(false));
   SavedModel teacher = open_model(
       group, {.url = url, .last = options.last, .ensemble = true, .prefers_merged = !options.unmerged},
       Console(group.rank() == 0));
@@ -42,6 +43,20 @@ std::vector<Index> indices_of(const Names& wanted, const Names& among, Names& ab
   return found;
 }
 
+/// With one tokenizer, either vocabulary may have padding that the other lacks.
+void require_same_tokens(const TokenFormat& teacher, const TokenFormat& student) {
+  const bool has_tokenizers = student.text && student.text->has_tokenizer() && teacher.text->has_tokenizer();
+  if (has_tokenizers && !teacher.text->has_same_vocabulary(*student.text))
+    throw bad_input("its tokenizer is not that of {}, so their tokens mean other things.",
+                    student.text->source());
+  if (teacher.vocabulary == student.vocabulary) return;
+  if (has_tokenizers && std::min(teacher.vocabulary, student.vocabulary) >= student.text->tokenizer().size())
+    return;
+  throw bad_input(
+      "it has a vocabulary of {0}, but the student has {1}. Pass --vocabulary {0}, and the teacher's tokens.",
+      teacher.vocabulary, student.vocabulary);
+}
+
 void require_same_task(const SavedModel& teacher, const DataSpec& student) {
   if (teacher.data.task != student.task)
     throw bad_input("its task is {}, but this run's is {}.", name_of(teacher.data.task),
@@ -54,12 +69,7 @@ void require_same_task(const SavedModel& teacher, const DataSpec& student) {
                     format_shape(student.schema.label_shape()));
   }
   const Index outputs = teacher.specs.front().outputs;
-  if (student.tokens && outputs != student.tokens.vocabulary) {
-    throw bad_input(
-        "it has a vocabulary of {0}, but the student has {1}. Pass --vocabulary {0}, and the teacher's "
-        "tokens.",
-        outputs, student.tokens.vocabulary);
-  }
+  if (student.tokens) require_same_tokens(teacher.data.tokens, student.tokens);
   if (student.task == TaskKind::regress && outputs != student.schema.label_width)
     throw bad_input("it predicts {}, but the data has {}.", counted(outputs, "target"),
                     student.schema.label_width);
@@ -181,7 +191,8 @@ void SavedTeachers::add_to_setup(SavedModel& teacher, const TrainOptions& option
   TeacherSetup::Teacher& added = setup_.teachers.emplace_back();
   added.models = {std::ssize(setup_.models), std::ssize(teacher.specs)};
   if (student.tokens) {
-    teacher.set_context(student.tokens.context);
+    teacher.set_context(student.tokens.sample_length());
+    setup_.vocabulary = student.tokens.vocabulary;
   } else {
     require_same_units(teacher.data.schema_of_files(), student.schema_of_files(), "it", "the data");
     added.inputs = match_inputs(teacher, data);

@@ -13,6 +13,8 @@
 #include "codistill/sites/exchange.hpp"
 #include "codistill/storage/run_files.hpp"
 #include "codistill/storage/safetensors.hpp"
+#include "codistill/weights/adapters.hpp"
+#include "codistill/weights/shards.hpp"
 #include "codistill/weights/target_layer.hpp"
 
 namespace codistill {
@@ -53,22 +55,11 @@ void require_tied(const StoredWeights& stored, const std::string& first, const s
 
 std::string first_bytes(InputFile& file) { return file.text_at({0, std::min<Index>(file.size(), 16)}); }
 
-void copy_tensor(const StoredWeights& stored, const std::string& name, TypedSpan to, Hasher& hasher) {
-  for (const Range piece : hdf5::pieces_of({0, to.size()}, hdf5::Type::float64)) {
-    const std::vector<float> values = stored.read(name, piece);
-    if (!std::ranges::all_of(values, [](float value) { return std::isfinite(value); }))
-      throw bad_input("{}: the tensor {} holds NaN, or values too large for float32.", stored.source, name);
-    hasher.add(std::as_bytes(std::span(values)));
-    write_from_host(values, to.subspan(piece));
-    heartbeat();
-  }
-}
-
 /// Null unless the file is the weights of a Hugging Face folder.
 const Architecture* architecture_of_folder(const LocalCopy& safetensors_file) {
   const Location file(safetensors_file.url());
   const auto settings =
-      file.name() == hub::kWeightsName ? hub::read_model_settings(file.parent()) : std::nullopt;
+      hub::is_weights_name(file.name()) ? hub::read_model_settings(file.parent()) : std::nullopt;
   return settings ? &architecture_of({settings->at("model").back()}) : nullptr;
 }
 
@@ -103,21 +94,14 @@ StoredWeights StoredWeights::in_file(const LocalCopy& file) {
     return {std::move(onnx.weights), std::move(onnx.read), false, {},
             std::move(onnx.graph),   onnx.scales_bytes};
   }
-  const safetensors::ReadBytes read = [input](Range bytes) { return input->text_at(bytes); };
-  safetensors::Header header = safetensors::read_header(read, input->size(), file.url());
-  StoredWeights stored{{file.url(), {}, std::move(header.metadata)}};
+  StoredWeights stored = file_name(file.url()) == hub::kShardIndexName ? open_shards(Location(file.url()))
+                                                                       : open_safetensors(input, file.url());
+  if (file_name(file.url()) == hub::kAdapterWeightsName)
+    return as_peft_adapter(stored, Location(file.url()).parent());
   if (const auto folder = hub_folder_of(file)) stored.model_files = hub::read_companion_files(*folder);
   const Architecture* of_folder = architecture_of_folder(file);
-  const auto rename = of_folder != nullptr ? of_folder->name_of_hub_tensor : nullptr;
-  std::map<std::string, safetensors::Entry> tensors;
-  for (const safetensors::Entry& tensor : header.tensors) {
-    const std::string name = rename != nullptr ? rename(tensor.name) : tensor.name;
-    stored.tensors.push_back({name, tensor.shape});
-    tensors[name] = tensor;
-  }
-  stored.read = [read, tensors = std::move(tensors)](const std::string& name, Range elements) {
-    return safetensors::read_values(read, tensors.at(name), elements);
-  };
+  if (of_folder != nullptr && of_folder->name_of_hub_tensor != nullptr)
+    stored = renamed(stored, of_folder->name_of_hub_tensor);
   return without_target_scaling(std::move(stored));
 }
 
@@ -150,6 +134,9 @@ TensorNames match_tensors(const StoredWeights& stored, const ModelSpec& spec, co
   TensorNames names;
   for (const TensorSpec& tensor : stored.tensors) {
     std::string own = own_name != nullptr ? own_name(tensor.name) : tensor.name.substr(prefix.size());
+    if (const TensorNames& tied = architecture_of(spec).tied_tensors;
+        tied.contains(own) && !known_names.contains(own))
+      own = tied.at(own);
     if (from_exported.contains(own)) own = from_exported.at(own);
     if (!known_names.contains(own)) {
       if (!constants.contains(own) && !is_own_file) unexpected.push_back(tensor.name);
@@ -158,7 +145,8 @@ TensorNames match_tensors(const StoredWeights& stored, const ModelSpec& spec, co
     }
   }
   for (const Parameter& parameter : parameters) {
-    if (!names.contains(parameter.name)) missing.push_back(parameter.name);
+    if (!names.contains(parameter.name) && parameter.role != Parameter::base)
+      missing.push_back(parameter.name);
   }
   const bool is_backbone = may_lack_last_layer && !names.empty() && missing == last_layer_of(model.graph());
   if ((missing.empty() || is_backbone) && unexpected.empty()) return names;
@@ -199,6 +187,17 @@ void require_shape(const StoredWeights& stored, const std::string& name, const S
                   format_shape(found), format_shape(shape), advice);
 }
 
+void read_in_pieces(const StoredWeights& stored, const std::string& name,
+                    const std::function<void(Range, std::span<const float>)>& take) {
+  for (const Range piece : hdf5::pieces_of({0, element_count(stored.shape_of(name))}, hdf5::Type::float64)) {
+    const std::vector<float> values = stored.read(name, piece);
+    if (!std::ranges::all_of(values, [](float value) { return std::isfinite(value); }))
+      throw bad_input("{}: the tensor {} holds NaN, or values too large for float32.", stored.source, name);
+    take(piece, values);
+    heartbeat();
+  }
+}
+
 std::uint64_t load_weights(const StoredWeights& stored, const TensorNames& names, const Weights& weights,
                            const Console& console, const std::vector<std::string>& keep) {
   Hasher hasher;
@@ -213,7 +212,10 @@ std::uint64_t load_weights(const StoredWeights& stored, const TensorNames& names
     }
     const std::string& name = names.at(tensor.name);
     require_shape(stored, name, tensor.shape);
-    copy_tensor(stored, name, weights.stored(number), hasher);
+    read_in_pieces(stored, name, [&](Range piece, std::span<const float> values) {
+      hasher.add(std::as_bytes(values));
+      write_from_host(values, weights.stored(number).subspan(piece));
+    });
   }
   weights.update_working_copy();
   return hasher.value();
@@ -230,14 +232,17 @@ std::optional<std::string> weights_file_named_by(const std::string& url) {
   const auto status = location.status();
   if (status && status->is_folder) {
     if ((location / kCheckpointsName).exists()) return std::nullopt;
-    if (const Location inside = location / hub::kWeightsName; inside.exists()) return inside.url();
+    for (const char* name : {hub::kAdapterWeightsName, hub::kWeightsName, hub::kShardIndexName}) {
+      if (const Location inside = location / name; inside.exists()) return inside.url();
+    }
     if (Exchange::is_at(url))
       throw bad_input("{} is the sites' exchange. Save its model with `codistill export` first.",
                       location.url());
-    if (!(location / hub::kConfigName).exists()) return std::nullopt;
+    const bool is_adapter = (location / hub::kAdapterConfigName).exists();
+    if (!is_adapter && !(location / hub::kConfigName).exists()) return std::nullopt;
     throw bad_input(
-        "{} has no {}. Download that file too, or save the model in one piece with save_pretrained.",
-        location.url(), hub::kWeightsName);
+        "{} has no {}. Download that file too, or save the model as safetensors with save_pretrained.",
+        location.url(), is_adapter ? hub::kAdapterWeightsName : hub::kWeightsName);
   }
   if (const auto path = location.local_path(); !status || (path && !is_regular_file(*path)))
     return std::nullopt;
@@ -248,7 +253,7 @@ std::optional<std::string> weights_file_named_by(const std::string& url) {
         "Save it with safetensors.torch.save_file(model.state_dict(), path).",
         location.url());
   }
-  const bool is_one = safetensors::looks_like(start) ||
+  const bool is_one = safetensors::looks_like(start) || location.name() == hub::kShardIndexName ||
                       ((url.ends_with(".safetensors") || is_onnx_name(url)) && !start.starts_with("\x89HDF"));
   return is_one ? std::optional(url) : std::nullopt;
 }

@@ -32,6 +32,20 @@ __attribute__((flatten)) inline const float* draw_dropout(const AttentionDropout
   return kept_t;
 }
 
+/// The keys that any of these queries sees, from an even one on.
+inline Range keys_of_block(const Attention& p, Range queries) {
+  const Index first = p.first_key(queries.first) / 2 * 2;
+  return {first, queries.end() - first};
+}
+
+/// In scores_t[key, query], hides the keys that lie before a query's window.
+inline void hide_beyond_window(const Attention& p, Range queries, float* scores_t) {
+  for (Index i = 0, first = keys_of_block(p, queries).first; i < queries.count && p.window > 0; ++i) {
+    for (Index key = first; key < p.first_key(queries.first + i); ++key)
+      scores_t[key * kQueries + i] = -INFINITY;
+  }
+}
+
 /// Points each pointer at its own part of the scratch, of so many floats.
 inline void carve(std::vector<Lanes>& scratch, std::initializer_list<std::pair<float**, Index>> parts) {
   Index floats = 0;

@@ -67,6 +67,7 @@ void detail::limit_library_threads() {
 }
 
 void detail::device_gemm(const Gemm& p) {
+  if (detail::try_few_rows_gemm(p)) return;
   detail::limit_library_threads();
   if (p.a.data.dtype() == DType::float32) {
     return float_gemm({p.m,

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "codistill/data/loading/document_batches.hpp"
 #include "codistill/data/loading/prefetcher.hpp"
 #include "codistill/data/loading/text_batches.hpp"
 #include "codistill/data/row_reader.hpp"
@@ -22,6 +23,10 @@ DataLoader::DataLoader(const LoadedSet& set, Sampler sampler, Index max_rows,
       sampler_(std::move(sampler)),
       augmentation_(std::move(augmentation)),
       dataset_(set.in_memory ? &*set.in_memory : nullptr) {
+  if (set.text.documents) {
+    text_ = std::make_unique<DocumentBatches>(*set.text.documents, sampler_, max_rows);
+    return;
+  }
   if (set.text.format) {
     text_ = std::make_unique<TextBatches>(set, sampler_, max_rows);
     return;
@@ -49,7 +54,7 @@ Index DataLoader::count_targets() const {
 Batch DataLoader::batch(Range rows) { return gather(rows_.subspan(rows), rows.first); }
 
 Batch DataLoader::gather(Rows rows, Index index) {
-  if (text_) return text_->gather(rows);
+  if (text_) return text_->gather(rows, rows_.subspan({0, rows.on_host - rows_.on_host}));
   augmentation_.first_row = index;
   return dataset_->gather(rows, buffers_, augmentation_.is_on() ? &augmentation_ : nullptr);
 }

@@ -2,19 +2,22 @@
 
 #include "codistill/comm/group.hpp"
 #include "codistill/data/dataset.hpp"
+#include "codistill/data/loading/token_batches.hpp"
 #include "codistill/data/sampler.hpp"
 
 namespace codistill {
 
+class DocumentTable;
 class Prefetcher;
 class RowReader;
-class TextBatches;
 
 /// A language model's data, as a table of tokens.
 struct LoadedText {
   TokenFormat format;
   Index tokens = 0;
   HostRows rows;  ///< Unless they are streamed.
+  std::shared_ptr<DocumentTable> documents =
+      {};  ///< Takes the place of those two, unless it is running text.
 };
 
 /// The rows of a data set, either in memory or still in their file.
@@ -62,7 +65,7 @@ class DataLoader {
   std::optional<double> total_weight() const { return text_ ? std::nullopt : dataset_->total_weight(rows_); }
   /// The targets of a whole epoch in file order.
   Index count_all_targets() const {
-    return text_ ? set_.targets_in(sampler_.span()).count : sampler_.rows() * set_.positions;
+    return text_ ? text_->count_all_targets() : sampler_.rows() * set_.positions;
   }
   /// Some rows of that batch, by their index in it. Valid until the next call.
   Batch batch(Range rows);
@@ -78,7 +81,7 @@ class DataLoader {
   Sampler sampler_;
   Augmentation augmentation_;
   std::unique_ptr<Prefetcher> prefetcher_;
-  std::unique_ptr<TextBatches> text_;
+  std::unique_ptr<TokenBatches> text_;
   HostRows read_rows_;  ///< One window of a set that is read when needed.
   std::optional<Dataset> read_dataset_;
   const Dataset* dataset_;

@@ -11,6 +11,9 @@ struct RankSets {
   RowFormat training, test, validation;
   Index training_rows = 0;  ///< That its team trains on.
   double total_memory = 0, free_memory = 0;
+  /// For each of the three sets: its longest document, or 0.
+  std::array<Index, 3> longest_documents = {};
+  bool has_running_text = false;
 };
 
 /// What is kept in memory, and what is streamed. It is the same on all ranks, however many there are.

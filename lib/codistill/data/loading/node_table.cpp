@@ -5,6 +5,7 @@
 #include "codistill/comm/sharing.hpp"
 #include "codistill/core/heartbeat.hpp"
 #include "codistill/data/formats/combining.hpp"
+#include "codistill/data/formats/tokens/documents.hpp"
 #include "codistill/data/open_table.hpp"
 #include "codistill/storage/url.hpp"
 
@@ -111,12 +112,14 @@ ScanResult NodeTable::scan(const DataSpec& spec, bool is_streamed, const RowSele
 std::optional<LoadedSet> NodeTable::loaded(const DataSpec& spec, const Normalization& normalization,
                                            DataDevice device) const {
   if (!source_) return std::nullopt;
-  LoadedSet set{.rows = rows_.rows,
-                .normalization = normalization,
-                .positions = element_count(spec.positions()),
-                .class_weights = spec.class_weights};
+  LoadedSet set;
+  set.rows = rows_.rows;
+  set.normalization = normalization;
+  set.positions = element_count(spec.positions());
+  set.class_weights = spec.class_weights;
   if (is_streamed_) set.streamed = std::make_shared<RowReader>(table_, spec);
-  if (spec.tokens) set.text = {spec.tokens, info_.tokens, rows_};
+  if (spec.tokens)
+    set.text = {spec.tokens, info_.tokens, rows_, std::dynamic_pointer_cast<DocumentTable>(table_)};
   if (!is_streamed_ && !spec.tokens) set.in_memory.emplace(rows_, normalization, device, spec.class_weights);
   return set;
 }

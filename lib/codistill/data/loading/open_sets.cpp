@@ -12,6 +12,15 @@ struct Fingerprints {
   std::uint64_t training, test, validation;
 };
 
+std::array<Index, 3> longest_documents_of(std::span<const RankSets> ranks) {
+  std::array<Index, 3> longest{};
+  for (const RankSets& rank : ranks) {
+    for (std::size_t i = 0; i < longest.size(); ++i)
+      longest.at(i) = std::max(longest.at(i), rank.longest_documents.at(i));
+  }
+  return longest;
+}
+
 void require_memory(const Job& job, const Topology& topology, const DataOptions& options,
                     std::span<const RankSets> ranks, const DataMemory& memory) {
   const RankSets& own = ranks[job.rank()];
@@ -71,7 +80,15 @@ std::vector<double> read_sets(Job& job, const JobDevice& device, const Topology&
   const DataSpec& spec = data.spec;
   own.training = sets.training.format(spec), own.test = sets.test.format(spec),
   own.validation = sets.validation.format(spec);
+  for (std::size_t i = 0; const NodeTable* set : {&sets.training, &sets.test, &sets.validation}) {
+    own.longest_documents.at(i++) = set->info().longest_document;
+    own.has_running_text = own.has_running_text || set->info().tokens > 0;
+  }
   const std::vector<RankSets> ranks = all_gather_value(world, own);
+  const std::array<Index, 3> longest = longest_documents_of(ranks);
+  if (const Index most = std::ranges::max(longest); most > 0)
+    data.spec.tokens.fit_to_documents(
+        std::ranges::any_of(ranks, &RankSets::has_running_text) ? spec.tokens.context : most);
   const DataMemory& memory = data.memory = {options, topology.teams(), ranks, order, spec.features.width};
   if (const auto gpu = device.free_gpu_memory(); gpu && !spec.tokens && memory.bytes_kept(own) > *gpu / 2)
     data.device = DataDevice::host;
@@ -82,10 +99,14 @@ std::vector<double> read_sets(Job& job, const JobDevice& device, const Topology&
   const auto fingerprint_of = [&](const ScanResult& set) {
     return set.fingerprint ^ (set.fingerprint == 0 || spec.features.categories.empty() ? 0 : names.value());
   };
-  ScanResult training = sets.training.scan(spec, memory.streams_training(), measured, sets.share_min_rows);
+  // Documents always stay in their files.
+  ScanResult training =
+      sets.training.scan(spec, memory.streams_training() || longest[0] > 0, measured, sets.share_min_rows);
   const std::vector<Fingerprints> all = all_gather_value(
-      world, Fingerprints{fingerprint_of(training), fingerprint_of(sets.test.scan(spec, memory.streams_test)),
-                          fingerprint_of(sets.validation.scan(spec, memory.streams_validation))});
+      world,
+      Fingerprints{fingerprint_of(training),
+                   fingerprint_of(sets.test.scan(spec, memory.streams_test || longest[1] > 0)),
+                   fingerprint_of(sets.validation.scan(spec, memory.streams_validation || longest[2] > 0))});
   failing_alike([&] { require_same_contents(job, topology, options, all); });
 
   for (int team = 0; team < topology.teams(); ++team) {

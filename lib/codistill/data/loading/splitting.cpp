@@ -15,7 +15,7 @@ RowSplit hold_out_validation_rows(const TableInfo& table, const std::string& pat
                     options.validation_fraction, counted(table.rows, "row"), path,
                     count == 0 ? "validation" : "training");
   }
-  if (!tokens) return hold_out(table.rows, count, options.data_seed);
+  if (table.tokens == 0) return hold_out(table.rows, count, options.data_seed);
   if (table.tokens <= tokens.context) {
     throw bad_input(
         "{} has {}, but one sample with its targets takes {}. Give more text, or a smaller --context.",
@@ -24,9 +24,8 @@ RowSplit hold_out_validation_rows(const TableInfo& table, const std::string& pat
   return hold_out_end(table.rows, count);
 }
 
-RowSelection share_of_team(const RowSelection& rows, const TableInfo& table, const TokenFormat& tokens,
-                           int team, int teams) {
-  return tokens ? RowSelection(table.rows, rows.span().share(team, teams)) : rows.part(team, teams);
+RowSelection share_of_team(const RowSelection& rows, const TableInfo& table, int team, int teams) {
+  return table.tokens > 0 ? RowSelection(table.rows, rows.span().share(team, teams)) : rows.part(team, teams);
 }
 
 }  // namespace codistill

@@ -2,8 +2,8 @@
 
 #include "codistill/data/loading/training_data.hpp"
 
-// Which rows of a training set validate, and which each team trains on. A text is cut into contiguous parts,
-// since neighbouring samples have much in common, and move with each epoch's offset.
+// Which rows of a training set validate, and which each team trains on. Running text is cut into contiguous
+// parts, since neighbouring samples have much in common, and move with each epoch's offset.
 namespace codistill {
 
 /// By --validation-fraction. `path` names the table in errors.
@@ -11,7 +11,6 @@ RowSplit hold_out_validation_rows(const TableInfo& table, const std::string& pat
                                   const DataOptions& options);
 
 /// A team's part of a table's training rows, for --split-data.
-RowSelection share_of_team(const RowSelection& rows, const TableInfo& table, const TokenFormat& tokens,
-                           int team, int teams);
+RowSelection share_of_team(const RowSelection& rows, const TableInfo& table, int team, int teams);
 
 }  // namespace codistill

@@ -66,7 +66,7 @@ void TextBatches::read_text(Range tokens, std::int32_t* to) {
   std::fill(to + tokens.count, to + context_ + 1, kNoTarget);
 }
 
-Batch TextBatches::gather(Rows samples) {
+Batch TextBatches::gather(Rows samples, Rows /*before*/) {
   for (Index r = 0; r < samples.size(); ++r) {
     const Range inputs = inputs_of(samples.on_host[r]);
     read_text({inputs.first, inputs.count + 1}, texts_->data() + r * (context_ + 1));

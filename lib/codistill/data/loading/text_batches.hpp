@@ -1,23 +1,23 @@
 #pragma once
 
 #include "codistill/data/loading/data_loader.hpp"
+#include "codistill/data/loading/token_batches.hpp"
 #include "codistill/data/row_store.hpp"
 
 namespace codistill {
 
-/// Cuts a language model's samples from a table of tokens. They are few bytes for much arithmetic, so they
-/// stay on the host, and each rank reads those of a streamed set when it needs them.
+/// Cuts a language model's samples from running text.
 ///
 /// In file order, sample i begins at token i · context, and the last may be short. When shuffling, each epoch
 /// moves all samples by another offset, but never beyond the end of the sampler's part of the text.
-class TextBatches {
+class TextBatches final : public TokenBatches {
  public:
   TextBatches(const LoadedSet& set, const Sampler& sampler, Index max_rows);
 
-  void seek(Index step);
-  Index count_targets(Rows samples) const;
-  /// Valid until the next call.
-  Batch gather(Rows samples);
+  void seek(Index step) override;
+  Index count_targets(Rows samples) const override;
+  Index count_all_targets() const override { return part_.count; }
+  Batch gather(Rows samples, Rows before) override;
 
  private:
   /// The tokens that are its inputs. Each has the next as its target.

@@ -5,6 +5,7 @@
 #include "codistill/core/text.hpp"
 #include "codistill/data/find_layout.hpp"
 #include "codistill/data/formats/data_files.hpp"
+#include "codistill/data/formats/tokens/documents.hpp"
 #include "codistill/data/loading/open_sets.hpp"
 #include "codistill/data/loading/splitting.hpp"
 #include "codistill/data/units.hpp"
@@ -70,6 +71,7 @@ class TrainingDataLoader {
       data_.training = training_->loaded(spec, data_.normalization, data_.device);
       data_.test = test_->loaded(spec, data_.normalization, data_.device);
       data_.validation = validation_->loaded(spec, data_.normalization, data_.device);
+      require_targets();
     });
     data_.has_set_for_each_team = options_.has_data_for_each_team();
     if (!spec.tokens) {
@@ -144,13 +146,13 @@ class TrainingDataLoader {
 
   void split_rows() {
     const TableInfo& table = training_->info();
-    require_alike(table, options_.data_of(team_), outlines_.front().schema, first_set());
+    if (!needs_.tokens) require_alike(table, options_.data_of(team_), outlines_.front().schema, first_set());
     require_same_units(table, outlines_.front().schema, options_.data_of(team_), first_set());
     data_.rows = hold_out_validation_rows(table, options_.data_of(team_), needs_.tokens, options_);
     not_held_out_ = needs_.tokens ? RowSelection() : data_.rows.training;
     if (options_.split_data)
-      data_.rows.training = share_of_team(data_.rows.training, table, needs_.tokens,
-                                          sites_ ? sites_->number : team_, all_teams());
+      data_.rows.training =
+          share_of_team(data_.rows.training, table, sites_ ? sites_->number : team_, all_teams());
     if (data_.rows.training.empty())
       throw bad_input("--split-data leaves team {} none of the {} of {}.", team_, counted(table.rows, "row"),
                       options_.data_of(team_));
@@ -218,6 +220,17 @@ class TrainingDataLoader {
         "of {} and {}, only one holds uint8, which is divided by 255. Store both alike, or, if their "
         "scales are the same, pass --normalize none or standard.",
         first_set(), path);
+  }
+
+  /// The whole set has some, but they may all have gone to another part of it.
+  void require_targets() const {
+    const DocumentTable* documents = data_.training ? data_.training->text.documents.get() : nullptr;
+    for (const RowSelection* rows : {&data_.rows.training, &data_.rows.validation}) {
+      if (documents == nullptr || rows->empty() || documents->count_targets(*rows) > 0) continue;
+      throw bad_input("the {} of {} that {} have no target.", counted(rows->size(), "document"),
+                      options_.data_of(team_),
+                      rows == &data_.rows.training ? "this team trains on" : "are held out");
+    }
   }
 
   /// The usual error would quote the label.
@@ -324,6 +337,12 @@ TrainingData load_training_data(Job& job, const JobDevice& device, const Topolog
                                 const std::optional<OtherSites>& sites) {
   return TrainingDataLoader(job, topology, options, std::move(needs), earlier, sites)
       .load(device, choose_validation);
+}
+
+Index TrainingData::tokens_per_row() const {
+  const DocumentTable* documents = training ? training->text.documents.get() : nullptr;
+  return documents != nullptr ? documents->most_inputs(documents->rows) / documents->rows
+                              : spec.tokens.context;
 }
 
 hdf5::Attributes TrainingData::attributes() const {

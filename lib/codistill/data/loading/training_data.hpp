@@ -36,6 +36,8 @@ struct TrainingData : DataFit {
   hdf5::Attributes attributes() const;
 
   bool validates() const { return !rows.validation.empty(); }
+  /// The mean tokens in a training row of a language model, and otherwise 0.
+  Index tokens_per_row() const;
   Index max_rows() const { return *std::ranges::max_element(rows_of_teams); }
 };
 

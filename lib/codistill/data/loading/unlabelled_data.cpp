@@ -25,6 +25,11 @@ void load_unlabelled_data(Job& job, const Topology& topology, const DataOptions&
   const TableInfo& info = table.info();
   run_collectively(world, [&] {
     table.encode(spec.features);
+    if (info.longest_document > 0 || (table && data.training->text.documents)) {
+      throw bad_input(
+          "--unlabelled-data pairs samples of running text, so it cannot be used with documents. Add its "
+          "texts to --data.");
+    }
     if (table && spec.tokens && info.tokens <= spec.tokens.context) {
       throw bad_input("{} has {}, but one sample takes {}. Give more text, or a smaller --context.",
                       info.features_source, counted(info.tokens, "token"), spec.tokens.context + 1);

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <stdexcept>
 
+#include "codistill/compute/cached_attention.hpp"
 #include "codistill/nn/onnx_builder.hpp"
 #include "codistill/nn/ops.hpp"
 
@@ -21,15 +22,22 @@ class SelfAttention final : public Operator {
   }
 
   Index workspace_size(const WorkspaceQuery& query) const override {
-    return attention_workspace(shape_for(query.batch, query.input_dtype, query.is_training),
-                               query.is_training);
+    const Attention p = largest_problem(query);
+    return std::max(attention_workspace(p, query.is_training),
+                    query.documents > 0 && !query.is_training ? cached_attention_workspace(p) : 0);
   }
 
   std::vector<Form> forms(const WorkspaceQuery& query) const override {
-    return {attention_form(shape_for(query.batch, query.input_dtype, query.is_training), query.is_training)};
+    return {attention_form(largest_problem(query), query.is_training)};
   }
 
-  void forward(const OperatorCall& call) const override { attend(problem_of(call)); }
+  Index cache_size() const override { return codistill::cache_size(shape_); }
+
+  void forward(const OperatorCall& call) const override {
+    const Attention p = problem_of(call);
+    if (!call.cache.values.empty()) append_to_cache(p, call.documents, call.cache);
+    call.documents.positions != nullptr ? attend_to_cache(p, call.documents, call.cache) : attend(p);
+  }
 
   void backward(const OperatorCall& call, const Gradients& gradients) const override {
     Attention p = problem_of(call);
@@ -40,6 +48,7 @@ class SelfAttention final : public Operator {
   }
 
   std::string to_onnx(OnnxBuilder& onnx) const override {
+    if (shape_.kv_heads != shape_.heads || shape_.window > 0) return Operator::to_onnx(onnx);
     const Index length = shape_.length, width = shape_.width();
     const auto part = [&](Index number, const Shape& order) {
       const std::string own = onnx.add("Slice", {onnx.input(), onnx.integers({number * width}),
@@ -72,9 +81,17 @@ class SelfAttention final : public Operator {
     return p;
   }
 
+  Attention largest_problem(const WorkspaceQuery& query) const {
+    static constexpr std::int32_t kUnread = 0;  // Sizes and forms ask only whether there are any starts.
+    Attention p = shape_for(std::max(query.batch, query.documents), query.input_dtype, query.is_training);
+    if (query.documents > 0) p.starts = &kUnread;
+    return p;
+  }
+
   Attention problem_of(const OperatorCall& call) const {
     Attention p = shape_for(call.batch, call.output.dtype(), call.is_training);
     p.key = call.key;
+    p.starts = call.documents.starts;
     p.qkv = call.inputs[0];
     p.y = call.output;
     p.log_sums = call.saved.floats();
@@ -102,6 +119,16 @@ Value causal_attention(const Value& qkv, Index heads, double dropout_probability
   shape.dropout = static_cast<float>(dropout_probability);
   shape.dropout_stream = qkv.graph->new_random_stream();
   return add_attention(qkv, shape);
+}
+
+Value causal_attention(const Value& qkv, const AttentionHeads& heads) {
+  const Index length = qkv.shape.at(0);
+  return add_attention(qkv, {.batch = 1,
+                             .length = length,
+                             .heads = heads.heads,
+                             .head_size = qkv.shape.at(1) / (heads.heads + 2 * heads.kv_heads),
+                             .kv_heads = heads.kv_heads,
+                             .window = heads.window < length ? heads.window : 0});
 }
 
 Value attention(const Value& qkv, Index heads, bool is_causal, float scale) {

@@ -9,7 +9,7 @@ namespace {
 
 class Embedding final : public Operator {
  public:
-  Embedding(Index rows, Index width) : rows_(rows), width_(width) {}
+  Embedding(Index rows, Index width, Index padding) : rows_(rows), width_(width), padding_(padding) {}
 
   const char* name() const override { return "embedding"; }
   Autocast autocast() const override { return {.reads_bfloat16_weight = true}; }
@@ -25,7 +25,7 @@ class Embedding final : public Operator {
     if (table.values.empty()) return;
     if (!table.accumulate) zero(table.values);
     add_embedding_gradients(call.inputs[0].as<std::int32_t>(), gradients.output.floats(), width_,
-                            table.values.floats());
+                            table.values.floats(), padding_);
   }
 
   std::string to_onnx(OnnxBuilder& onnx) const override {
@@ -35,7 +35,7 @@ class Embedding final : public Operator {
   }
 
  private:
-  Index rows_, width_;
+  Index rows_, width_, padding_;
 };
 
 class PositionEmbedding final : public Operator {
@@ -45,8 +45,9 @@ class PositionEmbedding final : public Operator {
   const char* name() const override { return "embedding"; }
 
   void forward(const OperatorCall& call) const override {
-    add_to_each_row(call.inputs[0].floats(), call.parameters[0].floats().first(call.output.sample_size()),
-                    call.output.floats());
+    add_position_embeddings(call.documents, call.inputs[0].floats(),
+                            call.parameters[0].floats().first(call.output.sample_size()), call.output.width(),
+                            call.output.floats());
   }
 
   void backward(const OperatorCall& call, const Gradients& gradients) const override {
@@ -54,7 +55,9 @@ class PositionEmbedding final : public Operator {
     gradients.inputs[0].store(gradients.output);
     if (table.values.empty()) return;
     if (!table.accumulate) zero(table.values);  // For the positions beyond the samples' length.
-    sum_columns(gradients.output, table.values.floats().first(call.output.sample_size()), true);
+    const Floats sums = table.values.floats().first(call.output.sample_size());
+    if (!call.documents.are_packed()) return sum_columns(gradients.output, sums, true);
+    add_position_gradients(call.documents, gradients.output.floats(), call.output.width(), sums);
   }
 
   std::string to_onnx(OnnxBuilder& onnx) const override {
@@ -70,16 +73,17 @@ class PositionEmbedding final : public Operator {
 
 }  // namespace
 
-Value embedding(const std::string& name, const Value& tokens, Index vocabulary, Index width, double std_dev) {
+Value embedding(const std::string& name, const Value& tokens, Index vocabulary, Index width, double std_dev,
+                Index padding) {
   return embedding(tokens,
                    {{name + ".weight", {vocabulary, width}}, Parameter::trained, normal_initializer(std_dev)},
-                   width);
+                   width, padding);
 }
 
-Value embedding(const Value& tokens, const Parameter& table, Index width) {
+Value embedding(const Value& tokens, const Parameter& table, Index width, Index padding) {
   Shape shape = tokens.shape;
   shape.push_back(width);
-  return tokens.graph->add(std::make_unique<Embedding>(element_count(table.shape) / width, width),
+  return tokens.graph->add(std::make_unique<Embedding>(element_count(table.shape) / width, width, padding),
                            {to_indices(tokens)}, shape, {table});
 }
 

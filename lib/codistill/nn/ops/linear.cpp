@@ -1,4 +1,5 @@
 #include "codistill/compute/strided_gemm.hpp"
+#include "codistill/nn/adapter.hpp"
 #include "codistill/nn/onnx_builder.hpp"
 #include "codistill/nn/ops.hpp"
 
@@ -9,8 +10,8 @@ namespace {
 /// the product on a GPU, and with the epilogue on a CPU.
 class Linear final : public Operator {
  public:
-  Linear(Index out, bool is_transposed, bool has_bias)
-      : out_(out), is_transposed_(is_transposed), has_bias_(has_bias) {}
+  Linear(Index in, Index out, bool is_transposed, bool has_bias)
+      : in_(in), out_(out), is_transposed_(is_transposed), has_bias_(has_bias) {}
 
   const char* name() const override { return "linear"; }
   Autocast autocast() const override { return {.compute = Autocast::bfloat16, .converts_output = true}; }
@@ -18,14 +19,16 @@ class Linear final : public Operator {
   Saves saves(const Shape& output_shape) const override {
     Saves saves = epilogue_.saves(output_shape);
     saves.inputs_if_trained = true;
+    saves.inputs = adapter_.has_value();
     return saves;
   }
 
   /// The products take y and its gradient in x's dtype and with padded rows. This is for a copy in that form.
   Index workspace_size(const WorkspaceQuery& query) const override {
     const bool copies = is_padded() || (query.is_training && query.output_dtype != query.input_dtype);
-    return copies ? Workspace::floats_for(query.output_size / out_ * padded_width(out_), query.input_dtype)
-                  : 0;
+    const Index rows = query.output_size / out_;
+    return (copies ? Workspace::floats_for(rows * padded_width(out_), query.input_dtype) : 0) +
+           (adapter_ ? adapter_->workspace_size(rows, in_, query.input_dtype) : 0);
   }
 
   std::vector<Form> forms(const WorkspaceQuery& /*query*/) const override { return {gemm_form()}; }
@@ -35,18 +38,22 @@ class Linear final : public Operator {
     const Operand weight{call.parameters[0].data(), !is_transposed_};
     StridedGemm product = with_strides({x.rows(), out_, x.width(), {x.data()}, weight, call.output.data()});
     product.result.row_stride = padded_width(out_);
+    bool lacks_bias = has_bias_;
     if (call.output.width() != padded_width(out_)) {
-      product.result.data = padded_copy(call).data();
+      product.result.data = Workspace(call.workspace).take(x.rows() * padded_width(out_), x.dtype()).data();
       strided_gemm(product);
       copy_rows(x.rows(), out_, {product.result.data, padded_width(out_)}, {call.output.data(), out_});
     } else if (has_bias_ && try_gemm_with_bias(product, call.parameters[1].floats())) {
-      if (!epilogue_.is_identity()) activate(epilogue_.activation, call.output, call.output, call.saved);
-      return epilogue_.apply_dropout(call);
+      lacks_bias = false;
     } else {
       strided_gemm(product);
     }
-    if (!has_bias_) return;
-    add_bias_and_activate(epilogue_.activation, call.parameters[1].floats(), call.output, call.saved);
+    if (adapter_) adapter_->forward(call, Workspace(call.workspace));
+    if (lacks_bias) {
+      add_bias_and_activate(epilogue_.activation, call.parameters[1].floats(), call.output, call.saved);
+    } else if (!epilogue_.is_identity()) {
+      activate(epilogue_.activation, call.output, call.output, call.saved);
+    }
     epilogue_.apply_dropout(call);
   }
 
@@ -57,9 +64,10 @@ class Linear final : public Operator {
     const Gradient& grad_x = gradients.inputs[0];
 
     if (has_bias_) epilogue_.backward(call, gradients.output, gradients.parameters[1]);
+    Workspace workspace(call.workspace);
     ConstTypedPointer grad_y = gradients.output.data();
     if (grad_y.dtype() != x.dtype() || call.output.width() != stride) {
-      const TypedPointer copy = padded_copy(call).data();
+      const TypedPointer copy = workspace.take(x.rows() * stride, x.dtype()).data();
       copy_rows(x.rows(), out_, {grad_y, out_}, {copy, stride});
       grad_y = copy;
     }
@@ -72,12 +80,14 @@ class Linear final : public Operator {
       of_weight.accumulate = grad_weight.accumulate;
       strided_gemm(of_weight);
     }
-    if (grad_x.values.empty()) return;
-    const Operand weight{call.parameters[0].data(), is_transposed_};
-    StridedGemm of_x =
-        with_strides({x.rows(), in, out_, {grad_y}, weight, grad_x.values.data(), grad_x.accumulate});
-    of_x.a.row_stride = stride;
-    strided_gemm(of_x);
+    if (!grad_x.values.empty()) {
+      const Operand weight{call.parameters[0].data(), is_transposed_};
+      StridedGemm of_x =
+          with_strides({x.rows(), in, out_, {grad_y}, weight, grad_x.values.data(), grad_x.accumulate});
+      of_x.a.row_stride = stride;
+      strided_gemm(of_x);
+    }
+    if (adapter_) adapter_->backward(call, {grad_y, stride}, gradients, workspace);
   }
 
   std::string to_onnx(OnnxBuilder& onnx) const override {
@@ -93,18 +103,19 @@ class Linear final : public Operator {
 
   bool keeps_gradient() const override { return epilogue_.is_identity(); }
   bool takes_padded_output() const override { return !has_bias_; }
+  bool add_adapter(Index rank, float scale) override {
+    adapter_ = {rank, out_, scale};
+    return true;
+  }
   bool fuse(const Operator& next) override { return has_bias_ && epilogue_.fuse(next); }
 
  private:
   bool is_padded() const { return padded_width(out_) != out_; }
 
-  TypedSpan padded_copy(const OperatorCall& call) const {
-    return Workspace(call.workspace).take(call.inputs[0].rows() * padded_width(out_), call.inputs[0].dtype());
-  }
-
-  Index out_;
+  Index in_, out_;
   bool is_transposed_, has_bias_;
   Epilogue epilogue_;
+  std::optional<Adapter> adapter_;
 };
 
 }  // namespace
@@ -128,8 +139,9 @@ Value linear(const std::string& name, const Value& x, Index out_features, const 
 Value linear(const Value& x, const std::vector<Parameter>& parameters, bool is_transposed) {
   Shape shape = x.shape;
   shape.back() = element_count(parameters[0].shape) / x.shape.back();
-  return x.graph->add(std::make_unique<Linear>(shape.back(), is_transposed, parameters.size() > 1), {x},
-                      shape, parameters);
+  return x.graph->add(
+      std::make_unique<Linear>(x.shape.back(), shape.back(), is_transposed, parameters.size() > 1), {x},
+      shape, parameters);
 }
 
 }  // namespace codistill

@@ -258,7 +258,6 @@ ResumePoint restore_run(const TeamGroups& groups, const RunIdentity& run,
     require_same_run(reader, run, resume_point.starts_branch, Console(groups.training.rank() == 0));
     for (const State* state : states) reader.restore(*state, groups.index);
     resume_point.step = reader.number("step");
-    resume_point.model_files = hdf5::text_in(reader.attributes(), kModelFiles);
     if (resume_point.in_run_folder) resume_point.run_id = reader.text("run_id");
   });
   return resume_point;

@@ -18,7 +18,6 @@ struct ResumePoint {
   Index step = 0;
   std::string run_id;
   std::set<std::string> damaged;  ///< Checkpoints that were skipped, and that pruning must not remove.
-  std::string model_files = {};   ///< The checkpoint's attribute, which later ones keep.
   bool starts_branch = false;     ///< It leaves the course that the folder's newest checkpoint is on.
 };
 

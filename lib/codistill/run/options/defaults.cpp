@@ -88,7 +88,7 @@ void take_fine_tuning_defaults(TrainOptions& options) {
   take_unless_given({{"schedule", {"linear"}}}, options);
   if (options.given.contains("optimizer")) return;
   if (token_format_of(options))
-    return take_unless_given({{"optimizer", {"adamw"}}, {"lr", {"1e-4"}}}, options);
+    return take_unless_given({{"optimizer", {"adamw"}}, {"lr", {options.lora() ? "5e-4" : "1e-4"}}}, options);
   // Convolutions before a norm may have any size. timm's are so large that smaller steps hardly move them.
   take_unless_given({{"lr", {"3e-3"}}}, options);
 }

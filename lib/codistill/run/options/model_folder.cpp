@@ -11,7 +11,7 @@
 
 namespace codistill {
 
-std::optional<ModelFolder> ModelFolder::take_from(Settings& settings) {
+std::optional<ModelFolder> ModelFolder::take_from(Settings& settings, bool is_for_a_team) {
   if (!settings.contains("model") || settings["model"].back().empty()) return std::nullopt;
   std::string url;
   values::path(url, "").read(settings["model"].back());
@@ -38,7 +38,10 @@ std::optional<ModelFolder> ModelFolder::take_from(Settings& settings) {
         url, hub::kConfigName);
   }
   settings["model"] = own->at("model");
-  settings.insert({"init-from", {url}});
+  // An --init-from of the user's may be an adapter for this model.
+  if (!settings.insert({"init-from", {url}}).second && !is_for_a_team &&
+      architecture_of({own->at("model").back()}).is_language_model)
+    settings.insert({"base", {url}});
   return ModelFolder{url, *own};
 }
 

@@ -6,12 +6,12 @@
 namespace codistill {
 
 /// `--model FOLDER` stands for the options of the folder's model, and for --init-from FOLDER. A run's config
-/// has those, so nothing needs the folder once there is a checkpoint.
+/// has those, so nothing needs the folder once there is a checkpoint, unless it is the base of LoRA.
 class ModelFolder {
  public:
   /// If `settings` name a folder, they get its architecture and --init-from in its place. The path of an ONNX
   /// file becomes absolute.
-  static std::optional<ModelFolder> take_from(Settings& settings);
+  static std::optional<ModelFolder> take_from(Settings& settings, bool is_for_a_team = false);
 
   const std::string& url() const { return url_; }
 

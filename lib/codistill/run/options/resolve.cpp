@@ -37,14 +37,15 @@ void resolve_language_model(TrainOptions& o) {
   refuse_if(o.task != TaskKind::automatic && is_one != (o.task == TaskKind::language_model),
             fmt::format("--model {} cannot do --task {}. Drop --task, or choose another --model.", o.model,
                         name_of(o.task)));
-  refuse_if(!is_one && !o.token_dtype.empty(),
-            "--token-dtype is for a language model. Drop it, or choose another --model.");
+  for (const auto& [name, value] :
+       {std::pair("token-dtype", o.token_dtype), {"tokenizer", o.tokenizer}, {"base", o.base}})
+    refuse_if(!is_one && !value.empty(),
+              fmt::format("--{} is for a language model. Drop it, or choose another --model.", name));
   if (!is_one) return;
   o.task = TaskKind::language_model;
   const std::map<std::string, bool> is_set{
       {"labels", !o.labels.empty()},
       {"ignore", !o.ignore.empty()},
-      {"encoding", !o.encoding.empty()},
       {"categorical", !o.categorical.empty()},
       {"missing", o.missing != Missing::error},
       {"sample-weights", !o.sample_weights.empty()},
@@ -141,6 +142,9 @@ TrainOptions resolve_options(Settings command_line, const std::string& config_pa
   for (const auto& [name, values] : given) options.given.insert(name);
   for (const auto& [name, values] : command_line) options.on_command_line.insert(name);
   if (folder) folder->apply(options, given);
+  if (const Index size = architecture_of(options).fine_tuning_batch_size;
+      folder && size > 0 && !given.contains("batch-size"))
+    options.batch_size = size;
   if (const auto check = architecture_of(options).check) check(options);
   resolve_team_settings(options, given, folder);
   refuse_options_of_other_models(options, command_line);

@@ -74,7 +74,7 @@ void resolve_team(Settings& settings, const TrainOptions& run, const Settings& g
                   const std::optional<ModelFolder>& folder_of_run) {
   for (const auto& [key, values] : settings) require_team_key(key);
   const bool has_own_model = settings.contains("model");
-  const std::optional<ModelFolder> folder = ModelFolder::take_from(settings);
+  const std::optional<ModelFolder> folder = ModelFolder::take_from(settings, true);
   if (has_own_model && folder_of_run && run.init_from == folder_of_run->url())
     settings.insert({"init-from", {""}});
   TrainOptions team = run;

@@ -19,7 +19,8 @@ constexpr Index kLargestSeed = std::numeric_limits<Index>::max();
 Options data_options(TrainOptions& o) {
   const Options paths_of_sets{
       {"data", Option::required, paths(o.data),
-       "Training set: HDF5, CSV, NumPy, or text for a language model; or a folder, pattern or zip of such "
+       "Training set: HDF5, CSV, NumPy, or text or JSONL for a language model; or a folder, pattern or zip "
+       "of such "
        "files. Give it once, or once for each team"},
       {"test-data", kFree, path(o.test_data, "PATH"), "Test set", "the test part of --data"},
       {"validation-data", kFree, path(o.validation_data, "PATH"),
@@ -68,7 +69,10 @@ Options model_options(TrainOptions& o) {
       {"label-smoothing", kFixed, real(o.label_smoothing, "E", kFraction),
        "Label smoothing of the cross-entropy loss"},
       {"init-from", kFree, path(o.init_from, "FILE"),
-       "Start from the weights in this checkpoint, run folder, HDF5, safetensors or ONNX file"},
+       "Start from the weights in this checkpoint, run folder, HDF5, safetensors or ONNX file, or PEFT "
+       "adapter"},
+      tokenizer_option(o.tokenizer),
+      base_option(o.base),
       {"last", kFree, flag(o.last),
        "For --init-from and --teacher, take a run's newest weights instead of its best"},
       {"unmerged", kFree, flag(o.unmerged),
@@ -96,7 +100,8 @@ Options training_options(TrainOptions& o) {
        "Learning rate schedule after the warm-up"},
       {"warmup-steps", kFixed, integer(o.warmup_steps, "STEPS", 0), "Steps of linear learning rate warm-up"},
       {"batch-size", kFixed, integer(o.batch_size, "N", 1),
-       "Batch size of a whole team, which is divided among its ranks"},
+       "Batch size of a whole team, which is divided among its ranks",
+       "128; 8 for a folder of the Llama families"},
       {"accumulate", kFree, integer(o.accumulate, "K", 1),
        "Accumulate each batch's gradient over K micro-batches, to save memory"},
       {"recompute", kFree, flag(o.recompute),
@@ -216,6 +221,16 @@ Option precision_option(Precision& precision) {
 Option exchange_key_option(std::string& file) {
   return {"exchange-key", kFree, path(file, "FILE"),
           "A file with the sites' shared secret, with which the exchange is encrypted and authenticated"};
+}
+
+Option tokenizer_option(std::string& file) {
+  return {"tokenizer", kFree, path(file, "PATH"), "For a language model: a tokenizer.json, or its folder",
+          "the model's, or a new student's teacher's; else a byte is a token"};
+}
+
+Option base_option(std::string& url) {
+  return {"base", kFree, path(url, "PATH"), "The model that LoRA's adapters belong to, if it has moved",
+          "where they say"};
 }
 
 Option keep_option(Index& checkpoints) {

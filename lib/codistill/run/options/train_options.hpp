@@ -54,6 +54,7 @@ struct TrainOptions : DataOptions,
                       SiteOptions,
                       FolderOptions {
   std::string init_from;
+  std::string tokenizer, base;
   bool last = false, unmerged = false;  ///< Which weights --init-from and --teacher take from a run.
   Index seed = 42;
   Precision precision = Precision::fp32;
@@ -102,6 +103,8 @@ Option timeout_option(double& seconds);
 Option transport_option(TransportChoice& transport);
 Option precision_option(Precision& precision);
 Option exchange_key_option(std::string& path);
+Option tokenizer_option(std::string& path);
+Option base_option(std::string& path);
 Option keep_option(Index& checkpoints);
 
 }  // namespace codistill

@@ -28,19 +28,21 @@ Lanes power_of_two(Lanes x) {
   return _mm512_maskz_scalef_ps(kAll, fit, whole);
 }
 
-/// One head of one sample. Matrices named `_t` have a row for each key, and a column for each query of the
-/// block.
-class PairHead {
+/// The heads of one sample that share their keys and values. Matrices named `_t` have a row for each key, and
+/// a column for each query of the block.
+class PairHeads {
  public:
-  PairHead(const Attention& p, Index number)
+  PairHeads(const Attention& p, Range heads)
       : p_(p),
-        number_(number),
+        heads_(heads),
+        number_(heads.first),
+        length_(p.tokens_of(heads.first / p.heads).count),
         size_(p.head_size),
         stride_(in_whole_vectors(size_)),
         scale_(1 / std::sqrt(static_cast<float>(size_))),
         dropout_(p) {
     thread_local std::vector<Lanes> scratch;
-    const Index rows = divide_up(p.length, kQueries) * kQueries;
+    const Index rows = divide_up(length_, kQueries) * kQueries;
     carve(scratch, {{&keys_, rows * stride_ / 2},
                     {&values_, rows * stride_ / 2},
                     {&by_keys_, rows * stride_ / 2},
@@ -57,18 +59,37 @@ class PairHead {
     copy_rows(1, keys_);
     const bool is_backward = !p.grad_qkv.empty();
     if (is_backward) copy_rows(2, values_);
-    interleave_rows(qkv(0, is_backward ? 1 : 2), 3 * p.width(), p.length, size_, by_keys_, stride_);
+    interleave_rows(qkv(0, is_backward ? 1 : 2), p.qkv_width(), length_, size_, by_keys_, stride_);
   }
 
+  void run() {
+    const bool is_backward = !p_.grad_qkv.empty();
+    if (is_backward) {
+      std::fill_n(grad_keys_, length_ * stride_, 0.0F);
+      std::fill_n(grad_values_, length_ * stride_, 0.0F);
+    }
+    for (number_ = heads_.first; number_ < heads_.end(); ++number_) {
+      for (const Range queries : Range{0, length_}.blocks(kQueries))
+        is_backward ? backward(queries) : forward(queries);
+    }
+    for (Index key = 0; is_backward && key < length_; ++key) {
+      store_gradient(key, 1, grad_keys_ + key * stride_);
+      store_gradient(key, 2, grad_values_ + key * stride_);
+    }
+  }
+
+ private:
+  static constexpr float kLog2E = 1.44269504F;
+
   __attribute__((flatten)) void forward(Range queries) const {
-    const Index keys = queries.end();
+    const Index first_key = keys_of_block(p_, queries).first, keys = queries.end();
     compute_scores(queries);
     const float* kept = draw_dropout(dropout_, number_, queries, kept_t_);
     const Lanes to_base_2 = _mm512_set1_ps(scale_ * kLog2E);
     std::array<float, kQueries> sums{}, largests{};
     for (Index lane = 0; lane < kQueries; lane += kLanes) {
-      Lanes largest = load_lanes(scores_t_ + lane), sum{};
-      for (Index key = 1; key < keys; ++key)
+      Lanes largest = load_lanes(scores_t_ + first_key * kQueries + lane), sum{};
+      for (Index key = first_key + 1; key < keys; ++key)
         largest = _mm512_maskz_max_ps(0xFFFF, largest, load_lanes(scores_t_ + key * kQueries + lane));
       const Lanes shift = -largest * to_base_2;
       const auto weight = [&](Index key) {
@@ -78,7 +99,7 @@ class PairHead {
         sum += value;
         return kept != nullptr ? value * load_lanes(kept + key * kQueries + lane) : value;
       };
-      for (Index key = 0; key < keys; key += 2) {
+      for (Index key = first_key; key < keys; key += 2) {
         const Lanes first = weight(key);
         store_lanes(factors_by_keys_ + key / 2 * kQueries + lane, round_to_pairs(first, weight(key + 1)));
       }
@@ -93,21 +114,9 @@ class PairHead {
         store_rounded(y + c, std::min(kLanes, size_ - c), load_lanes(block_ + i * stride_ + c) * share);
     }
     for (Index i = 0; i < queries.count && !p_.log_sums.empty(); ++i)
-      p_.log_sums.data()[number_ * p_.length + queries.first + i] = largests[i] * scale_ + logarithm(sums[i]);
+      p_.log_sums.data()[p_.in_log_sums(number_, queries.first + i)] =
+          largests[i] * scale_ + logarithm(sums[i]);
   }
-
-  void backward() const {
-    std::fill_n(grad_keys_, p_.length * stride_, 0.0F);
-    std::fill_n(grad_values_, p_.length * stride_, 0.0F);
-    for (const Range queries : Range{0, p_.length}.blocks(kQueries)) backward(queries);
-    for (Index key = 0; key < p_.length; ++key) {
-      store_gradient(key, 1, grad_keys_ + key * stride_);
-      store_gradient(key, 2, grad_values_ + key * stride_);
-    }
-  }
-
- private:
-  static constexpr float kLog2E = 1.44269504F;
 
   const BFloat16* qkv(Index position, int part) const {
     return p_.qkv.as<BFloat16>().data() + p_.in_qkv(number_, position, part);
@@ -115,7 +124,7 @@ class PairHead {
 
   void copy_rows(int part, Pair* to) const {
     const BFloat16* from = qkv(0, part);
-    for (Index key = 0; key < p_.length; ++key, from += 3 * p_.width(), to += stride_ / 2) {
+    for (Index key = 0; key < length_; ++key, from += p_.qkv_width(), to += stride_ / 2) {
       for (Index c = 0; c < size_; c += 2 * kLanes)
         _mm512_mask_storeu_epi16(to + c / 2, first_bits(size_ - c), load_values(from + c, size_ - c));
     }
@@ -126,27 +135,31 @@ class PairHead {
                       float* result_t) const {
     if (queries.count < kQueries) std::fill_n(block_, size_ / 2 * kQueries, 0.0F);
     transpose_pairs(of_queries, stride, queries.count, size_, block_, kQueries);
-    gemm_pair_tiles(
-        {queries.end(), kQueries, values_of(of_keys), stride_, 2, block_, kQueries, result_t, kQueries},
-        size_ / 2);
+    const Range keys = keys_of_block(p_, queries);
+    gemm_pair_tiles({keys.count, kQueries, values_of(of_keys) + keys.first * stride_, stride_, 2, block_,
+                     kQueries, result_t + keys.first * kQueries, kQueries},
+                    size_ / 2);
   }
 
   void compute_scores(Range queries) const {
-    multiply_pairs(keys_, qkv(queries.first, 0), 3 * p_.width(), queries, scores_t_);
+    multiply_pairs(keys_, qkv(queries.first, 0), p_.qkv_width(), queries, scores_t_);
     const Lanes hidden = _mm512_set1_ps(-INFINITY);
     for (Index i = 1; i < queries.count; ++i) {
       float* scores = scores_t_ + (queries.first + i) * kQueries;
       store_first_lanes(scores, std::min(i, kLanes), hidden);
       if (i > kLanes) store_first_lanes(scores + kLanes, i - kLanes, hidden);
     }
+    hide_beyond_window(p_, queries, scores_t_);
   }
 
   /// result[query] = (or +=) the sum over the keys of factors_by_keys_[key, query] · by_keys_[key].
   void sum_over_keys(Range queries, TypedPointer result, Index stride, bool accumulate) const {
+    const Range keys = keys_of_block(p_, queries);
     for (const Range columns : Range{0, size_}.blocks(kPanelWidth)) {
-      gemm_pair_tiles({queries.count, columns.count, values_of(factors_by_keys_), 2, 2 * kQueries,
-                       by_keys_ + columns.first, stride_, result + columns.first, stride, accumulate},
-                      divide_up(queries.end(), 2));
+      gemm_pair_tiles({queries.count, columns.count, values_of(factors_by_keys_) + keys.first * kQueries, 2,
+                       2 * kQueries, by_keys_ + keys.first / 2 * stride_ + columns.first, stride_,
+                       result + columns.first, stride, accumulate},
+                      divide_up(keys.count, 2));
     }
   }
 
@@ -154,28 +167,30 @@ class PairHead {
   void sum_over_queries(const Pair* factors, const BFloat16* of_queries, Index stride, Range queries,
                         float* sums) const {
     interleave_rows(of_queries, stride, queries.count, size_, block_, stride_);
+    const Range keys = keys_of_block(p_, queries);
     for (const Range columns : Range{0, size_}.blocks(kPanelWidth)) {
-      gemm_pair_tiles({queries.end(), columns.count, values_of(factors), kQueries, 2, block_ + columns.first,
-                       stride_, sums + columns.first, stride_, true},
-                      divide_up(queries.count, 2));
+      gemm_pair_tiles(
+          {keys.count, columns.count, values_of(factors) + keys.first * kQueries, kQueries, 2,
+           block_ + columns.first, stride_, sums + keys.first * stride_ + columns.first, stride_, true},
+          divide_up(queries.count, 2));
     }
   }
 
   __attribute__((flatten)) void backward(Range queries) const {
-    const Index keys = queries.end(), width = p_.width();
+    const Index first_key = keys_of_block(p_, queries).first, keys = queries.end(), width = p_.width();
     const BFloat16* grad_y = p_.grad_y.as<BFloat16>().data() + p_.in_y(number_, queries.first);
     compute_scores(queries);
     multiply_pairs(values_, grad_y, width, queries, grads_t_);
     const float* kept = draw_dropout(dropout_, number_, queries, kept_t_);
     const Lanes to_base_2 = _mm512_set1_ps(scale_ * kLog2E);
     std::array<float, kQueries> log_sums{};
-    std::copy_n(p_.log_sums.data() + number_ * p_.length + queries.first, queries.count, log_sums.begin());
+    std::copy_n(p_.log_sums.data() + p_.in_log_sums(number_, queries.first), queries.count, log_sums.begin());
     auto *weights = reinterpret_cast<BFloat16*>(weights_by_queries_),
          *grads = reinterpret_cast<BFloat16*>(grads_by_queries_);
     for (Index lane = 0; lane < kQueries; lane += kLanes) {
       const Lanes shift = load_lanes(log_sums.data() + lane) * -kLog2E;
       Lanes mean{};
-      for (Index at = lane; at < keys * kQueries; at += kQueries) {
+      for (Index at = first_key * kQueries + lane; at < keys * kQueries; at += kQueries) {
         const Lanes weight = power_of_two(multiply_add(load_lanes(scores_t_ + at), to_base_2, shift));
         const Lanes used = kept != nullptr ? weight * load_lanes(kept + at) : weight;
         const Lanes product = used * load_lanes(grads_t_ + at);
@@ -192,18 +207,18 @@ class PairHead {
         store_rounded(grads + at, kLanes, value);
         return value;
       };
-      for (Index key = 0; key < keys; key += 2)
+      for (Index key = first_key; key < keys; key += 2)
         store_lanes(factors_by_keys_ + key / 2 * kQueries + lane,
                     round_to_pairs(grad_score(key), grad_score(key + 1)));
     }
     sum_over_queries(weights_by_queries_, grad_y, width, queries, grad_values_);
-    sum_over_queries(grads_by_queries_, qkv(queries.first, 0), 3 * width, queries, grad_keys_);
-    sum_over_keys(queries, p_.grad_qkv.data() + p_.in_qkv(number_, queries.first, 0), 3 * width,
+    sum_over_queries(grads_by_queries_, qkv(queries.first, 0), p_.qkv_width(), queries, grad_keys_);
+    sum_over_keys(queries, p_.grad_qkv.data() + p_.in_qkv(number_, queries.first, 0), p_.qkv_width(),
                   p_.accumulate);
   }
 
   void store_gradient(Index position, int part, const float* from) const {
-    BFloat16* to = p_.grad_qkv.as<BFloat16>().data() + p_.in_qkv(number_, position, part);
+    BFloat16* to = p_.grad_qkv.as<BFloat16>().data() + p_.in_qkv(heads_.first, position, part);
     for (const Range some : Range{0, size_}.blocks(kLanes)) {
       const Lanes before = load_widened(to + some.first, p_.accumulate ? some.count : 0);
       store_rounded(to + some.first, some.count, load_lanes(from + some.first) + before);
@@ -211,7 +226,9 @@ class PairHead {
   }
 
   const Attention& p_;
-  Index number_, size_, stride_;
+  Range heads_;
+  Index number_;  ///< The one whose turn it is.
+  Index length_, size_, stride_;
   float scale_;
   AttentionDropout dropout_;
   Pair *keys_ = nullptr, *values_ = nullptr;  ///< [length, stride / 2]
@@ -227,10 +244,8 @@ class PairHead {
 
 bool try_pair_attention(const Attention& p) {
   if (bfloat16_support() == BFloat16Support::none || p.head_size % 2 != 0) return false;
-  launch("attention", p.batch * p.heads, [&](Index number) {
-    const PairHead head(p, number);
-    if (!p.grad_qkv.empty()) return head.backward();
-    for (const Range queries : Range{0, p.length}.blocks(kQueries)) head.forward(queries);
+  launch("attention", p.batch * p.kv_heads, [&](Index group) {
+    PairHeads(p, {group * p.group_of(1), p.group_of(1)}).run();
   });
   return true;
 }

@@ -36,7 +36,8 @@ enum TensorId : std::int64_t {
 /// cuDNN's dropout would not be our Philox by row, and float32 has no backward engine.
 bool may_be_fused(const Attention& p) {
   constexpr Index kLargestHead = 256;
-  return p.dtype == DType::bfloat16 && p.dropout == 0 && p.head_size % 8 == 0 && p.head_size <= kLargestHead;
+  return p.dtype == DType::bfloat16 && p.dropout == 0 && p.window == 0 && p.head_size % 8 == 0 &&
+         p.head_size <= kLargestHead;
 }
 
 /// To be deterministic, the backward pass may store the gradient of each sample's scores [heads, length,
@@ -84,8 +85,11 @@ class AttentionGraph {
   void run(const Attention& p) const {
     Workspace workspace(p.workspace);
     const auto address = [](ConstTypedPointer values) { return const_cast<void*>(values.address()); };
-    const TypedSpan log_sums =
-        p.log_sums.empty() ? workspace.take(p.batch * p.heads * p.length, DType::float32) : p.log_sums;
+    const bool copies_log_sums = p.starts != nullptr && !p.log_sums.empty();
+    const TypedSpan log_sums = p.log_sums.empty() || copies_log_sums
+                                   ? workspace.take(p.batch * p.heads * p.length, DType::float32)
+                                   : p.log_sums;
+    if (copies_log_sums && !p.grad_qkv.empty()) copy_log_sums(p, log_sums.floats(), true);
     std::unordered_map<std::int64_t, void*> tensors{{kY, address(p.y.data())},
                                                     {kLogSums, address(log_sums.data())}};
     for (int part = 0; part < 3; ++part) {
@@ -104,6 +108,7 @@ class AttentionGraph {
     if (status.is_bad())
       throw Error(ExitCode::failed, "cuDNN's fused attention failed on {}: {}.", cuda::device_name(),
                   status.get_message());
+    if (copies_log_sums && p.grad_qkv.empty()) copy_log_sums(p, log_sums.floats(), false);
   }
 
  private:

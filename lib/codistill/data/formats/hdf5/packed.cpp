@@ -76,12 +76,7 @@ std::string group_for(const hdf5::File& file, const TableSource& source) {
     const std::string name = source.features.substr(source.features.starts_with('/') ? 1 : 0);
     if (file.has(name)) return name.substr(0, name.size() - 1);
   }
-  const std::array groups{packed::kTestGroup, packed::kValidationGroup};
-  for (std::size_t i = 0; i < groups.size() && source.split != Split::training; ++i) {
-    std::string group = groups.at(source.split == Split::test ? i : 1 - i);
-    if (file.has(group + "x")) return group;
-  }
-  return "";
+  return packed::group_for(source.split, [&](const std::string& group) { return file.has(group + "x"); });
 }
 
 TableArrays arrays_of(const hdf5::File& file, const std::string& path, const std::string& group,
@@ -131,8 +126,30 @@ std::vector<std::string> chosen_columns(Table& table, const std::string& source_
 
 }  // namespace
 
+std::string packed::group_for(Split split, const std::function<bool(const std::string&)>& has) {
+  const std::array groups{kTestGroup, kValidationGroup};
+  for (std::size_t i = 0; i < groups.size() && split != Split::training; ++i) {
+    if (const char* group = groups.at(split == Split::test ? i : 1 - i); has(group)) return group;
+  }
+  return "";
+}
+
+void write_packed_file(const OutputFile& output, Index bytes, Index version,
+                       const std::function<void(const hdf5::File&)>& fill) {
+  output.write([&](const OpenFile& partial) {
+    partial.reserve(bytes);  // HDF5 does not recover from a full disk, so find out first.
+    hdf5::File file = hdf5::File::create(output.temporary(), output.path());
+    partial.reserve(bytes);  // Creating it gave the space back.
+    file.set_attribute(packed::kVersionAttribute, version);
+    fill(file);
+    file.close();
+  });
+}
+
 std::unique_ptr<Table> open_packed(const hdf5::File& file, const hdf5::Attributes& attributes,
                                    const std::string& path, const TableSource& source) {
+  if (file.has("tokens"))
+    throw bad_input("{} holds packed tokens, which only a language model takes.", file.source());
   const auto* version = std::get_if<Index>(&attributes.at(packed::kVersionAttribute));
   if (version == nullptr || *version > packed::kNewestVersion) {
     throw bad_input("{} has a {} above {}. Use a newer codistill.", file.source(), packed::kVersionAttribute,

@@ -6,23 +6,16 @@
 #include "codistill/core/error.hpp"
 #include "codistill/core/text.hpp"
 #include "codistill/data/formats/open_shards.hpp"
+#include "codistill/data/formats/tokens/documents.hpp"
 
 namespace codistill {
 namespace {
 
 class TokenTable final : public Table {
  public:
-  TokenTable(std::vector<std::unique_ptr<Array>> arrays, TokenFormat format, const std::string& source_name)
-      : arrays_(std::move(arrays)), format_(format) {
-    for (const auto& array : arrays_) {
-      if (array->holds_text || array->shape.size() != 1) {
-        throw bad_input(
-            "{} holds {} of the shape {}, but tokens must be whole numbers along one axis. Save the text's "
-            "tokens as one flat array.",
-            array->source_name, array->holds_text ? "strings" : "numbers", format_shape(array->shape));
-      }
-      ends_.push_back(tokens += array->shape[0]);
-    }
+  TokenTable(std::vector<TokenArrays> parts, const TokenFormat& format, const std::string& source_name)
+      : parts_(std::move(parts)), format_(format) {
+    for (const TokenArrays& part : parts_) ends_.push_back(tokens += part.size());
     if (tokens < 2)
       throw bad_input("{} has {}, but it takes two to predict one.", source_name, counted(tokens, "token"));
     features_source = labels_source = source_name;
@@ -52,41 +45,40 @@ class TokenTable final : public Table {
   void close() override { open_.close(); }
 
  private:
-  /// Into values_, as doubles, which show a fraction or a sign that an integer type would hide.
+  /// Into values_.
   void read_tokens(Range wanted) {
     for (Index at = wanted.first; at < wanted.end();) {
       const std::size_t number = std::ranges::upper_bound(ends_, at) - ends_.begin();
-      Array& array = *arrays_[number];
-      open_.use(array, array.is_compressed ? array.shape[0] * Index{sizeof(std::int64_t)} : 0);
-      const Range own{at - (ends_[number] - array.shape[0]), std::min(wanted.end(), ends_[number]) - at};
-      const std::span<double> values(&values_[at - wanted.first], own.count);
-      array.read(own, values.data());
-      const auto odd =
-          std::ranges::find_if_not(values, [size = static_cast<double>(format_.vocabulary)](double value) {
-            return value >= 0 && value < size && value == std::trunc(value);
-          });
-      if (odd != values.end()) {
-        throw bad_input(
-            "{} holds the token {} at position {}, but the model's vocabulary is 0 to {}. Use the model's "
-            "own tokenizer, or give a new model a larger --vocabulary.",
-            array.source_name, *odd, own.first + (odd - values.begin()), format_.vocabulary - 1);
-      }
+      TokenArrays& part = parts_[number];
+      open_.use(part, part.tokens->is_compressed ? part.size() * Index{sizeof(std::int64_t)} : 0);
+      const Range own{at - (ends_[number] - part.size()), std::min(wanted.end(), ends_[number]) - at};
+      std::ranges::copy(part.read(own, format_.vocabulary), &values_[at - wanted.first]);
       at += own.count;
     }
   }
 
-  std::vector<std::unique_ptr<Array>> arrays_;
+  std::vector<TokenArrays> parts_;
   TokenFormat format_;
   std::vector<Index> ends_;  ///< Of each array, in the sequence.
-  OpenShards<Array> open_;
-  std::vector<double> values_;
+  OpenShards<TokenArrays> open_;
+  std::vector<std::int32_t> values_;
 };
 
 }  // namespace
 
-std::unique_ptr<Table> table_of_tokens(std::vector<std::unique_ptr<Array>> arrays, TokenFormat format,
-                                       const std::string& source_name) {
-  return std::make_unique<TokenTable>(std::move(arrays), format, source_name);
+std::unique_ptr<Table> open_tokens(const TableSource& source, Scratch& scratch) {
+  auto [parts, report] = open_token_files(source, scratch);
+  std::unique_ptr<Table> table;
+  if (std::ranges::any_of(parts, [](const TokenArrays& part) { return part.targets != nullptr; })) {
+    table = std::make_unique<DocumentTable>(std::move(parts), source.tokens, report.features_source);
+  } else {
+    table = std::make_unique<TokenTable>(std::move(parts), source.tokens, report.features_source);
+  }
+  table->has_test_split = report.has_test_split;
+  table->validation_split = report.validation_split;
+  table->files = report.files;
+  table->add(report);
+  return table;
 }
 
 }  // namespace codistill
