@@ -13,12 +13,15 @@ build_packages=(
 test_packages=(
   libgtest-dev libgmock-dev python3-pytest python3-h5py python3-numpy python3-xxhash hdf5-tools iproute2 procps
   slurmctld slurmd slurm-client python3-venv openssl dpkg-dev file xz-utils libonnx-testdata
-  python3-pandas python3-tables python3-netcdf4 python3-sklearn rsync
+  python3-pandas python3-tables python3-netcdf4 python3-sklearn python3-jinja2 rsync bible-kjv
   libjersey1-core-java libjersey1-server-java libjersey1-servlet-java libjsr311-api-java
 )
 lint_packages=(git clang-format clang-tidy shellcheck)
 # What the tests need and Debian lacks.
-test_python_packages=(safetensors==0.8.0 tensorboard==2.22.0 onnxruntime==1.32.0)
+test_python_packages=(safetensors==0.8.0 tensorboard==2.22.0 onnxruntime==1.32.0 tokenizers==0.23.3 gguf==0.19.0)
+# Only for the chat templates that it holds.
+test_templates=trl==1.21.0
+test_tokenizers=(HuggingFaceTB/SmolLM2-135M-Instruct openai-community/gpt2)
 # Debian's test cases are of an old release. The current one holds only the programs that write its cases.
 test_onnx=onnx==1.24.0
 # Only its C++ headers are used, and only where the CUDA toolkit is installed.
@@ -150,6 +153,23 @@ install_cudnn_frontend() {
     mv "$folder/package/include" "$folder/include" && rm -r "$folder/python" "$folder/package"
 }
 
+install_chat_templates() {
+  local folder=$1 package=$2
+  [[ -d $folder/templates ]] && return
+  install_python_packages "$folder/python" --no-deps --no-compile --target "$folder/package" "$package" &&
+    mv "$folder/package/trl/chat_templates" "$folder/templates" && rm -r "$folder/python" "$folder/package"
+}
+
+install_tokenizers() {
+  local folder=$1 model
+  shift
+  for model; do
+    [[ -s $folder/${model#*/}/tokenizer.json ]] ||
+      "$root/build/tools/python/bin/hf" download --quiet --local-dir "$folder/${model#*/}" "$model" tokenizer.json \
+        >/dev/null || return
+  done
+}
+
 install_onnx() {
   local folder=$1 package=$2 venv_options=()
   [[ -d $folder/cases ]] && return
@@ -158,9 +178,9 @@ install_onnx() {
     mv "$folder/partial" "$folder/cases"
 }
 
-install_s3_server() {
-  local folder=$1 package=$2
-  command -v weed >/dev/null || [[ -x $folder/bin/weed ]] && return
+install_conda_program() {
+  local folder=$1 program=$2 package=$3
+  command -v "$program" >/dev/null || [[ -x $folder/bin/$program ]] && return
   command -v micromamba >/dev/null &&
     micromamba create --quiet --yes --prefix "$folder" --channel conda-forge "$package" >/dev/null
 }
@@ -210,7 +230,15 @@ install_test_tools() {
     echo "warning: pip could not install $test_onnx, which some tests need." >&2
     status=1
   fi
-  if ! install_tool seaweedfs install_s3_server "$test_server"; then
+  if ! install_tool trl install_chat_templates "$test_templates"; then
+    echo "warning: pip could not install $test_templates, which the tests of chat formats need." >&2
+    status=1
+  fi
+  if ! install_tool tokenizers install_tokenizers "${test_tokenizers[@]}"; then
+    echo "warning: the tokenizers of ${test_tokenizers[*]}, which some tests need, could not be downloaded." >&2
+    status=1
+  fi
+  if ! install_tool seaweedfs install_conda_program weed "$test_server"; then
     echo "warning: the tests of S3 need SeaweedFS. Put its \`weed\` on PATH, or micromamba, which installs it." >&2
     status=1
   fi

@@ -2,7 +2,7 @@
 """Shows which way of training together pays.
 
 Without options of `codistill train`, it runs the cases of docs/study.md, and exits with 1 if one misses its target.
-Those of text need Debian's bible-kjv, and those of MNIST-1D the Python package mnist1d.
+Those of text need Debian's bible-kjv, those of MNIST-1D the Python package mnist1d, and H and I huggingface_hub.
 
 With such options after `--`, it runs them alone, distilling, merging and fully synchronous:
 
@@ -19,6 +19,7 @@ import tempfile
 from pathlib import Path
 
 from study_cases import CaseStudy, all_cases
+from study_language import LANGUAGE_CASES
 from study_runs import (
     Failure,
     Launcher,
@@ -48,7 +49,7 @@ def parse_options() -> argparse.Namespace:
     add_common_options(parser)
     add = parser.add_argument
     add("--seeds", type=positive, help="runs behind each line (default: each case's own, or 1)")
-    add("--cases", nargs="+", choices=list(all_cases(Path())), help="which cases to run (default: all)")
+    add("--cases", nargs="+", choices=[*all_cases(Path()), *LANGUAGE_CASES], help="which cases to run (default: all)")
     add("--steps", type=positive, help="shorten the cases, to try the script")
     add("--fashion-mnist", type=Path, default="/usr/share/datasets/fashion-mnist", help="folder of IDX files")
     add("--team-size", type=positive, default=1, help="ranks in a team, with your own options (default: 1)")
@@ -61,7 +62,12 @@ def parse_options() -> argparse.Namespace:
 
 def run_cases(options: argparse.Namespace, launcher: Launcher, folder: Path) -> bool:
     cases, all_met = all_cases(options.fashion_mnist), True
-    for name in options.cases or cases:
+    for name in options.cases or [*cases, *LANGUAGE_CASES]:
+        if name in LANGUAGE_CASES:
+            title, run = LANGUAGE_CASES[name]
+            print(f"\n{name}. {title}\n")
+            all_met &= run(launcher, folder / name, options.seeds, options.steps)
+            continue
         case = cases[name]
         case = dataclasses.replace(case, seeds=options.seeds or case.seeds, steps=options.steps or case.steps)
         print(f"\n{name}. {case.title}\n")

@@ -77,7 +77,10 @@ class Launcher:
 
     def call(self, ranks: int, arguments: Sequence[object]) -> Json:
         command = [*shlex.split(self.mpirun), *map(str, ["-n", ranks, self.codistill, *arguments, "--json"])]
-        result = subprocess.run(command, env=MPI_DEFAULTS | dict(os.environ), capture_output=True, text=True)
+        # Otherwise the jobs of two sites would be bound to the same core.
+        unbound = {"OMPI_MCA_hwloc_base_binding_policy": "none", "PRTE_MCA_hwloc_default_binding_policy": "none"}
+        environment = MPI_DEFAULTS | (unbound if "--site" in arguments else {}) | dict(os.environ)
+        result = subprocess.run(command, env=environment, capture_output=True, text=True)
         if result.returncode != 0:
             raise Failure(command, result)
         return dict(json.loads(result.stdout))

@@ -120,11 +120,11 @@ def write_random_images(scratch):
         file["y"] = draws.integers(0, 10, 60_000, "u1")
 
 
-def execute(command, cores=None):
+def execute(command, cores=None, errors="strict"):
     """Runs it on so many cores, or on all."""
     pinning = ["taskset", "-c", ",".join(map(str, CORES[-cores:]))] if cores else []
     words = [str(word) for word in [*pinning, *command]]
-    result = subprocess.run(words, capture_output=True, text=True, env=os.environ | AS_ROOT)
+    result = subprocess.run(words, capture_output=True, text=True, errors=errors, env=os.environ | AS_ROOT)
     if result.returncode != 0:
         sys.exit(f"{' '.join(words)} failed:\n{result.stderr}")
     return result

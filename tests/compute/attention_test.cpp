@@ -29,6 +29,7 @@ std::vector<float> attention_by_definition(const HostAttention& p, const std::ve
       std::vector<double> sums(p.head_size);
       double total = 0;
       for (Index key = tokens.first; key < (p.is_causal ? query + 1 : tokens.end()); ++key) {
+        if (p.window > 0 && query - key >= p.window) continue;
         const float *q = &qkv[query * row + own * p.head_size],
                     *k = &qkv[key * row + (p.heads + shared) * p.head_size];
         double score = 0;
@@ -176,6 +177,26 @@ TEST(Attention, GroupedHeadsAndDocumentsFollowTheDefinitionInEveryForm) {
       const AttentionResults found = both_passes(compute, p, qkv);
       ASSERT_THAT(found.y, ::testing::Pointwise(::testing::FloatNear(3e-5), expected.y));
       ASSERT_THAT(found.grad_qkv, ::testing::Pointwise(::testing::FloatNear(5e-5), expected.grad_qkv));
+    }
+  }
+}
+
+TEST(Attention, ASlidingWindowFollowsTheDefinitionInEveryFormAndPrecision) {
+  for (unsigned trial = 0; trial < 6; ++trial) {
+    SCOPED_TRACE(trial);
+    PackedCase example(trial, 16);
+    example.p.window = trial == 0 ? 1 : example.draws.between(2, example.p.length / 2 + 2);
+    const AttentionResults plain = both_passes(plain_attend, example.p, example.qkv);
+    ASSERT_THAT(plain.y, ::testing::Pointwise(::testing::FloatNear(3e-5),
+                                              attention_by_definition(example.p, example.qkv)));
+    for (const auto compute : {attend, detail::attend_in_blocks}) {
+      for (const DType dtype : {DType::float32, DType::bfloat16}) {
+        example.p.dtype = dtype;
+        const auto near = testing::IsNear(dtype == DType::float32 ? 5e-5 : 2e-2, dtype);
+        const AttentionResults found = both_passes(compute, example.p, example.qkv);
+        ASSERT_THAT(found.y, ::testing::Pointwise(near, plain.y));
+        ASSERT_THAT(found.grad_qkv, ::testing::Pointwise(near, plain.grad_qkv));
+      }
     }
   }
 }

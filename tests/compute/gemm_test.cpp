@@ -75,8 +75,14 @@ TEST(SparseGemm, AgreesWithSumsOnTheHostInEitherOrder) {
 // A CPU has kernels of its own for a linear layer with few outputs, and for one with few rows.
 TEST(DenseGemm, ThinAndShortLayersAgreeWithThePlainKernel) {
   Draws draws(5);
-  for (const auto& [m, n, k] :
-       {std::array<Index, 3>{131, 10, 203}, {70, 3, 1280}, {67, 29, 141}, {29, 131, 600}, {128, 40, 515}}) {
+  for (const auto& [m, n, k] : {std::array<Index, 3>{131, 10, 203},
+                                {70, 3, 1280},
+                                {67, 29, 141},
+                                {29, 131, 600},
+                                {128, 40, 515},
+                                {1, 333, 576},
+                                {3, 130, 77},
+                                {4, 257, 1030}}) {
     const auto a = on_device(draws.floats(m * k)), b = on_device(draws.floats(n * k));
     for (const bool accumulate : {false, true}) {
       const std::vector<float> before = draws.floats(m * n);

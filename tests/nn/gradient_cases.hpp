@@ -88,6 +88,25 @@ inline GradientCase token_case(const std::function<Graph(Draws&)>& make_graph, u
   return {.make_graph = make_graph, .trials = trials, .vocabulary = 5};
 }
 
+inline GradientCase decoder_case(const std::string& family) {
+  const auto make_graph = [family](Draws& draws) {
+    ModelSpec spec{model_with(family, {{"layers", "1"},
+                                       {"width", "4"},
+                                       {"heads", "2"},
+                                       {"kv-heads", "1"},
+                                       {"mlp-width", "3"},
+                                       {"norm-epsilon", "0.1"},
+                                       {"context", "3"},
+                                       {"vocabulary", "5"}}),
+                   {3},
+                   5};
+    if (family == "mistral") spec.config["sliding-window"] = {"2"};
+    spec.config["separate-head"] = {draws.between(0, 1) == 0 ? "true" : "false"};
+    return spec.build();
+  };
+  return token_case(make_graph, 4);
+}
+
 inline Parameter parameter(const std::string& name, const Shape& shape) {
   return {{name, shape}, Parameter::trained, constant_initializer(0)};
 }
@@ -246,6 +265,23 @@ inline std::map<std::string, GradientCase> gradient_cases() {
                      return ModelSpec{sizes, {3}, 5}.build();
                    },
                    3)},
+      {"swiglu", operator_case([](Draws&, const Value& x) {
+         const Value gate = linear("gate", x, 3);
+         return swiglu(gate, linear("up", x, 3));
+       })},
+      {"rotary", token_case(
+                     [](Draws& draws) {
+                       return Graph({draws.between(2, 4)}, [](const Value& tokens) {
+                         const Value x = rms_norm("norm", embedding("tokens", tokens, 5, 4, 1), 0.1);
+                         const Value q = linear("q", x, 8);
+                         return rotary_qkv(q, x, x, rotary_angles(tokens, {1, 0.3F}));
+                       });
+                     },
+                     10)},
+      {"llama", decoder_case("llama")},
+      {"mistral", decoder_case("mistral")},
+      {"qwen2", decoder_case("qwen2")},
+      {"qwen3", decoder_case("qwen3")},
       {"resnet18", resnet_case("resnet18")},
       {"resnet50", resnet_case("resnet50")},
       {"mlp", model_case(

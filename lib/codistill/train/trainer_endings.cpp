@@ -105,7 +105,7 @@ Outcome Trainer::summarize() {
                      .ranks = job_.size(),
                      .evaluators = topology_.evaluators(),
                      .task = name_of(data_.spec.task),
-                     .context = data_.spec.tokens.context,
+                     .context = data_.tokens_per_row(),
                      .test_fingerprint = data_.test_fingerprint,
                      .transport = job_.transport(),
                      .device = Device::kind(),

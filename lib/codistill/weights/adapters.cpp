@@ -8,8 +8,8 @@
 #include "codistill/core/text.hpp"
 #include "codistill/models/hub_folder.hpp"
 #include "codistill/nn/passes.hpp"
-#include "codistill/weights/shards.hpp"
 #include "codistill/storage/url.hpp"
+#include "codistill/weights/shards.hpp"
 
 namespace codistill {
 namespace {

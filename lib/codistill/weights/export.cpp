@@ -10,9 +10,9 @@
 #include "codistill/models/onnx.hpp"
 #include "codistill/nn/model.hpp"
 #include "codistill/storage/output_file.hpp"
+#include "codistill/storage/url.hpp"
 #include "codistill/weights/adapters.hpp"
 #include "codistill/weights/target_layer.hpp"
-#include "codistill/storage/url.hpp"
 
 namespace codistill {
 namespace {

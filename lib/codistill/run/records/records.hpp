@@ -70,7 +70,7 @@ struct RunSummary {
   int ranks = 0;
   int evaluators = 0;
   std::string task;
-  Index context = 0;  ///< The tokens in a sample of a language model.
+  Index context = 0;  ///< The mean tokens in a sample of a language model.
   std::string test_fingerprint;
   std::string transport;
   std::string device;

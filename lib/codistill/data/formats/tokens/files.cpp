@@ -7,9 +7,9 @@
 #include "codistill/data/formats/raw/raw_array.hpp"
 #include "codistill/data/formats/tokens/packed_tokens.hpp"
 #include "codistill/data/formats/tokens/raw_tokens.hpp"
+#include "codistill/data/open_table.hpp"
 #include "codistill/text/bpe.hpp"
 #include "codistill/text/text_format.hpp"
-#include "codistill/data/open_table.hpp"
 
 namespace codistill {
 namespace {
