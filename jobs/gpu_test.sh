@@ -142,6 +142,7 @@ run_part() {
       "$e2e/test_stopping.py::test_a_signal_stops_the_job_and_loses_nothing"
     ;;
   bf16) section "bfloat16" pytest "$e2e/test_bf16.py" -k 'not emulated and not mock' ;;
+  language) section "Language models" pytest "$e2e/test_decoder_reference.py" -k 'not forms_of_a_gpu' ;;
   benchmark)
     [[ $device == cuda ]] || speed=(throughput.py --peers --workloads default --cores 2) # One core needs more programs.
     section "Speed" in_time "$python" -B "$root/tests/bench/${speed[0]}" "${speed[@]:1}" \

@@ -110,7 +110,7 @@ def test_packed_split_and_streamed_documents_train_alike(model, data, tmp_path):
     cases.write_jsonl(tmp_path / "parts/1.jsonl", DOCUMENTS[:6])
     cases.write_jsonl(tmp_path / "parts/2.jsonl", DOCUMENTS[6:])
     run(f"pack {data} --model {model} --output {tmp_path}/packed.h5")
-    sources = [data, tmp_path / "packed.h5", tmp_path / "parts", f"{data} --data-memory 0"]
+    sources = [data, tmp_path / "packed.h5", tmp_path / "parts", f"{data} --data-memory 1kB"]
     runs = [train(tmp_path / str(i), f"--model {model} --data {source} {SHORT}", 2) for i, source in enumerate(sources)]
     assert len({folder.hashes[0] for folder in runs}) == 1
     other = cases.write_model(tmp_path / "other", "mistral")
@@ -150,8 +150,8 @@ def test_a_changed_document_does_not_resume(model, data, tmp_path):
 def test_predict_gives_the_log_probability_of_each_completion(model, tmp_path):
     pairs = [{"prompt": "the", "completion": " cat" * count} for count in (1, 5, 2)]
     data = cases.write_jsonl(tmp_path / "pairs.jsonl", pairs)
-    run(f"predict --checkpoint {model} --data {data} --output {tmp_path}/scores.npy", 2)
-    scores = np.load(tmp_path / "scores.npy").ravel()
+    run(f"predict --checkpoint {model} --data {data} --output {tmp_path}/scores.csv", 2)
+    scores = np.loadtxt(tmp_path / "scores.csv", skiprows=1)
     assert len(scores) == 3 and -scores.sum() / 11 == pytest.approx(evaluate(model, data), abs=1e-5)
 
 

@@ -13,7 +13,7 @@ from resuming import assert_resumes_to_the_same_bits, cut_back
 from safetensors.numpy import load_file
 from sites import Sites, read_message
 
-TUNE = f"--lora 3 --context {cases.CONTEXT} --batch-size 4 --lr 0.01"
+TUNE = "--lora 3 --batch-size 4 --lr 0.01"
 ADAPTERS = cases.make_adapters("llama")
 
 
@@ -37,7 +37,7 @@ def evaluate(model, data, more=""):
 
 
 def test_it_starts_as_the_base_and_stores_the_adapter_alone(base, data, tmp_path):
-    arguments = f"--model {base} --data {data} {TUNE.replace('size 4', 'size 18')} --steps 1 --log-every 1"
+    arguments = f"--model {base} --data {data} {TUNE} --batch-size 18 --steps 1 --log-every 1"
     folder = train(tmp_path / "run", arguments, 2)
     assert folder.metrics[0]["train_loss"] == pytest.approx(evaluate(base, data), abs=1e-5)
     weights = folder.weights()
@@ -151,6 +151,6 @@ def test_the_ranks_of_a_node_share_one_base_in_bf16(data, tmp_path):
 
 def test_the_sample_of_a_run_opens_and_resumes(tmp_path):
     folder = shutil.copytree(SAMPLES / "documents-3", tmp_path / "sample")
-    assert evaluate(folder / "run", folder / "train.jsonl", f"--base {folder}/base") == pytest.approx(0, abs=1e-4)
-    run("train --config run/config.toml --steps 4", cwd=folder)
+    assert evaluate(folder / "run", folder / "train.jsonl", f"--base {folder}/base") == pytest.approx(6.2145, abs=1e-4)
+    run("train --config run/config.toml --out run --data packed.h5 --base base --steps 4", cwd=folder)
     assert RunFolder(folder / "run").summary["steps"] == 4

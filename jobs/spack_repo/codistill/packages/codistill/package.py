@@ -47,6 +47,7 @@ class Codistill(CMakePackage, CudaPackage):  # type: ignore[misc]
     depends_on("libdeflate@1.18:")
     depends_on("isa-l@2.30:")
     depends_on("utf8proc@2.7:")  # Older ones install no file for pkg-config.
+    depends_on("pcre2@10.40: +jit")
     depends_on("fp16", type="build")
     depends_on("tomlplusplus@3:")
     depends_on("cli11@2.1: ~precompiled", type="build")
