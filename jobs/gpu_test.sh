@@ -8,6 +8,7 @@
 #
 #   check       codistill check on one rank
 #   reference   the reference cases against PyTorch's results, and the kernels' tests
+#   language    the Llama families, LoRA and generate against transformers and PEFT
 #   bf16        models in bfloat16 against PyTorch's autocast, with teams, teachers and resuming
 #   nccl        check, the groups' tests and the reference cases with two ranks in a team
 #   resume      kills, signals and resuming
@@ -21,7 +22,7 @@ trap 'exit 130' INT
 root=$(cd "$(dirname "$0")/.." && pwd)
 python=${TORCH_PYTHON:-python3}
 part_seconds=470
-known_parts=(check reference bf16 nccl resume benchmark)
+known_parts=(check reference language bf16 nccl resume benchmark)
 failed=()
 
 if [[ -f $root/activate ]]; then

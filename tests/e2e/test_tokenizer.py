@@ -113,6 +113,16 @@ def test_the_steps_of_each_family_give_the_same_tokens(tmp_path, byte_fallback, 
     assert_same_tokens(tmp_path, with_added_tokens(spec | BYTE_FALLBACK.get(name, {})), text)
 
 
+@pytest.mark.parametrize("name", ["llama3", "tekken"])
+def test_letters_that_are_newer_than_unicode_14_are_split_alike(tmp_path, name):
+    library = need_module("tokenizers")
+    others = library.normalizers.Replace(library.Regex(r"[^\p{L}\p{M}\p{N}]+"), "")
+    known = others.normalize_str("".join(map(chr, [*range(0x800, 0xD800), *range(0x10000, 0x33000)])))
+    letters = [letter for letter in known if unicodedata.ucd_3_2_0.category(letter) == "Cn"]
+    text = "".join(f"a{letter}'s {letter}{letter}B1{letter}" for letter in letters)
+    assert_same_tokens(tmp_path, published("gpt2") | BYTE_LEVEL[name], text)
+
+
 @pytest.mark.parametrize("letter", "a 1\n")
 def test_a_long_run_of_one_letter_gives_the_same_tokens(tmp_path, letter):
     assert_same_tokens(tmp_path, published("gpt2"), "x" + letter * 300_000 + "x")

@@ -6,7 +6,7 @@
 namespace codistill {
 namespace {
 
-KOKKOS_FORCEINLINE_FUNCTION float logistic(float x) {
+KOKKOS_FORCEINLINE_FUNCTION float silu_gate(float x) {
   return detail::reciprocal(1 + detail::exponential(x < -80.0F ? 80.0F : -x));
 }
 
@@ -15,7 +15,7 @@ void gate_values(const T* gates, const T* ups, DeviceSpan<T> y) {
   T* results = y.data();
   detail::for_each_run(
       "swiglu", y.size(), KOKKOS_LAMBDA(const detail::Run& run) {
-        run.for_each([](Index, T& result, float gate, float up) { result = gate * logistic(gate) * up; },
+        run.for_each([](Index, T& result, float gate, float up) { result = gate * silu_gate(gate) * up; },
                      detail::written(results), gates, ups);
       });
 }
@@ -28,7 +28,7 @@ void differentiate_gates(const T* gates, const T* ups, DeviceSpan<const T> grad_
       "swiglu backward", grad_y.size(), KOKKOS_LAMBDA(const detail::Run& run) {
         run.for_each(
             [](Index, T& of_gate, T& of_up, float grad, float gate, float up) {
-              const float share = logistic(gate);
+              const float share = silu_gate(gate);
               of_gate = grad * up * share * (1 + gate * (1 - share));
               of_up = grad * gate * share;
             },
