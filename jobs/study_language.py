@@ -110,7 +110,7 @@ def run_sites(launcher: Launcher, folder: Path, seeds: int | None, steps: int | 
 
 def run_teacher(launcher: Launcher, folder: Path, seeds: int | None, steps: int | None) -> bool:
     """The teacher has no chat template, so it is tuned with the student's. It has no target."""
-    studies = [VerseStudy(launcher, folder / f"seed-{seed}", seed, steps or STEPS) for seed in range(seeds or 3)]
+    studies = [VerseStudy(launcher, folder / f"seed-{seed}", seed, steps or STEPS) for seed in range(seeds or 2)]
     ways: dict[str, list[Run]] = {}
     for study in studies:
         teacher = study.train("teacher", study.everything, 8, "--tokenizer", download(STUDENT), model=TEACHER)

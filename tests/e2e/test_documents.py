@@ -96,11 +96,23 @@ def test_a_set_without_a_target_is_refused(model, tmp_path):
         assert "has no target" in run(f"train --model {model} --data {data} --out {tmp_path}/run", expect=2).error
 
 
+def test_a_step_without_a_target_logs_no_loss(model, tmp_path):
+    data = cases.write_jsonl(tmp_path / "train.jsonl", [DOCUMENTS[7], DOCUMENTS[0]])
+    folder = train(
+        tmp_path / "run", f"--model {model} --data {data} --batch-size 1 --no-shuffle --steps 3 --log-every 1"
+    )
+    assert [line["train_loss"] is None for line in folder.metrics] == [True, False, True]
+
+
 def test_a_mask_chooses_the_targets_as_labels_do(model, tmp_path):
     tokens, labels = cases.make_labelled_tokens()
     arrays = [{"labels": labels}, {"loss_mask": labels >= 0}, {}]
     losses = [evaluate(model, write_h5(tmp_path / "set.h5", tokens=tokens, **more)) for more in arrays]
     assert losses[0] == losses[1] != losses[2]
+    for name, more in {"all": {}, "some": {"labels": labels}}.items():
+        data = write_h5(tmp_path / "set.h5", tokens=tokens, **more)
+        run(f"predict --checkpoint {model} --data {data} --output {tmp_path}/{name}.csv")
+    assert (tmp_path / "all.csv").read_text() == (tmp_path / "some.csv").read_text()
     shifted = write_h5(tmp_path / "set.h5", tokens=tokens, labels=np.roll(labels, -1))
     assert "labels" in run(f"eval --checkpoint {model} --data {shifted}", expect=2).error
 

@@ -91,7 +91,7 @@ def test_the_folder_gives_the_dropout_unless_the_user_does(tmp_path):
 @pytest.mark.parametrize(
     ("settings", "options", "words"),
     [
-        ({"model_type": "llama"}, "", 'has the model_type "llama", but codistill reads only resnet and gpt2'),
+        ({"model_type": "gemma"}, "", 'has the model_type "gemma", but codistill reads only resnet, gpt2, llama'),
         ({"activation_function": "relu"}, "", 'sets activation_function to "relu"'),
         ({"scale_attn_by_inverse_layer_idx": True}, "", "sets scale_attn_by_inverse_layer_idx to true"),
         ({"tie_word_embeddings": False}, "", "sets tie_word_embeddings to false"),

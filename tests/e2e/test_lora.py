@@ -9,7 +9,7 @@ import decoder_cases as cases
 import numpy as np
 import pytest
 from harness import ON_GPUS, SAMPLES, Launch, RunFolder, need_module, run, train
-from resuming import assert_resumes_to_the_same_bits, cut_back
+from resuming import assert_resumes_to_the_same_bits, contents, cut_back
 from safetensors.numpy import load_file
 from sites import Sites, read_message
 
@@ -34,6 +34,14 @@ def tuned(base, data, tmp_path):
 
 def evaluate(model, data, more=""):
     return json.loads(run(f"eval --checkpoint {model} --data {data} --json {more}").stdout)["loss"]
+
+
+def with_other_end_token(base):
+    folder = shutil.copytree(base, base.with_name("instruct"))
+    (folder / "tokenizer_config.json").write_text(
+        json.dumps({"eos_token": "<|im_end|>", "chat_template": cases.CHATML})
+    )
+    return folder
 
 
 def test_it_starts_as_the_base_and_stores_the_adapter_alone(base, data, tmp_path):
@@ -116,6 +124,61 @@ def test_a_variant_of_lora_is_refused_by_name(base, data, tmp_path, setting):
     assert next(iter(setting)) in run(f"eval --checkpoint {adapter} --base {base} --data {data}", expect=2).error
 
 
+def test_another_model_folder_does_not_resume_but_a_copy_does(base, data, tmp_path):
+    other, copy = cases.write_model(tmp_path / "other", "llama", seed=1), shutil.copytree(base, tmp_path / "copy")
+    for name, more in {"full": "", "lora": "--lora 2"}.items():
+        command = f"train --data {data} --out {tmp_path / name} --schedule constant {more}"
+        run(f"{command} --model {base} --steps 1")
+        assert "has other weights" in run(f"{command} --model {other} --steps 2", expect=2).error
+        run(f"{command} --model {copy} --steps 2")
+
+
+def test_a_run_from_a_config_resumes_with_the_first_command(base, data, tmp_path):
+    arguments = f"--model {base} --data {data} --lora 2 --steps 2"
+    first = train(tmp_path / "first", arguments, defaults=True)
+    train(tmp_path / "second", f"--config {first.path}/config.toml")
+    assert train(tmp_path / "second", arguments, defaults=True).hashes == first.hashes
+
+
+def test_each_team_continues_on_its_own_base(base, data, tmp_path):
+    other = cases.write_model(tmp_path / "other", "llama", seed=1)
+    common = f"--model {base} --data {data} --test-data {data} {TUNE} --teams 2 --steps 2"
+    first = train(tmp_path / "first", f"{common} --team 1:model={other}", 2)
+    sizes = f"--config {first.path}/config.toml --team 1:init-from={first.path}"
+    second = train(tmp_path / "second", f"{sizes} --init-from {first.path} --lr 0", 2)
+    losses = [[team["test_loss"] for team in folder.summary["teams"]] for folder in (first, second)]
+    assert losses[0] == losses[1]
+
+
+def test_a_base_that_its_run_may_replace_is_refused(base, data, tmp_path):
+    full = train(tmp_path / "full", f"--model {base} --data {data} --validation-fraction 0.2 --steps 2")
+    arguments = f"--model {base} --init-from {full.path} --data {data} {TUNE} --lr 0 --steps 1"
+    assert "best.h5" in run(f"train {arguments} --out {tmp_path}/run", expect=2).error
+    assert evaluate(train(tmp_path / "run", f"{arguments} --last").path, data) == evaluate(full.path, data, "--last")
+
+
+def test_a_given_tokenizer_must_fit_and_goes_with_the_adapter(base, data, tuned, tmp_path):
+    arguments, foreign = f"--model {base} --data {data} {TUNE} --steps 1", cases.write_model(tmp_path / "m", "mistral")
+    for command in f"train {arguments} --out {tmp_path}/no", f"eval --checkpoint {base} --data {data}":
+        assert "other tokens" in run(f"{command} --tokenizer {foreign}", expect=2).error
+    own = train(tmp_path / "own", f"{arguments} --tokenizer {with_other_end_token(base)}")
+    for folder in own, tuned:
+        run(f"export --checkpoint {folder.path} --adapter --output {folder.path}-adapter/")
+        assert evaluate(f"{folder.path}-adapter", data) == evaluate(folder.path, data)
+        assert Path(f"{folder.path}-adapter/tokenizer.json").exists() == (folder is own)
+
+
+def test_an_export_replaces_only_exports(base, tuned, tmp_path):
+    other, adapter = cases.write_model(tmp_path / "other", "qwen3"), cases.write_adapter(tmp_path / "peft", "llama")
+    before = contents(tmp_path)
+    shard = f"{base} --output {base}/model-00001-of-00003.safetensors"
+    for words in shard, f"{tuned.path} --output {other}/", f"{tuned.path} --adapter --output {adapter}/":
+        assert "would overwrite" in run(f"export --checkpoint {words}", expect=2).error
+    assert contents(tmp_path) == before
+    for more in ["new/", "new/", "own/ --adapter", "own/ --adapter"]:
+        run(f"export --checkpoint {tuned.path} --output {tmp_path}/{more}")
+
+
 def test_sites_send_the_adapter_alone_and_need_the_same_base(base, tmp_path):
     data = [cases.write_jsonl(tmp_path / f"{i}.jsonl", cases.make_documents(12 + 5 * i, seed=i)) for i in (0, 1)]
     sites = Sites(tmp_path, f"{TUNE} --sync average --sync-every 2 --steps 4", data=data)
@@ -130,6 +193,12 @@ def test_sites_send_the_adapter_alone_and_need_the_same_base(base, tmp_path):
     shutil.rmtree(sites.run_of(1).path)
     other = cases.write_model(tmp_path / "other", "llama", seed=1)
     assert "base" in sites.run(1, f"--model {other}", expect=2).error
+
+
+def test_sites_need_the_same_end_token(base, data, tmp_path):
+    sites = Sites(tmp_path, f"{TUNE} --sync average --sync-every 2 --steps 4", data=[data, data])
+    results = sites.run_all(more={0: f"--model {base}", 1: f"--model {with_other_end_token(base)}"}, expect=2)
+    assert all("end token" in result.error for result in results)
 
 
 @pytest.mark.skipif(ON_GPUS, reason="each GPU has a base of its own")

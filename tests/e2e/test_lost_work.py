@@ -135,7 +135,8 @@ def language_model(tmp_path_factory):
     for name in ["tokenizer.model", "spiece.model"]:
         (folder / "source" / name).write_bytes(bytes(range(256)))
     (folder / "source/tokenizer.json").write_text(json.dumps({"padding": "x" * 400_000}))
-    train("run", "--data text.txt --model source --steps 1", cwd=folder)
+    np.save(folder / "tokens.npy", np.arange(200))
+    train("run", "--data tokens.npy --model source --steps 1", cwd=folder)
     return folder
 
 

@@ -67,7 +67,7 @@ def test_what_is_unclear_is_refused(name, content, options, words, tmp_path):
     assert words in error and ("--token-dtype" in error) != ("header for" in words)
 
 
-@pytest.mark.parametrize("name", ["labels", "loss_mask", "attention_mask", "document_offsets"])
+@pytest.mark.parametrize("name", ["label_ids", "attention_mask", "document_offsets"])
 @pytest.mark.parametrize("data", ["set.h5", "set.npz"])
 def test_an_array_that_describes_the_tokens_is_not_passed_over(name, data, tmp_path):
     arrays = {"tokens": TOKENS, name: TOKENS % 2}

@@ -18,7 +18,7 @@ OPTIONS = re.findall(r"^option\(.*", (ROOT / "CMakeLists.txt").read_text(), re.M
 # Spack's name for what CMake looks for, unless it is the same in lower case, less "lib" or a variable's suffix.
 SPACK_NAMES = {"zlib": "zlib-api", "isal": "isa-l", "dnnl": "onednn", "cudatoolkit": "cuda"}
 SPACK_NAMES |= {"deflate": "libdeflate", "zip": "libzip", "nlohmann_json": "nlohmann-json"}
-SPACK_NAMES |= {"cudnn_frontend": "cudnn-frontend"}
+SPACK_NAMES |= {"cudnn_frontend": "cudnn-frontend", "pcre2-8": "pcre2"}
 # The C library, a matrix library for which the recipe has no variant, and the Kokkos inside Debian's Trilinos.
 NOT_FROM_SPACK = {"threads", "blas", "cblas", "kokkos_core"}
 

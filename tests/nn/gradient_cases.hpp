@@ -104,7 +104,7 @@ inline GradientCase decoder_case(const std::string& family) {
     spec.config["separate-head"] = {draws.between(0, 1) == 0 ? "true" : "false"};
     return spec.build();
   };
-  return token_case(make_graph, 4);
+  return token_case(make_graph, 10);
 }
 
 inline Parameter parameter(const std::string& name, const Shape& shape) {

@@ -16,6 +16,7 @@ namespace {
 SavedModel open_requested_model(const Group& world, const InferenceRequest& request, const Console& console) {
   SavedModel model = open_model(world, request.model, console);
   if (request.context) run_collectively(world, [&] { model.set_context(*request.context); });
+  if (model.reads_bytes) model.data.tokens.text.reset();
   return model;
 }
 

@@ -24,10 +24,8 @@ void write_npy(std::vector<TokenArrays>& parts, Index tokens, Index vocabulary, 
   output.write([&](const OpenFile& file) {
     file.write(npy_header(tokens));
     for (TokenArrays& part : parts) {
-      for (const Range piece : Range{0, part.size()}.blocks(1 << 20)) {
-        const std::vector<std::int32_t> values = part.read(piece, vocabulary);
-        file.write({reinterpret_cast<const char*>(values.data()), values.size() * sizeof(std::int32_t)});
-      }
+      for (const Range piece : Range{0, part.size()}.blocks(1 << 20))
+        file.write_values(part.read(piece, vocabulary));
       part.close();
     }
   });

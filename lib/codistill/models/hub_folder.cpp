@@ -150,6 +150,19 @@ std::string with_tokenizer_of(const std::string& companions, const std::string& 
   return companions_of(files);
 }
 
+std::string with_given_tokenizer(const std::string& companions, const Location& tokenizer) {
+  const std::string given = read_tokenizer_files(tokenizer);
+  const auto own = text_format_of(companions, "the model");
+  if (own->has_tokenizer() && !own->has_same_vocabulary(*text_format_of(given, tokenizer.url()))) {
+    throw bad_input(
+        "--tokenizer {} has other tokens than the model's own. If the model is meant for it all the same, "
+        "put "
+        "its files into the model's folder.",
+        tokenizer.url());
+  }
+  return with_tokenizer_of(companions, given);
+}
+
 std::string with_own_tokenizer(const std::string& companions, const Location& folder) {
   return (folder / kTokenizerName).exists() ? with_tokenizer_of(companions, read_companion_files(folder))
                                             : companions;
@@ -172,8 +185,7 @@ Files files_to_export(const ModelSpec& spec, const std::string& companions) {
 }
 
 std::vector<std::string> files_in(const std::string& folder) {
-  std::vector<std::string> paths;
-  paths.reserve(kCompanionNames.size());
+  std::vector<std::string> paths{joined(folder, "*-of-*.safetensors")};
   for (const char* name : kCompanionNames) paths.push_back(joined(folder, name));
   return paths;
 }

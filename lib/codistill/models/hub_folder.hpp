@@ -35,6 +35,9 @@ std::string read_tokenizer_files(const Location& tokenizer);
 /// A model's companions, with the tokenizer, the template and the special tokens of the `others`.
 std::string with_tokenizer_of(const std::string& companions, const std::string& others);
 
+/// The same for --tokenizer. It is bad input if the model has one whose ids mean something else.
+std::string with_given_tokenizer(const std::string& companions, const Location& tokenizer);
+
 /// The same with those of an adapter's folder, if that has a tokenizer.
 std::string with_own_tokenizer(const std::string& companions, const Location& folder);
 
@@ -43,7 +46,8 @@ std::shared_ptr<const TextFormat> text_format_of(const std::string& companions, 
 /// Each file of an exported folder but the weights, by name. `companions` is such an object, or empty.
 std::map<std::string, std::string> files_to_export(const ModelSpec& spec, const std::string& companions);
 
-/// The paths that those files have in a local folder, whether or not they exist.
+/// The paths that those files have in a local folder, whether or not they exist, and a pattern for its
+/// shards.
 std::vector<std::string> files_in(const std::string& folder);
 
 /// The files of a tokenizer, a config or an adapter in the folder that are not among the `exported` ones.

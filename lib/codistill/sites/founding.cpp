@@ -117,8 +117,11 @@ Message message_of(const Founding::Plan& plan, const std::string& run, Index ste
   for (const auto& [name, value] : plan.data.spec.attributes())
     message.facts[name] = std::get<std::string>(value);
   if (!plan.bases.empty()) message.facts[kBasesAttribute] = plan.bases;
-  if (const auto& text = plan.data.spec.tokens.text; text && text->has_tokenizer())
+  if (const auto& text = plan.data.spec.tokens.text; text && text->has_tokenizer()) {
     message.facts["tokenizer"] = format_hash(text->vocabulary_hash());
+    // A tokenizer that we do not compute has made none of this run's tokens.
+    failure_of([&] { message.facts["document_format"] = format_hash(text->document_hash()); });
+  }
   message.set("steps_per_epoch", static_cast<double>(steps_per_epoch));
   message.set("total_steps", static_cast<double>(plan.total_steps));
   message.set("validates", plan.data.validates() ? 1 : 0);
@@ -144,6 +147,8 @@ void compare_models(const Message& own, int site, const Message& other, const Re
           "A site may have changed its data since the others started.");
   require(alike("models"), "the graph of --model is", "All sites need the same file.");
   require(alike("tokenizer"), "the tokenizer is", "All sites need the same.");
+  require(alike("document_format"), "the start token, end token or chat template is",
+          "All sites need the same tokenizer files.");
   require(alike(kBasesAttribute), "the base model's weights are",
           "All sites need the same files for --model.");
   if (!own.facts.contains("weights_hash") || !other.facts.contains("weights_hash")) return;

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -21,6 +22,11 @@ class OpenFile {
 
   int descriptor() const { return descriptor_; }
   void write(std::string_view text) const;
+  /// As they lie in memory.
+  template <class Values>
+  void write_values(const Values& values) const {
+    write({reinterpret_cast<const char*>(values.data()), std::span(values).size_bytes()});
+  }
   void write_at(Index offset, std::string_view text) const;
   /// For a file that other nodes write at the same time. `writer` differs for each.
   void share_with_other_writers(int writer) const;

@@ -8,6 +8,8 @@
 namespace codistill {
 namespace {
 
+constexpr const char* kConvert = "docs/text.md shows how to convert other forms.";
+
 /// The fields of an object that are not null, by their names in lower case.
 using Fields = std::map<std::string, const SortedJson*>;
 
@@ -23,10 +25,11 @@ Fields fields_of(const SortedJson& object, const char* subject) {
 }
 
 std::string text_at(const Fields& fields, const char* name, const char* subject) {
-  if (!fields.contains(name)) throw bad_input("{} has no \"{}\".", subject, name);
+  if (!fields.contains(name)) throw bad_input("{} has no \"{}\". {}", subject, name, kConvert);
   const SortedJson& value = *fields.at(name);
   if (value.is_string()) return value;
-  throw bad_input("the \"{}\" of {} is a JSON {}, but must be a string.", name, subject, value.type_name());
+  throw bad_input("{} has a JSON {} as \"{}\", which must be a string. {}", subject, value.type_name(), name,
+                  kConvert);
 }
 
 /// Templates render these in ways of their own.
@@ -52,6 +55,8 @@ std::vector<ChatMessage> messages_in(const SortedJson& list) {
 }
 
 SortedJson parse_line(std::string_view line) {
+  if (line.starts_with('['))
+    throw bad_input("it begins an array, but each line must be an object. `jq -c '.[]'` converts the file.");
   if (const auto limit = exceeded_json_limit(line, 1'000'000))
     throw bad_input("it has {}, which is the limit.", *limit);
   try {
@@ -75,8 +80,9 @@ Document Document::parse(std::string_view line, bool prompts_only) {
   if (int{has_text} + int{has_chat} + int{has_prompt} != 1) {
     std::vector<std::string> names;
     for (const auto& [name, value] : fields) names.push_back(excerpt(name));
-    throw bad_input(R"(it must have either "text", or "prompt" and "completion", or "messages", but has {}.)",
-                    names.empty() ? "no field" : format_list(names, 6));
+    throw bad_input(
+        R"(it must have either "text", or "prompt" and "completion", or "messages", but has {}. {})",
+        names.empty() ? "no field" : format_list(names, 6), kConvert);
   }
   if (has_text) return {.form = text, .answer = text_at(fields, "text", "it")};
   if (has_prompt)

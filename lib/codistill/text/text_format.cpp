@@ -3,6 +3,7 @@
 #include <fmt/chrono.h>
 
 #include "codistill/core/error.hpp"
+#include "codistill/core/hash.hpp"
 #include "codistill/core/json.hpp"
 #include "codistill/core/json_limits.hpp"
 #include "codistill/core/text.hpp"
@@ -62,6 +63,12 @@ const Tokenizer& TextFormat::tokenizer() const {
 
 std::uint64_t TextFormat::vocabulary_hash() const {
   return has_tokenizer() ? hash_of_vocabulary(files_.at("tokenizer.json"), "the tokenizer of " + source_) : 0;
+}
+
+std::uint64_t TextFormat::document_hash() const {
+  const std::string all = fmt::format("{} {} {}", tokenizer().spec().start.value_or(-1),
+                                      end_token().value_or(-1), chat_template());
+  return Hasher().add(bytes_of(all)).value();
 }
 
 bool TextFormat::has_same_vocabulary(const TextFormat& other) const {
@@ -138,7 +145,7 @@ const ChatFormat& TextFormat::chat() const {
   if (const ChatFormat* format = known_chat()) return *format;
   if (chat_template().empty()) {
     throw bad_input(
-        "{} has no chat template. Name the --tokenizer of a model that has one, or write prompts and "
+        "{} has no chat template. Name its instruct model as --tokenizer, or write prompts and "
         "completions.",
         source_);
   }

@@ -26,6 +26,8 @@ class TextFormat {
   const Tokenizer& tokenizer() const;
   /// Equal for two formats whose ids mean the same.
   std::uint64_t vocabulary_hash() const;
+  /// Of what else decides a document's tokens: the start and end tokens, and the chat template.
+  std::uint64_t document_hash() const;
   bool has_same_vocabulary(const TextFormat& other) const;
 
   /// End-of-sequence.

@@ -74,8 +74,9 @@ void ProgressDisplay::reached(Index step) {
 
 void ProgressDisplay::show(const StepReport& report) {
   const double loss = mean_over(report.teams, [](const auto& team) { return team.recent_loss; });
-  loss_ = fmt::format("  loss {:#.4g}{}", loss,
-                      context_ > 0 ? ", perplexity " + format_perplexity(std::exp(loss)) : "");
+  if (!std::isnan(loss))
+    loss_ = fmt::format("  loss {:#.4g}{}", loss,
+                        context_ > 0 ? ", perplexity " + format_perplexity(std::exp(loss)) : "");
   if (!report.evaluation ||
       (evaluations_shown_ >= kEvaluationsAlwaysShown && since_line_.seconds() < kLineSeconds)) {
     return;

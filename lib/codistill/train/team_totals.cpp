@@ -1,4 +1,5 @@
 #include "codistill/train/team_totals.hpp"
+#include <cmath>
 
 namespace codistill {
 
@@ -26,7 +27,7 @@ TeamRecord TeamTotals::record() const {
   // Rounded to what the losses are computed in: the last bits of a sum depend on where a checkpoint cut it.
   const auto mean = [](double sum, double rows) { return static_cast<float>(rows > 0 ? sum / rows : sum); };
   TeamRecord record = totals_;
-  record.recent_loss = mean(recent_.loss, recent_.rows);
+  record.recent_loss = recent_.rows > 0 ? mean(recent_.loss, recent_.rows) : NAN;
   const Sums& distilled = last_line_.distilled_rows > 0 ? last_line_ : recent_;
   record.recent_distill_loss = mean(distilled.distill_loss, distilled.distilled_rows);
   record.recently_distilled_rows = distilled.distilled_rows;

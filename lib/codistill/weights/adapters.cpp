@@ -141,7 +141,7 @@ void require_fitting_adapters(const StoredWeights& adapter, const ModelSpec& spe
 SavedModel open_base(const std::vector<std::string>& urls, const std::string& needed_by) {
   std::vector<std::string> tried;
   for (const std::string& url : urls) {
-    if (url.empty()) continue;
+    if (url.empty() || std::ranges::count(tried, without_secrets(url)) > 0) continue;
     if (Location(url).exists())
       return open_model({.url = url, .adapters = ModelChoice::refuse}, Console(false));
     tried.push_back(without_secrets(url));
@@ -168,8 +168,8 @@ std::string read_base(const SavedModel& base, const ModelSpec& spec, const std::
   std::string hash = format_hash(hasher.value());
   if (expected.empty() || hash == expected) return hash;
   throw bad_input(
-      "{} has weights with the hash {}, but the adapters were trained on a base with {}. Name that model "
-      "with --base.",
+      "{} has weights with the hash {}, but the adapters were trained on a base with {}. Give that model, "
+      "as --base if it has moved.",
       stored.source, hash, expected);
 }
 

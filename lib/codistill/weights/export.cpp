@@ -11,11 +11,16 @@
 #include "codistill/nn/model.hpp"
 #include "codistill/storage/output_file.hpp"
 #include "codistill/storage/url.hpp"
+#include "codistill/text/text_format.hpp"
 #include "codistill/weights/adapters.hpp"
+#include "codistill/weights/model_files.hpp"
+#include "codistill/weights/shards.hpp"
 #include "codistill/weights/target_layer.hpp"
 
 namespace codistill {
 namespace {
+
+constexpr const char* kFormatKey = "codistill_format";
 
 safetensors::Metadata export_metadata(const SavedModel& model) {
   const ModelSpec& spec = model.specs.front();
@@ -23,7 +28,7 @@ safetensors::Metadata export_metadata(const SavedModel& model) {
   metadata.erase(kTargetScaling);
   if (const auto own = architecture_of(spec).metadata) metadata.merge(own(spec));
   metadata.insert({{"format", "pt"},  // Loaders of the PyTorch world look for it.
-                   {"codistill_format", "1"},
+                   {kFormatKey, "1"},
                    {"architecture", spec.model},
                    {"models", specs_to_json({spec})},
                    {"task", name_of(model.data.task)},
@@ -45,13 +50,9 @@ std::vector<safetensors::Entry> batch_counters(const Graph& graph) {
   return counters;
 }
 
-void write_floats(const std::vector<float>& values, const OpenFile& to) {
-  to.write({reinterpret_cast<const char*>(values.data()), values.size() * sizeof(float)});
-}
-
 void write_values(const StoredWeights& stored, const std::string& name, const OpenFile& to) {
   for (const Range piece : hdf5::pieces_of({0, element_count(stored.shape_of(name))}, hdf5::Type::float32))
-    write_floats(stored.read(name, piece), to);
+    to.write_values(stored.read(name, piece));
 }
 
 void apply_target_scaling(const SavedModel& model, const Model& built, StoredWeights& stored,
@@ -96,7 +97,7 @@ void prepare_weights(const SavedModel& model, const Model& built, const OutputFi
       if (tensor.type == "I64") {
         file.write(to_little_endian(model.step.value_or(0)));
       } else if (constants.contains(tensor.name)) {
-        write_floats(constants.at(tensor.name).values, file);
+        file.write_values(constants.at(tensor.name).values);
       } else {
         write_values(stored, names.at(tensor.name), file);
       }
@@ -114,6 +115,34 @@ void prepare_adapters(const StoredWeights& adapter, const OutputFile& output) {
   });
 }
 
+/// The tokenizer's files come along only if the base's would give other tokens.
+std::map<std::string, std::string> files_of_adapter(const SavedModel& model) {
+  const StoredWeights& stored = model.weights.front();
+  const std::string of_base = stored.base.url.empty() ? "" : model_files_of(stored.base.url);
+  bool has_own = !model.options.tokenizer.empty();
+  if (!of_base.empty() && model.data.tokens.text->has_tokenizer()) {
+    const auto base = hub::text_format_of(of_base, stored.base.url);
+    failure_of([&] {
+      has_own = !base->has_same_vocabulary(*model.data.tokens.text) ||
+                base->document_hash() != model.data.tokens.text->document_hash();
+    });
+  }
+  std::map<std::string, std::string> files;
+  if (has_own) files = hub::files_to_export(model.specs.front(), stored.model_files);
+  files.erase(hub::kConfigName);
+  files[hub::kAdapterConfigName] = format_peft_config(stored, model.specs.front());
+  return files;
+}
+
+/// A downloaded model may be the only copy, or the base of some run. `key` is in all files that we write.
+void refuse_foreign_weights(const Location& file, const char* key) {
+  if (!file.exists()) return;
+  bool is_ours = true;
+  failure_of([&] { is_ours = open_safetensors(file.open(), file.url()).metadata.contains(key); });
+  if (!is_ours)
+    throw bad_input("--output would overwrite {}, which is no export. Choose another folder.", file.url());
+}
+
 /// For a model that has kept its adapters, that is PEFT's folder.
 void write_hub_folder(const SavedModel& model, const Model& built, const std::string& folder) {
   const ModelSpec& spec = model.specs.front();
@@ -124,16 +153,15 @@ void write_hub_folder(const SavedModel& model, const Model& built, const std::st
         spec.model);
   }
   const StoredWeights& stored = model.weights.front();
-  const auto files =
-      stored.lora
-          ? std::map<std::string, std::string>{{hub::kAdapterConfigName, format_peft_config(stored, spec)}}
-          : hub::files_to_export(spec, stored.model_files);
+  const auto files = stored.lora ? files_of_adapter(model) : hub::files_to_export(spec, stored.model_files);
   if (const auto others = hub::other_companions_in(Location(folder), files); !others.empty()) {
     throw bad_input(
         "{} holds {}, which did not come with this model, and which transformers would load with it. Export "
         "to a new folder, and copy there what belongs to the model.",
         folder, format_list(others));
   }
+  refuse_foreign_weights(Location(folder) / hub::kWeightsName, kFormatKey);
+  refuse_foreign_weights(Location(folder) / hub::kAdapterWeightsName, kBaseHashKey);
   // No file is replaced until all are on the disk, so that a full one leaves the folder as it was.
   const std::vector<std::string> inputs = model.files();
   std::list<OutputFile> outputs;
@@ -167,6 +195,9 @@ CommandResult export_model(const ModelChoice& choice, const std::string& output,
   if (is_adapter && !output.ends_with('/'))
     throw bad_input("--adapter writes PEFT's folder, so end --output in /.");
   if (!choice.base.empty()) model.weights.front().base.url = without_secrets(absolute_url(choice.base));
+  if (const std::string& base = model.weights.front().base.url;
+      is_adapter && (base.empty() || base.ends_with(".h5")))
+    console.warn("PEFT will not find the base by itself. Name its Hugging Face folder with --base.");
   if (!model.knows_inputs())
     throw bad_input("{} is a plain {}, so there is nothing to export. Give a checkpoint or a run folder.",
                     model.file.url(),
@@ -189,6 +220,8 @@ CommandResult export_model(const ModelChoice& choice, const std::string& output,
     const OutputFile file(output, model.files());
     prepare_weights(model, built, file, true);
     file.publish();
+    if (model.data.tokens && file_name(output).find('.') == std::string::npos)
+      console.info("{0} is one safetensors file. For a Hugging Face folder, write {0}/.", printable(output));
   }
   const Index parameters = is_adapter ? built.layout().parameter_count() : built.parameter_count();
   return {fmt::format("Wrote {}: {}, from {}.", printable(output), counted(parameters, "parameter"),

@@ -26,14 +26,10 @@ GgufTensor tensor_for(const TensorSpec& own, const std::string& stored_name, con
   return tensor;
 }
 
-void append_floats(std::span<const float> values, const OpenFile& to) {
-  to.write({reinterpret_cast<const char*>(values.data()), values.size_bytes()});
-}
-
 void write_tensor(const StoredWeights& stored, const GgufTensor& tensor, const OpenFile& to) {
   if (!tensor.is_transposed && tensor.head_size == 0)
     return read_in_pieces(stored, tensor.stored_name,
-                          [&](Range, std::span<const float> values) { append_floats(values, to); });
+                          [&](Range, std::span<const float> values) { to.write_values(values); });
   const Index size = element_count(tensor.shape), rows = tensor.shape[0], columns = size / rows;
   const std::vector<float> values = stored.read(tensor.stored_name, {0, size});
   std::vector<float> moved(size);
@@ -43,7 +39,7 @@ void write_tensor(const StoredWeights& stored, const GgufTensor& tensor, const O
     for (Index c = 0; c < columns; ++c)
       moved[row * columns + c] = values[tensor.is_transposed ? c * rows + row : source * columns + c];
   }
-  append_floats(moved, to);
+  to.write_values(moved);
 }
 
 }  // namespace
@@ -75,7 +71,7 @@ void write_gguf(const SavedModel& model, const std::string& path) {
     file.write(gguf::format_header(metadata, entries));
     for (std::size_t i = 0; i < entries.size(); ++i) {
       i < tensors.size() ? write_tensor(stored, tensors[i], file)
-                         : append_floats(described.rope_divisors, file);
+                         : file.write_values(described.rope_divisors);
       file.write(gguf::padding_after(element_count(entries[i].shape) * Index{sizeof(float)}));
     }
   });

@@ -94,6 +94,7 @@ LoadedWeights LoadedWeights::of_resumed(const TrainOptions& options, const hdf5:
         loaded);
   if (!options.given.contains("normalize") || !options.given.contains("normalize-targets")) {
     const LoadedWeights first = of(options);
+    loaded.is_pretrained = first.is_pretrained;
     loaded.normalize = first.normalize;
     loaded.may_scale_targets = first.may_scale_targets;
   }

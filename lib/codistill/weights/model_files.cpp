@@ -49,8 +49,7 @@ FoundFiles files_of_new_run(const TrainOptions& options) {
                       own.source);
   }
   if (!options.tokenizer.empty())
-    found = {hub::with_tokenizer_of(found.files, hub::read_tokenizer_files(Location(options.tokenizer))),
-             options.tokenizer};
+    found = {hub::with_given_tokenizer(found.files, Location(options.tokenizer)), options.tokenizer};
   for (const std::string& teacher : options.teachers) {
     if (!is_new_model || found.format()->has_tokenizer()) break;
     const FoundFiles own{hub::with_tokenizer_of("", model_files_of(teacher)), teacher};

@@ -8,7 +8,10 @@
 #include "codistill/core/text.hpp"
 #include "codistill/data/loading/node_table.hpp"
 #include "codistill/models/hub_folder.hpp"
+#include "codistill/run/checkpoints/store.hpp"
+#include "codistill/run/options/resolve.hpp"
 #include "codistill/run/options/team_options.hpp"
+#include "codistill/storage/url.hpp"
 #include "codistill/weights/adapters.hpp"
 
 namespace codistill {
@@ -31,6 +34,11 @@ BaseReference find_again(const BaseReference& known, const TrainOptions& team) {
   return {open_base({known.url, team.base, team.init_from}, team.out).url_as_base(), known.hash};
 }
 
+bool is_final_checkpoint(const std::string& path) {
+  return hdf5::File::open(path, ExitCode::bad_input).attributes()[kFinalAttribute] ==
+         hdf5::Attribute(Index{1});
+}
+
 /// The base of a run that resumes, or of the adapters that it starts from, or else the model that it starts
 /// from. The hash is empty where any will do.
 BaseReference find_base(const TrainOptions& team, int number, const hdf5::Attributes& earlier) {
@@ -42,13 +50,48 @@ BaseReference find_base(const TrainOptions& team, int number, const hdf5::Attrib
   const bool is_peft = file && file_name(*file) == hub::kAdapterWeightsName;
   const SavedModel start = open_model({.url = team.init_from,
                                        .last = team.last,
+                                       .ensemble = !file,
+                                       .prefers_merged = !team.unmerged,
                                        .base = is_peft ? team.base : "",
                                        .adapters = ModelChoice::keep},
                                       Console(false));
-  const StoredWeights& stored = start.weights.front();
-  if (!stored.lora) return {start.url_as_base()};
-  return {open_base({team.base.empty() ? stored.base.url : team.base}, team.init_from).url_as_base(),
-          stored.base.hash};
+  const bool has_own = team.sync == Sync::none && !team.is_site() && number < std::ssize(start.weights);
+  const StoredWeights& stored = start.weights[has_own ? number : 0];
+  if (stored.lora) {
+    const SavedModel base = open_base({team.base.empty() ? stored.base.url : team.base}, team.init_from);
+    return {base.url_as_base(), stored.base.hash};
+  }
+  // A run replaces best.h5, and prunes all checkpoints but those with which it finished.
+  if (!file && (start.weights.size() > 1 || !is_final_checkpoint(start.file.path()))) {
+    throw bad_input(
+        "--lora keeps only the path of its base, but {} {}. Export that model to a folder, and give that as "
+        "--model.",
+        start.file.url(), start.weights.size() > 1 ? "holds several teams" : "goes when its run continues");
+  }
+  return {start.url_as_base()};
+}
+
+/// A resumed run takes no weights from --model, so another model of the same sizes would pass unnoticed.
+void require_same_folder(const TrainOptions& options, const hdf5::Attributes& earlier) {
+  if (!earlier.contains("config")) return;
+  const TrainOptions before = options_in(earlier, options.out);
+  const std::string& was = before.base.empty() ? before.init_from : before.base;
+  if (was == absolute_url(options.model_folder)) return;
+  const auto hash_at = [&](const std::string& url) {
+    std::string hash;
+    failure_of([&] { hash = read_base(open_base({url}, options.out), spec_of(options), ""); });
+    return hash;
+  };
+  const std::string expected =
+      before.lora() ? base_in(hdf5::text_in(earlier, kBasesAttribute), options.site_number()).hash
+                    : hash_at(was);
+  if (const std::string now = expected.empty() ? "" : hash_at(options.model_folder);
+      !now.empty() && now != expected) {
+    throw bad_input(
+        "--model {} has other weights than {}, with which the run in {} began. Restore it, or choose another "
+        "--out.",
+        without_secrets(options.model_folder), was, options.out);
+  }
 }
 
 struct BaseMemory {
@@ -91,6 +134,8 @@ struct BaseMemory {
 RunBases::RunBases(Job& job, const TrainOptions& options, const hdf5::Attributes& earlier) {
   const std::vector<TrainOptions> teams = options_of_all_teams(options);
   weights_.resize(teams.size());
+  if (!options.model_folder.empty() && token_format_of(options))
+    on_first_rank(job.world().during("compare --model"), [&] { require_same_folder(options, earlier); });
   if (std::ranges::none_of(teams, [](const TrainOptions& team) { return team.lora().has_value(); })) return;
   references_.resize(teams.size());
   const Group world = job.world().during("read the base model");

@@ -92,6 +92,7 @@ SavedModel::SavedModel(std::string published, const ModelChoice& choice)
 SavedModel::SavedModel(const CheckpointReader& checkpoint, const ModelChoice& choice)
     : file(checkpoint.file()),
       step(checkpoint.number("step")),
+      reads_bytes(!checkpoint.attributes().contains(kTokenizesAttribute) && choice.tokenizer.empty()),
       options(options_in(checkpoint.attributes(), file.url())),
       data(DataSpec::from_attributes(checkpoint.attributes())),
       offset(read_floats(checkpoint.dataset("normalization/offset"))),
@@ -136,8 +137,7 @@ void SavedModel::complete(const ModelChoice& choice) {
       specs[i] = specs[i].without_lora();
     }
     if (!choice.tokenizer.empty())
-      weights[i].model_files = hub::with_tokenizer_of(weights[i].model_files,
-                                                      hub::read_tokenizer_files(Location(choice.tokenizer)));
+      weights[i].model_files = hub::with_given_tokenizer(weights[i].model_files, Location(choice.tokenizer));
   }
   if (data.tokens) describe_inputs();
 }

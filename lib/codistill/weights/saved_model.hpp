@@ -75,6 +75,7 @@ struct SavedModel {
   LocalCopy file;
   std::optional<Index> step;  ///< A state_dict has none.
   bool is_merged = false;
+  bool reads_bytes = false;  ///< The run began when text was never tokenised, and no --tokenizer is given.
   TrainOptions options;
   DataSpec data;
   std::vector<float> offset, scale;    ///< Of the normalisation.

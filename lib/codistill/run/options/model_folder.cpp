@@ -30,6 +30,9 @@ std::optional<ModelFolder> ModelFolder::take_from(Settings& settings, bool is_fo
         excerpt(url), fmt::join(names, ", "));
   }
   const std::optional<Settings> own = hub::read_model_settings(folder);
+  if (!own && (folder / hub::kAdapterConfigName).exists())
+    throw bad_input(
+        "--model {} is an adapter. Give its base as --model, and it as --init-from with its --lora.", url);
   if (!own) {
     throw bad_input(
         "--model is the folder {}, but that has no {} with a model_type. To start from its weights, name the "

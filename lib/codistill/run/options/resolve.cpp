@@ -141,7 +141,10 @@ TrainOptions resolve_options(Settings command_line, const std::string& config_pa
   given.insert(configured.begin(), configured.end());
   for (const auto& [name, values] : given) options.given.insert(name);
   for (const auto& [name, values] : command_line) options.on_command_line.insert(name);
-  if (folder) folder->apply(options, given);
+  if (folder) {
+    folder->apply(options, given);
+    options.model_folder = folder->url();
+  }
   if (const Index size = architecture_of(options).fine_tuning_batch_size;
       folder && size > 0 && !given.contains("batch-size"))
     options.batch_size = size;

@@ -81,6 +81,7 @@ struct TrainOptions : DataOptions,
 
   /// The names of the options that the user has given, and of those among them that are on the command line.
   std::set<std::string> given, on_command_line;
+  std::string model_folder;  ///< If --model has named one.
   /// Those of defaults.hpp that the run's first launch was not given.
   std::vector<std::string> defaulted;
 

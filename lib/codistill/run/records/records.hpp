@@ -33,7 +33,7 @@ struct Evaluation {
 
 /// One team's training so far. It is all doubles, so that one all-reduce can collect every team's.
 struct TeamRecord {
-  double recent_loss = 0;  ///< The mean since the team's last line in metrics.jsonl.
+  double recent_loss = 0;  ///< The mean since the team's last line in metrics.jsonl, or NaN without targets.
   double recent_distill_loss = 0;
   double recently_distilled_rows = 0;
   double epoch_loss = 0;  ///< The mean over the latest epoch.

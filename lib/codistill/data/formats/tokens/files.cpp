@@ -19,14 +19,14 @@ bool has_ending(const std::string& name, const std::string& ending) {
 }
 
 /// One kind, since tokens often lie beside the text that they were made from.
-DataFiles token_files_in(const Location& folder) {
+DataFiles token_files_in(const Location& folder, bool takes_jsonl) {
   constexpr int kOther = 5;
-  const auto rank_of = [](const DataFile& file) {
+  const auto rank_of = [&](const DataFile& file) {
     const std::string& name = file.name;
     const FileKind kind = kind_by_name(name);
     if (kind == FileKind::hdf5 || kind == FileKind::npy) return kind == FileKind::hdf5 ? 0 : 1;
     // A .json file is more often a data set's description than its documents.
-    if (is_named_jsonl(name) && !has_ending(name, ".json")) return 3;
+    if (takes_jsonl && is_named_jsonl(name) && !has_ending(name, ".json")) return 3;
     return has_ending(name, ".bin") ? 2 : has_ending(name, ".txt") ? 4 : kOther;
   };
   DataFiles files;
@@ -64,8 +64,7 @@ bool describes_tokens(const std::string& path) {
 Error unused_array(const std::string& source, const std::string& array) {
   return bad_input(
       "{} holds {} beside the tokens, but codistill would not use it: only labels or loss_mask choose the "
-      "targets. To train "
-      "without it, name the tokens with --features.",
+      "targets. To train without it, name the tokens with --features.",
       source, excerpt(array));
 }
 
@@ -133,7 +132,7 @@ class TokenOpener {
   }
 
   void add_folder(const Location& folder, const std::string& source_name) {
-    const DataFiles files = token_files_in(folder);
+    const DataFiles files = token_files_in(folder, source_.tokens.text != nullptr);
     std::set<std::string> taken;
     for (const DataFile& file : files) taken.insert(file.name.substr(0, file.name.find('/')));
     std::vector<std::string> others;
@@ -197,6 +196,7 @@ class TokenOpener {
     heartbeat();
     if (!part) return;
     part->check_shapes();
+    if (!source_.with_labels && !part->offsets) part->targets.reset();
     part->close();
     parts_.push_back(std::move(*part));
   }

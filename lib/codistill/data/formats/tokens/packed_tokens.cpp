@@ -15,14 +15,6 @@ namespace {
 constexpr Index kVersionOfTokens = 3;
 constexpr const char *kTokenizerAttribute = "tokenizer", *kDocumentsAttribute = "document_format";
 
-/// What decides a document's tokens, beside the vocabulary.
-std::string document_format_of(const TextFormat& text) {
-  return format_hash(
-      Hasher()
-          .add(bytes_of(fmt::format("{} {}", text.end_token().value_or(-1), text.chat_template())))
-          .value());
-}
-
 /// One split, on its way into a group of the file.
 struct TokenSplit {
   TokenSplit(TokenFiles opened, std::string name) : files(std::move(opened)), group(std::move(name)) {
@@ -94,7 +86,7 @@ CommandResult pack_tokens(TableSource source, const std::string& output, const C
   const TextFormat& text = *source.tokens.text;
   write_packed_file(OutputFile(output, report.files), bytes, kVersionOfTokens, [&](const hdf5::File& file) {
     file.set_attribute(kTokenizerAttribute, format_hash(text.vocabulary_hash()));
-    file.set_attribute(kDocumentsAttribute, document_format_of(text));
+    file.set_attribute(kDocumentsAttribute, format_hash(text.document_hash()));
     for (TokenSplit& split : splits) split.write(file, source.tokens.vocabulary);
   });
   for (const std::string& note : report.notes) console.info("{}", note);
@@ -138,9 +130,10 @@ TokenArrays open_packed_tokens(const hdf5::File& file, const std::string& path, 
     report.notes.push_back(fmt::format("{}: reading its part {}tokens.", file.source(), group));
   const auto open = [&](const char* name) { return std::make_unique<Hdf5Array>(file, path, group + name); };
   if (!file.has(group + "offsets")) return {open("tokens")};
-  if (file.text(kDocumentsAttribute) != document_format_of(*source.tokens.text))
+  if (file.text(kDocumentsAttribute) != format_hash(source.tokens.text->document_hash()))
     throw bad_input(
-        "{} was packed with another end token or chat template than this model has. Pack it again for this "
+        "{} was packed with another start token, end token or chat template than this model has. Pack it "
+        "again for this "
         "model.",
         file.source());
   return {open("tokens"), open("loss_mask"), open("offsets")};

@@ -23,11 +23,6 @@ struct EncodedBlock : EncodedDocument {
   std::vector<Index> ends;
 };
 
-template <class T>
-void append_to(const OpenFile& file, const std::vector<T>& values) {
-  file.write({reinterpret_cast<const char*>(values.data()), values.size() * sizeof(T)});
-}
-
 /// Each core encodes a block at a time with a `Worker` of its own. `take` gets the results in order, so the
 /// first error is that of the first bad line.
 template <class Worker, class Source, class Encode, class Take>
@@ -57,7 +52,7 @@ void write_text_tokens(TextBlocks& blocks, const Tokenizer& tokenizer, const Ope
     return result;
   };
   encode_in_parallel<Encoder>(blocks, tokenizer, encode,
-                              [&](const EncodedBlock& block) { append_to(to, block.tokens); });
+                              [&](const EncodedBlock& block) { to.write_values(block.tokens); });
 }
 
 void write_documents(TextBlocks& blocks, const std::string& url, const TokenFormat& format,
@@ -79,13 +74,13 @@ void write_documents(TextBlocks& blocks, const std::string& url, const TokenForm
   const OpenFile mask(path + kMaskEnding, O_WRONLY | O_CREAT | O_EXCL),
       offsets(path + kOffsetsEnding, O_WRONLY | O_CREAT | O_EXCL);
   Index written = 0;
-  append_to<Index>(offsets, {0});
+  offsets.write_values(std::vector<Index>{0});
   encode_in_parallel<DocumentEncoder>(blocks, *format.text, encode, [&](EncodedBlock block) {
     for (Index& end : block.ends) end += written;
     written += std::ssize(block.tokens);
-    append_to(to, block.tokens);
-    append_to(mask, block.is_target);
-    append_to(offsets, block.ends);
+    to.write_values(block.tokens);
+    mask.write_values(block.is_target);
+    offsets.write_values(block.ends);
   });
 }
 
