@@ -53,8 +53,7 @@ CommandResult write_predictions(Inference& inference, const std::string& output)
     if (inference.documents() != nullptr && inference.documents()->has_cut_a_document())
       throw bad_input(
           "predict gives one number for each document, but a text is longer than the --context. Raise that "
-          "if the "
-          "model has more positions, or give the text as a .txt file.");
+          "if the model has more positions, or give the text as a .txt file.");
     if (lower_case(output).ends_with(".csv") && inference.task().output_format().columns.empty())
       throw bad_input(
           "this model gives a class for each position, which a CSV file cannot hold. End --output in .h5.");

@@ -156,8 +156,7 @@ std::string with_given_tokenizer(const std::string& companions, const Location& 
   if (own->has_tokenizer() && !own->has_same_vocabulary(*text_format_of(given, tokenizer.url()))) {
     throw bad_input(
         "--tokenizer {} has other tokens than the model's own. If the model is meant for it all the same, "
-        "put "
-        "its files into the model's folder.",
+        "put its files into the model's folder.",
         tokenizer.url());
   }
   return with_tokenizer_of(companions, given);

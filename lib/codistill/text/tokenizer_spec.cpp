@@ -59,8 +59,7 @@ class SpecReader {
   [[noreturn]] void refuse(const std::string& what, const SortedJson& value) const {
     throw bad_input(
         "{} has {} {}, but codistill reads only byte-level BPE and BPE with byte fallback, as Llama, Mistral "
-        "and "
-        "Qwen have them. Tokenise the text in Python, and give the tokens as a .npy file.",
+        "and Qwen have them. Tokenise the text in Python, and give the tokens as a .npy file.",
         source_, what, json_text<SortedJson>(value).substr(0, 200));
   }
 

@@ -36,8 +36,7 @@ std::optional<ModelFolder> ModelFolder::take_from(Settings& settings, bool is_fo
   if (!own) {
     throw bad_input(
         "--model is the folder {}, but that has no {} with a model_type. To start from its weights, name the "
-        "architecture "
-        "with --model, and give the folder as --init-from.",
+        "architecture with --model, and give the folder as --init-from.",
         url, hub::kConfigName);
   }
   settings["model"] = own->at("model");

@@ -20,8 +20,7 @@ Options data_options(TrainOptions& o) {
   const Options paths_of_sets{
       {"data", Option::required, paths(o.data),
        "Training set: HDF5, CSV, NumPy, or text or JSONL for a language model; or a folder, pattern or zip "
-       "of such "
-       "files. Give it once, or once for each team"},
+       "of such files. Give it once, or once for each team"},
       {"test-data", kFree, path(o.test_data, "PATH"), "Test set", "the test part of --data"},
       {"validation-data", kFree, path(o.validation_data, "PATH"),
        "Validation set; the best weights are saved as best.h5",
@@ -189,8 +188,8 @@ Options job_options(TrainOptions& o) {
           {"time-limit", kFree, duration(o.time_limit, 0.1), "Save and exit with code 75 within this time",
            "Slurm's time limit"},
           {"profile", kFree, flag(o.profile),
-           "Print the share of a step that each kind of operator, the loss, the "
-           "optimizer, the data and each wait take"},
+           "Print the share of a step that each kind of operator, the loss, the optimizer, the data and each "
+           "wait take"},
           timeout_option(o.timeout),
           transport_option(o.transport)};
 }

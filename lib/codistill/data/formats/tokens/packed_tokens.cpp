@@ -133,8 +133,7 @@ TokenArrays open_packed_tokens(const hdf5::File& file, const std::string& path, 
   if (file.text(kDocumentsAttribute) != format_hash(source.tokens.text->document_hash()))
     throw bad_input(
         "{} was packed with another start token, end token or chat template than this model has. Pack it "
-        "again for this "
-        "model.",
+        "again for this model.",
         file.source());
   return {open("tokens"), open("loss_mask"), open("offsets")};
 }
