@@ -64,8 +64,8 @@ class VerseStudy:
         shared = ["--sync", "average", "--sync-every", 5, "--exchange", self.folder / "exchange"]
         shared += ["--sites", ",".join(self.sites)]
         with ThreadPoolExecutor() as jobs:
-            runs = jobs.map(lambda site: self.train(site, self.sites[site], 8, *shared, "--site", site), self.sites)
-            return list(runs)[0]
+            north, _ = jobs.map(lambda site: self.train(site, self.sites[site], 8, *shared, "--site", site), self.sites)
+        return north
 
     def accuracy(self, run: Run) -> float:
         answers = run.folder / "answers.jsonl"

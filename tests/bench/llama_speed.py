@@ -10,6 +10,7 @@ import statistics
 import sys
 import tempfile
 import time
+import timeit
 from pathlib import Path
 
 import numpy as np
@@ -93,6 +94,10 @@ def compare_models(options, folder, scratch):
     return all_met
 
 
+def median_seconds(repeats, work, *arguments):
+    return statistics.median(timeit.repeat(lambda: work(*arguments), number=1, repeat=repeats))
+
+
 def compare_tokenizers(options, scratch):
     """Ours is the whole command. The library has its file loaded, and takes lines in one batch, its fastest way."""
     os.environ["TOKENIZERS_PARALLELISM"] = "false"
@@ -109,15 +114,9 @@ def compare_tokenizers(options, scratch):
             (scratch / "text.txt").write_bytes(text)
             command = [options.codistill, "tokenize", "--tokenizer", file, "--data", scratch / "text.txt"]
             command += ["--output", scratch / "text.npy"]
-
-            def speed_of(work, *arguments, size=len(text)):
-                start = time.perf_counter()
-                work(*arguments)
-                return size / 1e6 / (time.perf_counter() - start)
-
             lines = text.decode().splitlines(keepends=True)
             ways = [(execute, command, 1), (execute, command, 2), (library.encode_batch_fast, lines)]
-            speeds = [statistics.median(speed_of(*way) for _ in range(options.repeats)) for way in ways]
+            speeds = [len(text) / 1e6 / median_seconds(options.repeats, *way) for way in ways]
             print_row(name.split("/")[1], title, *(f"{speed:.1f}" for speed in speeds))
             all_met &= speeds[0] >= speeds[2]
     return all_met

@@ -4,6 +4,7 @@
 It takes SmolLM2-135M-Instruct, distilgpt2, and the tests' small models of each family, and fails if a result differs.
 """
 
+import itertools
 import json
 import sys
 import tempfile
@@ -19,7 +20,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from workloads import BENCH, execute
 
 sys.path.append(str(BENCH.parent / "e2e"))
-import decoder_cases  # noqa: E402
+import decoder_cases
 
 FILES = ["*.json", "merges.txt", "model.safetensors"]
 QUESTION, PROMPT, NEW_TOKENS = "Who was Job?", "In the beginning", 40
@@ -116,7 +117,7 @@ class Comparison:
             return AutoModelForCausalLM.from_pretrained(path, dtype=torch.float32).eval()
 
         self.with_transformers(name, folder, load(folder), folder, documents)
-        data = decoder_cases.write_jsonl(self.scratch / "all.jsonl", sum(documents.values(), []))
+        data = decoder_cases.write_jsonl(self.scratch / "all.jsonl", itertools.chain(*documents.values()))
         self.call("train", "--model", folder, "--data", data, "--lora", 8, "--steps", 8, "--out", run)
         merged, adapter = self.export(run, "merged/"), self.export(run, "adapter/", "--adapter")
         self.with_transformers("The merged export", run, load(merged), merged, documents)

@@ -60,13 +60,8 @@ def random_unicode(pieces, seed):
     """Any letter that Python knows, among the spaces, digits, marks and added tokens at which patterns differ."""
     draws = np.random.default_rng(seed)
     known = [letter for letter in map(chr, range(1, 0x20000)) if unicodedata.category(letter) not in ("Cn", "Cs")]
-    tricky = [
-        *" \t\n\r\x0b\x1c\x85\xa0\u180e\u2028\u3000\u200b▁'/.1²٣ſK\u0301\u0323\u1100\u1161é",
-        "  ",
-        "\r\n",
-        "'S",
-        "'ll",
-    ]
+    tricky = [*" \t\n\r\x0b\x1c\x85\xa0\u180e\u2028\u3000\u200b▁'/.1²٣\u017f\u212a\u0301\u0323\u1100\u1161é"]
+    tricky += ["  ", "\r\n", "'S", "'ll"]
     words = ["The", " cat", "HTTPServer", "1234", "<|im_end|>", "<|endoftext|>", "<|im_", "[left]", "[right]", " new"]
     pools = [known, tricky, tricky, words]
     return "A" + "".join(pools[pool][draws.integers(len(pools[pool]))] for pool in draws.integers(4, size=pieces))
