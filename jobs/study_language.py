@@ -72,7 +72,7 @@ class VerseStudy:
         files = ["--checkpoint", run.folder, "--data", self.test_file, "--output", answers]
         self.launcher.call(1, ["generate", *files, "--max-tokens", 8, "--precision", "bf16"])
         texts = [json.loads(line)["text"] for line in answers.read_text().splitlines()]
-        return statistics.mean(
+        return statistics.fmean(
             text == chat["messages"][-1]["content"] for text, chat in zip(texts, self.tests, strict=True)
         )
 
