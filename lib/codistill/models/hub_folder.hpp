@@ -3,6 +3,10 @@
 #include "codistill/models/model_spec.hpp"
 #include "codistill/storage/location.hpp"
 
+namespace codistill {
+class TextFormat;
+}
+
 // A model as the Hugging Face hub or save_pretrained leaves it: config.json, model.safetensors, and a
 // tokenizer.
 namespace codistill::hub {

@@ -15,7 +15,7 @@ Value self_attention(const std::string& name, const Value& x, const Value& angle
                      Index layer) {
   const Index length = x.shape[0], size = config.size_of_head();
   const auto project = [&](const char* part, Index heads, bool is_normed) {
-    const Value y = linear(
+    Value y = linear(
         fmt::format("{}.{}_proj", name, part), x, heads * size,
         {.bias = config.attention_bias || config.family == LlamaConfig::qwen2, .std_dev = kInitialStd});
     if (!is_normed) return y;
@@ -39,13 +39,12 @@ Value gated_mlp(const std::string& name, const Value& x, const LlamaConfig& conf
   return linear(name + ".down_proj", swiglu(gate, up), config.width, options);
 }
 
-Value decoder(Value tokens, const ModelSpec& spec) {
+Value decoder(Value x, const ModelSpec& spec) {
   const auto config = LlamaConfig::of(spec);
   std::vector<float> frequencies = config.rope_frequencies();
   for (float& frequency : frequencies) frequency /= config.rope_scaling.divisor_of(frequency);
-  const Value angles = rotary_angles(tokens, frequencies);
-  Value x =
-      embedding("model.embed_tokens", tokens, config.vocabulary, config.width, kInitialStd, config.pad_token);
+  const Value angles = rotary_angles(x, frequencies);
+  x = embedding("model.embed_tokens", x, config.vocabulary, config.width, kInitialStd, config.pad_token);
   for (Index layer = 0; layer < config.layers; ++layer) {
     const Graph::Block block(*x.graph);
     const std::string name = fmt::format("model.layers.{}", layer);

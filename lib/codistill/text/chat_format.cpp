@@ -50,7 +50,7 @@ std::string take_system_message(std::string& text) {
     if (end == at || text.compare(end, kEnd.size(), kEnd) != 0) continue;
     std::string message = text.substr(at, end - at);
     // Qwen's has it once more, for chats with tools.
-    text = replaced(text.erase(at, end - at), "{{-'" + message + "'}}", "");
+    text = replaced(text.erase(at, end - at), fmt::format("{{{{-'{}'}}}}", message), "");
     return message;
   }
   return {};

@@ -97,7 +97,8 @@ class SpecReader {
       refuse("the model", part_of(model, "type"));
     for (const char* key : {"dropout", "continuing_subword_prefix", "end_of_word_suffix"}) {
       const SortedJson& value = part_of(model, key);
-      if (!value.is_null() && value != "" && value != 0) refuse(key, value);
+      if (value.is_string() ? !text_in(model, key).empty() : !value.is_null() && value != 0)
+        refuse(key, value);
     }
     for (const auto& [token, id] : model.at("vocab").get_ref<const SortedJson::object_t&>())
       set_token(token, id_in(id));
