@@ -22,8 +22,9 @@ FILES = ["*.json", "merges.txt", "model.safetensors"]
 BATCH, CONTEXT, STEPS, NEW_TOKENS = 4, 256, 4, 128
 PROMPT = "In the beginning God created the heaven and the earth. And"
 TARGETS = {"full": 1.8, "lora": 2, "generate": 2.5}
-# Autocast keeps float32 master weights, as we do. With weights in bfloat16, PyTorch is faster and needs less.
-PEERS = {"full": ["autocast", "bfloat16"], "lora": ["autocast", "bfloat16"], "generate": ["bfloat16", "float32"]}
+# Autocast keeps float32 master weights, as we do. With weights in bfloat16, PyTorch needs less.
+TRAINING = ["autocast", "compiled", "bfloat16"]
+PEERS = {"full": TRAINING, "lora": TRAINING, "generate": ["bfloat16", "float32"]}
 
 
 def run_peer(job, mode, folder):
@@ -42,11 +43,13 @@ def run_peer(job, mode, folder):
         return print(NEW_TOKENS / (time.perf_counter() - start))
     if job == "lora":
         model = peft.get_peft_model(model, peft.LoraConfig(r=8, lora_alpha=16, target_modules="all-linear"))
+    if mode == "compiled":
+        model.compile()
     optimizer = torch.optim.AdamW([p for p in model.train().parameters() if p.requires_grad], 1e-4, fused=True)
     times = []
     for tokens in torch.randint(3, 49152, (STEPS, BATCH, CONTEXT)):
         times.append(time.perf_counter())
-        with torch.autocast("cpu", torch.bfloat16, enabled=mode == "autocast"):
+        with torch.autocast("cpu", torch.bfloat16, enabled=mode != "bfloat16"):
             loss = model(tokens, labels=tokens, use_cache=False).loss
         loss.backward()
         optimizer.step()
@@ -77,7 +80,10 @@ def compare_models(options, folder, scratch):
     np.save(scratch / "tokens.npy", np.random.default_rng(0).integers(3, 49152, 100_000))
     print_header("Job", "Tokens/s", "Peak MB", "PyTorch in", "Its tokens/s", "Its peak MB", "Speed", "Memory")
     all_met = True
-    for job, modes in PEERS.items():
+    for job, known in PEERS.items():
+        modes = [mode for mode in known if mode in options.peers]
+        if not modes:
+            continue
         peers = {
             mode: lambda job=job, mode=mode: with_memory([options.python, __file__, "peer", job, mode, folder], scratch)
             for mode in modes
@@ -126,6 +132,8 @@ def main():
     if sys.argv[1:2] == ["peer"]:
         return run_peer(*sys.argv[2:])
     parser = workloads.make_parser(__doc__)
+    modes = [*TRAINING, "float32"]
+    parser.add_argument("--peers", nargs="+", choices=modes, default=modes, help="PyTorch's ways to compare with")
     parser.set_defaults(repeats=3)
     options = parser.parse_args()
     folder = snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=FILES, ignore_patterns="onnx/*")
