@@ -10,6 +10,7 @@
 #include "codistill/data/formats/tokens/text_blocks.hpp"
 #include "codistill/infer/generator.hpp"
 #include "codistill/infer/text_commands.hpp"
+#include "codistill/run/options/conflicts.hpp"
 #include "codistill/storage/output_file.hpp"
 #include "codistill/text/unicode.hpp"
 
@@ -17,9 +18,6 @@ namespace codistill {
 namespace {
 
 void check_request(const GenerateRequest& request) {
-  const auto refuse_if = [](bool is_wrong, const char* reason) {
-    if (is_wrong) throw Error(ExitCode::bad_input, reason);
-  };
   refuse_if(request.prompt.has_value() != request.data.empty(),
             "give either --prompt TEXT, or --data FILE.jsonl with --output.");
   refuse_if(request.data.empty() != request.output.empty(),

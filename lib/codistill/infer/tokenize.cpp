@@ -72,7 +72,7 @@ CommandResult tokenize(const TokenizeRequest& request) {
   Index tokens = 0, documents = 0;
   for (const TokenArrays& part : parts) {
     tokens += part.size();
-    documents += part.offsets ? part.offsets->shape[0] - 1 : 0;
+    documents += part.documents();
   }
   if (tokens == 0) throw bad_input("{} has no text.", report.features_source);
   Json document{{"tokens", tokens}, {"documents", documents}};

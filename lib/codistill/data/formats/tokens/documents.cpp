@@ -57,7 +57,7 @@ void DocumentTable::add_document(std::int32_t part, Range document, Index number
 Index DocumentTable::load(const Sample& sample, Index ahead) {
   if (sample.part != window_part_ || window_.overlap({sample.first, sample.tokens}).count < sample.tokens) {
     TokenArrays& part = parts_[sample.part];
-    open_.use(part, part.tokens->is_compressed ? part.size() * Index{sizeof(std::int64_t)} : 0);
+    open_.use(part, part.cache_bytes());
     window_part_ = -1;
     window_ = Range{sample.first, sample.tokens + ahead}.overlap({0, part.size()});
     window_tokens_ = part.read(window_, format_.vocabulary);

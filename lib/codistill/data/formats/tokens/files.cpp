@@ -286,6 +286,10 @@ class TokenOpener {
 
 }  // namespace
 
+bool is_named_jsonl(const std::string& name) {
+  return has_ending(name, ".jsonl") || has_ending(name, ".ndjson") || has_ending(name, ".json");
+}
+
 TokenFiles open_token_files(const TableSource& source, Scratch& scratch) {
   return TokenOpener(source, scratch).open();
 }

@@ -22,7 +22,7 @@ struct TokenSplit {
       if (part.targets && !part.offsets)
         throw bad_input("{} holds tokens already, which train as they are.", part.tokens->source_name);
       tokens += part.size();
-      documents += part.offsets ? part.offsets->shape[0] - 1 : 0;
+      documents += part.documents();
     }
     if (tokens == 0) throw bad_input("{} has no text.", files.report.features_source);
   }

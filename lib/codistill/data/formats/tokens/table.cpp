@@ -50,7 +50,7 @@ class TokenTable final : public Table {
     for (Index at = wanted.first; at < wanted.end();) {
       const std::size_t number = std::ranges::upper_bound(ends_, at) - ends_.begin();
       TokenArrays& part = parts_[number];
-      open_.use(part, part.tokens->is_compressed ? part.size() * Index{sizeof(std::int64_t)} : 0);
+      open_.use(part, part.cache_bytes());
       const Range own{at - (ends_[number] - part.size()), std::min(wanted.end(), ends_[number]) - at};
       std::ranges::copy(part.read(own, format_.vocabulary), &values_[at - wanted.first]);
       at += own.count;

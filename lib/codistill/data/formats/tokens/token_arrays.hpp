@@ -11,6 +11,10 @@ struct TokenArrays {
   /// Throws unless their shapes fit.
   void check_shapes() const;
   Index size() const { return tokens->shape[0]; }
+  /// 0 for running text.
+  Index documents() const { return offsets ? offsets->shape[0] - 1 : 0; }
+  /// The memory that it may hold while it is open.
+  Index cache_bytes() const { return tokens->is_compressed ? size() * Index{sizeof(std::int64_t)} : 0; }
   /// Each is checked to be a token of the vocabulary.
   std::vector<std::int32_t> read(Range range, Index vocabulary) const;
   /// Whether each of those, which were read from `first` on, is a target.

@@ -91,12 +91,6 @@ std::unique_ptr<Array> array_in(const std::string& path, const std::string& url,
 
 }  // namespace
 
-bool is_named_jsonl(const std::string& name) {
-  std::string plain = lower_case(name);
-  if (plain.ends_with(".gz")) plain.resize(plain.size() - 3);
-  return plain.ends_with(".jsonl") || plain.ends_with(".ndjson") || plain.ends_with(".json");
-}
-
 std::optional<TokenArrays> tokenize_file(const std::string& path, const std::string& url, bool is_jsonl,
                                          const TableSource& source, Scratch& scratch) {
   const std::string tokens = scratch.file("tokens of " + url, [&](const std::string& to) {
