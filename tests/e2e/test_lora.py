@@ -197,8 +197,12 @@ def test_sites_send_the_adapter_alone_and_need_the_same_base(base, tmp_path):
 
 def test_sites_need_the_same_end_token(base, data, tmp_path):
     sites = Sites(tmp_path, f"{TUNE} --sync average --sync-every 2 --steps 4", data=[data, data])
-    results = sites.run_all(more={0: f"--model {base}", 1: f"--model {with_other_end_token(base)}"}, expect=2)
-    assert all("end token" in result.error for result in results)
+    other = with_other_end_token(base)
+    with sites.launch(0, f"--model {base}") as north, sites.launch(1, f"--model {other}") as south:
+        # Whichever describes its model second is refused. The first may go on waiting for a correction.
+        north.wait_until(lambda: north.process.poll() is not None or south.process.poll() is not None)
+        second = south if north.process.poll() is None else north
+        assert "end token" in second.finish(expect=2).error
 
 
 @pytest.mark.skipif(ON_GPUS, reason="each GPU has a base of its own")
