@@ -8,7 +8,7 @@ namespace {
 
 using namespace values;
 
-Options eval_options(InferenceRequest& request) {
+Options inference_options(InferenceRequest& request) {
   const Options input{
       {"ensemble", Option::free, flag(request.model.ensemble),
        "Average all teams' probabilities, or a regression's outputs"},
@@ -26,10 +26,14 @@ Options eval_options(InferenceRequest& request) {
       {choice_options(request.model, "a safetensors or ONNX file"), input, options_of(request, true), job});
 }
 
+Options eval_options(InferenceRequest& request) {
+  return joined({inference_options(request), {ignore_index_option(request.ignore_index, true)}});
+}
+
 Options predict_options(InferenceRequest& request) {
   return joined({{output_option(request.output, "The file to write: NAME.h5 or NAME.csv"),
                   keep_columns_option(request, "Columns of the data to copy to the output, such as an id")},
-                 eval_options(request)});
+                 inference_options(request)});
 }
 
 Options export_options(InferenceRequest& request) {

@@ -1,7 +1,9 @@
 #include "codistill/data/pack.hpp"
 
 #include "codistill/data/formats/tokens/packed_tokens.hpp"
+#include "codistill/models/onnx.hpp"
 #include "codistill/weights/model_files.hpp"
+#include "codistill/weights/onnx_models.hpp"
 #include "command.hpp"
 
 namespace codistill::app {
@@ -30,14 +32,16 @@ Options pack_options(PackRequest& request) {
                  {keep_columns_option(request.source, "Columns to store for the --keep-columns of predict"),
                   task,
                   {"model", Option::free, values::path(request.model, "PATH"),
-                   "For text and JSONL: the language model whose tokens to store"},
+                   "The language model whose tokens to store, or an ONNX file whose inputs name the arrays"},
                   {"tokenizer", Option::free, values::path(request.tokenizer, "PATH"),
                    "Or a tokenizer.json, or its folder"},
                   json_option(request.json)}});
 }
 
 CommandResult pack(PackRequest request) {
-  if (request.model.empty() && request.tokenizer.empty()) {
+  const bool is_imported = is_onnx_name(request.model);
+  if (is_imported) request.source.inputs = input_arrays_of(read_onnx(Location(request.model)).graph);
+  if (is_imported || (request.model.empty() && request.tokenizer.empty())) {
     if (is_named_jsonl(request.source.path))
       throw bad_input("JSONL is for language models. Name the one whose tokens to store with --model.");
     return pack_data_set(request.source, request.output, Console(true));

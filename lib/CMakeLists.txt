@@ -41,7 +41,7 @@ target_compile_options(codistill_teams PRIVATE -ffp-contract=off)
 codistill_folder(data USES compute config comm text
                  LIBRARIES Iconv::Iconv PkgConfig::UTF8PROC ZLIB::ZLIB codistill::fp16 codistill::random123
                            nlohmann_json::nlohmann_json)
-codistill_folder(tasks USES data LIBRARIES nlohmann_json::nlohmann_json)
+codistill_folder(tasks USES data models LIBRARIES nlohmann_json::nlohmann_json)
 codistill_folder(run USES models optim teams tasks LIBRARIES PkgConfig::ISAL nlohmann_json::nlohmann_json)
 codistill_folder(sites USES run LIBRARIES nlohmann_json::nlohmann_json)
 codistill_folder(weights USES sites LIBRARIES nlohmann_json::nlohmann_json)

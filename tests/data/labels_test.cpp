@@ -27,7 +27,7 @@ struct Labelled : Table {
   ClassList classes(bool asked_for = false) { return find_classes(*this, asked_for); }
   std::vector<std::int32_t> codes(const ClassList& among) {
     std::vector<std::int32_t> found(rows);
-    LabelCoder(*this, among).encode({0, rows}, labels, found.data());
+    LabelCoder(*this, {.classes = among}).encode({0, rows}, labels, found.data());
     return found;
   }
 

@@ -18,11 +18,15 @@ def tensor(name, values):
 
 
 def write_model(path, sample, nodes, tensors, opset=19):
-    """The nodes compute `y` from `x`, a batch of samples of that shape, and from the named `tensors`."""
+    """The nodes compute `y` from `x`, a batch of samples of that shape, and from the named `tensors`.
+
+    In place of the shape, a text declares any inputs.
+    """
     if not PYTHON.exists():
         missing("the onnx package, which jobs/test.sh installs")
     stored = ", ".join(tensor(name, values) for name, values in tensors.items())
-    ends = f"(float[N,{','.join(map(str, sample))}] x) => (float[] y)"
-    text = f'<ir_version: 10, opset_import: ["" : {opset}]> model {ends} <{stored}> {{ {nodes} }}'
+    inputs = sample if isinstance(sample, str) else f"float[N,{','.join(map(str, sample))}] x"
+    ends = f"({inputs}) => (float[] y) {f'<{stored}>' if stored else ''}"
+    text = f'<ir_version: 10, opset_import: ["" : {opset}]> model {ends} {{ {nodes} }}'
     subprocess.run([PYTHON, "-c", SAVE, path], input=text.encode(), check=True)
     return path

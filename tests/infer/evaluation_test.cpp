@@ -16,7 +16,7 @@ struct LabelledRows {
   explicit LabelledRows(Index rows) : features(testing::Draws(1).floats(rows * UnlikeTeams::kInputs, 3)) {
     data.spec = {
         TaskKind::classify, {.width = UnlikeTeams::kInputs, .label_width = 1}, {{"a", "b", "c"}, {}}};
-    HostRows host(data.spec.schema, TaskKind::classify, rows);
+    HostRows host(data.spec.schema, {TaskKind::classify}, rows);
     host.allocate();
     std::ranges::copy(features, std::get<float*>(host.features_at(0)));
     testing::Draws draws(2);

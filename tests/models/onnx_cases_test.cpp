@@ -131,7 +131,7 @@ std::optional<Error> run(const Case& test, Variant variant) {
     std::optional<Graph> graph;
     auto refusal = failure_of([&] {
       file = read_bytes(as_model(test, variant, output).SerializeAsString());
-      graph = spec_of(file, input_of_onnx(file.graph).shape).build_plain();
+      graph = spec_of(file, inputs_of_onnx(file.graph).front().shape).build_plain();
     });
     if (refusal) {
       EXPECT_EQ(refusal->code(), ExitCode::bad_input) << refusal->what();

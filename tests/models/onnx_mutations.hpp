@@ -86,7 +86,7 @@ inline std::string with_mutated_graph(const std::string& file, std::mt19937& ran
 
 /// For samples that have the shape which the file asks for.
 inline ModelSpec spec_for_own_shape(const OnnxFile& file) {
-  Shape shape = input_of_onnx(file.graph).shape;
+  Shape shape = inputs_of_onnx(file.graph).front().shape;
   for (Index& extent : shape) extent = extent == 0 ? 4 : extent;
   return spec_of(file, shape);
 }

@@ -80,9 +80,8 @@ inline std::string exported(const OnnxFile& file, const Graph& graph) {
   const auto read = [&](const TensorSpec& tensor) {
     return file.read(tensor.name, {0, element_count(tensor.shape)});
   };
-  return serialize_onnx({{input, graph.inputs().front().shape},
+  return serialize_onnx({{InputSpec{{input, graph.inputs().front().shape}}},
                          {output, graph.output_shape()},
-                         false,
                          onnx.nodes_for(output),
                          onnx.constants(),
                          {graph.parameters().begin(), graph.parameters().end()},

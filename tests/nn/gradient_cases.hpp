@@ -180,7 +180,10 @@ inline std::map<std::string, GradientCase> arithmetic_cases() {
            const bool jumps = kind == Unary::ceil || kind == Unary::floor || kind == Unary::sign ||
                               kind == Unary::thresholded_relu;
            const bool needs_positive = kind == Unary::log || kind == Unary::reciprocal || kind == Unary::sqrt;
-           all.push_back(unary(form.defaults, jumps || needs_positive ? positive(x) : x));
+           const bool needs_small = kind == Unary::acos || kind == Unary::asin || kind == Unary::tan;
+           all.push_back(unary(form.defaults, jumps || needs_positive ? positive(x)
+                                              : needs_small           ? unary({Unary::clip, -0.7F, 0.7F}, x)
+                                                                      : x));
          }
          return linear("after", concat(all, 1), 3, {.bias = false});
        })},

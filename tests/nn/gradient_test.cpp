@@ -17,6 +17,11 @@ using testing::gradient_cases;
 using testing::GradientCase;
 using testing::on_device;
 
+std::vector<float> with_a_gap(std::vector<float> targets) {
+  if (targets.size() > 1) targets.front() = NAN;
+  return targets;
+}
+
 /// A graph with a random batch, loss and teachers.
 class Problem {
  public:
@@ -28,15 +33,16 @@ class Problem {
         positions_(graph.output_size() / width_),
         classifies_(seed % 4 != 0),
         peers_(static_cast<int>(draws_.between(0, 3))),
-        spec_{.task_loss = classifies_ ? TaskLoss::cross_entropy : TaskLoss::mse,
+        spec_{.task_loss = classifies_ ? TaskLoss::cross_entropy : static_cast<TaskLoss>(1 + seed / 4 % 4),
               .label_smoothing = seed % 3 == 0 ? 0.1F : 0,
-              .distill_loss = classifies_ ? static_cast<DistillLoss>(draws_.between(0, 2)) : DistillLoss::mse,
+              .distill_loss = classifies_ || seed % 16 == 0 ? static_cast<DistillLoss>(draws_.between(0, 2))
+                                                            : DistillLoss::mse,
               .distill_weight = 0.7F,
               .temperature = seed % 2 == 0 ? 1 : 2.5F},
         model_(std::move(graph), static_cast<int>(draws_.between(1, 4))),
         network_(model_, Mode::training, rows_),
         objective_(spec_, width_, rows_ * positions_),
-        targets_(on_device(draws_.floats(rows_ * positions_ * width_))),
+        targets_(on_device(with_a_gap(draws_.floats(rows_ * positions_ * width_)))),
         peer_outputs_(draws_.floats(peers_ * rows_ * positions_ * width_, 3)),
         inputs_(draws_, model_.graph(), rows_, vocabulary),
         weights_(model_, 1),
@@ -64,13 +70,14 @@ class Problem {
                       .classes = classes_,
                       .targets = targets_,
                       .positions = positions_};
+    const auto labels = static_cast<double>(rows_ * positions_);
     const auto differentiate = [&](Range rows, Floats outputs) {
       objective_.differentiate({rows, outputs, {peers_, peer_outputs.data(), outputs.size()}}, batch,
-                               rows_ * positions_, 0);
+                               {labels, labels, labels}, 0);
     };
     network_.train(weights_, batch, {1, 2, 3}, differentiate, {gradients_});
     const LossSums sums = objective_.take_sums();
-    return (sums.task + spec_.distill_weight * sums.distillation) / static_cast<double>(rows_ * positions_);
+    return (sums.task + spec_.distill_weight * sums.distillation) / labels;
   }
 
  private:

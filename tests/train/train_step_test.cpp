@@ -28,7 +28,8 @@ TEST(TrainStep, WhatPeersDoToEachRanksShardReachesTheWholeTeam) {
   const UnlikeTeams teams;
   const Group& team = teams.groups.team;
   const Model& model = teams.models[teams.groups.index];
-  HostRows rows({.width = UnlikeTeams::kInputs, .label_width = UnlikeTeams::kOutputs}, TaskKind::regress, 8);
+  HostRows rows({.width = UnlikeTeams::kInputs, .label_width = UnlikeTeams::kOutputs}, {TaskKind::regress},
+                8);
   rows.allocate();
   const LoadedSet set{.rows = 8, .in_memory = Dataset(rows, {}, DataDevice::device)};
   const BatchPartition partition({}, team.size(), 8);

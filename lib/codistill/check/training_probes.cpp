@@ -19,7 +19,7 @@ Model small_model(int team_size) {
 }
 
 LoadedSet random_rows() {
-  HostRows rows({.width = kWidth, .label_width = 1}, TaskKind::regress, kRows);
+  HostRows rows({.width = kWidth, .label_width = 1}, {TaskKind::regress}, kRows);
   rows.allocate();
   std::ranges::copy(to_host(random_floats(kRows * kWidth, 1)), std::get<float*>(rows.features_at(0)));
   std::ranges::copy(to_host(random_floats(kRows, 2)), rows.targets_at(0));

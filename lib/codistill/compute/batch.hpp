@@ -7,7 +7,8 @@
 
 namespace codistill {
 
-/// The class of a position in a prompt, or beyond the end of a text. It has no loss.
+/// The class of an ignored label, of a position in a prompt, or of one beyond the end of a text. It has no
+/// loss, and nor has a target that is NaN.
 constexpr std::int32_t kNoTarget = -1;
 
 /// Rows on the device, ready for a model. It has either classes or targets.
@@ -17,18 +18,15 @@ struct Batch {
   DeviceSpan<const std::int32_t> classes;
   ConstFloats targets;
   Index positions = 1;  ///< A row of text, or a labelled image, has a class, and a loss, at each of so many.
-  Index padding = 0;    ///< The positions of all rows that have kNoTarget.
   /// Whether every second row is unlabelled. The classes or targets are then only those of the even rows.
   bool has_unlabelled = false;
 
-  ConstFloats weights = {};  ///< Of the labelled rows in the training loss, unless all are 1.
-  ConstFloats class_weights = {};
-  Documents documents = {};  ///< If they are packed, each is one of the rows.
-  KeyValueCache cache = {};  ///< Only in generation.
+  ConstFloats weights = {};        ///< Of the labelled rows in the training loss, unless all are 1.
+  ConstFloats class_weights = {};  ///< Or, for each 0/1 target, the weight of a 1.
+  Documents documents = {};        ///< If they are packed, each is one of the rows.
+  KeyValueCache cache = {};        ///< Only in generation.
 
   Index position_count() const { return documents.are_packed() ? documents.tokens : rows * positions; }
-  /// What a loss is the mean over: the rows, or the tokens.
-  Index target_count() const { return position_count() - padding; }
 };
 
 /// out[r, c] = (table[rows[r], c] - offset[c]) / scale[c]. Without offsets and scales it only copies.

@@ -1,17 +1,19 @@
 #include "codistill/compute/loss_kernels.hpp"
 
-#include "codistill/compute/detail/softmax.hpp"
+#include "codistill/compute/detail/loss_arguments.hpp"
 
+// The training losses over classes.
 namespace codistill {
 namespace {
 
 using detail::exponential;
 using detail::logarithm;
+using detail::LossArguments;
+using detail::NoLoss;
 using detail::Row;
 using detail::Softmax;
+using SquaredError = detail::MeanOverColumns<detail::SquaredDifference>;
 
-// A loss of one row computes its value when it is made, and its scaled gradient column by column. All
-// pointers here are to that row.
 class CrossEntropy {
  public:
   KOKKOS_FORCEINLINE_FUNCTION CrossEntropy(const Row& row, const Softmax& p, Index width, std::int32_t label,
@@ -72,26 +74,6 @@ class WeightedCrossEntropy {
   double value_;
 };
 
-class SquaredError {
- public:
-  KOKKOS_FORCEINLINE_FUNCTION SquaredError(const Row& row, const float* outputs, const float* targets,
-                                           Index width, float scale)
-      : outputs_(outputs), targets_(targets), scale_(2 * scale * (1 / static_cast<float>(width))) {
-    value_ = row.sum([&](Index c) { return error(c) * error(c); }) / static_cast<double>(width);
-  }
-
-  KOKKOS_FORCEINLINE_FUNCTION double value() const { return value_; }
-  KOKKOS_FORCEINLINE_FUNCTION float gradient(Index c) const { return scale_ * error(c); }
-
- private:
-  KOKKOS_FORCEINLINE_FUNCTION float error(Index c) const { return outputs_[c] - targets_[c]; }
-
-  const float* outputs_;
-  const float* targets_;
-  float scale_;
-  double value_;
-};
-
 class SoftCrossEntropy {
  public:
   KOKKOS_FORCEINLINE_FUNCTION SoftCrossEntropy(const Row& row, const Softmax& p, const float* log_q,
@@ -138,20 +120,37 @@ class KlDivergence {
   double value_;
 };
 
-struct NoLoss {
-  KOKKOS_FORCEINLINE_FUNCTION static double value() { return 0; }
-  KOKKOS_FORCEINLINE_FUNCTION static float gradient(Index /*c*/) { return 0; }
-};
-
-struct LossArguments {
-  KOKKOS_FORCEINLINE_FUNCTION const float* mean_outputs(const Row& row) const {
-    float* mean = peer_row(row, 0);
-    for (int peer = 0; peer < teachers.count(); ++peer) {
-      const float* z = peer_row(row, peer);
-      const float divisor = teachers.divisor_of(peer);
-      row.for_each([&](Index c) { mean[c] = (peer > 0 ? mean[c] : 0) + z[c] / divisor; });
+/// Each pair of losses is a kernel of its own, which then needs fewer registers.
+template <class SupervisedLoss, class DistillationLoss>
+struct LossKernel : LossArguments {
+  KOKKOS_FORCEINLINE_FUNCTION void operator()(const Row& row) const {
+    float* z = outputs + row.index() * width;
+    const std::int32_t label = is_labelled(row) ? classes[label_of(row)] : 0;
+    if (label == kNoTarget) {
+      row.for_each([&](Index c) { z[c] = 0; });
+    } else if constexpr (std::is_same_v<SupervisedLoss, WeightedCrossEntropy>) {
+      distil(row, WeightedCrossEntropy(row, Softmax(row, z, 1), width, label, spec.label_smoothing,
+                                       task_scale(row), class_weights));
+    } else {
+      distil(row, CrossEntropy(row, Softmax(row, z, 1), width, label, spec.label_smoothing, task_scale(row)));
     }
-    return mean;
+  }
+
+  KOKKOS_FORCEINLINE_FUNCTION void distil(const Row& row, const SupervisedLoss& task) const {
+    [[maybe_unused]] const float* z = outputs + row.index() * width;
+    [[maybe_unused]] const float weight = distillation_scale(row);
+    [[maybe_unused]] const Index columns = teachers.columns > 0 ? teachers.columns : width;
+    [[maybe_unused]] const Row shared = row.first(columns);
+    if constexpr (std::is_same_v<DistillationLoss, NoLoss>) {
+      finish(row, task, NoLoss());
+    } else if constexpr (std::is_same_v<DistillationLoss, SquaredError>) {
+      finish(row, task, SquaredError(shared, z, mean_outputs(shared), z, columns, weight), columns);
+    } else {
+      const Softmax p =
+          spec.temperature == 1 && columns == width ? task.softmax() : Softmax(shared, z, spec.temperature);
+      finish(row, task, DistillationLoss(shared, p, log_mean_probabilities(shared), spec.temperature, weight),
+             columns);
+    }
   }
 
   /// In logarithms throughout, so that it stays finite where every peer's probability underflows.
@@ -171,96 +170,6 @@ struct LossArguments {
     }
     return log_q;
   }
-
-  KOKKOS_FORCEINLINE_FUNCTION float* peer_row(const Row& row, int peer) const {
-    return teachers.of(peer) + row.index() * width;
-  }
-
-  KOKKOS_FORCEINLINE_FUNCTION bool is_labelled(const Row& row) const {
-    return !has_unlabelled || (first_row + row.index()) / positions % 2 == 0;
-  }
-
-  /// An unlabelled row borrows the label of the row before it, and gives it no weight.
-  KOKKOS_FORCEINLINE_FUNCTION Index label_of(const Row& row) const {
-    const Index r = first_row + row.index();
-    return has_unlabelled ? r / (2 * positions) * positions + r % positions : r;
-  }
-
-  KOKKOS_FORCEINLINE_FUNCTION double weight_of(const Row& row) const {
-    return weights != nullptr ? weights[label_of(row) / positions] : 1;
-  }
-
-  template <class SupervisedLoss, class DistillationLoss>
-  KOKKOS_FORCEINLINE_FUNCTION void finish(const Row& row, const SupervisedLoss& task,
-                                          const DistillationLoss& distillation, Index distilled = 0) const {
-    // This comes first, since its barrier lets every thread read the label's logit before it is overwritten.
-    row.once([&] {
-      RowLoss& sum = sums[first_row + row.index()];
-      if (is_labelled(row)) sum.task += weight_of(row) * task.value();
-      sum.distillation += distillation.value();
-      // Not the distillation loss, which would put a peer's failure down to this team.
-      const bool finite = task.value() * 0 == 0;
-      if (!finite && sum.steps_until_non_finite == 0) sum.steps_until_non_finite = step + 1;
-    });
-    float* z = outputs + row.index() * width;
-    row.for_each([&](Index c) {
-      const float of_teachers = distillation.gradient(c);
-      z[c] = task.gradient(c) + (c < distilled ? of_teachers : 0);
-    });
-  }
-
-  LossSpec spec;
-  Index width;
-  float* outputs;
-  const std::int32_t* classes;
-  const float* targets;
-  const float* weights;
-  const float* class_weights;
-  TeacherOutputs teachers;
-  RowLoss* sums;
-  Index positions;
-  bool has_unlabelled;
-  Index first_row;
-  float scale;
-  double task_scale;
-  Index step;
-};
-
-/// Each pair of losses is a kernel of its own, which then needs fewer registers.
-template <class SupervisedLoss, class DistillationLoss>
-struct LossKernel : LossArguments {
-  KOKKOS_FORCEINLINE_FUNCTION void operator()(const Row& row) const {
-    float* z = outputs + row.index() * width;
-    const Index label = label_of(row);
-    const float weight = is_labelled(row) ? static_cast<float>(task_scale * weight_of(row)) : 0;
-    if constexpr (std::is_same_v<SupervisedLoss, SquaredError>) {
-      distil(row, SquaredError(row, z, targets + label * width, width, weight));
-    } else if constexpr (std::is_same_v<SupervisedLoss, WeightedCrossEntropy>) {
-      distil(row, WeightedCrossEntropy(row, Softmax(row, z, 1), width, classes[label], spec.label_smoothing,
-                                       weight, class_weights));
-    } else if (classes[label] == kNoTarget) {
-      row.for_each([&](Index c) { z[c] = 0; });
-    } else {
-      distil(row, CrossEntropy(row, Softmax(row, z, 1), width, classes[label], spec.label_smoothing, weight));
-    }
-  }
-
-  KOKKOS_FORCEINLINE_FUNCTION void distil(const Row& row, const SupervisedLoss& task) const {
-    [[maybe_unused]] const float* z = outputs + row.index() * width;
-    [[maybe_unused]] const float weight = scale * spec.distill_weight / (has_unlabelled ? 2.0F : 1.0F);
-    [[maybe_unused]] const Index columns = teachers.columns > 0 ? teachers.columns : width;
-    [[maybe_unused]] const Row shared = row.first(columns);
-    if constexpr (std::is_same_v<DistillationLoss, NoLoss>) {
-      finish(row, task, NoLoss());
-    } else if constexpr (std::is_same_v<DistillationLoss, SquaredError>) {
-      finish(row, task, SquaredError(shared, z, mean_outputs(shared), columns, weight), columns);
-    } else {
-      const Softmax p =
-          spec.temperature == 1 && columns == width ? task.softmax() : Softmax(shared, z, spec.temperature);
-      finish(row, task, DistillationLoss(shared, p, log_mean_probabilities(shared), spec.temperature, weight),
-             columns);
-    }
-  }
 };
 
 template <class SupervisedLoss, class DistillationLoss>
@@ -269,43 +178,24 @@ void launch_loss(const LossArguments& arguments, Index rows) {
                        LossKernel<SupervisedLoss, DistillationLoss>{arguments});
 }
 
-using Launcher = void (*)(const LossArguments&, Index);
-
 template <class Loss>
-Launcher launcher_for_classes(bool distils, DistillLoss loss) {
-  if (!distils) return launch_loss<Loss, NoLoss>;
-  if (loss == DistillLoss::mse) return launch_loss<Loss, SquaredError>;
-  return loss == DistillLoss::kl ? launch_loss<Loss, KlDivergence> : launch_loss<Loss, SoftCrossEntropy>;
-}
-
-Launcher launcher_for(const LossSpec& spec, bool weighs_classes, bool distils) {
-  if (spec.task_loss == TaskLoss::mse)
-    return distils ? launch_loss<SquaredError, SquaredError> : launch_loss<SquaredError, NoLoss>;
-  return (weighs_classes ? launcher_for_classes<WeightedCrossEntropy>
-                         : launcher_for_classes<CrossEntropy>)(distils, spec.distill_loss);
+void launch_class_loss(const LossArguments& arguments, Index rows) {
+  const DistillLoss loss = arguments.spec.distill_loss;
+  if (arguments.teachers.count() == 0) return launch_loss<Loss, NoLoss>(arguments, rows);
+  if (loss == DistillLoss::mse) return launch_loss<Loss, SquaredError>(arguments, rows);
+  (loss == DistillLoss::kl ? launch_loss<Loss, KlDivergence> : launch_loss<Loss, SoftCrossEntropy>)(arguments,
+                                                                                                    rows);
 }
 
 }  // namespace
 
-void loss_and_gradient(const LossSpec& spec, const Batch& batch, const LossBuffers& buffers, float scale,
-                       Index step, std::optional<double> task_scale) {
-  const LossArguments arguments{.spec = spec,
-                                .width = buffers.width,
-                                .outputs = buffers.outputs.data(),
-                                .classes = batch.classes.data(),
-                                .targets = batch.targets.data(),
-                                .weights = batch.weights.empty() ? nullptr : batch.weights.data(),
-                                .class_weights = batch.class_weights.data(),
-                                .teachers = buffers.teachers,
-                                .sums = buffers.sums.data(),
-                                .positions = batch.positions,
-                                .has_unlabelled = batch.has_unlabelled,
-                                .first_row = buffers.rows.first,
-                                .scale = scale,
-                                .task_scale = task_scale.value_or(scale),
-                                .step = step};
-  launcher_for(spec, !batch.class_weights.empty(), buffers.teachers.count() > 0)(arguments,
-                                                                                 buffers.rows.count);
+void loss_and_gradient(const LossSpec& spec, const Batch& batch, const LossBuffers& buffers,
+                       LossScales scales, Index step) {
+  const LossArguments arguments(spec, batch, buffers, scales, step);
+  const Index rows = buffers.rows.count;
+  if (spec.task_loss != TaskLoss::cross_entropy) return detail::launch_element_loss(arguments, rows);
+  if (batch.class_weights.empty()) return launch_class_loss<CrossEntropy>(arguments, rows);
+  launch_class_loss<WeightedCrossEntropy>(arguments, rows);
 }
 
 }  // namespace codistill

@@ -1,12 +1,10 @@
 #pragma once
 
-#include <optional>
-
 #include "codistill/compute/batch.hpp"
 
 namespace codistill {
 
-enum class TaskLoss { cross_entropy, mse };
+enum class TaskLoss { cross_entropy, bce, mse, l1, huber };
 enum class DistillLoss { cross_entropy, kl, mse };
 
 struct LossSpec {
@@ -15,6 +13,7 @@ struct LossSpec {
   DistillLoss distill_loss = DistillLoss::cross_entropy;
   float distill_weight = 1;
   float temperature = 1;
+  bool only_distils = false;  ///< The task has a loss of the user's own, which is added later.
 };
 
 /// The running sums of the rows that have been at one index in a batch. Since each index has its own, a step
@@ -67,15 +66,26 @@ struct LossBuffers {
   DeviceSpan<RowLoss> sums;  ///< For all rows of the batch.
 };
 
-/// One launch that adds each row's losses to its sums, and overwrites the outputs with `scale` times the
-/// gradient of the task's loss plus the weighted distillation loss.
+/// What the gradients of a row's losses are multiplied by.
+struct LossScales {
+  LossScales(float of_all)  // NOLINT(google-explicit-constructor)
+      : task(of_all), labelled(of_all), unlabelled(of_all) {}
+
+  double task;
+  float labelled, unlabelled;  ///< Of the distillation loss.
+};
+
+/// One launch that adds each row's losses to its sums, and overwrites the outputs with the scaled gradient of
+/// the task's loss plus the weighted distillation loss.
 ///
-/// The task's loss is the cross-entropy with the batch's classes, or the mean squared error from its targets.
-/// With p = softmax(outputs / T) and q the mean of the peers' such probabilities, the distillation loss is
-/// -T² Σ q log p, or T² Σ p log(p / q), or the mean squared error from the peers' mean outputs.
-/// Where half of the rows are unlabelled, they have no task loss, and all distillation gradients are halved.
-/// The batch's weights apply to the task's loss alone, whose gradient may have a `task_scale` of its own.
-void loss_and_gradient(const LossSpec& spec, const Batch& batch, const LossBuffers& buffers, float scale,
-                       Index step, std::optional<double> task_scale = {});
+/// The task's loss is the cross-entropy with the batch's classes, or a mean over the row's targets. With p =
+/// softmax(outputs / T) and q the mean of the peers' such probabilities, the distillation loss is -T² Σ q log
+/// p, or T² Σ p log(p / q), or the mean squared error from the peers' mean outputs. Beside binary
+/// cross-entropy, each output has a sigmoid in place of that softmax.
+///
+/// A label that does not count has neither loss. Where half of the rows are unlabelled, they have no task
+/// loss, and all distillation gradients are halved. The batch's weights apply to the task's loss alone.
+void loss_and_gradient(const LossSpec& spec, const Batch& batch, const LossBuffers& buffers,
+                       LossScales scales, Index step);
 
 }  // namespace codistill

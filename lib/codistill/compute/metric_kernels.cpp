@@ -1,7 +1,7 @@
 #include "codistill/compute/metric_kernels.hpp"
 
+#include "codistill/compute/detail/element_losses.hpp"
 #include "codistill/compute/detail/loops.hpp"
-#include "codistill/compute/detail/math.hpp"
 #include "codistill/compute/detail/reductions.hpp"
 #include "codistill/compute/detail/softmax.hpp"
 
@@ -16,6 +16,21 @@ void sum_bits(DeviceSpan<const T> values, DeviceSpan<std::uint64_t> total) {
         // An odd factor loses no bit, and one that depends on the index detects swapped values.
         const std::uint32_t factor = (2 * static_cast<std::uint32_t>(i) + 1) * 0x9E3779B1U;
         return std::uint64_t{factor} * detail::to_bits(value[i]);
+      });
+}
+
+template <class Function>
+void sum_losses_of(ConstFloats outputs, ConstFloats targets, Index width, Doubles total) {
+  const float *z = outputs.data(), *target = targets.data();
+  const double share = 1 / static_cast<double>(width);
+  detail::sum_into(
+      "sum losses", outputs.size(), total.data(), KOKKOS_LAMBDA(Index i) {
+        // A square may be too large for a float.
+        const double error = z[i] - target[i];
+        const double loss = std::is_same_v<Function, detail::SquaredDifference>
+                                ? error * error
+                                : Function::value(z[i], target[i], 1);
+        return detail::counts(target[i]) ? loss * share : 0;
       });
 }
 
@@ -48,33 +63,73 @@ void sum_squares_by_chunk(ConstFloats buffer, Range range, Doubles sums) {
       });
 }
 
+void count_labels(Classes classes, Doubles total) {
+  const std::int32_t* label = classes.data();
+  detail::sum_into(
+      "count labels", classes.size(), total.data(),
+      KOKKOS_LAMBDA(Index r) { return label[r] != kNoTarget ? 1 : 0; });
+}
+
+void count_targets(ConstFloats targets, Index width, Doubles total) {
+  const float* target = targets.data();
+  double* sum = total.data();
+  detail::sum_into(
+      "count targets", targets.size(), sum,
+      KOKKOS_LAMBDA(Index i) { return detail::counts(target[i]) ? 1 : 0; });
+  detail::for_each(
+      "count in rows", 1, KOKKOS_LAMBDA(Index) { *sum /= static_cast<double>(width); });
+}
+
 void sum_class_losses(ConstFloats log_p, Classes classes, Index width, Doubles total) {
   const float* log = log_p.data();
   const std::int32_t* label = classes.data();
   detail::sum_into(
       "sum class losses", classes.size(), total.data(),
-      KOKKOS_LAMBDA(Index r) { return -log[r * width + label[r]]; });
+      KOKKOS_LAMBDA(Index r) { return label[r] != kNoTarget ? -log[r * width + label[r]] : 0; });
 }
 
-void sum_squared_errors(ConstFloats outputs, ConstFloats targets, Index width, Doubles total) {
-  const float* z = outputs.data();
-  const float* target = targets.data();
-  const double share = 1 / static_cast<double>(width);
+void sum_element_losses(TaskLoss loss, ConstFloats outputs, ConstFloats targets, Index width, Doubles total) {
+  detail::visit_element_loss(
+      loss, [&]<class Function>(Function) { sum_losses_of<Function>(outputs, targets, width, total); });
+}
+
+void sum_scaled_errors(ConstFloats outputs, ConstFloats targets, ConstFloats factors, Doubles total) {
+  const float *z = outputs.data(), *target = targets.data(), *factor = factors.data();
+  const Index width = factors.size();
   detail::sum_into(
-      "sum squared errors", outputs.size(), total.data(), KOKKOS_LAMBDA(Index i) {
+      "sum scaled errors", outputs.size(), total.data(), KOKKOS_LAMBDA(Index i) {
         const double error = z[i] - target[i];
-        return error * error * share;
+        return detail::counts(target[i]) ? error * error * factor[i % width] : 0;
       });
 }
 
-void sum_explained(ConstFloats outputs, ConstFloats targets, ConstFloats factors, Doubles total) {
-  const float *z = outputs.data(), *target = targets.data(), *factor = factors.data();
-  const Index width = factors.size();
-  const double share = 1 / static_cast<double>(width);
-  detail::sum_into(
-      "sum explained variance", outputs.size(), total.data(), KOKKOS_LAMBDA(Index i) {
-        const double error = z[i] - target[i];
-        return share - error * error * factor[i % width];
+// A Row's width is an int, which a batch of evaluation stays far below.
+void add_overlaps(Classes choices, Classes classes, DeviceSpan<Overlap> overlaps) {
+  const std::int32_t *choice = choices.data(), *label = classes.data();
+  Overlap* overlap = overlaps.data();
+  detail::for_each_row(
+      "count overlaps", overlaps.size(), classes.size(), KOKKOS_LAMBDA(const detail::Row& row) {
+        const auto own = static_cast<std::int32_t>(row.index());
+        const double both = row.sum([&](Index i) { return choice[i] == own && label[i] == own ? 1 : 0; });
+        const double predicted =
+            row.sum([&](Index i) { return choice[i] == own && label[i] != kNoTarget ? 1 : 0; });
+        const double actual = row.sum([&](Index i) { return label[i] == own ? 1 : 0; });
+        row.once([&] { overlap[own].add({both, predicted, actual}); });
+      });
+}
+
+void add_overlaps(ConstFloats logits, ConstFloats targets, Index stride, DeviceSpan<Overlap> overlaps) {
+  const float *z = logits.data(), *target = targets.data();
+  Overlap* overlap = overlaps.data();
+  const Index labels = overlaps.size();
+  detail::for_each_row(
+      "count overlaps of labels", labels, targets.size() / labels, KOKKOS_LAMBDA(const detail::Row& row) {
+        const auto at = [&](Index i) { return (i / stride * labels + row.index()) * stride + i % stride; };
+        const double both = row.sum([&](Index i) { return z[at(i)] > 0 && target[at(i)] >= 0.5F ? 1 : 0; });
+        const double predicted =
+            row.sum([&](Index i) { return z[at(i)] > 0 && detail::counts(target[at(i)]) ? 1 : 0; });
+        const double actual = row.sum([&](Index i) { return target[at(i)] >= 0.5F ? 1 : 0; });
+        row.once([&] { overlap[row.index()].add({both, predicted, actual}); });
       });
 }
 
@@ -98,14 +153,22 @@ void count_matches(Classes choices, Classes classes, Doubles total) {
       KOKKOS_LAMBDA(Index r) { return choice[r] == label[r] ? 1 : 0; });
 }
 
-void count_disagreements(Classes choices, int count, Doubles total) {
-  const std::int32_t* choice = choices.data();
+void count_matches(ConstFloats logits, ConstFloats targets, Index width, Doubles total) {
+  const float *z = logits.data(), *target = targets.data();
+  const double share = 1 / static_cast<double>(width);
+  detail::sum_into(
+      "count matching labels", targets.size(), total.data(),
+      KOKKOS_LAMBDA(Index i) { return (z[i] > 0 ? target[i] >= 0.5F : target[i] < 0.5F) ? share : 0; });
+}
+
+void count_disagreements(Classes choices, Classes classes, int count, Doubles total) {
+  const std::int32_t *choice = choices.data(), *label = classes.data();
   const Index rows = choices.size() / count;
   detail::sum_into(
       "count disagreements", rows, total.data(), KOKKOS_LAMBDA(Index r) {
         int differs = 0;
         for (int part = 1; part < count; ++part) differs |= choice[part * rows + r] != choice[r] ? 1 : 0;
-        return differs;
+        return label[r] != kNoTarget ? differs : 0;
       });
 }
 
@@ -155,6 +218,21 @@ void mean_of(ConstFloats values, int count, Floats out) {
     detail::for_each(
         "mean", size, KOKKOS_LAMBDA(Index i) { mean[i] += value[i] / parts; });
   }
+}
+
+void mean_of_logits(ConstFloats logits, int count, Floats out) {
+  const Index size = logits.size() / count;
+  const float* logit = logits.data();
+  float* mean = out.data();
+  detail::for_each(
+      "mean of logits", size, KOKKOS_LAMBDA(Index i) {
+        float yes = 0, no = 0;
+        for (int part = 0; part < count; ++part) {
+          yes += detail::sigmoid(logit[part * size + i]);
+          no += detail::sigmoid(-logit[part * size + i]);
+        }
+        mean[i] = detail::logarithm(yes) - detail::logarithm(no);
+      });
 }
 
 }  // namespace codistill

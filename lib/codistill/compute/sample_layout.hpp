@@ -35,6 +35,14 @@ struct SampleLayout {
   Index channel_stride() const { return has_channels_first() ? element_count(spatial_shape()) : 1; }
 };
 
+/// One of a model's inputs in a row that may hold several. It has no axes unless it has channels.
+struct RowPart {
+  SampleLayout layout;
+  Index first = 0;
+
+  Range columns() const { return {first, element_count(layout.shape)}; }
+};
+
 inline Shape without_ones(Shape shape) {
   std::erase(shape, 1);
   return shape;
@@ -42,6 +50,14 @@ inline Shape without_ones(Shape shape) {
 
 /// Where a model that gives a class for each position, such as a pixel, has the classes in its output.
 enum class ClassAxis { none, first, last };
+
+/// How the labels of a sample line up with a model's output.
+struct LabelAxes {
+  /// Where the output has the classes, if there can be one for each position. It may have a single logit.
+  ClassAxis of_output = ClassAxis::none;
+  ClassAxis of_labels = ClassAxis::none;  ///< Where the labels have a value for each class too.
+  bool need_classes = false;              ///< Otherwise they may be quantities, and their values decide.
+};
 
 /// `if_either` is the answer where there are as many classes as positions along each axis.
 inline ClassAxis class_axis_of(const Shape& output, const Shape& positions, ClassAxis if_either) {

@@ -10,9 +10,6 @@ struct WithDerivative {
   float value, derivative;
 };
 
-KOKKOS_FORCEINLINE_FUNCTION float logistic(float x) {
-  return 1 / (1 + detail::exponential(x < -87 ? 87 : -x));
-}
 KOKKOS_FORCEINLINE_FUNCTION float soft_plus(float x) { return x > 20 ? x : std::log1p(std::exp(x)); }
 KOKKOS_FORCEINLINE_FUNCTION float sign_of(float x) { return x > 0 ? 1.0F : x < 0 ? -1.0F : 0.0F; }
 
@@ -26,6 +23,9 @@ KOKKOS_FORCEINLINE_FUNCTION float clamped(float x, float least, float most) {
 KOKKOS_FORCEINLINE_FUNCTION WithDerivative evaluate(Unary::Kind kind, float alpha, float beta, float x) {
   switch (kind) {
     case Unary::abs: return {std::fabs(x), sign_of(x)};
+    case Unary::acos: return {std::acos(x), -1 / std::sqrt(1 - x * x)};
+    case Unary::asin: return {std::asin(x), 1 / std::sqrt(1 - x * x)};
+    case Unary::atan: return {std::atan(x), 1 / (1 + x * x)};
     case Unary::ceil: return {std::ceil(x), 0};
     case Unary::celu:
       return x > 0 ? WithDerivative{x, 1}
@@ -36,6 +36,7 @@ KOKKOS_FORCEINLINE_FUNCTION WithDerivative evaluate(Unary::Kind kind, float alph
               (is_relu6 ? x > alpha && x < beta : x >= alpha && x <= beta) ? 1.0F : 0.0F};
     }
     case Unary::cos: return {std::cos(x), -std::sin(x)};
+    case Unary::cosh: return {std::cosh(x), std::sinh(x)};
     case Unary::detach: return {x, 0};
     case Unary::elu:
       return x > 0 ? WithDerivative{x, 1} : WithDerivative{alpha * std::expm1(x), alpha * std::exp(x)};
@@ -51,23 +52,25 @@ KOKKOS_FORCEINLINE_FUNCTION WithDerivative evaluate(Unary::Kind kind, float alph
     case Unary::log: return {std::log(x), 1 / x};
     case Unary::mish: {
       const float gate = detail::hyperbolic_tangent(soft_plus(x));
-      return {x * gate, gate + x * (1 - gate * gate) * logistic(x)};
+      return {x * gate, gate + x * (1 - gate * gate) * detail::sigmoid(x)};
     }
     case Unary::neg: return {-x, -1};
     case Unary::reciprocal: return {1 / x, -1 / x / x};
     case Unary::selu:
       return x > 0 ? WithDerivative{beta * x, beta}
                    : WithDerivative{beta * alpha * std::expm1(x), beta * alpha * std::exp(x)};
-    case Unary::sigmoid: return {logistic(x), logistic(x) * (1 - logistic(x))};
+    case Unary::sigmoid: return {detail::sigmoid(x), detail::sigmoid(x) * (1 - detail::sigmoid(x))};
     case Unary::sign: return {sign_of(x), 0};
     case Unary::sin: return {std::sin(x), std::cos(x)};
-    case Unary::softplus: return {soft_plus(x), logistic(x)};
+    case Unary::sinh: return {std::sinh(x), std::cosh(x)};
+    case Unary::softplus: return {soft_plus(x), detail::sigmoid(x)};
     case Unary::softsign: return {x / (1 + std::fabs(x)), 1 / (1 + std::fabs(x)) / (1 + std::fabs(x))};
     case Unary::sqrt: return {std::sqrt(x), 0.5F / std::sqrt(x)};
     case Unary::swish: {
-      const float gate = logistic(alpha * x);
+      const float gate = detail::sigmoid(alpha * x);
       return {x * gate, gate + alpha * x * gate * (1 - gate)};
     }
+    case Unary::tan: return {std::tan(x), 1 + std::tan(x) * std::tan(x)};
     case Unary::thresholded_relu: return {x > alpha ? x : 0, x > alpha ? 1.0F : 0.0F};
   }
   return {};

@@ -9,10 +9,14 @@ namespace codistill {
 struct Unary {
   enum Kind {
     abs,
+    acos,
+    asin,
+    atan,
     ceil,
     celu,
     clip,  ///< To [alpha, beta].
     cos,
+    cosh,
     detach,  ///< The identity, through which no gradient flows.
     elu,
     erf,
@@ -29,10 +33,12 @@ struct Unary {
     sigmoid,
     sign,
     sin,
+    sinh,
     softplus,
     softsign,
     sqrt,
     swish,
+    tan,
     thresholded_relu
   };
 

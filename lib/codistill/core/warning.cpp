@@ -8,11 +8,23 @@
 namespace codistill {
 
 const std::vector<std::string>& objection_names() {
-  static const std::vector<std::string> names{
-      "all",           "buffers",        "bytes", "columns",       "evaluation-mode",
-      "folded-layers", "idle-options",   "ids",   "other-inputs",  "random-weights",
-      "rounding",      "scaled-targets", "texts", "training-rows", "unwritten-rows",
-      "weights"};
+  static const std::vector<std::string> names{"all",
+                                              "buffers",
+                                              "bytes",
+                                              "columns",
+                                              "evaluation-mode",
+                                              "folded-layers",
+                                              "idle-options",
+                                              "ids",
+                                              "labels",
+                                              "other-inputs",
+                                              "random-weights",
+                                              "rounding",
+                                              "scaled-targets",
+                                              "texts",
+                                              "training-rows",
+                                              "unwritten-rows",
+                                              "weights"};
   return names;
 }
 

@@ -18,6 +18,7 @@ enum class Objection {
   folded_layers,
   idle_options,
   ids,
+  labels,
   other_inputs,
   random_weights,
   rounding,

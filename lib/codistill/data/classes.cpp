@@ -28,11 +28,11 @@ Warnings ClassList::warnings() const {
                       excerpt(alike->second))};
 }
 
-ClassList ClassList::declared(const std::string& list) {
+ClassList ClassList::declared(const std::string& list, Index least) {
   ClassList classes;
   for (const std::string& item : codistill::values::items_of(list)) classes.names.push_back(composed(item));
   if (std::set(classes.names.begin(), classes.names.end()).size() <
-      std::max<std::size_t>(classes.names.size(), 2))
+      std::max<std::size_t>(classes.names.size(), least))
     throw bad_input("--classes must name at least two classes, and each only once.");
   classes.values = classes.numbers().value_or(std::vector<Index>());
   return classes;
@@ -51,11 +51,16 @@ void ClassList::fit_to_outputs(Index outputs, Warnings& warnings) {
   }
   warnings.push_back(
       fmt::format("the model has {} outputs, but only the labels {} occur.", outputs, format_list(names)));
-  *this = {};
-  for (Index number = 0; number < outputs; ++number) {
-    names.push_back(std::to_string(number));
-    values.push_back(number);
+  *this = numbered(outputs);
+}
+
+ClassList ClassList::numbered(Index count) {
+  ClassList classes;
+  for (Index number = 0; number < count; ++number) {
+    classes.names.push_back(std::to_string(number));
+    classes.values.push_back(number);
   }
+  return classes;
 }
 
 ClassList ClassList::of_all(const std::vector<ClassList>& sets) {

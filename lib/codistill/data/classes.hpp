@@ -26,7 +26,9 @@ struct ClassList {
   /// Those of several training sets together, in order of their values, or else of their names.
   static ClassList of_all(const std::vector<ClassList>& sets);
   /// Of --classes.
-  static ClassList declared(const std::string& list);
+  static ClassList declared(const std::string& list, Index least = 2);
+  /// 0, 1, ...
+  static ClassList numbered(Index count);
 };
 
 }  // namespace codistill

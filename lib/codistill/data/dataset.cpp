@@ -13,14 +13,14 @@ struct Dataset::Stores {
   std::optional<RowStore<std::int32_t>> classes;
   std::optional<RowStore<float>> targets;
   std::optional<RowStore<float>> weights;
-  // Only where the loss is weighted. The host adds those weights up, so that no step waits for the device.
+  // Only where labels are weighted or ignored. The host adds those weights up, so that no step waits for the
+  // device.
   std::optional<HostRows> on_host;
-  std::vector<float> class_weights;
+  LabelWeights label_weights;
   DeviceBuffer<float> class_weights_on_device;
 };
 
-Dataset::Dataset(const HostRows& rows, Normalization normalization, DataDevice device,
-                 std::vector<float> class_weights)
+Dataset::Dataset(const HostRows& rows, Normalization normalization, DataDevice device, LabelWeights weights)
     : width_(rows.width),
       target_width_(rows.targets),
       positions_(std::max<Index>(rows.classes, 1)),
@@ -37,16 +37,15 @@ Dataset::Dataset(const HostRows& rows, Normalization normalization, DataDevice d
   if (rows.classes > 0) keep(stores_->classes, rows.classes_at(0), positions_);
   if (rows.targets > 0) keep(stores_->targets, rows.targets_at(0), target_width_);
   if (rows.has_weights) keep(stores_->weights, rows.weight_at(0), 1);
-  if (rows.has_weights || !class_weights.empty()) stores_->on_host = rows;
-  if (!class_weights.empty())
-    stores_->class_weights_on_device = DeviceBuffer<float>::adopt("class weights", class_weights);
-  stores_->class_weights = std::move(class_weights);
+  if (rows.has_weights || !weights.of_classes.empty() || weights.are_some_ignored) stores_->on_host = rows;
+  if (!weights.of_classes.empty())
+    stores_->class_weights_on_device = DeviceBuffer<float>::adopt("class weights", weights.of_classes);
+  stores_->label_weights = std::move(weights);
 }
 
-Dataset Dataset::of_changing(const HostRows& rows, Normalization normalization,
-                             std::vector<float> class_weights) {
+Dataset Dataset::of_changing(const HostRows& rows, Normalization normalization, LabelWeights weights) {
   return {rows, std::move(normalization), Device::gpu() ? DataDevice::host : DataDevice::device,
-          std::move(class_weights)};
+          std::move(weights)};
 }
 
 BatchBuffers Dataset::make_buffers(Index rows) const {
@@ -62,13 +61,16 @@ Batch Dataset::gather(Rows rows, const BatchBuffers& buffers, const Augmentation
   const auto gather_inputs = [&](const auto& table, Indices indices) {
     const ConstFloats scale = normalization_.changes_values ? normalization_.scale : ConstFloats();
     if (augmentation != nullptr)
-      return gather_augmented(table, indices, *augmentation, normalization_.offset, scale, buffers.inputs);
+      return gather_augmented(table, indices, width_, *augmentation, normalization_.offset, scale,
+                              buffers.inputs);
     gather_rows(table, indices, width_, normalization_.offset, scale, buffers.inputs);
   };
   if (stores_->bytes) stores_->bytes->gather(rows, gather_inputs);
   if (stores_->floats) stores_->floats->gather(rows, gather_inputs);
+  const bool moves_labels = augmentation != nullptr && augmentation->labels;
   if (stores_->classes) {
     stores_->classes->gather(rows, [&](const auto& table, Indices indices) {
+      if (moves_labels) return gather_moved_labels(table, indices, *augmentation, buffers.classes);
       gather_classes(table, indices, positions_, buffers.classes);
     });
     batch.classes = buffers.classes.first(rows.size() * positions_);
@@ -76,6 +78,7 @@ Batch Dataset::gather(Rows rows, const BatchBuffers& buffers, const Augmentation
   }
   if (stores_->targets) {
     stores_->targets->gather(rows, [&](const auto& table, Indices indices) {
+      if (moves_labels) return gather_moved_labels(table, indices, *augmentation, buffers.targets);
       gather_rows(table, indices, target_width_, {}, {}, buffers.targets);
     });
     batch.targets = buffers.targets.first(rows.size() * target_width_);
@@ -90,17 +93,33 @@ Batch Dataset::gather(Rows rows, const BatchBuffers& buffers, const Augmentation
   return batch;
 }
 
-std::optional<double> Dataset::total_weight(Rows rows) const {
-  if (!stores_->on_host) return std::nullopt;
+LabelCount Dataset::count_labels(Rows rows, const Augmentation* augmentation) const {
+  const LabelWeights& weights = stores_->label_weights;
+  const auto samples = static_cast<double>(rows.size()),
+             positions = samples * static_cast<double>(positions_);
+  if (!stores_->on_host) return {positions, positions, weights.are_by_sample ? samples : positions};
   const HostRows& all = *stores_->on_host;
-  double total = 0;
-  for (const Index row : std::span(rows.on_host, rows.size())) {
-    double of_classes = 0;
-    for (Index i = 0; i < positions_; ++i)
-      of_classes += stores_->class_weights.empty() ? 1 : stores_->class_weights[all.classes_at(row)[i]];
-    total += (all.has_weights ? *all.weight_at(row) : 1) * of_classes;
+  LabelCount count{positions};
+  for (Index r = 0; r < rows.size(); ++r) {
+    const Index row = rows.on_host[r];
+    double labels = 0, of_classes = 0;
+    const auto add = [&](Range some) {
+      labels += static_cast<double>(all.count_labels(row, some));
+      for (Index i = some.first; i < some.end() && all.classes > 0 && !weights.of_classes.empty(); ++i) {
+        if (const std::int32_t label = all.classes_at(row)[i]; label != kNoTarget)
+          of_classes += weights.of_classes[label];
+      }
+    };
+    augmentation != nullptr && augmentation->labels ? for_each_kept_run(*augmentation, r, add)
+                                                    : add({0, all.classes + all.targets});
+    labels /= static_cast<double>(std::max<Index>(all.targets, 1));
+    const double own = weights.are_by_sample                            ? (labels > 0 ? 1 : 0)
+                       : all.classes > 0 && !weights.of_classes.empty() ? of_classes
+                                                                        : labels;
+    count.counted += labels;
+    count.weight += (all.has_weights ? *all.weight_at(row) : 1) * own;
   }
-  return total;
+  return count;
 }
 
 }  // namespace codistill

@@ -1,5 +1,6 @@
 #include "codistill/data/find_layout.hpp"
 
+#include <array>
 #include <cmath>
 #include <set>
 
@@ -25,6 +26,20 @@ std::string layouts_for(const Shape& shape) {
   for (std::size_t i = 1; i < fitting.size(); ++i)
     text += (i + 1 < fitting.size() ? ", " : " or ") + fitting[i];
   return text;
+}
+
+void require_same_inputs(const TableInfo& table, const Schema& other, const std::string& other_name) {
+  if (table.arrays.size() != other.arrays.size())
+    throw bad_input("{} and {} are for other inputs.", table.features_source, other_name);
+  for (std::size_t i = 0; i < table.arrays.size(); ++i) {
+    const InputArray &own = table.arrays[i], &others = other.arrays[i];
+    const auto describe = [](const InputArray& array) {
+      return format_shape(array.shape) + (array.holds_bytes ? " in uint8, which is divided by 255" : "");
+    };
+    if (!is_split_of(own.shape, others.shape) || own.holds_bytes != others.holds_bytes)
+      throw bad_input("{} of {} has samples of the shape {}, but {} has {}. Store both alike.",
+                      excerpt(own.name), table.features_source, describe(own), other_name, describe(others));
+  }
 }
 
 }  // namespace
@@ -85,6 +100,7 @@ void require_same_shapes(const TableInfo& table, const Schema& other, const std:
     throw bad_input("{} has {} of the shape {}, but {} has {}. Store both with their axes in one order.",
                     source, kind, format_shape(own), other_name, format_shape(others));
   };
+  if (table.has_several_inputs && other.has_several_inputs) require_same_inputs(table, other, other_name);
   require(table.features_source, "samples", table.sample_shape(), other.sample_shape());
   require(table.labels_source, "labels", table.label_shape(), other.label_shape());
 }
@@ -109,6 +125,22 @@ std::optional<std::string> warning_about_layout(const TableInfo& table, const La
   return fmt::format(
       "{0}: its flat rows are taken for signals. If they are images, pass --input-shape {1},{1}.",
       table.features_source, side);
+}
+
+std::optional<SampleLayout> layout_on_grid(const Shape& shape, const Shape& grid,
+                                           bool prefers_channels_last) {
+  const Shape own = without_ones(shape), wanted = without_ones(grid);
+  const std::string axes = std::array{"L", "HW", "DHW"}.at(grid.size() - 1);
+  if (own == wanted || own == Shape{element_count(grid)}) return SampleLayout{grid, axes};
+  if (own.size() != wanted.size() + 1) return std::nullopt;
+  const bool is_first = std::equal(wanted.begin(), wanted.end(), own.begin() + 1);
+  const bool is_last =
+      std::equal(wanted.begin(), wanted.end(), own.begin()) && (!is_first || prefers_channels_last);
+  if (!is_first && !is_last) return std::nullopt;
+  Shape with_channels = grid;
+  with_channels.insert(is_last ? with_channels.end() : with_channels.begin(),
+                       is_last ? own.back() : own.front());
+  return SampleLayout{with_channels, is_last ? axes + "C" : "C" + axes};
 }
 
 void require_room_to_move(const AugmentOptions& augment, const SampleLayout& layout) {

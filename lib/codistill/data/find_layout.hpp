@@ -19,6 +19,9 @@ void require_layout(const TableInfo& table, const SampleLayout& layout);
 /// A note for flat rows that are taken for signals, though they may well be square images.
 std::optional<std::string> warning_about_layout(const TableInfo& table, const LayoutOptions& options);
 
+/// The layout of values that lie on a spatial grid, flat or with channels. Nothing if they do not.
+std::optional<SampleLayout> layout_on_grid(const Shape& shape, const Shape& grid, bool prefers_channels_last);
+
 /// Bad input if --augment could move a sample by the whole of an axis.
 void require_room_to_move(const AugmentOptions& augment, const SampleLayout& layout);
 

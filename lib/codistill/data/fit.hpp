@@ -19,11 +19,20 @@ struct InputNeeds {
   std::function<SampleLayout(const Shape&)> layout_for = {};
   /// What it gives for one sample, once their shape and layout are known.
   std::function<Shape(const DataSpec&)> output_shape = {};
-  /// Where that has the classes, if the labels are one for each position.
-  std::function<ClassAxis(const DataSpec&)> class_axis = {};
+  std::function<LabelAxes(const DataSpec&)> label_axes = {};
+  std::vector<InputArray> inputs = {};
+  /// Where there are several: how it takes each of the table's arrays.
+  std::function<std::vector<RowPart>(const Schema&)> parts_for = {};
   /// Whether one team's model, and whether every team's, divides bytes by 255 itself.
   bool one_scales_bytes = false, all_scale_bytes = false;
 
+  // Only with --loss FILE.onnx.
+  OwnLoss own_loss = {};
+  bool own_loss_takes_classes = false, own_loss_takes_one_output = false;
+  /// Whether it seems to leave out the labels that have this value.
+  std::function<bool(float)> own_loss_masks = {};
+
+  std::optional<Index> ignore_index = kUsualIgnoreIndex;
   /// Whether the data decides in place of --normalize, and of --normalize-targets.
   bool chooses_normalization = false, chooses_target_scaling = false;
   RecordedNormalization recorded = {};  ///< For --normalize loaded.
@@ -35,6 +44,10 @@ struct DataFit : Remarks {
   DataSpec spec;
   Schema unshaped;  ///< The spec's, before a layout has given the samples their shape.
   FeatureRange range;
+  std::vector<RowPart> parts;  ///< The model's inputs, where it has several or the sample has channels.
+  Augmentation augmentation;   ///< Without a seed.
+  bool need_classes = false;   ///< As in LabelAxes.
+  bool has_ignored_labels = false;
   double target_mean_square = 0;  ///< Of a regression, in the units that it trains in.
   double constant_loss = 0;       ///< That of the best constant prediction on the training rows.
 };
@@ -47,6 +60,14 @@ DataFit fit_inputs(const TableInfo& outline, std::span<const DataSummary> sets, 
 /// agree.
 DataFit fit(const TableInfo& outline, std::span<const DataSummary> sets, const DataOptions& options,
             const InputNeeds& needs);
+
+// Parts of fit(), once the task is known.
+
+/// The classes, the labels of a multi-label task, or the scaling of a regression's targets.
+void fit_labels(std::span<const DataSummary> sets, const DataOptions& options, const InputNeeds& needs,
+                DataFit& data);
+/// What --augment moves. Throws if the labels have a shape, but cannot move along.
+void fit_augmentation(const DataOptions& options, DataFit& data);
 
 /// The last part of fitting, from every set's moments.
 Normalization fit_normalization(const DataFit& data, std::span<const DataSummary> sets,

@@ -1,6 +1,7 @@
 #include "codistill/core/text.hpp"
 #include "codistill/data/find_layout.hpp"
 #include "codistill/data/fit.hpp"
+#include "codistill/data/model_inputs.hpp"
 #include "codistill/data/spellings.hpp"
 
 namespace codistill {
@@ -86,45 +87,77 @@ void choose_layout(const TableInfo& first, const DataOptions& options, const Inp
   if (const auto warning = warning_about_layout(first, asked)) data.notes.push_back(*warning);
 }
 
-void find_class_axis(const TableInfo& first, const DataOptions& options, const InputNeeds& needs,
-                     DataSpec& spec) {
-  if (needs.output_shape) {
-    const Shape output = needs.output_shape(spec), labels = spec.schema.label_shape();
-    if (options.task != TaskKind::regress) spec.class_axis = needs.class_axis(spec);
-    if (spec.class_axis == ClassAxis::none && !spec.schema.label_nd_shape.empty() &&
-        !is_split_of(output, labels)) {
-      throw bad_input(
-          "{} has labels of the shape {}, but the model gives {}. It must give the labels' shape, or for a "
-          "class at each position, that shape with the classes as a first or last axis.",
-          first.labels_source, format_shape(labels), format_shape(output));
-    }
-  }
-  if (options.augment.is_on() && (spec.has_class_per_position() || !spec.schema.label_nd_shape.empty())) {
-    throw bad_input(
-        "--augment would move the samples but not their labels, which have the shape {}. Drop it.",
-        format_shape(spec.schema.label_shape()));
-  }
-}
-
 }  // namespace
 
 DataFit fit_inputs(const TableInfo& outline, std::span<const DataSummary> sets, const DataOptions& options,
                    const InputNeeds& needs) {
-  DataFit data{{}, {.tokens = needs.tokens, .index_limit = needs.index_limit}};
+  DataFit data{
+      {}, {.tokens = needs.tokens, .index_limit = needs.index_limit, .ignore_index = needs.ignore_index}};
   for (const DataSummary& set : sets) {
     data.add(set);
     data.range = {data.range.has_negative_values || set.range.has_negative_values,
                   data.range.has_large_values || set.range.has_large_values};
   }
-  const bool has_layout = needs.has_channels || options.augment.is_on();
-  fit_encoding(outline, sets, has_layout || needs.index_limit > 0, data);
+  const bool has_layout = !needs.parts_for && (needs.has_channels || options.augment.is_on());
+  fit_encoding(outline, sets, has_layout || needs.index_limit > 0 || needs.parts_for, data);
   TableInfo encoded = outline;
   static_cast<Schema&>(encoded) = data.spec.features.encoded(outline);
   encoded.imputes = false;
   data.unshaped = data.spec.schema = needs.tokens ? Schema{.width = needs.tokens.context} : encoded;
   if (has_layout) choose_layout(encoded, options, needs, data);
-  find_class_axis(encoded, options, needs, data.spec);
+  if (needs.parts_for) data.parts = needs.parts_for(encoded);
+  if (has_layout && needs.has_channels) data.parts = {{data.spec.layout}};
+  if (!needs.label_axes || options.task == TaskKind::regress) return data;
+  const LabelAxes axes = needs.label_axes(data.spec);
+  data.spec.class_axis = axes.of_output;
+  data.spec.label_axis = axes.of_labels;
+  data.need_classes = axes.need_classes;
   return data;
+}
+
+void fit_augmentation(const DataOptions& options, DataFit& data) {
+  const DataSpec& spec = data.spec;
+  Augmentation& moves = data.augmentation = {
+      options.augment, spec.schema.has_several_inputs ? data.parts : std::vector<RowPart>{{spec.layout}}};
+  const auto first =
+      std::ranges::find_if(moves.inputs, [](const RowPart& part) { return !part.layout.axes.empty(); });
+  if (first == moves.inputs.end())
+    throw bad_input(
+        "--augment moves images and signals, but no input of the model goes to a convolution. Drop it.");
+  require_room_to_move(options.augment, first->layout);
+  const Shape grid = first->layout.spatial_shape();
+  for (RowPart& part : moves.inputs) {
+    const std::optional<SampleLayout> on_grid =
+        layout_on_grid(part.layout.shape, grid, part.layout.has_channels_last());
+    if (part.layout.axes.empty() && on_grid) part.layout = *on_grid;
+    if (!part.layout.axes.empty() && part.layout.spatial_shape() != grid)
+      throw bad_input("--augment cannot move inputs of the shapes {} and {} together. Drop it.",
+                      format_shape(grid), format_shape(part.layout.spatial_shape()));
+  }
+  std::erase_if(moves.inputs, [](const RowPart& part) { return part.layout.axes.empty(); });
+
+  const Shape labels = spec.task == TaskKind::classify ? spec.positions() : spec.target_shape();
+  const bool may_lie_on_grid =
+      element_count(labels) > 1 && !spec.has_tags && spec.schema.label_columns.empty();
+  if (may_lie_on_grid) moves.labels = layout_on_grid(labels, grid, spec.label_axis == ClassAxis::last);
+  if (may_lie_on_grid && labels == Shape{spec.schema.width} && !spec.layout.axes.empty())
+    moves.labels = spec.layout;
+  if (!moves.labels && (spec.has_class_per_position() || !spec.schema.label_nd_shape.empty())) {
+    throw bad_input(
+        "--augment would move samples of the shape {}, but cannot move their labels, which have the shape "
+        "{}. "
+        "Drop it.",
+        format_shape(grid), format_shape(labels));
+  }
+  if (!moves.labels || moves.shift == 0 || moves.wraps) return;
+  data.has_ignored_labels = true;
+  if (spec.own_loss && !spec.own_loss.masks_labels) {
+    throw bad_input(
+        "--augment shift leaves a border without labels, which --loss would get as {} and does not mask. "
+        "Mask "
+        "them there, or use roll.",
+        spec.ignored_value());
+  }
 }
 
 Normalization fit_normalization(const DataFit& data, std::span<const DataSummary> sets,
@@ -136,6 +169,8 @@ Normalization fit_normalization(const DataFit& data, std::span<const DataSummary
     auto [offset, scale] = needs.recorded.for_samples(spec.schema.width, spec.layout, range);
     return {std::move(offset), std::move(scale)};
   }
+  if (spec.normalize == Normalize::automatic && spec.schema.has_several_inputs)
+    return {std::vector<float>(spec.schema.width), divisors_of_inputs(spec.schema.arrays)};
   if (!standardizes(spec.normalize))
     return Normalization::dividing(
         spec.schema.width, spec.normalize == Normalize::automatic && spec.schema.holds_bytes ? 255 : 1);
@@ -147,7 +182,12 @@ Normalization fit_normalization(const DataFit& data, std::span<const DataSummary
       indicators.push_back(index);
     ++index;
   }
-  return Normalization::standard(moments, needs.has_channels ? &spec.layout : nullptr, indicators);
+  for (Index i = 0; i < std::ssize(spec.schema.arrays); ++i) {
+    const Range columns =
+        spec.schema.arrays[i].index_limit > 0 ? columns_of_array(spec.schema.arrays, i) : Range();
+    for (Index column = columns.first; column < columns.end(); ++column) indicators.push_back(column);
+  }
+  return Normalization::standard(moments, data.parts, indicators);
 }
 
 }  // namespace codistill

@@ -2,20 +2,20 @@
 
 #include <sys/mman.h>
 
+#include <cmath>
 #include <cstring>
 
+#include "codistill/compute/batch.hpp"
 #include "codistill/core/system.hpp"
 
 namespace codistill {
 
-RowFormat::RowFormat(const Schema& schema, TaskKind task, Index capacity, bool by_position)
+RowFormat::RowFormat(const Schema& schema, const LabelForm& labels, Index capacity)
     : rows(capacity),
       width(schema.width),
       holds_bytes(schema.holds_bytes),
-      classes(task != TaskKind::classify ? 0
-              : by_position              ? schema.label_width
-                                         : std::min<Index>(schema.label_width, 1)),
-      targets(task == TaskKind::classify ? 0 : schema.label_width),
+      classes(labels.task == TaskKind::classify ? labels.encoded_width(schema) : 0),
+      targets(labels.task == TaskKind::classify ? 0 : labels.encoded_width(schema)),
       has_weights(schema.has_weights) {}
 
 void HostRows::allocate() {
@@ -29,6 +29,13 @@ void HostRows::allocate() {
 Destination HostRows::features_at(Index row) const {
   if (holds_bytes) return static_cast<std::uint8_t*>(memory.get()) + row * width;
   return static_cast<float*>(memory.get()) + row * width;
+}
+
+Index HostRows::count_labels(Index row, Range some) const {
+  if (classes > 0)
+    return some.count - std::count(classes_at(row) + some.first, classes_at(row) + some.end(), kNoTarget);
+  return std::count_if(targets_at(row) + some.first, targets_at(row) + some.end(),
+                       [](float target) { return !std::isnan(target); });
 }
 
 void HostRows::copy_row(Index row, const HostRows& to, Index to_row) const {

@@ -2,14 +2,14 @@
 
 #include <memory>
 
-#include "codistill/data/table.hpp"
+#include "codistill/data/label_form.hpp"
 
 namespace codistill {
 
 /// How many rows there are, and what each has.
 struct RowFormat {
   RowFormat() = default;
-  RowFormat(const Schema& schema, TaskKind task, Index capacity, bool by_position = false);
+  RowFormat(const Schema& schema, const LabelForm& labels, Index capacity);
 
   Index label_bytes() const { return 4 * (classes + targets); }
   Index feature_bytes() const { return width * (holds_bytes ? 1 : 4); }
@@ -35,6 +35,8 @@ struct HostRows : RowFormat {
   std::int32_t* classes_at(Index row) const { return static_cast<std::int32_t*>(labels_at(row)); }
   float* targets_at(Index row) const { return static_cast<float*>(labels_at(row)); }
   float* weight_at(Index row) const { return static_cast<float*>(labels_at(rows)) + row; }
+  /// How many of these classes or targets of a row count.
+  Index count_labels(Index row, Range some) const;
   void copy_row(Index row, const HostRows& to, Index to_row) const;
 
   std::shared_ptr<void> memory;

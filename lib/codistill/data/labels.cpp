@@ -7,23 +7,18 @@
 #include "codistill/core/heartbeat.hpp"
 #include "codistill/core/text.hpp"
 #include "codistill/data/limits.hpp"
+#include "codistill/data/tags.hpp"
 
 namespace codistill {
 namespace {
 
 using Labels = std::span<const double>;
 
-bool is_fractional(double label) { return label != std::trunc(label); }
-
-/// As the user wrote it, even if it went through float32.
-std::string format_label(double label) {
-  const auto narrow = static_cast<float>(label);
-  return narrow == label ? fmt::format("{}", narrow) : fmt::format("{}", label);
-}
+bool is_fractional(double label) { return !std::isnan(label) && label != std::trunc(label); }
 
 template <class T>
 void require_finite_values(std::span<const T> values, Range rows, Table& table, bool are_labels) {
-  const bool allows_nan = !are_labels && table.imputes;
+  const bool allows_nan = are_labels ? table.skips_missing_labels : table.imputes;
   const auto is_odd = [allows_nan](T value) {
     return allows_nan ? std::abs(value) > FLT_MAX : !(std::abs(value) <= FLT_MAX);
   };
@@ -38,7 +33,9 @@ void require_finite_values(std::span<const T> values, Range rows, Table& table, 
                   width > 1 || !names.columns.empty() ? ", " + names.describe_feature(at % width) : "",
                   std::isnan(values[at]) ? "NaN, or a value that marks it as missing"
                                          : "a value that is infinite, or too large for float32",
-                  std::isnan(values[at]) && !are_labels ? ", or train with --missing impute" : "");
+                  !std::isnan(values[at]) ? ""
+                  : are_labels            ? ", or pass --missing-targets skip"
+                                          : ", or train with --missing impute");
 }
 
 std::optional<Index> hot_column(Labels row) {
@@ -47,30 +44,9 @@ std::optional<Index> hot_column(Labels row) {
   return one - row.begin();
 }
 
-/// visit(row, label) for some rows of class labels.
-template <class Visit>
-void for_each_class_label(Table& table, Range rows, Labels labels, bool by_position, Visit visit) {
-  constexpr double kLargestExact = 0x1p53;
-  const Index positions = by_position ? table.label_width : 1;
-  for (Index i = 0; i < rows.count * positions; ++i) {
-    const Index r = by_position ? i / positions : i;
-    double label = labels[i] + 0;  // Makes -0 plain 0.
-    if (table.label_width > positions) {
-      const auto column = hot_column(labels.subspan(r * table.label_width, table.label_width));
-      if (!column) {
-        throw bad_input("{} has {} columns, but is not one-hot. To predict quantities, pass --task regress.",
-                        table.source_of(rows.first + r, true), table.label_width);
-      }
-      label = static_cast<double>(*column);
-    } else if (is_fractional(label) || std::abs(label) >= kLargestExact) {
-      throw bad_input(
-          "{} holds {}, but class labels must be whole numbers{}. To predict a quantity, pass --task "
-          "regress.",
-          table.source_of(rows.first + r, true), format_label(label),
-          is_fractional(label) ? "" : " below 2^53, or text");
-    }
-    visit(rows.first + r, label);
-  }
+bool is_bit(double label, std::optional<Index> ignore_index) {
+  return label == 0 || label == 1 || std::isnan(label) ||
+         (ignore_index && label == static_cast<double>(*ignore_index));
 }
 
 /// Classes are numbered from about 0 on, or are codes that each come often. A quantity is spread thinly.
@@ -88,12 +64,21 @@ bool look_like_a_quantity(const std::map<double, Index>& counts, Index rows) {
   return classes > 20 && (!counts_from_0 || 5 * classes > rows);
 }
 
-std::string label_name(double label, Index row, Table& table) {
-  const auto found = table.label_names.find(label);
-  if (found != table.label_names.end()) return found->second;
-  if (!table.has_text_labels) return fmt::format("{:.0f}", label);
-  throw bad_input("{} holds {}, but the file names only {} classes.", table.source_of(row, true), label,
-                  table.label_names.size());
+/// How often each label that counts occurs.
+std::map<double, Index> count_each_label(Table& table, const LabelCoder& coder) {
+  std::map<double, Index> counts;
+  scan_labels(table, [&](Range rows, Labels labels) {
+    coder.for_each_label(rows, labels, [&](Index row, double label) {
+      if (counts[label]++ == 0) coder.name_of(label, row);
+    });
+    if (std::ssize(counts) <= limits::kClasses) return;
+    throw bad_input(
+        "{} holds more than {} different labels, which is the limit for classes. To predict a "
+        "quantity, pass --task regress.",
+        table.labels_source, format_count(limits::kClasses));
+  });
+  if (counts.empty()) throw no_label_counts(table);
+  return counts;
 }
 
 }  // namespace
@@ -134,20 +119,35 @@ std::vector<double> checked_weights(Table& table, Range rows) {
                   table.source_of(rows.first + (odd - weights.begin()), false), *odd);
 }
 
-void refuse_likely_classes(Table& table, std::string_view language_model) {
+Error no_label_counts(const TableInfo& table) {
+  return bad_input("no label of {} counts: in the rows that are used, all are ignored or missing.",
+                   table.labels_source);
+}
+
+bool look_like_masks(Table& table, std::optional<Index> ignore_index) {
+  bool are_masks = !table.has_text_labels;
+  scan_labels(table, [&](Range /*rows*/, Labels labels) {
+    are_masks = are_masks && std::ranges::all_of(labels, [&](double label) {
+                  return is_bit(label, ignore_index) || label == 255;
+                });
+  });
+  return are_masks;
+}
+
+void refuse_likely_classes(Table& table, std::optional<Index> ignore_index, std::string_view language_model) {
   if (table.label_width == 1) return;
   const Range rows{0, std::min(table.rows, divide_up(4096, table.label_width))};
   std::vector<double> labels(rows.count * table.label_width),
       features(table.width == table.label_width ? labels.size() : 0);
   table.read_labels(rows, labels.data());
   if (!features.empty()) table.read_features(rows, features.data());
-  if (std::ranges::all_of(labels, [](double label) { return label == 0 || label == 1; })) {
+  if (std::ranges::all_of(labels, [&](double label) { return is_bit(label, ignore_index); })) {
     scan_labels(table, [&](Range some, Labels values) {
       for (Index r = 0; r < some.count; ++r) {
         if (hot_column(values.subspan(r * table.label_width, table.label_width))) continue;
         throw bad_input(
-            "the labels are 0 or 1, but {} is not one-hot. Correct it, or to predict them as quantities, "
-            "pass --task regress.",
+            "the labels are 0 or 1, but {} is not one-hot. Correct it; for independent labels, pass --task "
+            "multi-label; or to predict them as quantities, pass --task regress.",
             table.source_of(some.first + r, true));
       }
     });
@@ -164,11 +164,15 @@ void refuse_likely_classes(Table& table, std::string_view language_model) {
 TaskKind infer_task(Table& table) {
   if (table.has_text_labels) return TaskKind::classify;
   const Index width = table.label_width;
-  Index odd = 0;
+  Index odd = 0, present = 0;
   Index first_row = 0;
   double first = 0;
   scan_labels(table, [&](Range rows, Labels labels) {
     for (Index r = 0; r < rows.count; ++r) {
+      if (std::ranges::all_of(labels.subspan(r * width, width),
+                              [](double label) { return std::isnan(label); }))
+        continue;
+      ++present;
       const bool is_odd =
           width > 1 ? !hot_column(labels.subspan(r * width, width)) : is_fractional(labels[r]);
       if (!is_odd || odd++ > 0) continue;
@@ -177,25 +181,28 @@ TaskKind infer_task(Table& table) {
     }
   });
   if (odd == 0) return TaskKind::classify;
-  if (width > 1 || odd * 10 > table.rows) return TaskKind::regress;
+  if (width > 1 || odd * 10 > present) return TaskKind::regress;
   throw bad_input(
       "{} holds {}, but {} of the {} labels are whole numbers. To predict a quantity, pass --task regress; "
       "to classify, correct the labels that are not.",
-      table.source_of(first_row, true), format_label(first), table.rows - odd, table.rows);
+      table.source_of(first_row, true), format_label(first), present - odd, present);
 }
 
-ClassList find_classes(Table& table, bool asked_for, bool by_position) {
-  std::map<double, Index> counts;
-  scan_labels(table, [&](Range rows, Labels labels) {
-    for_each_class_label(table, rows, labels, by_position, [&](Index row, double label) {
-      if (counts[label]++ == 0) label_name(label, row, table);
-    });
-    if (std::ssize(counts) <= limits::kClasses) return;
+ClassList find_classes(Table& table, bool asked_for, const LabelForm& form) {
+  const LabelCoder coder(table, form);
+  const std::map<double, Index> counts = count_each_label(table, coder);
+  ClassList classes;
+  for (const auto& [label, count] : counts) {
+    classes.names.push_back(coder.name_of(label, 0));
+    if (!table.has_text_labels) classes.values.push_back(static_cast<Index>(label));
+  }
+  if (!asked_for && table.has_text_labels && look_like_tags(classes.names)) {
     throw bad_input(
-        "{} holds more than {} different labels, which is the limit for classes. To predict a "
-        "quantity, pass --task regress.",
-        table.labels_source, format_count(limits::kClasses));
-  });
+        "{} holds {} combinations of the tags {}. To predict each tag, pass --task multi-label; to make a "
+        "class "
+        "of each combination, pass --task classify.",
+        table.labels_source, format_count(classes.size()), format_list(find_tags(classes.names).names, 6));
+  }
   if (!asked_for && table.label_width == 1 && table.label_names.empty() &&
       look_like_a_quantity(counts, table.rows)) {
     throw bad_input(
@@ -210,40 +217,30 @@ ClassList find_classes(Table& table, bool asked_for, bool by_position) {
         "classify.",
         table.labels_source, format_count(std::ssize(counts)), counted(table.rows, "row"));
   }
-  ClassList classes;
-  for (const auto& [label, count] : counts) {
-    classes.names.push_back(label_name(label, 0, table));
-    if (!table.has_text_labels) classes.values.push_back(static_cast<Index>(label));
-  }
   return classes;
 }
 
-LabelCoder::LabelCoder(Table& table, const ClassList& classes, bool by_position)
-    : table_(table), classes_are_numbers_(classes.numbers().has_value()), by_position_(by_position) {
-  for (std::int32_t code = 0; code < classes.size(); ++code) {
-    by_name_[classes.names[code]] = code;
-    if (code < std::ssize(classes.values)) by_value_[static_cast<double>(classes.values[code])] = code;
-  }
-}
-
-void LabelCoder::encode(Range rows, Labels labels, std::int32_t* codes) {
-  for_each_class_label(table_, rows, labels, by_position_, [&](Index row, double label) {
-    auto found = known_.find(label);
-    if (found == known_.end()) found = known_.emplace(label, look_up(label, row)).first;
-    *codes++ = found->second;
+bool holds_tags(Table& table, std::optional<Index> ignore_index) {
+  if (table.has_text_labels || table.label_width > 1) return table.has_text_labels;
+  bool has_larger = false, has_fraction = false;
+  scan_labels(table, [&](Range /*rows*/, Labels labels) {
+    for (const double label : labels) {
+      has_larger = has_larger || (label > 1 && label != 255 && !is_bit(label, ignore_index));
+      has_fraction = has_fraction || is_fractional(label);
+    }
   });
+  return has_larger && !has_fraction;
 }
 
-// Where one set has an enumeration and the other plain numbers, they are matched by value.
-std::int32_t LabelCoder::look_up(double label, Index row) const {
-  const std::string name = label_name(label, row, table_);
-  const bool is_named = table_.label_names.contains(label);
-  const bool goes_by_value = !table_.has_text_labels && (!is_named || classes_are_numbers_);
-  if (goes_by_value && by_value_.contains(label)) return by_value_.at(label);
-  if (by_name_.contains(name)) return by_name_.at(name);
-  throw bad_input("{} holds the label {}, which is none of the run's classes. Remove the row{}.",
-                  table_.source_of(row, true), is_named ? excerpt(name) : name,
-                  is_named ? " or correct it" : ", or, to predict a quantity, pass --task regress");
+ClassList find_labels(Table& table, const LabelForm& form) {
+  if (form.has_tags) {
+    ClassList tags = find_tags(find_classes(table, true, {.ignore_index = form.ignore_index}).names);
+    if (tags.empty()) throw bad_input("{} holds no tag.", table.labels_source);
+    return tags;
+  }
+  if (std::ssize(table.label_columns) == form.channels) return {table.label_columns, {}};
+  if (table.label_width == 1 && !table.label_column.empty()) return {{table.label_column}, {}};
+  return {ClassList::numbered(form.channels).names, {}};
 }
 
 }  // namespace codistill

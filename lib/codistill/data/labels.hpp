@@ -1,12 +1,6 @@
 #pragma once
 
-#include <cstdint>
-#include <functional>
-#include <span>
-#include <unordered_map>
-
-#include "codistill/data/classes.hpp"
-#include "codistill/data/table.hpp"
+#include "codistill/data/label_coder.hpp"
 
 namespace codistill {
 
@@ -19,34 +13,25 @@ std::vector<double> checked_weights(Table& table, Range rows);
 /// What the labels ask for. Throws where they are ambiguous.
 TaskKind infer_task(Table& table);
 
+Error no_label_counts(const TableInfo& table);
+
+/// Whether all labels are 0, 1 or 255, or do not count.
+bool look_like_masks(Table& table, std::optional<Index> ignore_index);
+
 /// For a regression that nobody asked for, whose first rows look like several classes at once, or like
 /// tokens.
-void refuse_likely_classes(Table& table, std::string_view language_model);
+void refuse_likely_classes(Table& table, std::optional<Index> ignore_index, std::string_view language_model);
 
-/// The distinct labels, sorted. A one-hot row stands for the number of its column, unless the classes are
-/// `by_position`. Unless the user has `asked_for` classes, it throws for numbers that look like a price or a
-/// year.
-ClassList find_classes(Table& table, bool asked_for, bool by_position = false);
+/// The distinct labels that count, sorted. Unless the user has `asked_for` classes, it throws for numbers
+/// that look like a price or a year, and for texts that look like lists of tags.
+ClassList find_classes(Table& table, bool asked_for, const LabelForm& form = {});
 
-/// Turns a table's labels into indices among the classes.
-class LabelCoder {
- public:
-  LabelCoder(Table& table, const ClassList& classes, bool by_position = false);
+/// For a multi-label task: whether the labels are tags, and not 0/1 already.
+bool holds_tags(Table& table, std::optional<Index> ignore_index);
+/// The names of that task's labels.
+ClassList find_labels(Table& table, const LabelForm& form);
 
-  /// Throws for a label that is no class.
-  void encode(Range rows, std::span<const double> labels, std::int32_t* codes);
-
- private:
-  std::int32_t look_up(double label, Index row) const;
-
-  Table& table_;
-  std::unordered_map<std::string, std::int32_t> by_name_;
-  std::unordered_map<double, std::int32_t> by_value_;
-  bool classes_are_numbers_, by_position_;
-  std::unordered_map<double, std::int32_t> known_;
-};
-
-/// Features may be NaN where the table imputes them.
+/// Features may be NaN where the table imputes them, and labels where it skips them.
 void require_finite(std::span<const float> features, Range rows, Table& table);
 void require_finite(std::span<const double> labels, Range rows, Table& table);
 void require_quantities(const Table& table);

@@ -45,10 +45,10 @@ struct Normalization {
   Normalization(std::vector<float> offsets, std::vector<float> scales);
   static Normalization dividing(Index width, float divisor);
 
-  /// From the moments of one or more sets of rows. With a layout, all features of a channel share a mean and
-  /// a std. What never varies gets a scale of 1.
+  /// From the moments of one or more sets of rows. In a part with a layout, all features of a channel share a
+  /// mean and a std. What never varies gets a scale of 1.
   static Normalization standard(const std::vector<std::vector<double>>& moments,
-                                const SampleLayout* layout = nullptr,
+                                const std::vector<RowPart>& parts = {},
                                 const std::vector<Index>& unchanged = {});
 
   DeviceBuffer<float> offset;
@@ -96,10 +96,13 @@ struct Moments {
     }
     for (std::size_t c = 0; c < majorities_.size(); ++c) majorities_[c].add(row[c]);
   }
+  /// The same for a row that may have NaNs. Those are left out, and `counts` then has each column's.
+  void add_present(const double* row);
   /// Of a feature in which under `min_rows` rows differ from the rest, they tell only the size.
   std::vector<double> shared() &&;
 
   std::vector<double> values;
+  std::vector<double> counts;
 
  private:
   Index min_rows_;
@@ -107,8 +110,8 @@ struct Moments {
 };
 
 /// The Moments of each channel, from those of each feature in several sets. So many neighbouring features as
-/// `stride` share a channel.
+/// `stride` share a channel. With a set's `counts`, each channel's squares are scaled to the common count.
 std::vector<double> pooled_moments(const std::vector<std::vector<double>>& moments, Index channels,
-                                   Index stride);
+                                   Index stride, const std::vector<std::vector<double>>& counts = {});
 
 }  // namespace codistill

@@ -11,6 +11,7 @@
 #include "codistill/data/formats/raw/raw_array.hpp"
 #include "codistill/data/formats/tokens/table.hpp"
 #include "codistill/data/formats/usual_names.hpp"
+#include "codistill/data/model_inputs.hpp"
 #include "codistill/data/spellings.hpp"
 #include "codistill/data/units.hpp"
 #include "codistill/storage/files.hpp"
@@ -175,6 +176,7 @@ class Opener {
 std::unique_ptr<Table> open_second_file(const NamedFile& file, const TableSource& source, Scratch& scratch) {
   TableSource own{.path = file.url, .split = source.split, .with_features = false, .task = source.task};
   own.encoding = source.encoding;
+  if (source.skips_missing_labels()) own.missing_targets = MissingTargets::skip;
   own.names_are_hints = file.names.empty();
   own.labels = file.names.empty() && source.expected ? source.expected->label_column : file.names;
   return Opener(own, scratch).open();
@@ -267,6 +269,8 @@ std::unique_ptr<Table> open_table(const TableSource& source, Scratch& scratch) {
         std::move(table),
         open_second_file(*weights, {.split = Split::training, .task = TaskKind::regress}, scratch));
   table = with_sorted_texts(std::move(table), !source.keeps_spellings);
+  table->skips_missing_labels = table->skips_missing_labels || source.skips_missing_labels();
+  if (source.inputs.size() > 1) table = as_model_inputs(std::move(table), source);
   note_what_is_skipped(*table);
   if (source.expected) {
     // Rounding harms training, and a few rows to predict may well be close together.

@@ -69,6 +69,8 @@ Options options_of(SourceOptions& o, bool of_run) {
       {"labels", Option::free, list(o.labels),
        "The array, column or file that holds the labels, or a list of arrays or columns",
        usual("a usual name such as y")},
+      {"missing-targets", Option::free, choice(o.missing_targets, {"error", "skip"}),
+       "Labels that are NaN or empty; skip leaves them out of the loss and the metrics", usual("error")},
       {"token-dtype", Option::free, token_dtype, "The type of the tokens in a raw file",
        usual("uint16 for a .bin file that bears it out")},
       {"ignore", Option::free, names(o.ignore, "COLUMNS"), "Columns to leave out, separated by commas",
@@ -86,6 +88,31 @@ Options training_set_options(SourceOptions& o) {
            "Missing features; impute fills in the training mean and adds a column that says so"},
           {"sample-weights", Option::free, text(o.sample_weights, "NAME"),
            "The column, array or file with each row's weight in the training loss"}};
+}
+
+Option ignore_index_option(std::optional<Index>& label, bool of_run) {
+  constexpr Index kExactInFloats = 1 << 24;
+  return {"ignore-index", Option::fixed, values::integer(label, "N", -kExactInFloats, kExactInFloats),
+          "A class label that counts in neither the loss nor the metrics", of_run ? "the run's" : "-100"};
+}
+
+std::optional<TaskLoss> loss_named(const std::string& name) {
+  const std::vector<std::string> names = loss_names();
+  const auto found = std::ranges::find(names, name);
+  return found == names.end() ? std::nullopt : std::optional(static_cast<TaskLoss>(found - names.begin()));
+}
+
+Option loss_option(std::string& loss) {
+  const auto is_file = [](const std::string& text) { return lower_case(text).ends_with(".onnx"); };
+  OptionValue value = values::path(loss, "cross_entropy|bce|mse|l1|huber|FILE.onnx");
+  value.read = [=, read = value.read](const std::string& text) {
+    if (!is_file(text) && !loss_named(lower_case(text)))
+      throw std::invalid_argument(format_list(loss_names()) + ", or a FILE.onnx");
+    read(is_file(text) ? text : lower_case(text));
+  };
+  value.is_word = std::not_fn(is_file);
+  return {"loss", Option::fixed, value,
+          "The loss, or your own as a graph from outputs and targets to each sample's", "that of the task"};
 }
 
 Option accept_option(std::string& accepted) {
@@ -120,7 +147,8 @@ Option class_weights_option(std::string& weights) {
     weights = are_weights ? fmt::format("{}", fmt::join(numbers, ",")) : "balanced";
   };
   return {"class-weights", Option::fixed, value,
-          "Each class's weight in the training loss; balanced gives all classes the same total"};
+          "Each class's weight in the training loss, or that of each label's ones; balanced gives all the "
+          "same total"};
 }
 
 Options options_of(LayoutOptions& o) {

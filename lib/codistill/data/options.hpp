@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "codistill/compute/augment.hpp"
+#include "codistill/compute/loss_kernels.hpp"
 #include "codistill/config/option.hpp"
 #include "codistill/data/normalization.hpp"
 #include "codistill/data/token_format.hpp"
@@ -13,10 +14,12 @@
 namespace codistill {
 
 /// What the labels are read as. tasks/ has the Task that goes with each kind.
-enum class TaskKind { automatic, classify, regress, language_model };
+enum class TaskKind { automatic, classify, regress, language_model, multi_label };
 
 /// As --task takes them, in the same order.
-inline std::vector<std::string> task_names() { return {"auto", "classify", "regress", "language-model"}; }
+inline std::vector<std::string> task_names() {
+  return {"auto", "classify", "regress", "language-model", "multi-label"};
+}
 inline std::string name_of(TaskKind task) { return task_names().at(static_cast<std::size_t>(task)); }
 
 /// `automatic` for a name that is none of them.
@@ -25,7 +28,14 @@ inline TaskKind task_named(const std::string& name) {
   return static_cast<TaskKind>((std::ranges::find(names, name) - names.begin()) % names.size());
 }
 
+/// As --loss takes them, in the order of TaskLoss.
+inline std::vector<std::string> loss_names() { return {"cross_entropy", "bce", "mse", "l1", "huber"}; }
+inline std::string name_of(TaskLoss loss) { return loss_names().at(static_cast<std::size_t>(loss)); }
+/// Nothing for any other text.
+std::optional<TaskLoss> loss_named(const std::string& name);
+
 enum class Missing { error, impute };
+enum class MissingTargets { error, skip };
 enum class NormalizeTargets { none, standard };
 
 /// How to read a data set, for every command that reads one. Empty texts stand for the usual choices.
@@ -36,6 +46,7 @@ struct SourceOptions {
   std::string encoding;
   std::string categorical = {};
   Missing missing = Missing::error;
+  std::optional<MissingTargets> missing_targets = {};
   std::string sample_weights = {};
   std::string keep_columns = {};
   std::string token_dtype = {};  ///< Of raw tokens.
@@ -47,6 +58,9 @@ Options options_of(SourceOptions& options, bool of_run = false);
 /// Those that only a training set is read with. For other sets, the training has decided.
 Options training_set_options(SourceOptions& options);
 Option keep_columns_option(SourceOptions& options, const std::string& help);
+Option ignore_index_option(std::optional<Index>& label, bool of_run = false);
+/// One of loss_names(), or an ONNX file.
+Option loss_option(std::string& loss);
 Option accept_option(std::string& accepted);
 /// "balanced", or a weight for each class.
 Option class_weights_option(std::string& weights);
@@ -80,6 +94,8 @@ struct DataOptions : SourceOptions, LayoutOptions {
   NormalizeTargets normalize_targets = NormalizeTargets::none;
   std::string class_weights;
   std::string classes;
+  std::string loss;  ///< Empty for the task's.
+  std::optional<Index> ignore_index;
   Index share_min_rows = 10;
   double validation_fraction = 0;
   bool split_data = false;
@@ -89,6 +105,7 @@ struct DataOptions : SourceOptions, LayoutOptions {
   Index batch_size = 128;
   AugmentOptions augment;
 
+  bool has_own_loss() const { return !loss.empty() && !loss_named(loss); }
   bool has_data_for_each_team() const { return data.size() > 1; }
   const std::string& data_of(int team) const { return data[has_data_for_each_team() ? team : 0]; }
 };

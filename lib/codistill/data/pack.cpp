@@ -28,7 +28,7 @@ Texts label_names_of(const Table& table) {
 }
 
 Index longest_of(const Texts& texts) {
-  std::size_t longest = 0;
+  std::size_t longest = 1;
   for (const std::string& text : texts) longest = std::max(longest, text.size());
   return static_cast<Index>(longest);
 }
@@ -116,7 +116,7 @@ class SplitWriter {
 
   void write_features(const hdf5::File& file) const {
     const Index most = std::clamp<Index>(hdf5::kPieceBytes / table_.feature_bytes(), 1, table_.rows);
-    HostRows buffer({table_.width, table_.holds_bytes}, TaskKind::regress, most);
+    HostRows buffer({table_.width, table_.holds_bytes}, {TaskKind::regress}, most);
     buffer.allocate();
     const Destination values = buffer.features_at(0);
     const hdf5::Dataset x = file.create_dataset(group_ + "x", type_of(values), {table_.rows, table_.width});
@@ -148,11 +148,13 @@ class SplitWriter {
 
 void write_packed(const std::vector<SplitWriter>& writers, const Schema& schema, TaskKind task,
                   const OutputFile& output) {
-  Index bytes = 16 << 10;
+  Index bytes = (16 << 10) + std::ssize(arrays_to_json(schema.arrays));
   for (const SplitWriter& writer : writers) bytes += writer.bytes();
   const bool is_plain = schema.categories.empty() && !schema.imputes && !schema.has_weights;
   write_packed_file(output, bytes, is_plain ? 1 : packed::kNewestVersion, [&](const hdf5::File& file) {
     if (schema.imputes) file.set_attribute(packed::kMissing, "impute");
+    if (schema.skips_missing_labels) file.set_attribute(packed::kMissingTargets, "skip");
+    if (!schema.arrays.empty()) file.set_attribute(packed::kArrays, arrays_to_json(schema.arrays));
     file.set_attribute(packed::kSampleShape, format_shape(schema.sample_shape()));
     if (!schema.label_nd_shape.empty())
       file.set_attribute(packed::kLabelShape, format_shape(schema.label_nd_shape));
@@ -205,9 +207,13 @@ CommandResult pack_data_set(TableSource source, const std::string& output, const
     writers.emplace_back(*other, split == Split::test ? packed::kTestGroup : packed::kValidationGroup);
     others[split] = std::move(other);
   }
-  // Labels that fit neither task are packed without one. `train` will ask.
+  // Labels that fit neither task, or that only a model can tell from masks, are packed without one.
   TaskKind task = source.task == TaskKind::automatic ? training->packed_task : source.task;
-  if (task == TaskKind::automatic) failure_of([&] { task = infer_task(*training); });
+  if (task == TaskKind::automatic) {
+    failure_of([&] { task = infer_task(*training); });
+    if (task == TaskKind::regress && look_like_masks(*training, kUsualIgnoreIndex))
+      task = TaskKind::automatic;
+  }
   require_accepted(training->warnings, source.accept);
   write_packed(writers, *training, task, OutputFile(output, inputs));
   for (const std::string& note : training->notes) console.info("{}", note);

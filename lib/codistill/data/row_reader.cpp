@@ -9,18 +9,20 @@
 #include "codistill/core/heartbeat.hpp"
 #include "codistill/core/text.hpp"
 #include "codistill/data/find_layout.hpp"
+#include "codistill/data/model_inputs.hpp"
 #include "codistill/data/normalization.hpp"
 
 namespace codistill {
 
 RowReader::RowReader(std::shared_ptr<Table> table, const DataSpec& spec)
     : table_(std::move(table)),
-      by_position_(spec.has_class_per_position()),
+      form_(spec.label_form()),
       index_limit_(spec.index_limit),
       targets_(spec.targets) {
   if (!spec.tokens) require_same_shapes(*table_, spec.schema, "the training data");
-  if (spec.task == TaskKind::classify) {
-    coder_.emplace(*table_, spec.classes, by_position_);
+  if (spec.own_loss && !spec.own_loss.masks_labels) unmasked_label_ = spec.ignored_value();
+  if (spec.task == TaskKind::classify || spec.task == TaskKind::multi_label) {
+    coder_.emplace(*table_, form_);
   } else {
     require_quantities(*table_);
   }
@@ -52,7 +54,8 @@ std::shared_ptr<RowReader> RowReader::checking(const std::shared_ptr<Table>& tab
 }
 
 Index RowReader::rows_in_a_piece() const {
-  return std::max<Index>(1, (1 << 20) / (table_->feature_bytes() + 8 * table_->label_width));
+  return std::max<Index>(1, (1 << 20) / (table_->feature_bytes() +
+                                         8 * std::max(table_->label_width, form_.encoded_width(*table_))));
 }
 
 void RowReader::read(Range rows, const HostRows& to, Index first) {
@@ -85,18 +88,32 @@ void RowReader::read(std::span<const Index> rows, const HostRows& to, Index firs
 void RowReader::read_run(Range rows, const HostRows& to, Index first) {
   table_->read_features(rows, to.features_at(first));
   if (checks_features_) check_features(rows, std::get<float*>(to.features_at(first)));
-  if (index_limit_ > 0) require_indices(rows, to.features_at(first));
+  if (index_limit_ > 0) require_indices(*table_, rows, to.features_at(first), {0, to.width}, index_limit_);
   if (to.has_weights) std::ranges::copy(checked_weights(*table_, rows), to.weight_at(first));
   if (table_->label_width == 0) return;
   labels_.resize(rows.count * table_->label_width);
   table_->read_labels(rows, labels_.data());
   require_finite(labels_, rows, *table_);
   if (coder_) {
-    coder_->encode(rows, labels_, to.classes_at(first));
+    to.classes > 0 ? coder_->encode(rows, labels_, to.classes_at(first))
+                   : coder_->encode(rows, labels_, to.targets_at(first));
   } else {
     for (Index i = 0; targets_ && i < std::ssize(labels_); ++i)
       labels_[i] = (labels_[i] - targets_.offset(i % to.targets)) / targets_.scale(i % to.targets);
     std::copy(labels_.begin(), labels_.end(), to.targets_at(first));
+  }
+  if (unmasked_label_) require_whole_samples(rows, to, first);
+}
+
+void RowReader::require_whole_samples(Range rows, const HostRows& to, Index first) const {
+  for (Index r = 0, all = to.classes + to.targets; r < rows.count; ++r) {
+    const Index counted = to.count_labels(first + r, {0, all});
+    if (counted == 0 || counted == all) continue;
+    throw bad_input(
+        "some labels of {0} do not count. The graph of --loss gets those as {1}, but does not look for that "
+        "value. Mask them there, as with {2}.",
+        table_->source_of(rows.first + r, true), *unmasked_label_,
+        std::isnan(*unmasked_label_) ? "targets.isnan()" : fmt::format("targets != {}", *unmasked_label_));
   }
 }
 
@@ -112,19 +129,6 @@ void RowReader::check_features(Range rows, const float* features) const {
       "{} holds {}, but the model was trained on uint8, which it divides by 255. Give it whole numbers from "
       "0 to 255.",
       table_->source_of(rows.first + (odd - values.begin()) / table_->width, false), *odd);
-}
-
-void RowReader::require_indices(Range rows, Destination features) const {
-  const auto check = [&](const auto* values) {
-    for (Index i = 0; i < rows.count * table_->width; ++i) {
-      const double value = values[i];
-      if (value >= 0 && value < static_cast<double>(index_limit_) && value == std::trunc(value)) continue;
-      throw bad_input("{}, column {} holds {}, but the model takes whole numbers from 0 to {}.",
-                      table_->source_of(rows.first + i / table_->width, false), i % table_->width, values[i],
-                      index_limit_ - 1);
-    }
-  };
-  std::visit(check, features);
 }
 
 ScanResult scan_table(const std::shared_ptr<Table>& table, RowReader& reader, const HostRows& keep,

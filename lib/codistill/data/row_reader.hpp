@@ -18,9 +18,7 @@ class RowReader {
   static std::shared_ptr<RowReader> checking(const std::shared_ptr<Table>& table, const DataSpec& spec);
 
   /// Without memory so far.
-  HostRows buffer_for(Index rows) const {
-    return {*table_, coder_ ? TaskKind::classify : TaskKind::regress, rows, by_position_};
-  }
+  HostRows buffer_for(Index rows) const { return {*table_, form_, rows}; }
 
   /// Into the rows of `to` from `first` on.
   void read(Range rows, const HostRows& to, Index first);
@@ -32,12 +30,12 @@ class RowReader {
  private:
   void read_run(Range rows, const HostRows& to, Index first);
   void check_features(Range rows, const float* features) const;
-
-  void require_indices(Range rows, Destination features) const;
+  void require_whole_samples(Range rows, const HostRows& to, Index first) const;
 
   std::mutex mutex_;
   std::shared_ptr<Table> table_;
-  bool by_position_;
+  LabelForm form_;
+  std::optional<float> unmasked_label_;  ///< What an own loss would get for an ignored label, and count.
   Index index_limit_;
   TargetScaling targets_;
   std::optional<LabelCoder> coder_;

@@ -74,7 +74,6 @@ class Sampler {
   Sampler(RowSelection rows, Index batch_size, std::optional<std::uint64_t> seed, BlockOrder blocks = {});
 
   Index rows() const { return rows_.size(); }
-  const RowSelection& selection() const { return rows_; }
   Range span() const { return rows_.span(); }
   std::optional<std::uint64_t> seed() const { return seed_; }
   Index batch_size() const { return batch_size_; }

@@ -1,8 +1,10 @@
 #include <nlohmann/json.hpp>
 
+#include <cmath>
+
 #include "codistill/core/error.hpp"
+#include "codistill/core/text.hpp"
 #include "codistill/data/find_layout.hpp"
-#include "codistill/data/spellings.hpp"
 #include "codistill/data/summary.hpp"
 
 namespace codistill {
@@ -11,18 +13,49 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Warning, text, objection)
 #define CODISTILL_SCHEMA_FIELDS                                                                     \
   width, holds_bytes, label_width, columns, label_column, label_position, nd_shape, label_nd_shape, \
       label_columns, categories, imputes, has_weights, orientation, units, label_units
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Schema, CODISTILL_SCHEMA_FIELDS)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TableInfo, CODISTILL_SCHEMA_FIELDS, validation_split, kept_columns,
-                                   is_text, skipped, packed_task, rows, tokens, longest_document,
-                                   has_text_labels, label_names, features_source, labels_source,
-                                   has_test_split, is_sequential, is_compressed, files, notes, warnings)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(InputArray, name, shape, holds_bytes, input, index_limit, scales_bytes)
+
+namespace {
+
+// A field that few data sets have is left out where it is empty.
+
+template <class T>
+void put_unless_empty(nlohmann::json& object, const char* key, const T& value) {
+  if (nlohmann::json written = value; written != nlohmann::json(T())) object[key] = std::move(written);
+}
+
+template <class T>
+void take_if_present(const nlohmann::json& object, const char* key, T& value) {
+  if (object.contains(key)) object.at(key).get_to(value);
+}
+
+}  // namespace
+
+#define CODISTILL_PUT(field) put_unless_empty(nlohmann_json_j, #field, nlohmann_json_t.field);
+#define CODISTILL_TAKE(field) take_if_present(nlohmann_json_j, #field, nlohmann_json_t.field);
+#define CODISTILL_EACH(action, ...) NLOHMANN_JSON_EXPAND(NLOHMANN_JSON_PASTE(action, __VA_ARGS__))
+#define CODISTILL_DEFINE_TYPE(Type, rare_fields, ...)                                           \
+  inline void to_json(nlohmann::json& nlohmann_json_j, const Type& nlohmann_json_t) {           \
+    CODISTILL_EACH(NLOHMANN_JSON_TO, __VA_ARGS__) CODISTILL_EACH(CODISTILL_PUT, rare_fields)    \
+  }                                                                                             \
+  inline void from_json(const nlohmann::json& nlohmann_json_j, Type& nlohmann_json_t) {         \
+    CODISTILL_EACH(NLOHMANN_JSON_FROM, __VA_ARGS__) CODISTILL_EACH(CODISTILL_TAKE, rare_fields) \
+  }
+#define CODISTILL_RARE_SCHEMA_FIELDS skips_missing_labels, arrays, has_several_inputs
+#define CODISTILL_RARE_SUMMARY_FIELDS label_counts, has_ignored_labels, has_tags
+
+CODISTILL_DEFINE_TYPE(Schema, CODISTILL_RARE_SCHEMA_FIELDS, CODISTILL_SCHEMA_FIELDS)
+CODISTILL_DEFINE_TYPE(TableInfo, CODISTILL_RARE_SCHEMA_FIELDS, CODISTILL_SCHEMA_FIELDS, validation_split,
+                      kept_columns, is_text, skipped, packed_task, rows, tokens, longest_document,
+                      has_text_labels, label_names, features_source, labels_source, has_test_split,
+                      is_sequential, is_compressed, files, notes, warnings)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(FeatureEncoding, width, columns, categories, means, flagged)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TargetScaling, offsets, scales, stride)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ColumnStatistics, sums, counts, rows, categories)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ClassList, names, values)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(FeatureRange, has_negative_values, has_large_values)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DataSummary, schema, rows, has_test_split, has_validation_split, range,
-                                   columns, task, classes, labels, moments, notes, warnings)
+CODISTILL_DEFINE_TYPE(DataSummary, CODISTILL_RARE_SUMMARY_FIELDS, schema, rows, has_test_split,
+                      has_validation_split, range, columns, task, classes, labels, moments, notes, warnings)
 
 // As CBOR, because a path need not be UTF-8.
 template <class T>
@@ -42,12 +75,21 @@ template std::string serialized(const DataSummary&);
 template TableInfo deserialized(const std::string&);
 template DataSummary deserialized(const std::string&);
 
-bool DataSpec::has_uncomposed_names() const {
-  const auto has_one = [](const std::vector<std::string>& names) {
-    return std::ranges::any_of(names, [](const std::string& name) { return composed(name) != name; });
-  };
-  return has_one(classes.names) ||
-         std::ranges::any_of(features.categories, [&](const auto& column) { return has_one(column.second); });
+std::string arrays_to_json(const std::vector<InputArray>& arrays) {
+  return nlohmann::json(arrays).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+}
+
+std::vector<InputArray> arrays_from_json(const std::string& text, Index width) {
+  std::vector<InputArray> arrays = nlohmann::json::parse(text);
+  double values = 0;
+  for (const InputArray& array : arrays) {
+    double own = 1;
+    for (const Index extent : array.shape) own *= extent > 0 ? static_cast<double>(extent) : INFINITY;
+    values += own;
+  }
+  if (values != static_cast<double>(width))
+    throw bad_input("the shapes of the inputs do not fit their number.");
+  return arrays;
 }
 
 hdf5::Attributes DataSpec::attributes() const {
@@ -58,6 +100,18 @@ hdf5::Attributes DataSpec::attributes() const {
   nlohmann::json facts{{"label_width", schema.label_width}, {"sample_shape", schema.sample_shape()}};
   if (!schema.label_nd_shape.empty()) facts["label_shape"] = schema.label_nd_shape;
   if (class_axis != ClassAxis::none) facts["class_axis"] = class_axis == ClassAxis::first ? "first" : "last";
+  if (label_axis != ClassAxis::none) facts["label_axis"] = label_axis == ClassAxis::first ? "first" : "last";
+  if (has_one_logit) facts["one_logit"] = true;
+  if (has_tags) facts["tags"] = true;
+  if (ignore_index && ignore_index != kUsualIgnoreIndex) facts["ignore_index"] = *ignore_index;
+  if (schema.skips_missing_labels) facts["missing_targets"] = "skip";
+  if (schema.has_several_inputs) facts["inputs"] = schema.arrays;
+  if (regression_loss != TaskLoss::mse) facts["loss"] = name_of(regression_loss);
+  if (own_loss) {
+    facts["own_loss"] = {{"graph", to_hex(own_loss.graph)},
+                         {"activation", own_loss.activation},
+                         {"masks_labels", own_loss.masks_labels}};
+  }
   if (!schema.columns.empty()) facts["columns"] = schema.columns;
   if (!schema.label_column.empty()) facts["label_column"] = schema.label_column;
   if (!schema.label_columns.empty()) facts["label_columns"] = schema.label_columns;
@@ -90,6 +144,23 @@ DataSpec DataSpec::from_attributes(const hdf5::Attributes& attributes) {
     schema.label_nd_shape = facts.value("label_shape", Shape());
     if (facts.contains("class_axis"))
       spec.class_axis = facts["class_axis"] == "first" ? ClassAxis::first : ClassAxis::last;
+    if (facts.contains("label_axis"))
+      spec.label_axis = facts["label_axis"] == "first" ? ClassAxis::first : ClassAxis::last;
+    spec.has_one_logit = facts.value("one_logit", false);
+    spec.has_tags = facts.value("tags", false);
+    spec.ignore_index = facts.value("ignore_index", kUsualIgnoreIndex);
+    schema.skips_missing_labels = facts.contains("missing_targets");
+    spec.regression_loss =
+        std::max(loss_named(facts.value("loss", "")).value_or(TaskLoss::mse), TaskLoss::mse);
+    if (facts.contains("own_loss")) {
+      const nlohmann::json& own = facts["own_loss"];
+      spec.own_loss = {from_hex(own.at("graph").get<std::string>()), own.at("activation"),
+                       own.at("masks_labels")};
+    }
+    if (facts.contains("inputs")) {
+      schema.arrays = arrays_from_json(facts["inputs"].dump(), facts.at("sample_shape").at(0));
+      schema.has_several_inputs = true;
+    }
     if (!is_split_of(schema.label_shape(), {schema.label_width}))
       throw bad_input("the label_shape of the model's data_schema does not fit its label_width.");
     schema.columns = facts.value("columns", std::vector<std::string>());

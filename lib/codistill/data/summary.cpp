@@ -61,33 +61,62 @@ void withhold_rare_classes(DataSummary& summary, const std::vector<double>& coun
     if (!all.values.empty()) summary.classes.values.push_back(all.values[i]);
     summary.labels.push_back(in_training[i]);
   }
+  // Every tag counts in the same rows.
+  if (summary.has_tags) summary.label_counts.resize(summary.labels.size());
+}
+
+/// Where neither the user nor the file has said it.
+TaskKind choose_task(Table& table, const SummaryRequest& request, const DataOptions& options) {
+  const DataSpec& form = request.of_classes;
+  const bool is_binary = loss_named(options.loss) == TaskLoss::bce;
+  if (form.has_class_per_position() && look_like_masks(table, form.ignore_index))
+    return is_binary && form.label_axis != ClassAxis::none ? TaskKind::multi_label : TaskKind::classify;
+  if (is_binary && table.label_width > 1) return TaskKind::multi_label;
+  const TaskKind task = infer_task(table);
+  if (task != TaskKind::regress) return task;
+  if (!is_binary) refuse_likely_classes(table, form.ignore_index, request.language_model);
+  return is_binary ? TaskKind::multi_label : task;
 }
 
 void summarize_labels(Table& table, const SummaryRequest& request, const DataOptions& options,
                       DataSummary& summary) {
-  const TaskKind asked = request.task == TaskKind::automatic && table.packed_task == TaskKind::regress
-                             ? TaskKind::regress
-                             : request.task;
-  summary.task = asked == TaskKind::automatic ? infer_task(table) : asked;
-  const bool by_position = request.has_class_per_position;
-  if (summary.task == TaskKind::classify) {
-    summary.classes = options.classes.empty() ? find_classes(table, asked != TaskKind::automatic, by_position)
-                                              : ClassList::declared(options.classes);
-  } else {
+  const bool takes_packed =
+      table.packed_task == TaskKind::multi_label ||
+      (table.packed_task == TaskKind::regress && loss_named(options.loss) != TaskLoss::bce);
+  const TaskKind asked = request.task != TaskKind::automatic ? request.task
+                         : request.need_classes              ? TaskKind::classify
+                         : takes_packed                      ? table.packed_task
+                                                             : TaskKind::automatic;
+  DataSpec spec = request.of_classes;
+  spec.schema = table;
+  spec.take_task(summary.task = asked == TaskKind::automatic ? choose_task(table, request, options) : asked);
+  spec.has_tags = summary.has_tags =
+      spec.task == TaskKind::multi_label && holds_tags(table, spec.ignore_index);
+  LabelForm form = spec.label_form();
+  if (spec.task == TaskKind::regress) {
     require_quantities(table);
-    if (asked == TaskKind::automatic) refuse_likely_classes(table, request.language_model);
+  } else if (!options.classes.empty()) {
+    form.classes = ClassList::declared(options.classes, spec.task == TaskKind::classify ? 2 : 1);
+    if (spec.task == TaskKind::multi_label && !form.has_tags) form.classes.values.clear();
+  } else {
+    form.classes = spec.task == TaskKind::classify ? find_classes(table, asked != TaskKind::automatic, form)
+                                                   : find_labels(table, form);
   }
-  summary.labels = measure_labels(table, request.rows, summary.classes, by_position, request.share_min_rows);
-  if (request.share_min_rows > 1 && !summary.classes.empty() && options.classes.empty())
-    withhold_rare_classes(summary,
-                          measure_labels(table, RowSelection(table.rows), summary.classes, by_position),
+  if (spec.task == TaskKind::multi_label && !form.has_tags && form.classes.size() != form.channels)
+    throw bad_input("--classes has {}, but {} has {}.", counted(form.classes.size(), "name"),
+                    table.labels_source, counted(form.channels, "label"));
+  summary.classes = form.classes;
+  static_cast<LabelStatistics&>(summary) = measure_labels(table, request.rows, form, request.share_min_rows);
+  if (request.share_min_rows > 1 && (spec.task == TaskKind::classify || form.has_tags) &&
+      options.classes.empty())
+    withhold_rare_classes(summary, measure_labels(table, RowSelection(table.rows), form).labels,
                           request.share_min_rows);
 }
 
 }  // namespace
 
 DataSummary DataSummary::outline_of(const TableInfo& table) {
-  DataSummary outline{{}, table, table.rows, table.has_test_split, !table.validation_split.empty()};
+  DataSummary outline{{}, {}, table, table.rows, table.has_test_split, !table.validation_split.empty()};
   for (auto& [column, names] : outline.schema.categories) names.clear();
   return outline;
 }
@@ -127,25 +156,6 @@ DataSummary summarize(Table& table, const SummaryRequest& request, const DataOpt
   for (std::string& note : summary.notes) remove_cells(note, table);
   for (Warning& warning : summary.warnings) remove_cells(warning.text, table);
   return summary;
-}
-
-std::vector<double> measure_labels(Table& table, const RowSelection& rows, const ClassList& classes,
-                                   bool by_position, Index share_min_rows) {
-  const Index positions = by_position ? table.label_width : 1;
-  std::vector<double> counts(classes.size());
-  Moments moments(classes.empty() ? table.label_width : 0, share_min_rows);
-  LabelCoder coder(table, classes, by_position);
-  std::vector<std::int32_t> codes;
-  scan_labels(table, [&](Range some, std::span<const double> labels) {
-    codes.resize(counts.empty() ? 0 : some.count * positions);
-    if (!counts.empty()) coder.encode(some, labels, codes.data());
-    for (Index r = 0; r < some.count; ++r) {
-      if (!rows.contains(some.first + r)) continue;
-      if (counts.empty()) moments.add(&labels[r * table.label_width]);
-      for (Index i = 0; !counts.empty() && i < positions; ++i) ++counts[codes[r * positions + i]];
-    }
-  });
-  return counts.empty() ? std::move(moments).shared() : counts;
 }
 
 }  // namespace codistill

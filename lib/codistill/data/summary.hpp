@@ -1,13 +1,13 @@
 #pragma once
 
 #include "codistill/data/data_spec.hpp"
-#include "codistill/data/sampler.hpp"
+#include "codistill/data/label_statistics.hpp"
 
 namespace codistill {
 
 /// All that leaves a team of its training set. The teams exchange it three times, since each part depends on
 /// what they have agreed from the one before.
-struct DataSummary : Remarks {
+struct DataSummary : Remarks, LabelStatistics {
   /// The first part.
   static DataSummary outline_of(const TableInfo& table);
 
@@ -19,7 +19,7 @@ struct DataSummary : Remarks {
   ColumnStatistics columns;  ///< Only of a set that needs an encoding.
   TaskKind task = TaskKind::automatic;
   ClassList classes;
-  std::vector<double> labels;  ///< How often each of those occurs, or the Moments of the targets.
+  bool has_tags = false;
   // From reading the encoded rows, if they are standardised.
   std::vector<double> moments;
 };
@@ -29,7 +29,9 @@ struct SummaryRequest {
   std::optional<std::vector<Index>> categorical = {};  ///< Nothing if the features need no encoding.
   bool with_labels = true;
   TaskKind task = TaskKind::automatic;
-  bool has_class_per_position = false;
+  /// With the axes that the labels would have as classes.
+  DataSpec of_classes = {};
+  bool need_classes = false;  ///< As in LabelAxes.
   /// Unless it is 0, the summary goes to other teams. It then quotes no cell, and names only the categories
   /// and classes that so many rows have.
   Index share_min_rows = 0;
@@ -42,9 +44,5 @@ std::optional<std::vector<Index>> encoded_columns(std::span<const DataSummary> o
                                                   const std::string& others);
 
 DataSummary summarize(Table& table, const SummaryRequest& request, const DataOptions& options);
-
-/// How often each of the classes occurs in the rows, or without any, the Moments of the targets.
-std::vector<double> measure_labels(Table& table, const RowSelection& rows, const ClassList& classes,
-                                   bool by_position, Index share_min_rows = 0);
 
 }  // namespace codistill

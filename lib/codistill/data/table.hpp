@@ -33,6 +33,17 @@ using Units = std::map<Index, std::string>;
 /// Where MATLAB has the samples of an array. Other writers have no choice.
 enum class Orientation { fixed, samples_first, samples_last };
 
+/// One of the arrays that lie side by side in a row of features, or the model's input that takes it.
+struct InputArray {
+  std::string name = {};
+  Shape shape = {};          ///< Of a sample.
+  bool holds_bytes = false;  ///< Once it is an input: pixels, which --normalize auto divides by 255.
+  // Only of an input.
+  std::string input = {};
+  Index index_limit = 0;      ///< Unless it is 0, the model takes whole numbers from 0 to below this.
+  bool scales_bytes = false;  ///< The model does that itself.
+};
+
 /// What two sets must share to serve one model.
 struct Schema {
   Index width = 0;
@@ -50,7 +61,10 @@ struct Schema {
   bool imputes = false;  ///< Whether features may be missing, which is read as NaN.
   bool has_weights = false;
   Orientation orientation = Orientation::fixed;
-  Units units = {}, label_units = {};  ///< Of the columns as a file has them, before any encoding.
+  Units units = {}, label_units = {};   ///< Of the columns as a file has them, before any encoding.
+  bool skips_missing_labels = false;    ///< They are read as NaN.
+  std::vector<InputArray> arrays = {};  ///< None where the features come from one.
+  bool has_several_inputs = false;      ///< Those arrays are a model's inputs.
 
   /// `column "age"`, or without names "column 3", from 0.
   std::string describe_feature(Index index) const;
@@ -74,6 +88,10 @@ template <class T>
 std::string serialized(const T& value);
 template <class T>
 T deserialized(const std::string& bytes);
+
+std::string arrays_to_json(const std::vector<InputArray>& arrays);
+/// Throws unless they fill a row of this width.
+std::vector<InputArray> arrays_from_json(const std::string& text, Index width);
 
 struct TableInfo : Schema, Remarks {
   Index rows = 0;
@@ -165,7 +183,12 @@ struct TableSource : SourceOptions {
   std::optional<Schema> expected;  ///< Of the training set, whose columns are looked up by name.
   bool in_any_order = false;     ///< Rows will be read in any order, so a sequential file is unpacked first.
   bool keeps_spellings = false;  ///< For a model that DataSpec::has_uncomposed_names().
+  std::vector<InputArray> inputs = {};  ///< Those of a model from a file.
 
+  bool skips_missing_labels() const {
+    return missing_targets ? missing_targets == MissingTargets::skip
+                           : expected && expected->skips_missing_labels;
+  }
   bool imputes() const { return expected ? expected->imputes : missing == Missing::impute; }
   /// Only training is weighted. In another set, the weights are only no feature.
   bool reads_weights() const {

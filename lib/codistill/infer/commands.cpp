@@ -10,21 +10,19 @@ namespace {
 
 CommandResult compute_metrics(Inference& inference) {
   const std::unique_ptr<Statistics> statistics = inference.task().make_statistics(inference.world());
-  double loss = 0;
+  double loss = 0, count = 0;
   inference.for_each_round([&](const Predictions& predictions) {
     for (const auto& of_rank : all_gather_value(inference.world(), predictions.batch_losses)) {
-      for (const double of_batch : of_rank) loss += of_batch;
+      for (std::size_t i = 0; i < of_rank.size(); ++i) (i % 2 == 0 ? loss : count) += of_rank[i];
     }
     statistics->add(predictions);
   });
   if (statistics->needs_second_pass())
     inference.for_each_round([&](const Predictions& predictions) { statistics->add_again(predictions); });
-  const DocumentTable* documents = inference.documents();
-  const bool is_text = inference.tokens() > 0 || documents != nullptr;
-  const Index targets = documents != nullptr ? documents->count_targets(RowSelection(documents->rows))
-                        : is_text            ? inference.tokens() - 1
-                                             : inference.rows();
-  loss /= static_cast<double>(targets * inference.task().positions());
+  if (count == 0) throw SharedError(bad_input("no label of --data counts: all are ignored or missing."));
+  const bool is_text = inference.tokens() > 0 || inference.documents() != nullptr;
+  const Index targets = is_text ? static_cast<Index>(count) : inference.rows();
+  loss /= count;
 
   Json document{{"rows", inference.rows()}, {"loss", loss}, {"accuracy", nullptr}};
   if (is_text) document["tokens"] = targets;
@@ -56,7 +54,7 @@ CommandResult write_predictions(Inference& inference, const std::string& output)
           "if the model has more positions, or give the text as a .txt file.");
     if (lower_case(output).ends_with(".csv") && inference.task().output_format().columns.empty())
       throw bad_input(
-          "this model gives a class for each position, which a CSV file cannot hold. End --output in .h5.");
+          "this model gives labels for each position, which a CSV file cannot hold. End --output in .h5.");
     for (const std::string& name : inference.kept_columns()) {
       const OutputFormat format = inference.task().output_format();
       if (name == "prediction" || name == "classes" || name == format.dataset ||

@@ -10,7 +10,8 @@ struct InferenceRequest : SourceOptions {
   std::string data;
   std::string output;  ///< Only for `predict`.
   bool exports_adapter = false;
-  std::optional<Index> context;           ///< For a language model.
+  std::optional<Index> context;  ///< For a language model.
+  std::optional<Index> ignore_index;
   TaskKind task = TaskKind::automatic;    ///< For an ONNX file that records none.
   std::optional<double> data_memory;      ///< Bytes on each node.
   Precision precision = Precision::fp32;  ///< Whatever the run was trained in.

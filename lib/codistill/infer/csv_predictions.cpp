@@ -51,7 +51,7 @@ std::string copied_cell(const std::string& text) {
 }
 
 std::string csv_header(const Task& task, std::vector<std::string> names) {
-  if (task.chooses_classes()) names.emplace_back("prediction");
+  if (task.chooses_classes() || task.chooses_labels()) names.emplace_back("prediction");
   const std::vector<std::string> columns = task.output_format().columns;
   if (task.data.classes.empty()) names.insert(names.end(), columns.begin(), columns.end());
   std::ranges::transform(names, names.begin(), copied_cell);
@@ -60,14 +60,27 @@ std::string csv_header(const Task& task, std::vector<std::string> names) {
   return fmt::format("{}\n", fmt::join(names, ","));
 }
 
+/// The labels that are predicted for a row, as a cell of tags.
+std::string tags_cell(std::span<const std::int32_t> choices, const ClassList& labels) {
+  std::vector<std::string_view> chosen;
+  for (std::size_t i = 0; i < choices.size(); ++i) {
+    if (choices[i] != 0) chosen.emplace_back(labels.names[i]);
+  }
+  return text_cell(fmt::format("{}", fmt::join(chosen, "|")), false);
+}
+
 std::string csv_lines(const Predictions& predictions, const std::vector<std::string>& kept,
-                      const std::vector<std::string>& class_cells, Index width) {
+                      const std::vector<std::string>& class_cells, const Task& task, Index width) {
   fmt::memory_buffer lines;
   for (Index row = 0; row < predictions.rows.count; ++row) {
     const Index columns = std::ssize(kept) / predictions.rows.count;
     for (Index i = 0; i < columns; ++i)
       fmt::format_to(fmt::appender(lines), "{},", copied_cell(kept[row * columns + i]));
-    if (!predictions.choices.empty())
+    if (task.chooses_labels())
+      fmt::format_to(
+          fmt::appender(lines), "{},",
+          tags_cell(std::span(predictions.choices).subspan(row * width, width), task.data.classes));
+    if (task.chooses_classes())
       fmt::format_to(fmt::appender(lines), "{},", class_cells[predictions.choices[row]]);
     for (const float value : std::span(predictions.values).subspan(row * width, width)) {
       fmt::format_to(fmt::appender(lines), "{},", value);
@@ -93,7 +106,7 @@ void write_csv_predictions(Inference& inference, const std::string& path) {
     task.to_output(predictions);
     std::string lines =
         csv_lines(predictions, run_collectively(world, [&] { return inference.kept(predictions.rows); }),
-                  class_cells, width);
+                  class_cells, task, width);
     const std::vector<std::size_t> sizes = all_gather_value(world, lines.size());
     std::optional<Error> failure;
     if (world.rank() > 0 && !lines.empty()) world.send(lines, 0);

@@ -40,8 +40,8 @@ class InlineEvaluation final : public EvaluationService {
     if (setup_.validates_across_teams()) {
       const std::span<double> on_own_rows = block(2 + own_);
       evaluator_->validate(all, team_, on_own_rows);
-      on_own_rows.back() = static_cast<double>(evaluator_->validation_targets());
-      std::ranges::copy(on_own_rows.subspan(2 * own_, 2), &block(1)[2 * own_]);
+      const Index width = setup_.model_columns();
+      std::ranges::copy(on_own_rows.subspan(own_ * width, width), &block(1)[own_ * width]);
     } else {
       evaluator_->validate(own_only, team_, block(1));
     }

@@ -2,39 +2,53 @@
 
 #include <cmath>
 
+#include "codistill/tasks/class_table.hpp"
+
 namespace codistill {
+namespace {
+
+constexpr Index kTotals = EvaluationSetup::kTotals;
+
+Metrics metrics_of(const Task& task, std::span<const double> sums) {
+  Metrics metrics{.loss = sums[0] / sums[1]};
+  if (task.chooses_classes() || task.chooses_labels()) metrics.accuracy = sums[2] / sums[3];
+  if (task.data.tokens) metrics.perplexity = std::exp(metrics.loss);
+  if (task.data.task == TaskKind::regress && !std::isnan(sums[2])) metrics.r2 = 1 - sums[2];
+  Overlap all;
+  for (std::size_t at = kTotals; at < sums.size(); at += 3) {
+    const Overlap overlap{sums[at], sums[at + 1], sums[at + 2]};
+    all.add(overlap);
+    if (task.is_dense()) metrics.iou.push_back(iou_of(overlap).value_or(NAN));
+  }
+  if (task.chooses_labels()) metrics.f1 = dice_of(all).value_or(1);
+  return metrics;
+}
+
+}  // namespace
 
 Evaluation EvaluationSetup::unpack(std::span<const double> metrics) const {
   const Index teams = std::ssize(models);
-  const auto metrics_of = [&](double loss, double accuracy) {
-    return Metrics{loss, task.chooses_classes() ? std::optional(accuracy) : std::nullopt,
-                   data.spec.tokens ? std::optional(std::exp(loss)) : std::nullopt,
-                   data.spec.task == TaskKind::regress && !std::isnan(accuracy) ? std::optional(accuracy)
-                                                                                : std::nullopt};
+  const auto sums_of = [&](Index block, Index model) {
+    return metrics.subspan(block * columns() + model * model_columns(), model_columns());
   };
-  const auto pair_at = [&](Index at) { return metrics_of(metrics[at], metrics[at + 1]); };
   Evaluation evaluation;
   for (Index team = 0; team < teams; ++team) {
-    if (data.test) evaluation.test.push_back(pair_at(2 * team));
-    if (data.validates()) evaluation.validation.push_back(pair_at(columns() + 2 * team));
+    if (data.test) evaluation.test.push_back(metrics_of(task, sums_of(0, team)));
+    if (data.validates()) evaluation.validation.push_back(metrics_of(task, sums_of(1, team)));
   }
   for (Index model = 0; validates_across_teams() && model < teams; ++model) {
     std::vector<Metrics>& by_team = evaluation.validation_by_team.emplace_back();
-    double loss = 0, accuracy = 0, targets = 0;
+    std::vector<double> pooled(model_columns());
     for (Index team = 0; team < teams; ++team) {
-      const Range block{(2 + team) * columns(), columns()};
-      const Metrics& own = by_team.emplace_back(pair_at(block.first + 2 * model));
-      const double count = metrics[block.end() - 1];
-      loss += count * own.loss;
-      accuracy += count * own.accuracy.value_or(0);
-      targets += count;
+      by_team.push_back(metrics_of(task, sums_of(2 + team, model)));
+      std::ranges::transform(pooled, sums_of(2 + team, model), pooled.begin(), std::plus());
     }
-    evaluation.pooled_validation.push_back(metrics_of(loss / targets, accuracy / targets));
+    evaluation.pooled_validation.push_back(metrics_of(task, pooled));
     evaluation.pooled_validation.back().r2.reset();  // Each team's is relative to its own variance.
   }
   if (data.test && teams > 1) {
-    evaluation.ensemble = pair_at(2 * teams);
-    if (task.chooses_classes()) evaluation.disagreement = metrics[columns() - 1];
+    evaluation.ensemble = metrics_of(task, sums_of(0, teams));
+    if (task.chooses_classes()) evaluation.disagreement = metrics[columns() - 1] / sums_of(0, teams)[3];
   }
   return evaluation;
 }
@@ -56,64 +70,71 @@ Evaluator::Evaluator(const EvaluationSetup& setup)
     validation_rows_.emplace(data.validation ? *data.validation : *data.training, data.rows.validation, size,
                              size);
   const Index rows = std::max(data.test ? data.test->rows : 0, data.rows.validation.size());
-  batch_sums_ = {"sums of batches", divide_up(rows, size) * setup.columns()};
+  batch_sums_ = {"sums of batches", divide_up(rows, size) * ((teams_ + 1) * kTotals + 1)};
+  overlaps_ = {"overlaps", (teams_ + 1) * setup.task.overlap_count()};
 }
 
-void Evaluator::test(TeamWeights weights, const Group& ranks, const Group* partners,
-                     std::span<double> means) {
+void Evaluator::test(TeamWeights weights, const Group& ranks, const Group* partners, std::span<double> sums) {
   if (!test_rows_) return;
-  average(*test_rows_, ranks, means, [&](const Batch& batch, Doubles sums) {
-    sum_teams(weights, batch, test_factors_, sums);
+  add_up(*test_rows_, ranks, sums, [&](const Batch& batch, Doubles totals) {
+    sum_teams(weights, batch, test_factors_, totals);
     if (teams_ == 1) return;
     if (partners != nullptr) partners->all_gather(predictor_.of_all_models(batch));
-    if (weights.front() != nullptr) sum_ensemble(batch, sums);  // Only on ranks with team 0's weights.
+    if (weights.front() != nullptr) sum_ensemble(batch, totals);  // Only on ranks with team 0's weights.
   });
 }
 
-void Evaluator::validate(TeamWeights weights, const Group& ranks, std::span<double> means) {
+void Evaluator::validate(TeamWeights weights, const Group& ranks, std::span<double> sums) {
   if (!validation_rows_) return;
-  average(*validation_rows_, ranks, means,
-          [&](const Batch& batch, Doubles sums) { sum_teams(weights, batch, validation_factors_, sums); });
+  add_up(*validation_rows_, ranks, sums,
+         [&](const Batch& batch, Doubles totals) { sum_teams(weights, batch, validation_factors_, totals); });
 }
 
-void Evaluator::average(DataLoader& loader, const Group& ranks, std::span<double> means,
-                        const std::function<void(const Batch&, Doubles)>& sum_batch) {
-  const Index batches = loader.sampler().steps_per_epoch();
-  const Index columns = setup_.columns();
-  const Doubles on_device = batch_sums_.first(batches * columns);
+void Evaluator::add_up(DataLoader& loader, const Group& ranks, std::span<double> sums,
+                       const std::function<void(const Batch&, Doubles)>& sum_batch) {
+  const Index batches = loader.sampler().steps_per_epoch(), of_batch = (teams_ + 1) * kTotals + 1;
+  const Doubles on_device = batch_sums_.first(batches * of_batch);
   zero(on_device);
+  if (!overlaps_.empty()) zero(overlaps_);
   for (Index i = ranks.rank(); i < batches; i += ranks.size()) {
-    sum_batch(loader.batch({0, loader.seek(i)}), on_device.subspan({i * columns, columns}));
+    sum_batch(loader.batch({0, loader.seek(i)}), on_device.subspan({i * of_batch, of_batch}));
   }
-  std::vector<double> sums = to_host(on_device);
-  ranks.all_reduce(sums);
-  for (Index i = 0; i < std::ssize(sums); ++i) means[i % columns] += sums[i];
-  for (double& mean : means) mean /= static_cast<double>(loader.count_all_targets());
+  std::vector<double> all = to_host(on_device);
+  for (const auto& [both, predicted, actual] :
+       overlaps_.empty() ? std::vector<Overlap>() : to_host(overlaps_))
+    all.insert(all.end(), {both, predicted, actual});
+  ranks.all_reduce(all);
+  const Index width = setup_.model_columns();
+  for (Index i = 0; i < batches * of_batch; ++i)
+    sums[i % of_batch / kTotals * width + i % of_batch % kTotals] += all[i];
+  for (Index i = 0; i < 3 * overlaps_.size(); ++i)
+    sums[i / (width - kTotals) * width + kTotals + i % (width - kTotals)] = all[batches * of_batch + i];
 }
 
 void Evaluator::sum_teams(TeamWeights weights, const Batch& batch, ConstFloats error_factors, Doubles sums) {
   for (int team = 0; team < teams_; ++team) {
     if (weights[team] == nullptr) continue;
-    sum_metrics(predictor_.predict(team, *weights[team], batch), batch, error_factors,
-                sums.subspan({2 * team, 2}));
+    const Floats predictions =
+        predictor_.predict(team, *weights[team], batch, sums.subspan({team * kTotals, 2}));
+    sum_scores(team, predictions, batch, error_factors, sums);
   }
 }
 
 void Evaluator::sum_ensemble(const Batch& batch, Doubles sums) {
-  sum_metrics(predictor_.ensemble(batch), batch, test_factors_, sums.subspan({2 * teams_, 2}));
+  sum_scores(teams_, predictor_.ensemble(batch, sums.subspan({teams_ * kTotals, 2})), batch, test_factors_,
+             sums);
   if (!setup_.task.chooses_classes()) return;
   argmax(predictor_.of_all_models(batch), setup_.task.outputs(), choices_);
-  count_disagreements(choices_.first(teams_ * batch.rows * batch.positions), teams_,
+  count_disagreements(choices_.first(teams_ * batch.rows * batch.positions), batch.classes, teams_,
                       sums.subspan({sums.size() - 1, 1}));
 }
 
-void Evaluator::sum_metrics(ConstFloats predictions, const Batch& batch, ConstFloats error_factors,
-                            Doubles sums) const {
-  setup_.task.sum_losses(predictions, batch, sums);
-  if (!error_factors.empty()) sum_explained(predictions, batch.targets, error_factors, sums.subspan({1, 1}));
-  if (!setup_.task.chooses_classes()) return;
-  argmax(predictions, setup_.task.outputs(), choices_);
-  count_matches(choices_, batch.classes, sums.subspan({1, 1}));
+void Evaluator::sum_scores(int model, ConstFloats predictions, const Batch& batch, ConstFloats error_factors,
+                           Doubles sums) const {
+  const Index classes = setup_.task.overlap_count();
+  setup_.task.sum_scores(predictions, batch,
+                         {sums.subspan({model * kTotals + 2, 2}),
+                          overlaps_.subspan({model * classes, classes}), choices_, error_factors});
 }
 
 }  // namespace codistill

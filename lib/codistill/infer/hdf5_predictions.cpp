@@ -161,9 +161,11 @@ void describe_predictions(const hdf5::File& file, const Inference& inference, co
   Shape shape = format.shape;
   shape.insert(shape.begin(), rows);
   file.create_dataset(format.dataset, hdf5::Type::float32, shape);
-  if (!inference.task().chooses_classes()) return;
-  classes.create(file, "classes", {inference.task().outputs()});
-  shape = inference.task().data.positions();
+  const Task& task = inference.task();
+  if (!task.chooses_classes() && !task.chooses_labels()) return;
+  classes.create(file, "classes", {task.data.classes.size()});
+  if (task.chooses_labels()) return void(file.create_dataset("prediction", hdf5::Type::uint8, shape));
+  shape = task.data.positions();
   shape.insert(shape.begin(), rows);
   classes.create(file, "prediction", shape);
 }
@@ -187,7 +189,8 @@ void write_hdf5_predictions(Inference& inference, const std::string& path) {
   const KeptWriter kept(inference);
   ParallelFile file(world, path, path);
   constexpr Index kMetadataBytes = 16 << 10;
-  file.lay_out(kMetadataBytes + kept.bytes() + inference.output_rows() * width * 4 +
+  file.lay_out(kMetadataBytes + kept.bytes() +
+                   inference.output_rows() * width * (task.chooses_labels() ? 5 : 4) +
                    (inference.output_rows() * task.positions() + width) * classes.bytes(),
                [&](const hdf5::File& empty) {
                  describe_predictions(empty, inference, classes);
@@ -201,8 +204,14 @@ void write_hdf5_predictions(Inference& inference, const std::string& path) {
     const Index first = predictions.rows.first;
     write_numbers(file, dataset.c_str(), hdf5::Type::float32, first * width, predictions.values);
     if (predictions.choices.empty()) return;
-    classes.write(file, "prediction", first * task.positions(), predictions.choices);
-    if (first == 0) classes.write(file, "classes", 0, rank_range(0, static_cast<int>(task.outputs())));
+    if (task.chooses_labels()) {
+      write_numbers(file, "prediction", hdf5::Type::uint8, first * width,
+                    std::vector<std::uint8_t>(predictions.choices.begin(), predictions.choices.end()));
+    } else {
+      classes.write(file, "prediction", first * task.positions(), predictions.choices);
+    }
+    if (first == 0)
+      classes.write(file, "classes", 0, rank_range(0, static_cast<int>(task.data.classes.size())));
   };
   file.fill([&] {
     inference.for_each_round(

@@ -16,6 +16,7 @@ namespace {
 SavedModel open_requested_model(const Group& world, const InferenceRequest& request, const Console& console) {
   SavedModel model = open_model(world, request.model, console);
   if (request.context) run_collectively(world, [&] { model.set_context(*request.context); });
+  if (request.ignore_index) model.set_ignore_index(*request.ignore_index);
   if (model.reads_bytes) model.data.tokens.text.reset();
   return model;
 }
@@ -29,7 +30,10 @@ std::vector<Model> build_models(SavedModel& saved, Table& table, const Inference
     saved.take_inputs_from(table, FeatureRange::of(table));
     if (saved.data.normalize != Normalize::loaded)
       console.info("{} records no normalisation, so the model gets the samples {}{}.", saved.file.url(),
-                   saved.data.schema.holds_bytes ? "divided by 255" : "as they are",
+                   saved.data.schema.holds_bytes ? "divided by 255"
+                   : saved.data.schema.has_several_inputs
+                       ? "as they are, but for pixels in uint8, which are divided by 255"
+                       : "as they are",
                    saved.data.layout.axes.empty() ? "" : ", in the layout " + saved.data.layout.axes);
   }
   if (!saved.knows_task()) {
@@ -37,7 +41,7 @@ std::vector<Model> build_models(SavedModel& saved, Table& table, const Inference
     if (task == TaskKind::automatic) {
       console.info("{} records no task, so its outputs are taken {}.", saved.file.url(),
                    saved.data.task == TaskKind::regress
-                       ? "as they are. If they are logits, pass --task classify"
+                       ? "as they are. If they are logits, pass --task classify or multi-label"
                        : "as logits of the classes 0, 1, ...");
     }
   }
@@ -69,13 +73,16 @@ std::shared_ptr<Table> open_encoded(const Group& world, NodeTable& table, const 
 /// Selects the data set's test split, if it has one.
 TableSource source_of(const InferenceRequest& request, const SavedModel& model, bool with_labels) {
   const TrainOptions& run = model.options;
-  TableSource source{.path = request.data,
-                     .split = Split::test,
-                     .names_are_hints = true,
-                     .with_labels = with_labels,
-                     .task = model.data.task,
-                     .tokens = model.data.tokens};
+  TableSource source{
+      .path = request.data,
+      .split = Split::test,
+      .names_are_hints = true,
+      .with_labels = with_labels,
+      .task = model.knows_task() || request.task != TaskKind::multi_label ? model.data.task : request.task,
+      .tokens = model.data.tokens};
   if (model.knows_inputs()) source.expected = model.data.schema_of_files();
+  source.inputs = model.inputs();
+  source.missing_targets = request.missing_targets;
   source.sample_weights = run.sample_weights;
   source.keep_columns = request.keep_columns;
   source.encoding = request.encoding.empty() ? run.encoding : request.encoding;
@@ -107,7 +114,7 @@ Inference::Inference(Job& job, const InferenceRequest& request, bool with_labels
       node_table_(job, source_of(request, model_, with_labels)),
       table_(open_encoded(world_, node_table_, model_.data)),
       models_(run_collectively(world_, [&] { return build_models(model_, *table_, request, console_); })),
-      task_(make_task(model_.data)),
+      task_(failing_alike([&] { return make_task(model_.data); })),
       round_rows_(choose_round_rows(request.data_memory)) {
   for (const std::string& note : table_->notes) console_.info("{}", note);
   run_collectively(world_, [&] { require_accepted(table_->warnings, request.accept); });
@@ -129,7 +136,7 @@ Inference::Inference(Job& job, const InferenceRequest& request, bool with_labels
     const Index batch_size = predictor_.emplace(*task_, models_).batch_size();
     loader_.emplace(set_, RowSelection(rows()), round_rows_, batch_size);
     choices_ = {"chosen classes", batch_size * task_->positions()};
-    loss_ = {"loss", 1};
+    loss_ = {"loss", 2};
     for (std::size_t i = 0; i < models_.size(); ++i) {
       const StoredWeights& stored = model_.weights[i];
       load_weights(stored, match_tensors(stored, model_.specs[i], models_[i]),
@@ -162,16 +169,18 @@ Predictions Inference::predict(Index step) {
   };
   for (Index i = 0; i < divide_up(own.count, all.batch_size); ++i) {
     const Batch batch = loader_->batch(own.block(i, all.batch_size));
+    const Doubles loss = batch.classes.empty() && batch.targets.empty() ? Doubles() : loss_;
+    const bool is_ensemble = models_.size() > 1;
+    Floats predictions;
     for (int model = 0; model < std::ssize(models_); ++model)
-      predictor_->predict(model, weights_[model], batch);
-    const Floats predictions = predictor_->ensemble(batch);
+      predictions = predictor_->predict(model, weights_[model], batch, is_ensemble ? Doubles() : loss);
+    if (is_ensemble) predictions = predictor_->ensemble(batch, loss);
     append(all.values, predictions);
     if (task_->chooses_classes()) {
       argmax(predictions, task_->outputs(), choices_);
       append(all.choices, choices_.first(batch.rows * task_->positions()));
     }
-    if (batch.classes.empty() && batch.targets.empty()) continue;
-    task_->sum_losses(predictions, batch, loss_);
+    if (loss.empty()) continue;
     append(all.batch_losses, loss_);
     append(all.classes, batch.classes);
     append(all.targets, batch.targets);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "codistill/nn/network.hpp"
+#include "codistill/tasks/own_loss.hpp"
 #include "codistill/tasks/task.hpp"
 
 namespace codistill {
@@ -18,12 +19,13 @@ class Predictor {
 
   Index batch_size() const { return batch_size_; }
 
-  Floats predict(int model, const Weights& weights, const Batch& batch);
+  /// Unless `loss` is empty, it gets the sum of the losses, and what their mean is over.
+  Floats predict(int model, const Weights& weights, const Batch& batch, Doubles loss = {});
   /// [models, batch, prediction_size]: where predict() has written, and where other ranks' results may be
   /// put.
   Floats of_all_models(const Batch& batch) const { return members_.first(models_ * size_for(batch)); }
-  /// The mean of those.
-  Floats ensemble(const Batch& batch);
+  /// The mean of those, if there are several.
+  Floats ensemble(const Batch& batch, Doubles loss = {});
 
  private:
   Index size_for(const Batch& batch) const {
@@ -35,6 +37,7 @@ class Predictor {
   int models_;
   Index batch_size_;
   std::vector<Network> networks_;
+  std::unique_ptr<OwnLossNetwork> own_loss_;
   DeviceBuffer<float> outputs_;  ///< A chunk of one model, where they are more than its predictions.
   DeviceBuffer<float> members_, mean_, scratch_;
 };

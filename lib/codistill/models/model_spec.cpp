@@ -13,6 +13,7 @@
 #include "codistill/models/llama.hpp"
 #include "codistill/models/mlp.hpp"
 #include "codistill/models/onnx.hpp"
+#include "codistill/nn/ops.hpp"
 #include "codistill/nn/passes.hpp"
 
 namespace codistill {
@@ -61,6 +62,14 @@ bool is_valid(const ModelSpec& spec) {
     return false;
   for (const Index extent : spec.positions)
     values += extent > 0 && extent < 1 << 30 && spec.positions.size() < 12 ? 0 : INFINITY;
+  for (const auto& [layout, first] : spec.parts) {
+    double end = 1;
+    for (const Index extent : layout.shape) end *= extent > 0 ? static_cast<double>(extent) : INFINITY;
+    if (first < 0 || static_cast<double>(first) + end > values ||
+        !(layout.axes.empty() || layout.axes.size() == layout.shape.size()))
+      return false;
+  }
+  if (spec.has_one_logit && spec.outputs != 1) return false;
   const bool is_imported = is_onnx_name(spec.model);
   return spec.outputs > 0 && values < 1e15 && is_imported != spec.graph.empty() &&
          (is_imported || spec.positions.empty()) &&
@@ -183,8 +192,10 @@ Graph ModelSpec::build_plain() const {
   if (architecture.check != nullptr) architecture.check(*this);
   const InputSpec input = architecture.is_language_model ? InputSpec{{"input_ids", input_shape}, DType::int32}
                                                          : InputSpec{{"input", input_shape}};
-  return {std::vector{input},
-          [&](const std::vector<Value>& inputs) { return architecture.forward(inputs.front(), *this); }};
+  return {std::vector{input}, [&](const std::vector<Value>& inputs) {
+            const Value y = architecture.forward(inputs.front(), *this);
+            return has_one_logit ? resample(y, std::ssize(y.shape) - 1, {{}, {{0, 1}}}) : y;
+          }};
 }
 
 Graph ModelSpec::build(BuildOptions options) const {
@@ -216,6 +227,9 @@ std::string specs_to_json(std::vector<ModelSpec> specs) {
     object["outputs"] = spec.outputs;
     if (!spec.positions.empty()) object["positions"] = spec.positions;
     if (spec.has_classes_last) object["classes_last"] = true;
+    if (spec.has_one_logit) object["one_logit"] = true;
+    for (const auto& [layout, first] : spec.parts)
+      object["inputs"].push_back({{"first", first}, {"shape", layout.shape}, {"layout", layout.axes}});
     if (!spec.graph.empty()) object["graph"] = to_hex(spec.graph);
   }
   return json_text(list);
@@ -236,6 +250,9 @@ std::vector<ModelSpec> specs_from_json(const std::string& text, const std::strin
       spec.layout = object.value("layout", "");
       spec.positions = object.value("positions", Shape());
       spec.has_classes_last = object.value("classes_last", false);
+      spec.has_one_logit = object.value("one_logit", false);
+      for (const SortedJson& part : object.value("inputs", SortedJson::array()))
+        spec.parts.push_back({{part.at("shape"), part.at("layout")}, part.at("first")});
       spec.graph = from_hex(object.value("graph", ""));
       if (!is_valid(spec))
         throw bad_input("the input_shape, layout and outputs of the model in {} do not fit together.",

@@ -53,9 +53,14 @@ struct ModelSpec : ModelOptions {
 
   std::string graph = {};  ///< Of an ONNX file, as OnnxFile has it.
   Shape positions = {};    ///< Where each sample has a class at each of these, and as many sets of outputs.
-  bool has_classes_last = false;  ///< It decides where its output has as many classes as positions.
+  bool has_classes_last = false;    ///< It decides where its output has as many classes as positions.
+  std::vector<RowPart> parts = {};  ///< Where each of an ONNX graph's several inputs lies in the flat input.
+  /// Its one output is the logit of the second of two classes, and the graph gives a 0 for the first. Their
+  /// cross-entropy is then the binary one.
+  bool has_one_logit = false;
 
   SampleLayout sample_layout() const { return {input_shape, layout}; }
+  Index classes() const { return has_one_logit ? 2 : outputs; }
   /// The model into which its adapters merge.
   ModelSpec without_lora() const;
   /// As the architecture writes it, before any pass.

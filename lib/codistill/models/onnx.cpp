@@ -17,30 +17,30 @@ Shape with_last_axis_first(Shape shape) {
   return shape;
 }
 
-/// The shape that a graph takes, with its free axes filled in from the data's, if the two fit. Axes of 1 do
-/// not matter, and flat rows fit any shape of their size.
-std::optional<Shape> fitted(Shape wanted, const Shape& found) {
-  const bool is_flat = without_ones(wanted).size() == 1 || without_ones(found).size() == 1;
-  if (is_flat && element_count(wanted) == element_count(found)) return wanted;
-  const bool has_same_rank = wanted.size() == found.size();
-  const Shape extents = has_same_rank ? found : without_ones(found);
-  auto next = extents.begin();
-  for (Index& extent : wanted) {
-    if (extent == 1 && !has_same_rank) continue;
-    if (next == extents.end() || (extent != 0 && extent != *next)) return std::nullopt;
-    extent = *next++;
-  }
-  return next == extents.end() ? std::optional(wanted) : std::nullopt;
+Error other_samples(const std::string& model, const OnnxInput& input, const SampleLayout& found) {
+  return bad_input(
+      "{} takes samples of the shape {}{}, but the data's are {}{}. Export it with an example of the data's "
+      "shape.",
+      model, format_free_shape(input.shape), input.name.empty() ? "" : " as " + excerpt(input.name),
+      format_shape(found.shape), found.axes.empty() ? "" : fmt::format(" (--layout {})", found.axes));
 }
 
-Error other_samples(const ModelSpec& spec, const Shape& wanted, const Shape& found) {
-  std::vector<std::string> extents;
-  for (const Index extent : wanted) extents.push_back(extent == 0 ? "any" : std::to_string(extent));
-  return bad_input(
-      "{} takes samples of the shape [{}], but the data's are {}{}. Export it with an example of the data's "
-      "shape.",
-      spec.model, fmt::join(extents, ", "), format_shape(found),
-      spec.layout.empty() ? "" : fmt::format(" (--layout {})", spec.layout));
+/// An only input goes without its name in messages.
+std::vector<OnnxInput> inputs_of(const ModelSpec& spec) {
+  std::vector<OnnxInput> inputs = inputs_of_onnx(spec.graph);
+  if (inputs.size() == 1) inputs.front().name.clear();
+  return inputs;
+}
+
+OnnxImport::Input fitted_input(const Value& row, const RowPart& part, const OnnxInput& input,
+                               const std::string& model) {
+  const Shape& found = part.layout.shape;
+  const std::optional<Shape> direct = fitted_shape(input.shape, found);
+  const bool moves = part.layout.has_channels_last() && without_ones(input.shape).size() > 1 &&
+                     (input.has_channels || !direct);
+  const std::optional<Shape> shape = moves ? fitted_shape(input.shape, with_last_axis_first(found)) : direct;
+  if (!shape) throw other_samples(model, input, part.layout);
+  return {copy_view(row, {part.first, {element_count(found)}, {1}}), *shape, moves};
 }
 
 void require_outputs(const ModelSpec& spec, const Shape& found) {
@@ -55,12 +55,6 @@ void require_outputs(const ModelSpec& spec, const Shape& found) {
         "or the labels.",
         spec.outputs, format_shape(spec.positions), spec.model, counted(found.back(), "output"));
   }
-  if (element_count(found) == 1 && spec.outputs == 2) {
-    throw bad_input(
-        "{} gives one logit, but there is no binary cross-entropy. Give it an output for each of the two "
-        "classes.",
-        spec.model);
-  }
   throw bad_input(
       "{} gives outputs of the shape {}, but the labels need {}: one for each class, or for each target. "
       "Change its last layer, or --task.",
@@ -68,18 +62,20 @@ void require_outputs(const ModelSpec& spec, const Shape& found) {
 }
 
 Value onnx_forward(Value x, const ModelSpec& spec) {
-  const OnnxInput input = input_of_onnx(spec.graph);
-  const std::optional<Shape> direct = fitted(input.shape, x.shape);
-  const bool moves =
-      spec.layout.ends_with('C') && without_ones(input.shape).size() > 1 && (input.has_channels || !direct);
-  const std::optional<Shape> shape = moves ? fitted(input.shape, with_last_axis_first(x.shape)) : direct;
-  if (!shape) throw other_samples(spec, input.shape, x.shape);
+  const std::vector<OnnxInput> inputs = inputs_of(spec);
+  const std::vector<RowPart> parts =
+      spec.parts.empty() ? std::vector<RowPart>{{{x.shape, spec.layout}}} : spec.parts;
+  if (parts.size() != inputs.size())
+    throw bad_input("{} has {}, but the data gives {}.", spec.model, counted(std::ssize(inputs), "input"),
+                    parts.size());
   const auto has_classes_first = [&](const Shape& output) {
     return class_axis_of(output, spec.positions,
                          spec.has_classes_last ? ClassAxis::last : ClassAxis::first) == ClassAxis::first;
   };
-  const OnnxImport options{*shape, moves, spec.frozen_patterns(), has_classes_first};
-  if (const auto failure = failure_of([&] { x = import_onnx(spec.graph, x, options); }))
+  OnnxImport options{{}, spec.frozen_patterns(), has_classes_first};
+  for (std::size_t i = 0; i < inputs.size(); ++i)
+    options.inputs.push_back(fitted_input(x, parts[i], inputs[i], spec.model));
+  if (const auto failure = failure_of([&] { x = import_onnx(spec.graph, options); }))
     throw Error(failure->code(), "{} cannot be used: {}.", spec.model, failure->what());
   if (spec.outputs == 0) return x;
   require_outputs(spec, x.shape);
@@ -88,52 +84,63 @@ Value onnx_forward(Value x, const ModelSpec& spec) {
   return reshape(x, rows);
 }
 
-SampleLayout layout_for_onnx(const ModelSpec& spec, const Shape& found) {
-  const OnnxInput input = input_of_onnx(spec.graph);
-  if (!input.has_channels) return {found};
-  const Shape& wanted = input.shape;
-  const std::string spatial = std::array{"L", "HW", "DHW"}.at(wanted.size() - 2);
-  const std::optional<Shape> direct = fitted(wanted, found);
-  if (direct && wanted[0] == 1 && found.size() == spatial.size()) return {found, spatial};
-  if (direct) return {*direct, "C" + spatial};
-  if (found.size() == wanted.size() && fitted(wanted, with_last_axis_first(found)))
-    return {found, spatial + "C"};
-  throw other_samples(spec, wanted, found);
-}
-
 }  // namespace
 
 bool is_onnx_name(const std::string& url) { return lower_case(url).ends_with(".onnx"); }
 
-ClassAxis class_axis_for(const ModelSpec& spec, const Shape& labels) {
-  const Shape output = spec.build().output_shape();
-  const ClassAxis found = class_axis_of(output, labels, ClassAxis::first);
-  if (found == class_axis_of(output, labels, ClassAxis::last)) return found;
-  if (const ClassAxis of_layer = class_axis_of_onnx(spec.graph, std::ssize(output));
-      of_layer != ClassAxis::none)
-    return of_layer;
-  throw bad_input(
-      "{} gives outputs of the shape {} for labels of the shape {}, so its classes could be the first axis "
-      "or the last. Let it end in its last convolution or linear layer, without a reshape after that.",
-      spec.model, format_shape(output), format_shape(labels));
+std::optional<Shape> fitted_shape(Shape wanted, const Shape& found) {
+  const bool is_flat = without_ones(wanted).size() == 1 || without_ones(found).size() == 1;
+  if (is_flat && element_count(wanted) == element_count(found)) return wanted;
+  const bool has_same_rank = wanted.size() == found.size();
+  const Shape extents = has_same_rank ? found : without_ones(found);
+  auto next = extents.begin();
+  for (Index& extent : wanted) {
+    if (extent == 1 && !has_same_rank) continue;
+    if (next == extents.end() || (extent != 0 && extent != *next)) return std::nullopt;
+    extent = *next++;
+  }
+  return next == extents.end() ? std::optional(wanted) : std::nullopt;
+}
+
+std::string format_free_shape(const Shape& shape) {
+  std::vector<std::string> extents;
+  for (const Index extent : shape) extents.push_back(extent == 0 ? "any" : std::to_string(extent));
+  return fmt::format("[{}]", fmt::join(extents, ", "));
+}
+
+SampleLayout layout_for_input(const std::string& model, const OnnxInput& input, const Shape& found) {
+  if (!input.has_channels) return {found};
+  const Shape& wanted = input.shape;
+  const std::string spatial = std::array{"L", "HW", "DHW"}.at(wanted.size() - 2);
+  const std::optional<Shape> direct = fitted_shape(wanted, found);
+  if (direct && wanted[0] == 1 && found.size() == spatial.size()) return {found, spatial};
+  if (direct) return {*direct, "C" + spatial};
+  if (found.size() == wanted.size() && fitted_shape(wanted, with_last_axis_first(found)))
+    return {found, spatial + "C"};
+  throw other_samples(model, input, {found});
 }
 
 Architecture onnx_architecture() {
-  return {.name = "an ONNX file",
-          .forward = onnx_forward,
-          .describe = [](const ModelSpec& spec) { return spec.model; },
-          .options = [](const ModelOptions& /*given*/) { return Options(); },
-          .has_channels = true,
-          .is_imported = true,
-          .without_batch_norm = "--model a file with GroupNorm in its place",
-          .index_limit = [](const ModelSpec& spec) { return input_of_onnx(spec.graph).index_limit; },
-          .layout_for = layout_for_onnx,
-          .exported_name = decoded_name,
-          .metadata =
-              [](const ModelSpec& /*spec*/) {
-                return std::map<std::string, std::string>{{"architecture", "onnx"}};
-              },
-          .constant_tensors = [](const ModelSpec& spec) { return buffers_of_onnx(spec.graph); }};
+  return {
+      .name = "an ONNX file",
+      .forward = onnx_forward,
+      .describe = [](const ModelSpec& spec) { return spec.model; },
+      .options = [](const ModelOptions& /*given*/) { return Options(); },
+      .has_channels = true,
+      .is_imported = true,
+      .without_batch_norm = "--model a file with GroupNorm in its place",
+      .index_limit =
+          [](const ModelSpec& spec) { return spec.parts.empty() ? inputs_of(spec).front().index_limit : 0; },
+      .layout_for =
+          [](const ModelSpec& spec, const Shape& found) {
+            return layout_for_input(spec.model, inputs_of(spec).front(), found);
+          },
+      .exported_name = decoded_name,
+      .metadata =
+          [](const ModelSpec& /*spec*/) {
+            return std::map<std::string, std::string>{{"architecture", "onnx"}};
+          },
+      .constant_tensors = [](const ModelSpec& spec) { return buffers_of_onnx(spec.graph); }};
 }
 
 }  // namespace codistill

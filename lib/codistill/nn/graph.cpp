@@ -100,6 +100,16 @@ std::vector<int> Graph::count_readers() const {
   return readers;
 }
 
+std::vector<std::string> Graph::last_layer() const {
+  std::vector<std::string> names;
+  for (auto node = nodes_.rbegin(); names.empty() && node != nodes_.rend(); ++node) {
+    for (const int number : node->parameters) {
+      if (number >= 0) names.push_back(parameters_[number].name);
+    }
+  }
+  return names;
+}
+
 BatchNeeds Graph::batch_needs() const {
   BatchNeeds all;
   for (const Node& node : nodes_) all.add(node.op->batch_needs());

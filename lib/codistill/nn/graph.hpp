@@ -20,6 +20,7 @@ struct Value {
 
 struct InputSpec : TensorSpec {
   DType dtype = DType::float32;
+  bool needs_gradient = false;  ///< As the outputs of a model do, where the graph is a loss.
 };
 
 /// A model's operators in the order of the forward pass, and its parameters. It holds no tensor's memory.
@@ -91,6 +92,8 @@ class Graph {
   Range range_of_constant(int number) const { return constant_ranges_[~number]; }
   std::vector<float> constant(int number) const;
   bool is_trained(int number) const { return number >= 0 && parameters_[number].is_trained(); }
+  /// The names of the parameters of the last node that has any.
+  std::vector<std::string> last_layer() const;
   /// Those of all its operators together.
   BatchNeeds batch_needs() const;
 

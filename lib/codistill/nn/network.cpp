@@ -160,6 +160,8 @@ void Network::run(Range steps) {
       }
     } else if (step.kind == Schedule::Step::reduce) {
       if (sink_->on_complete) sink_->on_complete(model_.layout().buckets()[step.index]);
+    } else if (step.kind == Schedule::Step::input_gradient) {
+      sink_->on_input_gradient(buffer(step.grad_output).floats());
     } else {
       run_node(step);
     }

@@ -33,6 +33,8 @@ class Network {
     bool accumulate = false;
     /// Gets each bucket as soon as its gradients are final.
     std::function<void(const ParameterLayout::Bucket&)> on_complete = {};
+    /// Gets that of each input which needs one. It lasts only until the call returns.
+    std::function<void(ConstFloats)> on_input_gradient = {};
   };
 
   /// In training, operators that take statistics over the batch add them up with `sum_over_team`.

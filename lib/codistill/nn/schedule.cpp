@@ -24,8 +24,10 @@ class ScheduleBuilder {
         last_reader_(values_.size()),
         needs_gradient_(values_.size()),
         parameter_has_gradient_(graph_.parameters().size()) {
-    for (int id = 0; const InputSpec& input : graph_.inputs())
+    for (int id = 0; const InputSpec& input : graph_.inputs()) {
+      needs_gradient_[id] = input.needs_gradient && is_training_;
       values_[id++] = add_buffer({element_count(input.shape), input.dtype, Schedule::Buffer::input});
+    }
     outputs_ = add_buffer({graph_.output_size(), DType::float32, Schedule::Buffer::output});
     for (Index i = 0; const Graph::Node& node : graph_.nodes()) {
       bool needs =
@@ -52,7 +54,7 @@ class ScheduleBuilder {
 
   void add_backward_pass() {
     gradients_[graph_.nodes().back().output.id] = outputs_;
-    Index bucket = std::ssize(model_.layout().buckets()) - 1;
+    Index bucket = model_.layout().parameter_count() > 0 ? std::ssize(model_.layout().buckets()) - 1 : -1;
     for (Index i = last_; i >= 0; --i) {
       const Graph::Node& node = graph_.nodes()[i];
       if (node.is_recomputed && node.block != graph_.nodes()[i + 1].block) add_recomputation(i);
@@ -60,6 +62,10 @@ class ScheduleBuilder {
       add_backward(i);
       if (bucket >= 0 && i == model_.first_node_of(model_.layout().buckets()[bucket]))
         schedule_.steps.push_back({.kind = Step::reduce, .index = bucket--});
+    }
+    for (Index id = 0; id < std::ssize(graph_.inputs()); ++id) {
+      if (gradients_[id] != kNone)
+        schedule_.steps.push_back({.kind = Step::input_gradient, .index = id, .grad_output = gradients_[id]});
     }
   }
 

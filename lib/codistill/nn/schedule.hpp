@@ -36,7 +36,8 @@ struct Schedule {
       recompute,
       loss,  ///< The output is complete. If it has an input, that buffer holds it and is copied out.
       backward,
-      reduce  ///< A bucket's gradients are complete.
+      reduce,         ///< A bucket's gradients are complete.
+      input_gradient  ///< So is that of one of the graph's inputs, in `grad_output`.
     };
 
     Kind kind;

@@ -50,14 +50,6 @@ OnnxTensor folded(std::vector<double> values, const Shape& shape, OnnxTensor::Ty
   return OnnxTensor::constant(std::move(values), shape, type);
 }
 
-/// With one element along each axis on which it only repeats.
-OnnxTensor compact(OnnxTensor x) {
-  for (Index axis = 0; axis < x.rank(); ++axis) {
-    if (x.repeats_along(axis) && (!x.batch || x.batch->axis != axis)) x = x.sliced(axis, 0, 1);
-  }
-  return x;
-}
-
 OnnxTensor negation(Graph& graph, const OnnxTensor& x) {
   return elementwise(graph, Binary::equal, x, OnnxTensor::scalar(0));
 }
@@ -146,6 +138,33 @@ OperatorImport unary_import(const UnaryForm& form) {
   }};
 }
 
+/// Exporters write log_sigmoid, and so binary cross-entropy, in a form that is infinite for large logits.
+OnnxTensor import_log(const Node& node) {
+  const auto minus_softplus = [&](const OnnxTensor& x) {
+    return elementwise(node.graph, {Unary::neg}, elementwise(node.graph, {Unary::softplus}, x));
+  };
+  if (const auto sigmoid = node.writer_of(0, "Sigmoid", true))
+    return minus_softplus(elementwise(node.graph, {Unary::neg}, sigmoid->input(0)));
+  const auto rest = node.writer_of(0, "Sub", true);
+  if (const auto sigmoid = rest && input_beside(*rest, 1) == 1 && rest->input(0).uniform_value() == 1.0
+                               ? rest->writer_of(1, "Sigmoid", true)
+                               : std::nullopt)
+    return minus_softplus(sigmoid->input(0));
+  return elementwise(node.graph, {Unary::log}, node.input(0));
+}
+
+OnnxTensor import_is_inf(const Node& node) {
+  OnnxTensor found = OnnxTensor::scalar(0, OnnxTensor::boolean).with_rank(node.input(0).rank());
+  for (const auto& [name, infinity] :
+       {std::pair("detect_positive", INFINITY), {"detect_negative", -INFINITY}}) {
+    // Nothing equals NaN.
+    const OnnxTensor wanted = OnnxTensor::scalar(node.integer(name, 1) != 0 ? infinity : NAN);
+    found = elementwise(node.graph, Binary::maximum, found,
+                        elementwise(node.graph, Binary::equal, node.input(0), wanted));
+  }
+  return found;
+}
+
 OnnxTensor import_clip(const Node& node) {
   const Unary clip{Unary::clip, static_cast<float>(node.real(1, "min", -INFINITY)),
                    static_cast<float>(node.real(2, "max", INFINITY))};
@@ -157,10 +176,17 @@ OnnxTensor cast_to(const Node& node, OnnxTensor::Type type) {
   if (type == OnnxTensor::boolean && x.type != type) return negation(node.graph, negation(node.graph, x));
   // Our own exports cast only whole numbers, which they had computed as floats.
   if (type == OnnxTensor::integer && x.type == OnnxTensor::real && node.producer() != "codistill") {
+    if (!x.is_constant() && node.is_in_loss()) {
+      const OnnxTensor size =
+          elementwise(node.graph, {Unary::floor}, elementwise(node.graph, {Unary::abs}, x));
+      x = elementwise(node.graph, Binary::multiply, size, elementwise(node.graph, {Unary::sign}, x));
+      x.type = type;
+      return x;
+    }
     if (!x.is_constant())
       throw bad_input(
           "it rounds floats that depend on the input to integers. An embedding takes only an integer input");
-    const OnnxTensor distinct = compact(x);
+    const OnnxTensor distinct = x.compact();
     return folded(distinct.values(), distinct.shape(), type).expanded(x.shape());
   }
   x.type = type;
@@ -171,10 +197,18 @@ OnnxTensor cast_to(const Node& node, OnnxTensor::Type type) {
 
 OnnxTensor elementwise(Graph& graph, Binary kind, const OnnxTensor& a, const OnnxTensor& b) {
   broadcast_shape(a.shape(), b.shape());
+  // The scaling of a Fourier transform must not make all of its modes be computed.
+  const bool scales = (kind == Binary::multiply || kind == Binary::divide) && b.is_constant() &&
+                      element_count(b.shape()) == 1 && b.rank() <= a.rank();
+  if (a.is_deferred() && a.rank() > 0 && scales) {
+    return a.deferring(graph, a.sample_shape(), [=, &graph](const std::vector<Range>& box) {
+      return elementwise(graph, kind, map_value(graph, a.cut_to(box), {}, std::identity()), b);
+    });
+  }
   std::vector<OnnxTensor> both{a, b};
   const std::optional<OnnxTensor::Batch> batch = align(both);
   const Shape full = broadcast_shape(both[0].sample_shape(), both[1].sample_shape());
-  for (OnnxTensor& operand : both) operand = compact(operand);
+  for (OnnxTensor& operand : both) operand = operand.compact();
   const Shape shape = broadcast_shape(both[0].sample_shape(), both[1].sample_shape());
   const OnnxTensor::Type type = kind == Binary::equal || kind == Binary::less ? OnnxTensor::boolean : a.type;
   if (a.is_constant() && b.is_constant()) {
@@ -199,7 +233,7 @@ OnnxTensor elementwise(Graph& graph, Binary kind, const OnnxTensor& a, const Onn
 OnnxTensor elementwise(Graph& graph, Unary function, const OnnxTensor& x) {
   if (!x.is_constant() || !fold(function, 1))
     return map_value(graph, x, {}, [&](const Value& value) { return unary(function, value); });
-  const OnnxTensor distinct = compact(x);
+  const OnnxTensor distinct = x.compact();
   std::vector<double> values = distinct.values();
   for (double& value : values) value = *fold(function, value);
   return folded(std::move(values), distinct.shape(), x.type).expanded(x.shape());
@@ -208,7 +242,7 @@ OnnxTensor elementwise(Graph& graph, Unary function, const OnnxTensor& x) {
 OnnxTensor map_value(Graph& graph, const OnnxTensor& x, const Shape& last_axes,
                      const std::function<Value(const Value&)>& function) {
   for (const Index axis : last_axes) x.require_within_sample(axis);
-  const OnnxTensor distinct = last_axes.empty() ? compact(x) : x;
+  const OnnxTensor distinct = last_axes.empty() ? x.compact() : x;
   Shape order = distinct.storage_order();
   std::erase_if(order, [&](Index axis) { return std::ranges::count(last_axes, axis) > 0; });
   order.insert(order.end(), last_axes.begin(), last_axes.end());
@@ -249,6 +283,7 @@ OperatorTable arithmetic_operators() {
       {"Gelu", {gelu}},
       {"Greater", comparison(Binary::less, 1, false)},
       {"GreaterOrEqual", comparison(Binary::less, 0, true)},
+      {"IsInf", {import_is_inf}},
       {"IsNaN", {is_nan}},
       {"Less", comparison(Binary::less, 0, false)},
       {"LessOrEqual", comparison(Binary::less, 1, true)},
@@ -264,9 +299,11 @@ OperatorTable arithmetic_operators() {
       {"Sub", arithmetic(Binary::subtract)},
       {"Sum", arithmetic(Binary::add)},
       {"Tanh", activation_import(Activation::tanh)},
+      {"Xor", comparison(Binary::equal, 0, true)},
       {"Where",
        {[](const Node& node) { return where(node.graph, node.input(0), node.input(1), node.input(2)); }}}};
   for (const UnaryForm& form : unary_forms()) table[form.type] = unary_import(form);
+  table["Log"] = {import_log};
   return table;
 }
 

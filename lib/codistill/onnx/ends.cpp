@@ -24,7 +24,8 @@ bool is_arithmetic(const proto::NodeProto& node) { return is_one_of(node, {"Add"
 /// Finds the node that writes each tensor which depends on the input or on a weight.
 class Writers {
  public:
-  explicit Writers(proto::GraphProto& graph) : variable_{graph.input(0).name()} {
+  explicit Writers(proto::GraphProto& graph) {
+    for (const proto::ValueInfoProto& input : graph.input()) variable_.insert(input.name());
     for (const proto::TensorProto& tensor : graph.initializer()) {
       if (tensor.doc_string() == kWeightRole) variable_.insert(tensor.name());
     }
@@ -59,6 +60,16 @@ class Writers {
     if (node.op_type() != "Div" || exp == nullptr || summed == nullptr || exp->input(0) != summed->input(0))
       return std::nullopt;
     return exp->input(0);
+  }
+
+  /// The node that ends the graph's softmax or sigmoid, if only `clips` and changes of shape follow it.
+  proto::NodeProto* final_activation(const std::string& output, std::vector<proto::NodeProto*>& clips) const {
+    for (proto::NodeProto* node = of(output); node != nullptr; node = of(node->input(0))) {
+      if (logits_of(*node)) return node;
+      if (node->op_type() == "Clip") clips.push_back(node);
+      if (node->op_type() != "Clip" && !only_moves_values(*node)) break;
+    }
+    return nullptr;
   }
 
   /// A hard one, or 1 / (1 + exp(-x)).
@@ -99,8 +110,8 @@ class Writers {
 /// value.
 class InputScaling {
  public:
-  InputScaling(const proto::GraphProto& graph, const ReadValues& read)
-      : read_(read), scaled_{{graph.input(0).name(), {}}} {
+  InputScaling(const proto::GraphProto& graph, const std::string& input, const ReadValues& read)
+      : read_(read), scaled_{{input, {}}} {
     for (const proto::TensorProto& tensor : graph.initializer()) stored_[tensor.name()] = &tensor;
   }
 
@@ -188,8 +199,8 @@ void make_identity(proto::NodeProto& node, const std::string& input) {
 
 }  // namespace
 
-bool scales_bytes(const proto::GraphProto& graph, const ReadValues& read) {
-  InputScaling scaling(graph, read);
+bool scales_bytes(const proto::GraphProto& graph, const std::string& input, const ReadValues& read) {
+  InputScaling scaling(graph, input, read);
   return std::ranges::any_of(graph.node(), [&](const auto& node) { return scaling.ends_for_bytes_at(node); });
 }
 
@@ -201,20 +212,25 @@ std::string giving_logits(const std::string& graph, const std::string& name) {
   const Writers writers(*model.mutable_graph());
   const std::string& output = model.graph().output(0).name();
   std::vector<proto::NodeProto*> clips;  // They keep probabilities away from 0 and 1.
-  for (proto::NodeProto* node = writers.of(output); node != nullptr; node = writers.of(node->input(0))) {
-    if (const std::optional<std::string> logits = writers.logits_of(*node)) {
-      make_identity(*node, *logits);
-      for (proto::NodeProto* clip : clips) make_identity(*clip, std::string(clip->input(0)));
-      return model.SerializeAsString();
-    }
-    if (node->op_type() == "Clip") clips.push_back(node);
-    if (node->op_type() != "Clip" && !only_moves_values(*node)) break;
+  if (proto::NodeProto* node = writers.final_activation(output, clips)) {
+    make_identity(*node, writers.logits_of(*node).value());
+    for (proto::NodeProto* clip : clips) make_identity(*clip, std::string(clip->input(0)));
+    return model.SerializeAsString();
   }
   if (!writers.holds_probabilities(output)) return graph;
   throw bad_input(
       "{} gives probabilities, from a softmax or a sigmoid before its {}, but a classification needs logits. "
       "Export it without that, or pass --task regress to take its outputs as they are.",
       name, describe(*writers.of(output)));
+}
+
+std::string final_activation_of_onnx(const std::string& graph) {
+  using namespace importing;
+  proto::ModelProto model = parse_graph(graph);
+  std::vector<proto::NodeProto*> clips;
+  const proto::NodeProto* node =
+      Writers(*model.mutable_graph()).final_activation(model.graph().output(0).name(), clips);
+  return node == nullptr ? "" : node->op_type() == "Sigmoid" ? "sigmoid" : "softmax";
 }
 
 ClassAxis class_axis_of_onnx(const std::string& graph, Index rank) {

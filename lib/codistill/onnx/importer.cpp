@@ -43,18 +43,28 @@ void add_initializers(const proto::GraphProto& source, std::vector<std::string> 
   }
 }
 
-OnnxTensor input_operand(const proto::ValueInfoProto& input, const Value& x, const OnnxImport& options) {
+Index batch_size_of(const proto::GraphProto& graph) {
+  std::set<Index> baked;
+  for (const proto::ValueInfoProto& input : graph.input()) {
+    const auto& shape = input.type().tensor_type().shape();
+    if (shape.dim_size() > 0 && shape.dim(0).dim_value() > 0) baked.insert(shape.dim(0).dim_value());
+  }
+  if (baked.size() > 1)
+    throw bad_input(
+        "its inputs must all have the batch as their first axis. Make any other a buffer of the module");
+  return baked.empty() ? kTrialBatch : *baked.begin();
+}
+
+OnnxTensor input_operand(const proto::ValueInfoProto& input, const OnnxImport::Input& given, Index batch) {
   const auto& type = input.type().tensor_type();
-  const Index baked = type.shape().dim_size() > 0 ? type.shape().dim(0).dim_value() : 0;
-  const Index batch = baked > 0 ? baked : kTrialBatch;
-  Shape shape = options.input_shape;
+  Shape shape = given.shape;
   shape.insert(shape.begin(), batch);
   checked_size(shape);
   shape[0] = 1;
   const Index rank = std::ssize(shape);
-  OnnxTensor operand =
-      OnnxTensor::of(x, shape, options.has_channels_last ? axes_ending_in(rank, {1}) : all_axes(rank),
-                     batch > 1 ? std::optional(OnnxTensor::Batch{batch, 0}) : std::nullopt);
+  OnnxTensor operand = OnnxTensor::of(
+      given.value, shape, given.has_channels_last && rank > 1 ? axes_ending_in(rank, {1}) : all_axes(rank),
+      batch > 1 ? std::optional(OnnxTensor::Batch{batch, 0}) : std::nullopt);
   operand.type = type_of(type.elem_type());
   return operand;
 }
@@ -132,7 +142,7 @@ Value output_value(OnnxTensor y, bool has_batch, const OnnxImport& options, Grap
   const bool moves = options.wants_channels_last && options.wants_channels_last(shape);
   const Value output = y.reshaped(shape).to_value(graph, moves ? axes_ending_in(rank, {0}) : all_axes(rank));
   // A graph needs a node. Clipping to all numbers copies.
-  return output.id > 0 ? output : unary({Unary::clip, -INFINITY, INFINITY}, output);
+  return output.id >= std::ssize(graph.inputs()) ? output : unary({Unary::clip, -INFINITY, INFINITY}, output);
 }
 
 }  // namespace
@@ -154,6 +164,11 @@ std::optional<Node> Node::writer_of(int number, const std::string& wanted, bool 
   input(number);  // It throws if that node has failed.
   return may_share || tensors_.readers.at(found->first) == 1 ? std::optional(Node(*found->second, tensors_))
                                                              : std::nullopt;
+}
+
+std::optional<Node> Node::writer_of(int number) const {
+  const auto found = has_input(number) ? tensors_.writers.find(proto_.input(number)) : tensors_.writers.end();
+  return found == tensors_.writers.end() ? std::nullopt : writer_of(number, found->second->op_type(), true);
 }
 
 std::optional<Node> Node::failed_writer_of(int number, const std::string& wanted) const {
@@ -216,8 +231,9 @@ const OperatorTable& operator_table() {
   static const OperatorTable table = [] {
     OperatorTable all;
     for (const auto part :
-         {arithmetic_operators, constant_operators, dropout_operators, indexing_operators, norm_operators,
-          product_operators, reduction_operators, resampling_operators, shape_operators, window_operators})
+         {arithmetic_operators, constant_operators, dropout_operators, fourier_operators, indexing_operators,
+          loss_operators, norm_operators, product_operators, reduction_operators, resampling_operators,
+          scattering_operators, shape_operators, window_operators})
       all.merge(part());
     return all;
   }();
@@ -234,6 +250,11 @@ Index axis_in(Index axis, Index rank) {
   if (axis < -rank || axis >= rank)
     throw bad_input("it asks for axis {} of a tensor with {} axes", axis, rank);
   return axis < 0 ? axis + rank : axis;
+}
+
+Index index_in(Index index, Index extent) {
+  if (index < -extent || index >= extent) throw bad_input("it asks for index {} of {}", index, extent);
+  return index < 0 ? index + extent : index;
 }
 
 Shape axes_in(Shape axes, Index rank) {
@@ -276,30 +297,35 @@ Parameter layer_parameter(const OnnxTensor& operand, Index size) {
 
 }  // namespace importing
 
-Value import_onnx(const std::string& graph, const Value& x, const OnnxImport& options) {
+Value import_onnx(const std::string& graph, const OnnxImport& options) {
   using namespace importing;
   const proto::ModelProto model = parse_graph(graph);
   const proto::GraphProto& source = model.graph();
-  const OnnxTensor input = input_operand(source.input(0), x, options);
+  if (source.input_size() != std::ssize(options.inputs)) throw bad_input("it has another number of inputs");
+  Graph& built = *options.inputs.front().value.graph;
+  const Index batch = batch_size_of(source);
   Value output;
   const auto attempt = [&](Index repeated_batch) {
-    Tensors tensors{*x.graph, model.opset_import(0).version(), model.producer_name(), repeated_batch,
-                    input.batch ? input.batch->size : 1};
+    Tensors tensors{
+        built,          model.opset_import(0).version(), model.producer_name(), repeated_batch, batch,
+        options.is_loss};
     add_initializers(source, options.frozen, tensors);
-    tensors.by_name.emplace(source.input(0).name(), input);
+    for (int i = 0; i < source.input_size(); ++i)
+      tensors.by_name.emplace(source.input(i).name(),
+                              input_operand(source.input(i), options.inputs[i], batch));
     import_nodes(source, tensors);
     const auto result = tensors.by_name.find(source.output(0).name());
     if (result == tensors.by_name.end()) throw bad_input("no node writes its output");
     if (const auto* error = std::get_if<Error>(&result->second)) throw Error(*error);
-    output = output_value(std::get<OnnxTensor>(result->second), input.batch.has_value(), options, *x.graph);
+    output = output_value(std::get<OnnxTensor>(result->second), batch > 1, options, built);
   };
   // A learned query may be repeated for each sample, and pass through layers before it meets the input. The
   // file does not say that this axis is the batch, and another may have that size, so it is only the second
   // guess.
   if (const auto failure = failure_of([&] { attempt(0); })) {
-    if (!input.batch || failure_of([&] { attempt(input.batch->size); })) throw Error(*failure);
+    if (batch == 1 || failure_of([&] { attempt(batch); })) throw Error(*failure);
   }
-  x.graph->keep_only(output);
+  built.keep_only(output);
   return output;
 }
 

@@ -15,6 +15,7 @@ struct Tensors {
   /// Unless it is 0, a tensor that repeats so often along an axis has its batch there.
   Index repeated_batch;
   Index batch_size;
+  bool is_loss;
   std::set<std::string> frozen = {};  ///< The initializers that --freeze names.
   /// A node that failed leaves its error, which matters only if the output depends on it.
   std::map<std::string, std::variant<OnnxTensor, Error>> by_name = {};
@@ -36,6 +37,7 @@ class Node {
   const std::string& producer() const { return tensors_.producer; }
   const std::string& name() const { return proto_.name(); }
   Index batch_size() const { return tensors_.batch_size; }
+  bool is_in_loss() const { return tensors_.is_loss; }
   bool is_frozen(int input) const {
     return has_input(input) && tensors_.frozen.contains(proto_.input(input));
   }
@@ -46,6 +48,8 @@ class Node {
   bool shares_input(int number, const Node& other, int others) const;
   /// The node that wrote an input, if it is of this type and nothing else reads that tensor.
   std::optional<Node> writer_of(int number, const std::string& type, bool may_share = false) const;
+  /// Of any type, and whatever else reads it.
+  std::optional<Node> writer_of(int number) const;
   /// The same for a node that has no result of its own.
   std::optional<Node> failed_writer_of(int number, const std::string& type) const;
 
@@ -85,11 +89,14 @@ const OperatorTable& operator_table();
 OperatorTable arithmetic_operators();
 OperatorTable constant_operators();
 OperatorTable dropout_operators();
+OperatorTable fourier_operators();
 OperatorTable indexing_operators();
+OperatorTable loss_operators();
 OperatorTable norm_operators();
 OperatorTable product_operators();
 OperatorTable reduction_operators();
 OperatorTable resampling_operators();
+OperatorTable scattering_operators();
 OperatorTable shape_operators();
 OperatorTable window_operators();
 
@@ -100,6 +107,7 @@ std::string describe(const proto::NodeProto& node);
 
 /// Counts a negative axis from the end.
 Index axis_in(Index axis, Index rank);
+Index index_in(Index index, Index extent);
 /// Sorted. A repeated one is bad input.
 Shape axes_in(Shape axes, Index rank);
 Shape broadcast_shape(const Shape& a, const Shape& b);
@@ -124,6 +132,10 @@ OnnxTensor concatenate(Graph& graph, std::vector<OnnxTensor> parts, Index axis);
 OnnxTensor take(Graph& graph, const OnnxTensor& x, Index axis, const Shape& indices);
 OnnxTensor resampled(Graph& graph, const OnnxTensor& x, Index axis, const SparseRows& rows);
 OnnxTensor padded(Graph& graph, const OnnxTensor& x, Index axis, Index before, Index after, double value);
+OnnxTensor with_axis_at(const OnnxTensor& x, Index axis);
+/// Whether each of 0 to count - 1 is the index, along an axis on which the indices have one element.
+OnnxTensor one_hot(Graph& graph, const OnnxTensor& indices, Index axis, Index count);
+void require_alike_beside(Index axis, const OnnxTensor& data, const OnnxTensor& indices);
 /// For a layer's weight or bias of so many elements.
 Parameter layer_parameter(const OnnxTensor& operand, Index size);
 

@@ -82,11 +82,6 @@ OnnxTensor import_concat(const Node& node) {
   return concatenate(node.graph, parts, axis_in(node.integer("axis", 1), parts[0].rank()));
 }
 
-Index index_in(Index index, Index extent) {
-  if (index < -extent || index >= extent) throw bad_input("it asks for index {} of {}", index, extent);
-  return index < 0 ? index + extent : index;
-}
-
 /// Rows of a table, by indices that may depend on the input.
 OnnxTensor look_up(Graph& graph, const OnnxTensor& table, const OnnxTensor& indices) {
   const Shape table_shape = table.shape();
@@ -151,27 +146,14 @@ OnnxTensor import_gather_nd(const Node& node) {
                 OnnxTensor::constant(positions, outer, OnnxTensor::integer));
 }
 
-/// What an assignment to a slice is exported as.
-OnnxTensor import_scatter_nd(const Node& node) {
-  std::vector<double> values = node.input(0).values();
-  const std::vector<double> updates = node.input(2).values();
-  const Shape shape = node.input(0).shape(), strides = strides_of(shape), indices = node.input(1).integers();
-  const Index depth = node.input(1).rank() == 0 ? 0 : node.input(1).shape().back();
-  if (depth < 1 || depth > std::ssize(shape) ||
-      std::ssize(updates) != std::ssize(indices) / depth * strides[depth - 1])
-    throw bad_input("its indices and updates do not fit the shape {}", format_shape(shape));
-  const std::string reduction = node.text("reduction", "none");
-  if (reduction != "none" && reduction != "add" && reduction != "mul")
-    throw bad_input("its reduction {} is not supported", excerpt(reduction));
-  for (Index i = 0, run = strides[depth - 1]; i < std::ssize(updates); ++i) {
-    Index position = i % run;
-    for (Index d = 0; d < depth; ++d)
-      position += strides[d] * index_in(indices[i / run * depth + d], shape[d]);
-    values[position] = reduction == "none"  ? updates[i]
-                       : reduction == "add" ? values[position] + updates[i]
-                                            : values[position] * updates[i];
-  }
-  return OnnxTensor::constant(std::move(values), shape, node.input(0).type);
+/// By indices that depend on the input, as a loss picks each label's score.
+OnnxTensor choose_elements(Graph& graph, const OnnxTensor& x, Index axis, const OnnxTensor& indices) {
+  require_alike_beside(axis, x, indices);
+  const OnnxTensor chosen = one_hot(graph, with_axis_at(indices, axis + 1), axis + 1, x.shape()[axis]);
+  const OnnxTensor picked = elementwise(graph, Binary::mask, with_axis_at(x, axis), chosen);
+  OnnxTensor result = sum_along(graph, picked, {axis + 1}, false).reshaped(indices.shape());
+  result.type = x.type;
+  return result;
 }
 
 /// All axes of a sample become one.
@@ -179,6 +161,7 @@ OnnxTensor import_gather_elements(const Node& node) {
   OnnxTensor x = node.input(0);
   const Index axis = axis_in(node.integer("axis", 0), x.rank());
   x.require_within_sample(axis);
+  if (!node.input(1).is_constant()) return choose_elements(node.graph, x, axis, node.input(1));
   const std::optional<OnnxTensor::Batch> batch = std::exchange(x.batch, std::nullopt);
   if (node.input(1).rank() != x.rank()) throw bad_input("its indices have another rank than its data");
   if (batch && node.input(1).shape()[batch->axis] != node.input(0).shape()[batch->axis])
@@ -266,7 +249,6 @@ OperatorTable indexing_operators() {
           {"Gather", {import_gather, 1}},
           {"GatherElements", {import_gather_elements, 1}},
           {"GatherND", {import_gather_nd, 1}},
-          {"ScatterND", {import_scatter_nd, 0, true}},
           {"SequenceAt", {import_sequence_at, 1}},
           {"Slice", {import_slice, 1}},
           {"Split", {[](const Node& node) { return part_of(node, node.output); }, 1}},

@@ -1,4 +1,6 @@
-#include "codistill/onnx/importer.hpp"
+#include <cmath>
+
+#include "codistill/onnx/ends.hpp"
 #include "codistill/onnx/onnx.hpp"
 
 // What a stored graph tells before any data is seen.
@@ -7,10 +9,12 @@ namespace {
 
 using namespace importing;
 
-/// visit(node, input) for each place that the graph's input reaches through operators of these types alone.
-void follow_input(const proto::GraphProto& graph, const std::set<std::string>& through,
+/// visit(node, input) for each place that an input of the graph reaches through operators of these types
+/// alone.
+void follow_input(const proto::GraphProto& graph, const std::string& input,
+                  const std::set<std::string>& through,
                   const std::function<void(const proto::NodeProto&, int)>& visit) {
-  std::set<std::string> reached{graph.input(0).name()};
+  std::set<std::string> reached{input};
   for (const proto::NodeProto& node : graph.node()) {
     for (int i = 0; i < node.input_size(); ++i) {
       if (!reached.contains(node.input(i))) continue;
@@ -22,41 +26,82 @@ void follow_input(const proto::GraphProto& graph, const std::set<std::string>& t
 }
 
 /// The rows of the largest embedding that takes the input as it is.
-Index index_limit_of(const proto::GraphProto& graph) {
+Index index_limit_of(const proto::GraphProto& graph, const std::string& name) {
   constexpr Index kExactInFloats = 1 << 24;
   std::map<std::string, Index> rows;
   for (const proto::TensorProto& table : graph.initializer())
     rows[table.name()] = table.dims_size() > 0 ? table.dims(0) : 0;
   Index limit = 0;
-  follow_input(graph, {"Cast", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"},
+  follow_input(graph, name, {"Cast", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"},
                [&](const proto::NodeProto& node, int input) {
                  if (node.op_type() == "Gather" && input == 1) limit = std::max(limit, rows[node.input(0)]);
                });
   return limit > 0 ? std::min(limit, kExactInFloats) : kExactInFloats;
 }
 
-}  // namespace
-
-OnnxInput input_of_onnx(const std::string& graph) {
-  const proto::ModelProto model = parse_graph(graph);
-  const auto& type = model.graph().input(0).type().tensor_type();
-  OnnxInput input;
+OnnxInput describe_input(const proto::GraphProto& graph, const proto::ValueInfoProto& info) {
+  const auto& type = info.type().tensor_type();
+  const std::string prefix = kOnnxModelInput + std::string("/");
+  OnnxInput input{info.name().substr(info.name().starts_with(prefix) ? prefix.size() : 0)};
   for (int axis = 1; axis < type.shape().dim_size(); ++axis)
     input.shape.push_back(std::max<Index>(type.shape().dim(axis).dim_value(), 0));
   checked_size(input.shape);
   if (type_of(type.elem_type()) != OnnxTensor::real) {
-    input.index_limit = index_limit_of(model.graph());
+    input.index_limit =
+        type_of(type.elem_type()) == OnnxTensor::boolean ? 2 : index_limit_of(graph, info.name());
     return input;
   }
   const bool has_spatial_axes = input.shape.size() >= 2 && input.shape.size() <= 4;
-  follow_input(model.graph(),
+  follow_input(graph, info.name(),
                {"Add", "AveragePool", "BatchNormalization", "Cast", "CastLike", "Div", "Dropout", "Identity",
                 "MaxPool", "Mul", "Pad", "Resize", "Sub"},
                [&](const proto::NodeProto& node, int number) {
                  if (has_spatial_axes && number == 0 && node.op_type().starts_with("Conv"))
                    input.has_channels = true;
                });
+  input.scales_bytes = scales_bytes(graph, info.name(), [](const proto::TensorProto& tensor) {
+    const bool has_values = tensor.doc_string() != kWeightRole && tensor.doc_string() != kStatisticRole;
+    return has_values ? constant_of(tensor).values() : std::vector<double>{NAN};
+  });
   return input;
+}
+
+}  // namespace
+
+std::vector<OnnxInput> inputs_of_onnx(const std::string& graph) {
+  const proto::ModelProto model = parse_graph(graph);
+  std::vector<OnnxInput> inputs;
+  for (const proto::ValueInfoProto& info : model.graph().input())
+    inputs.push_back(describe_input(model.graph(), info));
+  return inputs;
+}
+
+bool onnx_looks_for(const std::string& graph, float value) {
+  const proto::ModelProto model = parse_graph(graph);
+  const auto is_it = [&](const proto::TensorProto& tensor) {
+    return constant_of(tensor).uniform_value() == value;
+  };
+  const auto holds_it = [&](const proto::AttributeProto& attribute) {
+    if (attribute.has_t()) return is_it(attribute.t());
+    const bool is_value = attribute.name() == "ignore_index" || attribute.name().starts_with("value_");
+    return is_value && (attribute.has_f() ? attribute.f() : static_cast<float>(attribute.i())) == value;
+  };
+  bool tests_for_it = false;
+  follow_input(model.graph(), model.graph().input().rbegin()->name(),
+               {"Cast", "CastLike", "Expand", "Flatten", "Gather", "Identity", "Reshape", "Slice", "Squeeze",
+                "Transpose", "Unsqueeze"},
+               [&](const proto::NodeProto& node, int /*input*/) {
+                 const std::string& type = node.op_type();
+                 tests_for_it =
+                     tests_for_it ||
+                     (std::isnan(value) ? type == "IsNaN" || (type == "Equal" && node.input_size() == 2 &&
+                                                              node.input(0) == node.input(1))
+                                        : type.starts_with("Less") || type.starts_with("Greater"));
+               });
+  return tests_for_it || std::ranges::any_of(model.graph().initializer(), is_it) ||
+         std::ranges::any_of(model.graph().node(), [&](const auto& node) {
+           return std::ranges::any_of(node.attribute(), holds_it);
+         });
 }
 
 std::map<std::string, ConstantTensor> buffers_of_onnx(const std::string& graph) {

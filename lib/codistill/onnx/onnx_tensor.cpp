@@ -26,6 +26,12 @@ Shape axes_ending_in(Index rank, const Shape& last) {
   return axes;
 }
 
+Shape inverse_of(const Shape& order) {
+  Shape inverse(order.size());
+  for (Index axis = 0; axis < std::ssize(order); ++axis) inverse[order[axis]] = axis;
+  return inverse;
+}
+
 Shape extents_of(const Shape& shape, const Shape& axes) {
   Shape extents;
   for (const Index axis : axes) extents.push_back(shape.at(axis));
@@ -203,6 +209,14 @@ OnnxTensor OnnxTensor::sliced(Index axis, Index first, Index count, Index step) 
   return result;
 }
 
+OnnxTensor OnnxTensor::compact() const {
+  OnnxTensor x = *this;
+  for (Index axis = 0; axis < rank(); ++axis) {
+    if (x.repeats_along(axis) && (!batch || batch->axis != axis)) x = x.sliced(axis, 0, 1);
+  }
+  return x;
+}
+
 OnnxTensor OnnxTensor::tiled(Index axis, Index times) const {
   if (times == 1) return *this;
   require_within_sample(axis);
@@ -257,7 +271,9 @@ StridedView OnnxTensor::view_in(const Shape& order) const {
 
 OnnxTensor OnnxTensor::dense() const {
   if (is_constant()) return constant(values(), sample_shape(), type);
-  Graph& graph = is_value() ? *std::get<Value>(source_).graph : *std::get<Weight>(source_).graph;
+  Graph& graph = is_deferred() ? graph_of_deferred()
+                 : is_value()  ? *std::get<Value>(source_).graph
+                               : *std::get<Weight>(source_).graph;
   OnnxTensor result = of(to_value(graph, all_axes(rank())), sample_shape(), all_axes(rank()), batch);
   result.type = type;
   return result;
@@ -291,7 +307,7 @@ Shape OnnxTensor::integers() const {
 
 std::optional<double> OnnxTensor::uniform_value() const {
   if (!is_constant()) return std::nullopt;
-  const std::vector<double> all = values();
+  const std::vector<double> all = compact().values();
   return !all.empty() && std::ranges::count(all, all[0]) == std::ssize(all) ? std::optional(all[0])
                                                                             : std::nullopt;
 }
@@ -313,6 +329,7 @@ Value OnnxTensor::to_value(Graph& graph, const Shape& order) const {
   if (element_count(sample_shape()) == 0)
     throw bad_input("a tensor of the shape {} is empty", format_shape(shape()));
   if (element_count(extents) != element_count(sample_shape())) throw std::logic_error("an axis was left out");
+  if (is_deferred()) return reshape(compute_view(view_in(order)), extents);
   if (is_value()) return reshape(copy_view(std::get<Value>(source_), view_in(order)), extents);
   if (!is_constant())
     return reshape(copy_view(graph, std::get<Weight>(source_).parameter, view_in(order)), extents);

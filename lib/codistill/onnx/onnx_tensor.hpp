@@ -33,13 +33,18 @@ class OnnxTensor {
   /// The Value's axes are these of `sample_shape`, in this order. All others are 1.
   static OnnxTensor of(const Value& value, const Shape& sample_shape, const Shape& order,
                        std::optional<Batch> batch);
+  /// Gets a range for each axis of a sample. Those of the last axis and of the batch's are whole.
+  using ComputePart = std::function<OnnxTensor(std::vector<Range>)>;
+  /// A tensor that follows from this one, and of which only the boxes that are read get computed.
+  OnnxTensor deferring(Graph& graph, const Shape& sample_shape, ComputePart compute) const;
 
   Index rank() const { return std::ssize(axes_); }
   Shape sample_shape() const;
   /// As the file sees it, with the batch.
   Shape shape() const;
   bool is_constant() const { return std::holds_alternative<Constant>(source_); }
-  bool is_value() const { return std::holds_alternative<Value>(source_); }
+  bool is_deferred() const { return std::holds_alternative<std::shared_ptr<Deferred>>(source_); }
+  bool is_value() const { return std::holds_alternative<Value>(source_) || is_deferred(); }
   /// Whether all positions along the axis are the same element.
   bool repeats_along(Index axis) const;
   /// Bad input if an operator would combine several samples along it.
@@ -53,6 +58,9 @@ class OnnxTensor {
   OnnxTensor with_rank(Index rank) const;
   /// The step is positive.
   OnnxTensor sliced(Index axis, Index first, Index count, Index step = 1) const;
+  OnnxTensor cut_to(const std::vector<Range>& box) const;
+  /// With one element along each axis on which it only repeats.
+  OnnxTensor compact() const;
   /// Repeats the whole axis so many times.
   OnnxTensor tiled(Index axis, Index times) const;
   /// Broadcasts it to a shape of one sample, which has its rank.
@@ -78,6 +86,7 @@ class OnnxTensor {
     Graph* graph;
     Parameter parameter;
   };
+  struct Deferred;
   using Constant = std::shared_ptr<const std::vector<double>>;
   struct Factor {
     Index extent, stride;
@@ -88,9 +97,11 @@ class OnnxTensor {
   void lay_out(const Shape& shape, const Shape& order);
   StridedView view_in(const Shape& order) const;
   OnnxTensor dense() const;
+  Graph& graph_of_deferred() const;
+  Value compute_view(StridedView view) const;
   std::optional<std::vector<Axis>> regrouped(const Shape& sample_shape) const;
 
-  std::variant<Constant, Weight, Value> source_;
+  std::variant<Constant, Weight, Value, std::shared_ptr<Deferred>> source_;
   std::vector<Axis> axes_;
   Index offset_ = 0;
 };
@@ -99,6 +110,8 @@ class OnnxTensor {
 Shape all_axes(Index rank);
 /// The same with these moved to the end.
 Shape axes_ending_in(Index rank, const Shape& last);
+/// The order that undoes one.
+Shape inverse_of(const Shape& order);
 /// The extents along some axes.
 Shape extents_of(const Shape& shape, const Shape& axes);
 /// The elements of a shape that a file has asked for. Bad input if it is absurd.

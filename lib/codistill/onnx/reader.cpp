@@ -2,7 +2,6 @@
 
 #include <climits>
 #include <cstring>
-#include <filesystem>
 
 #include "codistill/core/text.hpp"
 #include "codistill/onnx/ends.hpp"
@@ -10,15 +9,13 @@
 #include "codistill/onnx/node_order.hpp"
 #include "codistill/onnx/onnx.hpp"
 #include "codistill/onnx/roles.hpp"
+#include "codistill/onnx/tensor_bytes.hpp"
 #include "codistill/storage/url.hpp"
 
 // From a user's file to OnnxFile.
 namespace codistill {
 namespace importing {
 namespace {
-
-/// Constants go into every checkpoint and export.
-constexpr Index kMostConstantBytes = 40'000'000;
 
 using Nodes = google::protobuf::RepeatedPtrField<proto::NodeProto>;
 
@@ -41,7 +38,21 @@ proto::ModelProto parse_file(const Location& file) {
   throw bad_input("it is damaged, cut short, or no ONNX model. Export or copy it again");
 }
 
-/// Leaves one input and one output. Those of our own exports lie inside the normalisation and the softmax.
+void require_ends_of_loss(const proto::GraphProto& graph) {
+  if (graph.input_size() != 2)
+    throw bad_input("it has {}, but a loss takes two: the model's outputs, and the targets",
+                    counted(graph.input_size(), "input"));
+  if (type_of(graph.input(0).type().tensor_type().elem_type()) != OnnxTensor::real)
+    throw bad_input("its first input is integers, but must be the model's outputs. The targets come second");
+  if (const auto& type = graph.output(0).type().tensor_type();
+      type.has_shape() && type.shape().dim_size() == 0)
+    throw bad_input(
+        "it gives one number for the batch, but must give one for each sample. Pass reduction=\"none\", and "
+        "average over the other axes only");
+}
+
+/// Leaves the inputs and the one output. Those of our own exports lie inside the normalisation and the
+/// softmax.
 void choose_ends(proto::ModelProto& model) {
   proto::GraphProto& graph = *model.mutable_graph();
   std::set<std::string> stored;
@@ -50,22 +61,28 @@ void choose_ends(proto::ModelProto& model) {
   inputs.erase(std::remove_if(inputs.begin(), inputs.end(),
                               [&](const auto& input) { return stored.contains(input.name()); }),
                inputs.end());
-  if (inputs.size() != 1 || graph.output_size() != 1) {
+  constexpr int kMostInputs = 64;
+  if (inputs.empty() || inputs.size() > kMostInputs || graph.output_size() != 1) {
     throw bad_input(
-        "it has {} and {}, but must have one of each. Wrap it in a module whose forward takes and returns "
-        "one tensor",
-        counted(inputs.size(), "input"), counted(graph.output_size(), "output"));
+        "it has {} and {}, but must have 1 to {} inputs and one output. Wrap it in a module whose forward "
+        "returns one tensor",
+        counted(inputs.size(), "input"), counted(graph.output_size(), "output"), kMostInputs);
   }
-  const auto& type = inputs[0].type().tensor_type();
-  if (type.shape().dim_size() < 2)
-    throw bad_input("its input must have the batch as its first axis, and at least one more");
-  if (type.elem_type() == proto::TensorProto::DOUBLE)
-    throw bad_input("it computes in float64. Export model.float()");
-  type_of(type.elem_type());
+  std::set<std::string> written;
   for (const proto::NodeProto& node : graph.node()) {
-    if (model.producer_name() != "codistill" || node.output_size() != 1) continue;
-    if (node.output(0) == kOnnxModelInput) inputs[0].set_name(kOnnxModelInput);
-    if (node.output(0) == kOnnxModelOutput) graph.mutable_output(0)->set_name(kOnnxModelOutput);
+    if (model.producer_name() == "codistill" && node.output_size() == 1) written.insert(node.output(0));
+  }
+  if (written.contains(kOnnxModelOutput)) graph.mutable_output(0)->set_name(kOnnxModelOutput);
+  for (proto::ValueInfoProto& input : inputs) {
+    const auto& type = input.type().tensor_type();
+    if (type.shape().dim_size() < (inputs.size() > 1 ? 1 : 2))
+      throw bad_input("its input {} must have the batch as its first axis{}", excerpt(input.name()),
+                      inputs.size() > 1 ? "" : ", and at least one more");
+    if (type.elem_type() == proto::TensorProto::DOUBLE)
+      throw bad_input("it computes in float64. Export model.float(), with an example of float32");
+    type_of(type.elem_type());
+    const std::string inner = kOnnxModelInput + (inputs.size() > 1 ? "/" + input.name() : "");
+    if (written.contains(inner)) input.set_name(inner);
   }
   for (const proto::ValueInfoProto& info : graph.value_info()) {
     if (info.name() == kOnnxModelInput && inputs[0].name() == kOnnxModelInput &&
@@ -78,7 +95,8 @@ void choose_ends(proto::ModelProto& model) {
 void prune(proto::GraphProto& graph) {
   std::set<std::string> needed{graph.output(0).name()};
   const auto is_needed = [&](const std::string& name) {
-    return !name.empty() && name != graph.input(0).name() && needed.contains(name);
+    const auto is_it = [&](const proto::ValueInfoProto& input) { return input.name() == name; };
+    return !name.empty() && needed.contains(name) && std::ranges::none_of(graph.input(), is_it);
   };
   Nodes kept;
   for (auto node = graph.mutable_node()->rbegin(); node != graph.mutable_node()->rend(); ++node) {
@@ -142,76 +160,6 @@ void encode_names(proto::GraphProto& graph) {
   }
 }
 
-/// Reads tensors' bytes, from the model or from a data file beside it.
-class TensorBytes {
- public:
-  explicit TensorBytes(Location model) : model_(std::move(model)) {}
-
-  /// It checks that the whole tensor is there.
-  std::string read(const proto::TensorProto& tensor, Range bytes) {
-    const Index size = bytes_of_values(tensor);
-    if (tensor.data_location() != proto::TensorProto::EXTERNAL) {
-      const std::string_view listed(reinterpret_cast<const char*>(tensor.float_data().data()),
-                                    tensor.float_data_size() * sizeof(float));
-      const std::string_view all = tensor.has_raw_data() ? std::string_view(tensor.raw_data()) : listed;
-      if (std::ssize(all) != size)
-        throw bad_input("the tensor {} has {}, but its shape needs {}", excerpt(tensor.name()),
-                        counted(std::ssize(all), "byte"), size);
-      return std::string(all.substr(bytes.first, bytes.count));
-    }
-    std::map<std::string, std::string> external{{"offset", "0"}, {"length", std::to_string(size)}};
-    for (const auto& entry : tensor.external_data()) external[entry.key()] = entry.value();
-    InputFile& file = open(external["location"]);
-    const Index offset = parse_number<Index>(external["offset"]).value_or(-1);
-    if (offset < 0 || offset > file.size() - size || parse_number<Index>(external["length"]) != size) {
-      throw bad_input(
-          "its data file {} does not hold the tensor {}. It is cut short, or belongs to another model",
-          excerpt(external["location"]), excerpt(tensor.name()));
-    }
-    return bytes.count == 0 ? "" : file.text_at({offset + bytes.first, bytes.count});
-  }
-
-  /// Afterwards its values lie in the message, and are known to fit its shape.
-  void take_in(proto::TensorProto& tensor) {
-    constant_bytes_ += bytes_of_values(tensor);
-    if (constant_bytes_ > kMostConstantBytes)
-      throw bad_input("its buffers and constants take more than {}", format_bytes(kMostConstantBytes));
-    if (tensor.data_location() == proto::TensorProto::EXTERNAL)
-      tensor.set_raw_data(read(tensor, {0, bytes_of_values(tensor)}));
-    tensor.clear_data_location();
-    tensor.clear_external_data();
-    constant_of(tensor);
-  }
-
- private:
-  InputFile& open(const std::string& name) {
-    if (files_.contains(name)) return *files_.at(name);
-    const auto elsewhere = [&] {
-      return bad_input("it keeps weights in {}, but they may lie only in a file beside the model",
-                       excerpt(name));
-    };
-    if (name.empty() || name == "." || name == ".." ||
-        name.find_first_of(std::string("/\\\0", 3)) != std::string::npos)
-      throw elsewhere();
-    const Location file = model_.parent() / name;
-    if (!file.exists())
-      throw bad_input("its weights lie in {}, which is missing. Copy that file too, and keep its name",
-                      excerpt(name));
-    if (const auto path = file.local_path()) {
-      // A link may lead only to where the model's own link leads, as in the cache of the Hugging Face hub.
-      namespace fs = std::filesystem;
-      const bool is_beside = !fs::is_symlink(*path) || fs::canonical(*path).parent_path() ==
-                                                           fs::canonical(*model_.local_path()).parent_path();
-      if (!is_beside || !is_regular_file(*path)) throw elsewhere();
-    }
-    return *(files_[name] = file.open());
-  }
-
-  Location model_;
-  std::map<std::string, std::unique_ptr<InputFile>> files_;
-  Index constant_bytes_ = 0;
-};
-
 /// These come from files that are newer than the library. A recent ONNX may be built on protobuf's lite
 /// runtime, which cannot discard them.
 template <class Message>
@@ -230,11 +178,13 @@ proto::ModelProto stripped(const proto::ModelProto& model, const Roles& roles, T
   }
   if (result.opset_import_size() == 0) throw bad_input("it names no opset");
   proto::GraphProto& graph = *result.mutable_graph();
-  graph.add_input()->set_name(model.graph().input(0).name());
-  *graph.mutable_input(0)->mutable_type() = model.graph().input(0).type();
-  for (auto& axis :
-       *graph.mutable_input(0)->mutable_type()->mutable_tensor_type()->mutable_shape()->mutable_dim())
-    axis.clear_dim_param();
+  for (const proto::ValueInfoProto& source : model.graph().input()) {
+    proto::ValueInfoProto& input = *graph.add_input();
+    input.set_name(source.name());
+    *input.mutable_type() = source.type();
+    for (auto& axis : *input.mutable_type()->mutable_tensor_type()->mutable_shape()->mutable_dim())
+      axis.clear_dim_param();
+  }
   graph.add_output()->set_name(model.graph().output(0).name());
   for (const proto::NodeProto& source : model.graph().node()) {
     proto::NodeProto& node = *graph.add_node();
@@ -265,15 +215,30 @@ proto::ModelProto stripped(const proto::ModelProto& model, const Roles& roles, T
   return result;
 }
 
-OnnxFile read_model(const Location& file) {
-  const auto model = std::make_shared<proto::ModelProto>(parse_file(file));
-  proto::GraphProto& graph = *model->mutable_graph();
+proto::ModelProto read_nodes(const Location& file, bool is_loss) {
+  proto::ModelProto model = parse_file(file);
+  proto::GraphProto& graph = *model.mutable_graph();
   put_nodes_in_order(graph);
-  choose_ends(*model);
-  if (model->producer_name() == "pytorch") separate_equal_weights(graph);
+  choose_ends(model);
+  if (is_loss) require_ends_of_loss(graph);
+  if (model.producer_name() == "pytorch") separate_equal_weights(graph);
   prune(graph);
   require_known_operators(graph);
   encode_names(graph);
+  return model;
+}
+
+std::string read_loss(const Location& file) {
+  const proto::ModelProto model = read_nodes(file, true);
+  Roles roles(model);
+  for (auto& [name, role] : roles.by_name) role.clear();
+  TensorBytes bytes(file);
+  return stripped(model, roles, bytes).SerializeAsString();
+}
+
+OnnxFile read_model(const Location& file) {
+  const auto model = std::make_shared<proto::ModelProto>(read_nodes(file, false));
+  const proto::GraphProto& graph = model->graph();
   const Roles roles(*model);
   const auto bytes = std::make_shared<TensorBytes>(file);
   OnnxFile result{stripped(*model, roles, *bytes).SerializeAsString(),
@@ -282,10 +247,11 @@ OnnxFile read_model(const Location& file) {
                   roles.warnings,
                   roles.unsure,
                   roles.has_norms_in_evaluation};
-  result.scales_bytes = scales_bytes(graph, [&](proto::TensorProto tensor) {
-    bytes->take_in(tensor);
-    return constant_of(tensor).values();
-  });
+  result.scales_bytes =
+      graph.input_size() == 1 && scales_bytes(graph, graph.input(0).name(), [&](proto::TensorProto tensor) {
+        bytes->take_in(tensor);
+        return constant_of(tensor).values();
+      });
   for (const auto& entry : model->metadata_props()) result.weights.metadata[entry.key()] = entry.value();
   std::map<std::string, const proto::TensorProto*> weights;
   for (const proto::TensorProto& tensor : graph.initializer()) {
@@ -304,16 +270,23 @@ OnnxFile read_model(const Location& file) {
   return result;
 }
 
-}  // namespace
-}  // namespace importing
-
-OnnxFile read_onnx(const Location& file) {
+template <class Read>
+auto naming_the_file(const Location& file, Read read) {
   try {
-    return importing::read_model(file);
+    return read(file);
   } catch (const Error& error) {
     if (error.code() != ExitCode::bad_input) throw;
     throw bad_input("{} cannot be used: {}.", file.url(), error.what());
   }
+}
+
+}  // namespace
+}  // namespace importing
+
+OnnxFile read_onnx(const Location& file) { return importing::naming_the_file(file, importing::read_model); }
+
+std::string read_onnx_loss(const Location& file) {
+  return importing::naming_the_file(file, importing::read_loss);
 }
 
 }  // namespace codistill

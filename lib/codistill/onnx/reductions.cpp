@@ -49,6 +49,32 @@ OnnxTensor product_along(Graph& graph, OnnxTensor x, const Shape& axes) {
   return x;
 }
 
+/// As a product with a triangular matrix.
+OnnxTensor import_cumulative_sum(const Node& node) {
+  constexpr Index kLongest = 4096;
+  const OnnxTensor& x = node.input(0);
+  const Shape given = node.input(1).integers();
+  const Index axis = axis_in(given.size() == 1 ? given[0] : x.rank(), x.rank()), count = x.shape()[axis];
+  if (count > kLongest) throw bad_input("it adds up more than {} values", format_count(kLongest));
+  const Index direction = node.integer("reverse", 0) != 0 ? -1 : 1,
+              least = node.integer("exclusive", 0) != 0 ? 1 : 0;
+  std::vector<double> ones(count * count);
+  for (Index i = 0; i < count * count; ++i) ones[i] = direction * (i % count - i / count) >= least ? 1 : 0;
+  const Shape order = axes_ending_in(x.rank(), {axis});
+  OnnxTensor sums = product(node.graph, x.transposed(order), OnnxTensor::constant(ones, {count, count}))
+                        .transposed(inverse_of(order));
+  sums.type = x.type;
+  return sums;
+}
+
+/// As in PyTorch, a norm of 0 passes no gradient on, where that of its square root would be infinite.
+OnnxTensor root_of_squares(Graph& graph, const OnnxTensor& squares) {
+  const OnnxTensor is_zero = elementwise(graph, Binary::equal, squares, OnnxTensor::scalar(0));
+  const OnnxTensor root =
+      elementwise(graph, {Unary::sqrt}, elementwise(graph, Binary::add, squares, is_zero));
+  return where(graph, is_zero, OnnxTensor::scalar(0), root);
+}
+
 }  // namespace
 
 OnnxTensor sum_along(Graph& graph, const OnnxTensor& x, const Shape& axes, bool is_mean) {
@@ -106,9 +132,13 @@ OperatorTable reduction_operators() {
         then(after(Unary::exp, sum), Unary::log)(g, elementwise(g, Binary::subtract, x, largest), axes);
     return elementwise(g, Binary::add, rest, largest);
   };
-  return {{"LogSoftmax", {import_softmax}},
+  const auto norm = [=](Graph& g, const OnnxTensor& x, const Shape& axes) {
+    return root_of_squares(g, squares(g, x, axes));
+  };
+  return {{"CumSum", {import_cumulative_sum, 1}},
+          {"LogSoftmax", {import_softmax}},
           {"ReduceL1", reduction(after(Unary::abs, sum))},
-          {"ReduceL2", reduction(then(squares, Unary::sqrt))},
+          {"ReduceL2", reduction(norm)},
           {"ReduceLogSum", reduction(then(sum, Unary::log))},
           {"ReduceLogSumExp", reduction(log_sum_exp)},
           {"ReduceMax", reduction(max_along)},

@@ -60,7 +60,8 @@ bool is_generated(const std::string& name) {
 /// Where the nodes use each tensor.
 struct Uses {
   explicit Uses(const proto::GraphProto& graph) {
-    Names variable{graph.input(0).name()};
+    Names variable;
+    for (const proto::ValueInfoProto& input : graph.input()) variable.insert(input.name());
     for (const proto::NodeProto& node : graph.node()) {
       for (int i = 0; i < values_read_by(node); ++i) {
         if (variable.contains(node.input(i))) variable.insert(node.output().begin(), node.output().end());

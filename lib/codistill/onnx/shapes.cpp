@@ -43,7 +43,10 @@ OnnxTensor import_unsqueeze(const Node& node) {
 
 OnnxTensor import_transpose(const Node& node) {
   const Shape axes = all_axes(node.input(0).rank());
-  return node.input(0).transposed(node.integers("perm", {axes.rbegin(), axes.rend()}));
+  Shape order = node.integers("perm", {axes.rbegin(), axes.rend()});
+  // PyTorch's older exporter leaves the negative axes of movedim as they are.
+  for (Index& axis : order) axis = axis_in(axis, std::ssize(axes));
+  return node.input(0).transposed(order);
 }
 
 /// Only its name tells that PyTorch's newer exporter wrote it for detach().

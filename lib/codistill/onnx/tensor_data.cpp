@@ -68,7 +68,7 @@ OnnxTensor constant_of(const Proto& tensor) {
 
 proto::ModelProto parse_graph(const std::string& graph) {
   proto::ModelProto model;
-  if (!model.ParseFromString(graph) || model.graph().input_size() != 1 || model.graph().output_size() != 1 ||
+  if (!model.ParseFromString(graph) || model.graph().input_size() < 1 || model.graph().output_size() != 1 ||
       model.opset_import_size() != 1)
     throw bad_input("the stored ONNX graph is damaged.");
   return model;

@@ -81,9 +81,10 @@ std::string serialize_onnx(const OnnxExport& exported) {
   }
   proto::GraphProto& graph = *model.mutable_graph();
   graph.set_name("model");
-  describe_tensor(exported.input, exported.takes_integers, *graph.add_input());
+  for (const InputSpec& input : exported.inputs)
+    describe_tensor(input, input.dtype == DType::int32, *graph.add_input());
   describe_tensor(exported.output, false, *graph.add_output());
-  if (!exported.model_input.empty() && exported.model_input != exported.input.shape)
+  if (!exported.model_input.empty() && exported.model_input != exported.inputs.front().shape)
     describe_tensor({kOnnxModelInput, exported.model_input}, false, *graph.add_value_info());
   for (const TensorSpec& weight : exported.weights) {
     proto::TensorProto& tensor = *graph.add_initializer();

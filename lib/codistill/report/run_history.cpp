@@ -34,6 +34,8 @@ void take_summary(const Json& summary, RunHistory& run) {
   run.samples_per_second = number_in(summary, "samples_per_second");
   run.best_step = count_in(summary, "best_step");
   run.test_majority_share = number_in(summary, "test_majority_share");
+  for (const Json& name : summary.contains("classes") ? summary["classes"] : Json::array())
+    run.classes.push_back(name.is_string() ? name.get<std::string>() : "");
   const Json teams = summary.value("teams", Json());
   if (!teams.is_array()) return;
   run.results.clear();

@@ -24,6 +24,7 @@ struct RunHistory {
   std::vector<std::string> differences;  ///< Each team's own options. Empty if all are alike.
   bool has_one_model = false;            ///< With --sync.
   std::optional<SiteRecord> sites = {};
+  std::vector<std::string> classes = {};  ///< Only where each has an IoU.
 };
 
 /// All but the name and what the config tells. It takes no lock and changes nothing.

@@ -41,7 +41,11 @@ bool has_valid_sizes(const DataSummary& other, const DataSummary& own) {
     for (const auto& [column, names] : categories) columns.push_back(column);
     return columns;
   };
-  const bool classifies = other.task == TaskKind::classify;
+  const bool has_classes = other.task == TaskKind::classify || other.task == TaskKind::multi_label;
+  const Index counts = std::ssize(other.label_counts);
+  const bool has_valid_counts = other.task == TaskKind::multi_label
+                                    ? counts == other.classes.size()
+                                    : counts == 0 || counts == std::ssize(other.labels) / 2;
   return other.rows <= limits::kRows && (other.rows > 0) == (own.rows > 0) && schema.width >= 0 &&
          schema.width <= limits::kRowValues &&
          (schema.columns.empty() || std::ssize(schema.columns) == schema.width) &&
@@ -51,9 +55,10 @@ bool has_valid_sizes(const DataSummary& other, const DataSummary& own) {
          other.columns.counts.size() == own.columns.counts.size() &&
          keys(other.columns.categories) == keys(own.columns.categories) &&
          other.moments.size() == own.moments.size() &&
-         static_cast<std::size_t>(other.task) < task_names().size() &&
-         (classifies ? std::ssize(other.labels) == other.classes.size()
-                     : other.task != own.task || other.labels.size() == own.labels.size()) &&
+         static_cast<std::size_t>(other.task) < task_names().size() && has_valid_counts &&
+         schema.has_several_inputs == own.schema.has_several_inputs &&
+         (has_classes ? std::ssize(other.labels) == other.classes.size()
+                      : other.task != own.task || other.labels.size() == own.labels.size()) &&
          (other.classes.values.empty() || std::ssize(other.classes.values) == other.classes.size());
 }
 
@@ -116,6 +121,7 @@ Message message_of(const Founding::Plan& plan, const std::string& run, Index ste
                    {"data_hash", hash_text(run + plan.data.fingerprints)}}};
   for (const auto& [name, value] : plan.data.spec.attributes())
     message.facts[name] = std::get<std::string>(value);
+  if (const OwnLoss& loss = plan.data.spec.own_loss) message.facts["own_loss"] = hash_text(loss.graph);
   if (!plan.bases.empty()) message.facts[kBasesAttribute] = plan.bases;
   if (const auto& text = plan.data.spec.tokens.text; text && text->has_tokenizer()) {
     message.facts["tokenizer"] = format_hash(text->vocabulary_hash());
@@ -141,6 +147,7 @@ void compare_models(const Message& own, int site, const Message& other, const Re
   };
   const auto alike = [&](const char* key) { return own.text(key) == other.text(key); };
   require(site != refuser.roster.own || alike("data_hash"), "this site's --data is", "");
+  require(alike("own_loss"), "the graph of --loss is", "All sites need the same file.");
   require(alike("task") && alike("classes") && alike("data_schema") && own.payload == other.payload &&
               alike("steps_per_epoch") && alike("total_steps") && alike("validates"),
           "the classes, features, normalisation or length are",

@@ -22,6 +22,7 @@ const std::set<std::string> kSharedFreeOptions{"epochs", "eval-every", "patience
 OptionTexts texts_of_team(TrainOptions team) {
   const std::set<std::string> own{"batch-size", "precision", "site"};
   if (architecture_of(team).is_imported) team.model = kSharedOnnxName;
+  if (team.has_own_loss()) team.loss = kSharedOnnxName;
   if (team.min_sites == team.all_team_count()) team.min_sites.reset();
   OptionTexts texts;
   for (const Option& option : options_of(team)) {

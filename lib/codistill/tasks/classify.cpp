@@ -16,11 +16,13 @@ class Classification final : public Task {
   std::string description() const override {
     const std::string where =
         data.positions().empty() ? "" : fmt::format(" each of {} positions", format_shape(data.positions()));
-    return fmt::format("classify{}, {} classes: {}", where, outputs(), format_list(data.classes.names));
+    return fmt::format("classify{}, {} classes{}: {}", where, outputs(),
+                       data.has_one_logit ? " from one logit" : "", format_list(data.classes.names));
   }
   LossSpec loss(const LossOptions& options) const override {
     return options.spec(TaskLoss::cross_entropy, DistillLoss::cross_entropy);
   }
+  double chance_loss(double /*target_mean_square*/) const override { return std::log(outputs()); }
 
   void to_predictions(Floats logits, Classes /*classes*/, Floats log_p) const override {
     log_softmax(logits, outputs(), 1, log_p);
@@ -28,12 +30,20 @@ class Classification final : public Task {
   void average(ConstFloats members, int count, Floats mean, Floats scratch) const override {
     log_mean_exp(members, count, mean, scratch);
   }
-  void sum_losses(ConstFloats log_p, const Batch& batch, Doubles total) const override {
-    sum_class_losses(log_p, batch.classes, outputs(), total);
+  void sum_losses(ConstFloats log_p, const Batch& batch, Doubles totals) const override {
+    sum_class_losses(log_p, batch.classes, outputs(), totals);
+    count_labels(batch.classes, totals.subspan({1, 1}));
   }
+  void sum_scores(ConstFloats log_p, const Batch& batch, const Scores& scores) const override {
+    argmax(log_p, outputs(), scores.choices);
+    count_matches(scores.choices, batch.classes, scores.totals);
+    count_labels(batch.classes, scores.totals.subspan({1, 1}));
+    if (is_dense()) add_overlaps(scores.choices, batch.classes, scores.overlaps);
+  }
+  bool is_dense() const override { return data.has_class_per_position(); }
   bool chooses_classes() const override { return true; }
   std::unique_ptr<Statistics> make_statistics(const Group& ranks) const override {
-    return make_confusion_matrix(ranks, data.classes);
+    return make_confusion_matrix(ranks, data.classes, is_dense());
   }
 
   OutputFormat output_format() const override {

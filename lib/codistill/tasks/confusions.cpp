@@ -1,75 +1,81 @@
 #include <array>
+#include <cmath>
 #include <map>
 
 #include "codistill/comm/sharing.hpp"
 #include "codistill/core/heartbeat.hpp"
 #include "codistill/core/text.hpp"
 #include "codistill/tasks/auc.hpp"
+#include "codistill/tasks/class_table.hpp"
 #include "codistill/tasks/statistics.hpp"
 
 namespace codistill {
 namespace {
 
 constexpr Index kMostInPrintedMatrix = 30;
-constexpr Index kMostInPrintedTable = 200;
 constexpr Index kMostInDenseMatrix = 1000;
-
-std::optional<double> share_of(Index part, Index whole) {
-  return whole > 0 ? std::optional(static_cast<double>(part) / static_cast<double>(whole)) : std::nullopt;
-}
-
-std::string percent_or_dash(std::optional<double> share) { return share ? format_percent(share) : "-"; }
 
 /// How often each class was taken for each other. Only the pairs that occur take memory.
 class Confusions final : public Statistics {
  public:
-  Confusions(Group ranks, const ClassList& classes)
-      : ranks_(std::move(ranks)), classes_(classes), auc_(ranks_, classes.size()) {}
+  Confusions(Group ranks, const ClassList& classes, bool is_dense)
+      : ranks_(std::move(ranks)), classes_(classes), is_dense_(is_dense), auc_(ranks_, classes.size()) {}
 
   void add(const Predictions& predictions) override {
-    for (std::size_t i = 0; i < predictions.choices.size(); ++i)
-      ++counts_[{predictions.classes[i], predictions.choices[i]}];
-    auc_.add(predictions);
+    for (std::size_t i = 0; i < predictions.choices.size(); ++i) {
+      if (predictions.classes[i] != kNoTarget) ++counts_[{predictions.classes[i], predictions.choices[i]}];
+    }
+    auc_.add(scores_of(predictions));
   }
 
   bool needs_second_pass() override { return auc_.needs_second_pass(); }
-  void add_again(const Predictions& predictions) override { auc_.add_again(predictions); }
+  void add_again(const Predictions& predictions) override { auc_.add_again(scores_of(predictions)); }
 
   void report(Json& document, std::string& text) override {
     collect();
-    std::vector<Totals> totals(classes_.size());
-    Index rows = 0;
-    Index correct = 0;
-    for (const auto& [pair, count] : counts_) {
+    std::vector<Overlap> overlaps(classes_.size());
+    double rows = 0, correct = 0;
+    for (const auto& [pair, times] : counts_) {
+      const auto count = static_cast<double>(times);
       rows += count;
-      totals[pair.first].rows += count;
-      totals[pair.second].predicted += count;
-      if (pair.first == pair.second) correct += totals[pair.first].correct = count;
+      overlaps[pair.first].actual += count;
+      overlaps[pair.second].predicted += count;
+      if (pair.first == pair.second) correct += overlaps[pair.first].both = count;
     }
+    double areas = 0, with_area = 0;
+    for (const std::optional<double> area : auc_.of_each_class()) {
+      areas += area.value_or(0);
+      with_area += area ? 1 : 0;
+    }
+    const std::optional<double> auc = share_of(areas, with_area),
+                                majority =
+                                    share_of(std::ranges::max(overlaps, {}, &Overlap::actual).actual, rows);
     document["accuracy"] = or_null(share_of(correct, rows));
-    const std::optional<double> auc = auc_.result(),
-                                majority = share_of(std::ranges::max(totals, {}, &Totals::rows).rows, rows);
     document["majority_share"] = or_null(majority);
     document["auc"] = or_null(auc);
-    const auto numbers = classes_.numbers();
-    for (std::size_t i = 0; i < totals.size(); ++i) {
-      document["classes"].push_back({{"class", numbers ? Json((*numbers)[i]) : Json(classes_.names[i])},
-                                     {"rows", totals[i].rows},
-                                     {"precision", or_null(share_of(totals[i].correct, totals[i].predicted))},
-                                     {"recall", or_null(share_of(totals[i].correct, totals[i].rows))}});
-    }
-    add_matrix(document);
-    text += fmt::format(", accuracy {} (the commonest class: {}), AUC {}\n\n{}\n\n{}",
+    text += fmt::format(", accuracy {} (the commonest class: {}), AUC {}",
                         percent_or_dash(share_of(correct, rows)), percent_or_dash(majority),
-                        auc ? fmt::format("{:.4f}", *auc) : "-", class_table(totals), matrix_table());
+                        auc ? fmt::format("{:.4f}", *auc) : "-");
+    ClassTable table(classes_, std::move(overlaps));
+    if (is_dense_) text += table.add_iou_and_dice(document);
+    document["classes"] = table.json();
+    add_matrix(document);
+    text += fmt::format("\n\n{}\n\n{}", table.text(), matrix_table());
   }
 
  private:
-  struct Totals {
-    Index rows = 0;
-    Index predicted = 0;
-    Index correct = 0;
-  };
+  /// Of two classes, only the second has an AUC.
+  Auc::Scores scores_of(const Predictions& predictions) const {
+    const Index classes = classes_.size();
+    Auc::Scores scores{predictions.values, std::vector(predictions.values.size(), Auc::unknown)};
+    for (float& value : scores.values) value = std::exp(value);
+    for (Index row = 0; const std::int32_t label : predictions.classes) {
+      for (Index c = classes == 2 ? 1 : 0; c < classes && label != kNoTarget; ++c)
+        scores.truths[row * classes + c] = c == label ? Auc::positive : Auc::negative;
+      ++row;
+    }
+    return scores;
+  }
 
   void collect() {
     std::vector<std::array<Index, 3>> own;
@@ -100,17 +106,6 @@ class Confusions final : public Statistics {
     document["confusion_matrix"] = matrix;
   }
 
-  std::string class_table(const std::vector<Totals>& totals) const {
-    std::vector<std::vector<std::string>> rows{{"class", "rows", "precision", "recall"}};
-    for (Index i = 0; i < std::min(std::ssize(totals), kMostInPrintedTable); ++i) {
-      rows.push_back({classes_.names[i], format_count(totals[i].rows),
-                      percent_or_dash(share_of(totals[i].correct, totals[i].predicted)),
-                      percent_or_dash(share_of(totals[i].correct, totals[i].rows))});
-    }
-    if (std::ssize(totals) > kMostInPrintedTable) rows.push_back({"..."});
-    return format_table(rows);
-  }
-
   std::string matrix_table() const {
     const Index classes = classes_.size();
     if (classes > kMostInPrintedMatrix)
@@ -129,14 +124,16 @@ class Confusions final : public Statistics {
 
   Group ranks_;
   const ClassList& classes_;
+  bool is_dense_;
   Auc auc_;
   std::map<std::pair<Index, Index>, Index> counts_;  ///< By the true class and the predicted one.
 };
 
 }  // namespace
 
-std::unique_ptr<Statistics> make_confusion_matrix(const Group& ranks, const ClassList& classes) {
-  return std::make_unique<Confusions>(ranks, classes);
+std::unique_ptr<Statistics> make_confusion_matrix(const Group& ranks, const ClassList& classes,
+                                                  bool is_dense) {
+  return std::make_unique<Confusions>(ranks, classes, is_dense);
 }
 
 }  // namespace codistill

@@ -32,6 +32,7 @@ class LanguageModel final : public Task {
   LossSpec loss(const LossOptions& options) const override {
     return options.spec(TaskLoss::cross_entropy, DistillLoss::cross_entropy);
   }
+  double chance_loss(double /*target_mean_square*/) const override { return std::log(outputs()); }
 
   void to_predictions(Floats logits, Classes targets, Floats log_p) const override {
     target_log_probabilities(logits, targets, outputs(), log_p);
@@ -39,8 +40,9 @@ class LanguageModel final : public Task {
   void average(ConstFloats members, int count, Floats mean, Floats scratch) const override {
     log_mean_exp(members, count, mean, scratch);
   }
-  void sum_losses(ConstFloats log_p, const Batch& /*batch*/, Doubles total) const override {
-    sum_negated(log_p, total);
+  void sum_losses(ConstFloats log_p, const Batch& batch, Doubles totals) const override {
+    sum_negated(log_p, totals);
+    count_labels(batch.classes, totals.subspan({1, 1}));
   }
   std::unique_ptr<Statistics> make_statistics(const Group& /*ranks*/) const override {
     return std::make_unique<Perplexity>();

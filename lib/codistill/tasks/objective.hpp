@@ -3,6 +3,8 @@
 #include <optional>
 
 #include "codistill/compute/head_loss.hpp"
+#include "codistill/data/dataset.hpp"
+#include "codistill/tasks/own_loss.hpp"
 
 namespace codistill {
 
@@ -26,16 +28,16 @@ struct OutputChunk {
 class Objective {
  public:
   /// Here a row is what has a loss over `width` outputs: a sample, or each position of a text.
-  Objective(LossSpec spec, Index width, Index max_rows, Index grains = 1);
+  Objective(LossSpec spec, Index width, Index max_rows, Index grains = 1,
+            std::unique_ptr<OwnLossNetwork> own = {});
 
-  /// Overwrites the outputs with the gradient of the mean loss over the `team_targets` of the team's batch,
-  /// of which this one is a part. A weighted task loss is divided by that batch's `team_weight` instead.
-  void differentiate(const OutputChunk& chunk, const Batch& batch, Index team_targets, Index step,
-                     std::optional<double> team_weight = {});
+  /// Overwrites the outputs with the gradient of the mean loss over the labels of the team's batch, of which
+  /// this one is a part.
+  void differentiate(const OutputChunk& chunk, const Batch& batch, const LabelCount& of_team, Index step);
 
   /// Whether the next overload applies to a batch that has nothing to distil.
   bool takes_head_logits(const Batch& batch) const;
-  void differentiate(const HeadLogits& logits, Index grain, const Batch& batch, Index team_targets,
+  void differentiate(const HeadLogits& logits, Index grain, const Batch& batch, const LabelCount& of_team,
                      Index step);
 
   /// The losses since the last call. `complete` gets each grain's sums first, and may all-reduce them.
@@ -45,6 +47,7 @@ class Objective {
   LossSpec spec_;
   Index width_;
   Index max_rows_, grains_;
+  std::unique_ptr<OwnLossNetwork> own_;
   DeviceBuffer<RowLoss> row_sums_;  ///< [grains, rows of a grain]
 };
 

@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include "codistill/compute/metric_kernels.hpp"
 #include "codistill/core/text.hpp"
 #include "codistill/tasks/statistics.hpp"
@@ -17,7 +19,7 @@ class Regression final : public Task {
   }
 
   LossSpec loss(const LossOptions& options) const override {
-    const LossSpec spec = options.spec(TaskLoss::mse, DistillLoss::mse);
+    const LossSpec spec = options.spec(data.regression_loss, DistillLoss::mse);
     if (spec.distill_loss != DistillLoss::mse) {
       throw bad_input("--distill-loss {} compares class probabilities, but this is a regression. Use mse.",
                       spec.distill_loss == DistillLoss::kl ? "kl" : "cross_entropy");
@@ -26,12 +28,21 @@ class Regression final : public Task {
       throw bad_input("--label-smoothing needs classes, but this is a regression.");
     return spec;
   }
+  /// For L1 and Huber it is an upper bound.
+  double chance_loss(double target_mean_square) const override {
+    return data.regression_loss == TaskLoss::mse ? target_mean_square : std::sqrt(target_mean_square);
+  }
 
   void average(ConstFloats members, int count, Floats mean, Floats /*scratch*/) const override {
     mean_of(members, count, mean);
   }
-  void sum_losses(ConstFloats predictions, const Batch& batch, Doubles total) const override {
-    sum_squared_errors(predictions, batch.targets, outputs(), total);
+  void sum_losses(ConstFloats predictions, const Batch& batch, Doubles totals) const override {
+    sum_element_losses(data.regression_loss, predictions, batch.targets, outputs(), totals);
+    count_targets(batch.targets, outputs(), totals.subspan({1, 1}));
+  }
+  void sum_scores(ConstFloats predictions, const Batch& batch, const Scores& scores) const override {
+    if (!scores.error_factors.empty())
+      sum_scaled_errors(predictions, batch.targets, scores.error_factors, scores.totals);
   }
   std::unique_ptr<Statistics> make_statistics(const Group& ranks) const override {
     return make_residuals(ranks, data);

@@ -30,6 +30,7 @@ struct ErrorSums {
 
   // Chan's update, which stays exact where the targets are large and vary little.
   void merge(const ErrorSums& other) {
+    if (other.rows == 0) return;
     const double shift = other.target_mean - target_mean;
     const double weight = other.rows / (rows + other.rows);
     target_squares += other.target_squares + shift * shift * rows * weight;
@@ -37,6 +38,16 @@ struct ErrorSums {
     squared_errors += other.squared_errors;
     absolute_errors += other.absolute_errors;
     rows += other.rows;
+  }
+
+  ErrorSums unscaled(double scale, double offset) const {
+    return {rows, squared_errors * scale * scale, absolute_errors * scale, target_mean * scale + offset,
+            target_squares * scale * scale};
+  }
+
+  Fit fit() const {
+    return {squared_errors / rows, absolute_errors / rows,
+            target_squares > 0 ? std::optional(1 - squared_errors / target_squares) : std::nullopt};
   }
 };
 
@@ -55,6 +66,7 @@ class Residuals final : public Statistics {
     for (Index row = 0; row < predictions.rows.count; ++row) {
       for (Index output = 0; output < width; ++output) {
         const double target = predictions.targets[row * width + output];
+        if (std::isnan(target)) continue;
         const double error = predictions.values[row * width + output] - target;
         of_batches[row / predictions.batch_size * width + output].merge(
             {1, error * error, std::abs(error), target});
@@ -66,28 +78,26 @@ class Residuals final : public Statistics {
   }
 
   void report(Json& document, std::string& text) override {
-    const auto outputs = static_cast<double>(totals_.size());
     std::vector<std::vector<std::string>> rows{{"output", "RMSE", "MAE", "R2"}};
     Json of_outputs;
-    Fit all;
-    double varying = 0;
+    ErrorSums together;
+    double r2_sum = 0, varying = 0;
     const std::vector<std::string>& names = spec_.schema.label_columns;
-    for (Index output = 0; const ErrorSums& sums : totals_) {
-      const double scale = spec_.targets.scale(output++);
-      Fit fit{sums.squared_errors / sums.rows * scale * scale, sums.absolute_errors / sums.rows * scale};
-      if (sums.target_squares > 0) {
-        fit.r2 = 1 - sums.squared_errors / sums.target_squares;
-        all.r2 = all.r2.value_or(0) + *fit.r2;
-        ++varying;
-      }
-      all.mean_square += fit.mean_square / outputs;
-      all.mean_absolute += fit.mean_absolute / outputs;
+    for (Index output = 0; output < std::ssize(totals_); ++output) {
+      const ErrorSums sums =
+          totals_[output].unscaled(spec_.targets.scale(output), spec_.targets.offset(output));
+      together.merge(sums);
       if (!lists_each_) continue;
-      rows.push_back(fit.cells(names.empty() ? std::to_string(output - 1) : names[output - 1]));
+      const Fit fit = sums.fit();
+      r2_sum += fit.r2.value_or(0);
+      varying += fit.r2 ? 1 : 0;
+      rows.push_back(fit.cells(names.empty() ? std::to_string(output) : names[output]));
       of_outputs.push_back(fit.fields());
-      if (!names.empty()) of_outputs.back()["name"] = names[output - 1];
+      if (!names.empty()) of_outputs.back()["name"] = names[output];
     }
-    if (all.r2) *all.r2 /= varying;
+    // A field is one quantity, but listed targets may each have units of their own.
+    Fit all = together.fit();
+    if (lists_each_) all.r2 = varying > 0 ? std::optional(r2_sum / varying) : std::nullopt;
     document.update(all.fields());
     if (lists_each_) document["outputs"] = of_outputs;
     const std::vector<std::string> cells = all.cells("");

@@ -19,7 +19,7 @@ struct Predictions {
   std::vector<std::int32_t> classes;
   std::vector<float> targets;
   bool is_by_document = false;       ///< Each row has one value: the sum over its tokens.
-  std::vector<double> batch_losses;  ///< The sum over each batch.
+  std::vector<double> batch_losses;  ///< [batches, 2]: the sum over each, and what its mean is over.
 };
 
 /// A task's figures for `eval`. They are the same bits on any number of ranks. All functions are collective.
@@ -34,8 +34,13 @@ class Statistics {
   virtual void report(Json& document, std::string& text) = 0;
 };
 
-/// The accuracy, the AUC, each class's precision and recall, and the confusion matrix.
-std::unique_ptr<Statistics> make_confusion_matrix(const Group& ranks, const ClassList& classes);
+/// The accuracy, the AUC, each class's precision and recall, and the confusion matrix. Labels at each
+/// position are `dense`, and add IoU and Dice.
+std::unique_ptr<Statistics> make_confusion_matrix(const Group& ranks, const ClassList& classes,
+                                                  bool is_dense);
+/// The like for independent labels, which are [..., labels, stride].
+std::unique_ptr<Statistics> make_label_scores(const Group& ranks, const ClassList& labels, Index stride,
+                                              bool is_dense);
 /// RMSE, MAE and R² in the data's units, over all outputs and, unless those are a field, for each.
 std::unique_ptr<Statistics> make_residuals(const Group& ranks, const DataSpec& spec);
 

@@ -9,6 +9,8 @@
 namespace codistill {
 
 class Group;
+class Model;
+class OwnLossNetwork;
 class Statistics;
 struct Predictions;
 
@@ -31,14 +33,23 @@ struct OutputFormat {
   std::vector<std::string> columns;  ///< In a CSV file. None where that cannot hold them.
 };
 
+/// Where a batch's figures beside the loss go, and what they need.
+struct Scores {
+  /// The labels that are right, or the share of the variance that is left. Then the labels that count.
+  Doubles totals;
+  DeviceSpan<Overlap> overlaps;  ///< Added to.
+  DeviceSpan<std::int32_t> choices;
+  ConstFloats error_factors;  ///< Those of the set's baseline.
+};
+
 /// What a model's outputs mean: their number, the loss, the metrics, and the form of predictions.
 ///
 /// Predictions are [rows, prediction_size] on the device, in the form in which they are averaged and
-/// evaluated: log-probabilities, or a regression's outputs.
+/// evaluated: log-probabilities, the logits of independent labels, or a regression's outputs.
 class Task {
  public:
   /// The spec must outlive it.
-  explicit Task(const DataSpec& spec) : data(spec) {}
+  explicit Task(const DataSpec& spec);
   virtual ~Task() = default;
 
   /// The last axis of a model's output.
@@ -50,6 +61,10 @@ class Task {
   virtual std::string description() const = 0;
   /// Throws for options that do not suit the task.
   virtual LossSpec loss(const LossOptions& options) const = 0;
+  /// That of guessing: of equal odds for all classes, or of 0 for all targets.
+  virtual double chance_loss(double target_mean_square) const = 0;
+  /// Null unless the user's own loss takes the place of the task's.
+  std::unique_ptr<OwnLossNetwork> make_own_loss(bool trains, Index max_rows) const;
 
   /// Turns some rows of a model's outputs into predictions. Where those are as many, they are the same
   /// memory.
@@ -57,11 +72,19 @@ class Task {
   /// An ensemble's predictions from those of its members, [count, rows, prediction_size]. `scratch` is as
   /// large as `mean`.
   virtual void average(ConstFloats members, int count, Floats mean, Floats scratch) const = 0;
-  /// Writes the sum of the rows' losses.
-  virtual void sum_losses(ConstFloats predictions, const Batch& batch, Doubles total) const = 0;
+  /// Writes the sum of the losses, and what their mean is over.
+  virtual void sum_losses(ConstFloats predictions, const Batch& batch, Doubles totals) const = 0;
+  virtual void sum_scores(ConstFloats /*predictions*/, const Batch& /*batch*/,
+                          const Scores& /*scores*/) const {}
   /// Whether the largest prediction of a row, or of each of its positions, chooses one of data.classes. Then
   /// there is an accuracy.
   virtual bool chooses_classes() const { return false; }
+  /// Whether each prediction says yes or no to one of them. Then there are an accuracy and an F1.
+  virtual bool chooses_labels() const { return false; }
+  /// Whether it does either at each of many positions. Then each class has an IoU.
+  virtual bool is_dense() const { return false; }
+  /// How many overlaps its scores have.
+  Index overlap_count() const { return is_dense() || chooses_labels() ? data.classes.size() : 0; }
   /// What `eval` reports beside the loss.
   virtual std::unique_ptr<Statistics> make_statistics(const Group& ranks) const = 0;
 
@@ -70,15 +93,15 @@ class Task {
   virtual void to_output(Predictions& /*predictions*/) const {}
 
   const DataSpec& data;
+
+ private:
+  std::shared_ptr<const Model> own_loss_;
 };
 
 std::unique_ptr<Task> make_classification(const DataSpec& spec);
 std::unique_ptr<Task> make_regression(const DataSpec& spec);
 std::unique_ptr<Task> make_language_model(const DataSpec& spec);
-
-inline std::unique_ptr<Task> make_task(const DataSpec& spec) {
-  if (spec.task == TaskKind::language_model) return make_language_model(spec);
-  return spec.task == TaskKind::classify ? make_classification(spec) : make_regression(spec);
-}
+std::unique_ptr<Task> make_multi_label(const DataSpec& spec);
+std::unique_ptr<Task> make_task(const DataSpec& spec);
 
 }  // namespace codistill

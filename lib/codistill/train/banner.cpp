@@ -31,6 +31,13 @@ std::string describe_sample(const DataSpec& spec) {
   if (spec.tokens.document_length > 0)
     return fmt::format("a row is a document of up to {}", counted(spec.tokens.document_length, "token"));
   if (spec.tokens) return fmt::format("a row is a sample of {}", counted(spec.tokens.context, "token"));
+  if (spec.schema.has_several_inputs) {
+    std::vector<std::string> inputs;
+    for (const InputArray& array : spec.schema.arrays)
+      inputs.push_back(fmt::format("{} {}{}", array.name, format_shape(array.shape),
+                                   array.name == array.input ? "" : " as " + array.input));
+    return "inputs " + format_list(inputs);
+  }
   if (spec.layout.axes.empty()) return counted(spec.schema.width, "feature");
   return fmt::format("samples of {}, layout {}", format_shape(spec.layout.shape), spec.layout.axes);
 }
@@ -140,6 +147,7 @@ void print_banner(const Job& job, const JobDevice& device, const Topology& topol
                                                               static_cast<int>(options.precision))},
                   {"  data", describe_rows(options, data)},
                   {"  task", setup.task->description()}};
+  if (!options.loss.empty()) rows.push_back({"  loss", options.loss});
   add_models(options, setup, rows);
   rows.push_back({"  length",
                   fmt::format("{}{}, {} in an epoch, batch {}",

@@ -27,6 +27,11 @@ std::string describe_set(const char* set, const std::vector<Metrics>& teams) {
   if (teams.front().perplexity) text += ", perplexity " + format_perplexity(std::exp(loss));
   if (teams.front().r2)
     text += ", R2 " + format_r2(mean_over(teams, [](const auto& q) { return q.r2.value_or(NAN); }));
+  if (!teams.front().iou.empty())
+    return text + ", mean IoU " +
+           format_percent(mean_over(teams, [](const auto& q) { return mean_iou(q.iou).value_or(0); }));
+  if (teams.front().f1)
+    return text + ", F1 " + format_percent(mean_over(teams, [](const auto& q) { return q.f1.value_or(0); }));
   if (!teams.front().accuracy) return text;
   return text +
          fmt::format(", accuracy {:.2f}%", 100 * mean_over(teams, [](const auto& q) { return *q.accuracy; }));

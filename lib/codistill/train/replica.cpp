@@ -21,7 +21,9 @@ std::uint64_t data_seed_of(const RunSetup& setup, int team) {
 }
 
 Augmentation augmentation_of(const RunSetup& setup, int team) {
-  return {setup.teams[team].augment, setup.data.spec.layout, data_seed_of(setup, team)};
+  Augmentation augmentation = setup.data.augmentation;
+  augmentation.seed = data_seed_of(setup, team);
+  return augmentation;
 }
 
 DataLoader make_loader(Job& job, const TeamGroups& groups, const RunSetup& setup) {
@@ -106,7 +108,9 @@ StepOptions Replica::step_options() const {
           .teachers = setup.is_student(team) ? teachers.get() : nullptr,
           .first_distill_step = options.distill_burn_in,
           .unlabelled = unlabelled.get(),
-          .limit = setup.batch_limit(team)};
+          .limit = setup.batch_limit(team),
+          .task = setup.task.get(),
+          .head_lr = options.head_lr};
 }
 
 std::string Replica::load_teachers() const {

@@ -1,7 +1,5 @@
 #include "codistill/train/run_setup.hpp"
 
-#include <cmath>
-
 #include "codistill/core/text.hpp"
 #include "codistill/data/formats/tokens/documents.hpp"
 #include "codistill/models/architecture.hpp"
@@ -39,6 +37,15 @@ std::vector<Model> build_models(const std::vector<ModelSpec>& specs, const Train
                       spec.freeze.empty() ? "" : " beside those of --freeze");
   }
   return models;
+}
+
+void require_trained_head(const Model& model) {
+  const std::vector<std::string> head = model.graph().last_layer();
+  const auto is_of_head = [&](const Parameter& parameter) {
+    return parameter.is_trained() && std::ranges::count(head, parameter.name) > 0;
+  };
+  if (std::ranges::none_of(model.graph().parameters(), is_of_head))
+    throw bad_input("--head-lr is the rate of the last layer, but {} is frozen. Drop it.", format_list(head));
 }
 
 /// Partners compare their outputs row by row, so all teams divide their batches alike.
@@ -99,6 +106,7 @@ RunSetup::RunSetup(const TrainOptions& options, const Topology& topology, const 
           needs_of_all(models)) {
   for (const TrainOptions& team : teams) {
     if (team.distill_weight == 0) teacher_only.push_back(static_cast<int>(losses.size()));
+    if (team.head_lr) require_trained_head(models[losses.size()]);
     losses.push_back(task->loss(team));
     schedules.push_back({team.lr, team.schedule, team.warmup_steps, total_steps});
   }
@@ -115,7 +123,7 @@ BatchLimit RunSetup::batch_limit(int team) const {
 }
 
 double RunSetup::chance_loss() const {
-  return task->chooses_classes() || data.spec.tokens ? std::log(task->outputs()) : data.target_mean_square;
+  return data.spec.own_loss ? 0 : task->chance_loss(data.target_mean_square);
 }
 
 bool RunSetup::saves_after(Index steps_done) const {

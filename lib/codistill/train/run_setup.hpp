@@ -37,7 +37,7 @@ struct RunSetup {
   }
   /// Validation must choose among merged weights, so with --sync it waits for the next merge to take effect.
   bool evaluation_is_due(Index steps_done) const;
-  /// The loss of guessing: of equal odds for all classes, or of 0 for all targets.
+  /// The loss of guessing, or 0 if that is unknown.
   double chance_loss() const;
   /// Whether anything may be saved after so many steps, and before the last.
   bool saves_after(Index steps_done) const;

@@ -20,8 +20,10 @@ TrainStep::TrainStep(const Model& model, const Group& team, const BatchPartition
                team.size() > 1 ? sum_over(team.during("add up batch statistics"), "wait for batch statistics")
                                : nullptr),
       objective_(options.loss, model.graph().output_width(), model.graph().output_rows(limit().rows),
-                 std::max<Index>(partition.grains(), 1)),
-      optimizer_(options.optimizer, layout_, team_.rank(), sum_over(team_, "wait for gradient norms")) {}
+                 std::max<Index>(partition.grains(), 1),
+                 options.task != nullptr ? options.task->make_own_loss(true, limit().rows) : nullptr),
+      optimizer_(options.optimizer, layout_, team_.rank(), sum_over(team_, "wait for gradient norms"),
+                 options.head_lr ? model.graph().last_layer() : std::vector<std::string>()) {}
 
 SumOverTeam TrainStep::sum_over(const Group& team, const char* wait_name) {
   return [this, team, wait_name](Doubles values) {
@@ -36,25 +38,17 @@ void TrainStep::run(Index step, DataLoader& loader, bool measures_gradient) {
   const ProfileRegion whole_step("step", ProfileRegion::step);
   const Stopwatch busy;
   peers_.before_step(step, weights_);
-  team_rows_ = profiled("data", [&] { return loader.seek(step); });
-  team_weight_ = loader.total_weight();
-  if (team_weight_ && team_.rank() == 0) work_.targets += *team_weight_;
-  const Index micro_batches = partition_.micro_batches(team_.rank());
-  for (Index i = 0; i < micro_batches; ++i) {
-    const MicroBatch micro_batch = partition_.micro_batch(team_.rank(), i, team_rows_);
-    // A grain without rows is no term of the sum.
-    if (micro_batch.rows.count > 0 || partition_.grains() == 0)
-      forward_and_backward(step, loader, micro_batch, i == micro_batches - 1);
-  }
-
-  const Stopwatch summing;
-  gradients_ = profiled("wait for gradients",
-                        [&] { return buffers_->sum_gradients(partition_.partials_in_use(team_rows_)); });
-  work_.reduce_seconds += summing.seconds();
-
-  profiled("optimizer", [&] {
-    optimizer_.update(weights_, gradients_, options_.schedule.lr(step), step, measures_gradient);
+  profiled("data", [&] {
+    team_rows_ = loader.seek(step);
+    labels_ = loader.count_labels();
   });
+  if (labels_.counted > 0) {
+    compute_and_update(step, loader, measures_gradient);
+  } else {
+    ++skipped_steps_;
+    work_.rows += team_.rank() == 0 ? static_cast<double>(team_rows_) : 0;
+    if (shares_memory()) team_.barrier();  // The other ranks may still be reading this one's slices.
+  }
   const bool has_merged = peers_.after_update(step, weights_.master());
 
   const Stopwatch sharing;
@@ -64,20 +58,44 @@ void TrainStep::run(Index step, DataLoader& loader, bool measures_gradient) {
   work_.busy_seconds += busy.seconds();
 }
 
+void TrainStep::compute_and_update(Index step, DataLoader& loader, bool measures_gradient) {
+  const Index micro_batches = partition_.micro_batches(team_.rank());
+  for (Index i = 0; i < micro_batches; ++i) {
+    const MicroBatch micro_batch = partition_.micro_batch(team_.rank(), i, team_rows_);
+    // A grain without rows is no term of the sum.
+    if (micro_batch.rows.count > 0 || partition_.grains() == 0)
+      forward_and_backward(step, loader, micro_batch, i == micro_batches - 1);
+  }
+  if (team_.rank() == 0) {
+    work_.targets += labels_.weight;
+    if (has_distilled_)
+      work_.distilled_targets += labels_.counted + (options_.unlabelled != nullptr ? labels_.all : 0);
+  }
+
+  const Stopwatch summing;
+  gradients_ = profiled("wait for gradients",
+                        [&] { return buffers_->sum_gradients(partition_.partials_in_use(team_rows_)); });
+  work_.reduce_seconds += summing.seconds();
+
+  profiled("optimizer", [&] {
+    LearningRates rates = options_.schedule.lr(step);
+    if (options_.head_lr) rates.head = options_.schedule.with_peak(*options_.head_lr).lr(step);
+    optimizer_.update(weights_, gradients_, rates, step - static_cast<Index>(skipped_steps_),
+                      measures_gradient);
+  });
+}
+
 RankWork TrainStep::measure_again(Index step, DataLoader& loader) {
-  if (team_weight_ && team_.rank() == 0) work_.targets = *team_weight_;
-  for (Index i = 0; i < partition_.micro_batches(team_.rank()); ++i) {
+  if (team_.rank() == 0) work_.targets = labels_.weight;
+  for (Index i = 0; i < partition_.micro_batches(team_.rank()) && labels_.counted > 0; ++i) {
     const MicroBatch micro_batch = partition_.micro_batch(team_.rank(), i, team_rows_);
     if (micro_batch.rows.count == 0 && partition_.grains() > 0) continue;
     const Batch batch = loader.batch(micro_batch.rows);
-    if (!team_weight_) work_.targets += static_cast<double>(batch.target_count());
-    const Index team_targets = loader.count_targets();
     const auto loss = [&](Range rows, Floats outputs) {
-      objective_.differentiate({rows, outputs, {}, micro_batch.grain}, batch, team_targets, step,
-                               team_weight_);
+      objective_.differentiate({rows, outputs, {}, micro_batch.grain}, batch, labels_, step);
     };
     network_.measure(weights_, batch, {options_.seed, step, micro_batch.rows.first}, loss,
-                     head_loss_of(batch, micro_batch.grain, team_targets, step));
+                     head_loss_of(batch, micro_batch.grain, step));
   }
   return take_work();
 }
@@ -132,10 +150,10 @@ void TrainStep::return_to_merged_weights() {
   transfers_.finish();
 }
 
-Network::HeadLoss TrainStep::head_loss_of(const Batch& batch, Index grain, Index team_targets, Index step) {
-  if (team_weight_ || !objective_.takes_head_logits(batch)) return nullptr;
+Network::HeadLoss TrainStep::head_loss_of(const Batch& batch, Index grain, Index step) {
+  if (!objective_.takes_head_logits(batch)) return nullptr;
   return [=, this, &batch](const HeadLogits& logits) {
-    objective_.differentiate(logits, grain, batch, team_targets, step);
+    objective_.differentiate(logits, grain, batch, labels_, step);
   };
 }
 
@@ -143,7 +161,6 @@ void TrainStep::forward_and_backward(Index step, DataLoader& loader, const Micro
                                      bool is_last) {
   Batch batch = profiled("data", [&] { return loader.batch(micro_batch.rows); });
   work_.rows += static_cast<double>(batch.rows);
-  if (!team_weight_) work_.targets += static_cast<double>(batch.target_count());
   if (options_.unlabelled != nullptr)
     batch = profiled("data",
                      [&] { return options_.unlabelled->interleave(batch, step, micro_batch.rows.first); });
@@ -152,17 +169,15 @@ void TrainStep::forward_and_backward(Index step, DataLoader& loader, const Micro
   peers_.start_batch(step, batch);
   if (teachers != nullptr) teachers->start_batch(batch);
 
-  const Index team_targets = loader.count_targets();
-  bool distils = false;
   const auto loss = [&](Range rows, Floats outputs) {
     OutputChunk chunk{rows, outputs, peers_.teacher_outputs(step, rows, outputs), micro_batch.grain};
     if (teachers != nullptr) teachers->add_outputs(rows, outputs.size(), chunk.teachers);
-    distils = chunk.teachers.count() > 0;
-    objective_.differentiate(chunk, batch, team_targets, step, team_weight_);
+    has_distilled_ = chunk.teachers.count() > 0;
+    objective_.differentiate(chunk, batch, labels_, step);
   };
   const Network::HeadLoss head_loss = options_.distils_from_peers || teachers != nullptr
                                           ? nullptr
-                                          : head_loss_of(batch, micro_batch.grain, team_targets, step);
+                                          : head_loss_of(batch, micro_batch.grain, step);
   const Floats partial = buffers_->gradients(micro_batch.partial);
   network_.train(weights_, batch, {options_.seed, step, options_.rows_with(micro_batch.rows.first)}, loss,
                  {grain_sum_.buffer_for(micro_batch, partial), micro_batch.accumulate,
@@ -171,7 +186,6 @@ void TrainStep::forward_and_backward(Index step, DataLoader& loader, const Micro
                   }},
                  head_loss);
   grain_sum_.add(micro_batch, partial);
-  work_.distilled_targets += distils ? static_cast<double>(batch.target_count()) : 0;
 }
 
 void TrainStep::add_to(State& state) {
@@ -179,6 +193,7 @@ void TrainStep::add_to(State& state) {
   const std::vector<std::string> names = options_.optimizer.moment_names();
   for (std::size_t i = 0; i < names.size(); ++i)
     add_shard(state, "optimizer/" + names[i], layout_, team_.rank(), optimizer_.moments()[i]);
+  state.counters.push_back({"skipped_steps", &skipped_steps_, true});
   peers_.add_to(state);
 }
 

@@ -6,6 +6,7 @@
 #include "codistill/parallel/grain_sum.hpp"
 #include "codistill/parallel/team_buffers.hpp"
 #include "codistill/tasks/objective.hpp"
+#include "codistill/tasks/task.hpp"
 #include "codistill/teams/peers.hpp"
 #include "codistill/teams/teachers.hpp"
 
@@ -15,8 +16,8 @@ namespace codistill {
 struct RankWork {
   LossSums losses;
   double rows = 0;
-  double targets = 0;  ///< What the losses are sums over: those rows, their tokens, or their weights.
-  double distilled_targets = 0;
+  /// What the team's losses are sums over: its labels, or their weights. Only its first rank counts them.
+  double targets = 0, distilled_targets = 0;
   double busy_seconds = 0;  ///< In steps, with the waits below.
   double reduce_seconds = 0;
   PeerTraffic traffic;
@@ -35,6 +36,8 @@ struct StepOptions {
   Index first_distill_step = 0;
   UnlabelledRows* unlabelled = nullptr;
   std::optional<BatchLimit> limit = {};  ///< Of a micro-batch. The default is the partition's rows.
+  const Task* task = nullptr;            ///< For a loss of the user's own.
+  std::optional<double> head_lr = {};
 
   /// What goes through the model for so many labelled rows.
   Index rows_with(Index labelled) const { return unlabelled != nullptr ? 2 * labelled : labelled; }
@@ -47,11 +50,12 @@ class TrainStep {
   TrainStep(const Model& model, const Group& team, const BatchPartition& partition, Peers& peers,
             StepTransfers& transfers, const StepOptions& options);
 
+  /// A batch in which no label counts changes nothing, but the teams still exchange their weights.
   void run(Index step, DataLoader& loader, bool measures_gradient = false);
   /// Right after that step and take_work(): the losses of its batch again, with the weights as they are now.
   RankWork measure_again(Index step, DataLoader& loader);
   /// Of the last step that measured it.
-  double gradient_norm() const { return optimizer_.gradient_norm(); }
+  double gradient_norm() const { return labels_.counted > 0 ? optimizer_.gradient_norm() : 0; }
   /// For a run that has finished after so many steps. Returns whether the peers have changed the weights once
   /// more.
   bool end_run(Index steps);
@@ -75,9 +79,10 @@ class TrainStep {
 
  private:
   SumOverTeam sum_over(const Group& team, const char* wait_name);
+  void compute_and_update(Index step, DataLoader& loader, bool measures_gradient);
   void forward_and_backward(Index step, DataLoader& loader, const MicroBatch& micro_batch, bool is_last);
   /// Empty if the loss needs more than the head's logits and the labels.
-  Network::HeadLoss head_loss_of(const Batch& batch, Index grain, Index team_targets, Index step);
+  Network::HeadLoss head_loss_of(const Batch& batch, Index grain, Index step);
   void share_weights(bool has_merged);
 
   BatchLimit limit() const { return options_.limit.value_or(partition_.max_micro_batch_rows()); }
@@ -95,8 +100,11 @@ class TrainStep {
   Network network_;
   Objective objective_;
   Optimizer optimizer_;
-  std::optional<double> team_weight_;  ///< Of this step's batch, if the loss is weighted.
-  Index team_rows_ = 0;                ///< Of this step's batch.
+  // Of this step's batch.
+  Index team_rows_ = 0;
+  LabelCount labels_;
+  bool has_distilled_ = false;
+  double skipped_steps_ = 0;  ///< So far. As in PyTorch, the optimizer does not count them.
   RankWork work_;
 };
 

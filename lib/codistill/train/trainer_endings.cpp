@@ -121,6 +121,7 @@ Outcome Trainer::summarize() {
                      .validation_majority_share = setup_.evaluation().validates_across_teams()
                                                       ? std::nullopt
                                                       : data_.validation_baseline.majority_share};
+  if (setup_.task->is_dense()) summary.classes = data_.spec.classes.names;
   summary.constant_loss = data_.constant_loss;
   summary.profile = finish_profile();
   if (rounds_ != nullptr) {

@@ -2,6 +2,7 @@
 
 #include "codistill/core/text.hpp"
 #include "codistill/data/categories.hpp"
+#include "codistill/data/model_inputs.hpp"
 #include "codistill/models/onnx.hpp"
 #include "codistill/storage/output_file.hpp"
 #include "codistill/weights/saved_model.hpp"
@@ -10,10 +11,10 @@ namespace codistill {
 namespace {
 
 /// An offset or a scale for each feature, as the smallest tensor that broadcasts to them.
-std::string normalization_tensor(OnnxBuilder& onnx, const std::vector<float>& values, const ModelSpec& spec) {
+std::string normalization_tensor(OnnxBuilder& onnx, const std::vector<float>& values,
+                                 const SampleLayout& layout) {
   if (std::ranges::count(values, values[0]) == std::ssize(values)) return onnx.scalar(values[0]);
-  if (spec.layout.empty()) return onnx.floats(values, spec.input_shape);
-  const SampleLayout layout = spec.sample_layout();
+  if (layout.axes.empty()) return onnx.floats(values, layout.shape);
   Shape shape(layout.has_channels_first() ? layout.shape.size() : 1, 1);
   shape[0] = layout.channels();
   return onnx.floats(layout.of_channels(values), shape);
@@ -57,20 +58,61 @@ std::string add_encoding(OnnxBuilder& onnx, const std::string& x, const FeatureE
       "Where", {cast(each(is_number), kBool), onnx.add("Where", {is_missing, each(fills), values}), flags});
 }
 
-std::string add_input(OnnxBuilder& onnx, const SavedModel& model, const OnnxExport& exported) {
-  std::string x = exported.input.name;
-  if (exported.takes_integers) x = onnx.add("Cast", {x}, {{"to", kFloat}});
-  if (const FeatureEncoding& encoding = model.data.features) {
-    x = add_encoding(onnx, onnx.reshape(x, exported.input.shape, {encoding.width}), encoding);
-    x = onnx.reshape(x, {std::ssize(model.scale)}, model.specs.front().input_shape);
-  }
-  const auto apply = [&](const char* type, const std::vector<float>& values, float neutral) {
+std::string add_normalization(OnnxBuilder& onnx, std::string x, const SavedModel& model,
+                              const RowPart& part) {
+  const auto apply = [&](const char* type, const std::vector<float>& all, float neutral) {
+    const std::vector<float> values(all.begin() + part.first, all.begin() + part.columns().end());
     if (std::ranges::count(values, neutral) < std::ssize(values))
-      x = onnx.add(type, {x, normalization_tensor(onnx, values, model.specs.front())});
+      x = onnx.add(type, {x, normalization_tensor(onnx, values, part.layout)});
   };
   apply("Sub", model.offset, 0);
   apply("Div", model.scale, 1);
-  return onnx.rename(x, kOnnxModelInput);
+  return x;
+}
+
+std::string as_floats(OnnxBuilder& onnx, const InputSpec& input) {
+  return input.dtype == DType::int32 ? onnx.add("Cast", {input.name}, {{"to", kFloat}}) : input.name;
+}
+
+std::string add_input(OnnxBuilder& onnx, const SavedModel& model, const Graph& graph, OnnxExport& exported) {
+  const ModelSpec& spec = model.specs.front();
+  const FeatureEncoding& encoding = model.data.features;
+  const InputSpec input{{OnnxBuilder::free_name(graph, "input"),
+                         encoding && encoding.width != element_count(spec.input_shape) ? Shape{encoding.width}
+                                                                                       : spec.input_shape},
+                        model.data.tokens || model.data.index_limit > 0 ? DType::int32 : DType::float32};
+  exported.inputs = {input};
+  exported.model_input = spec.input_shape;
+  std::string x = as_floats(onnx, input);
+  if (encoding) {
+    x = add_encoding(onnx, onnx.reshape(x, input.shape, {encoding.width}), encoding);
+    x = onnx.reshape(x, {std::ssize(model.scale)}, spec.input_shape);
+  }
+  return onnx.rename(add_normalization(onnx, x, model, {spec.sample_layout()}), kOnnxModelInput);
+}
+
+/// Each keeps the name that it had in the user's file. The graph takes them side by side.
+std::string add_several_inputs(OnnxBuilder& onnx, const SavedModel& model, const Graph& graph,
+                               OnnxExport& exported) {
+  const std::vector<InputArray>& arrays = model.data.schema.arrays;
+  const std::vector<float>& means = model.data.features.means;
+  std::vector<std::string> flat;
+  for (const InputArray& array : arrays) {
+    const RowPart part{{array.shape}, columns_of_array(arrays, std::ssize(flat)).first};
+    const InputSpec& input = exported.inputs.emplace_back(InputSpec{
+        {OnnxBuilder::free_name(graph, array.input.empty() ? array.name : array.input), array.shape},
+        array.index_limit > 0 ? DType::int32 : DType::float32});
+    std::string x = as_floats(onnx, input);
+    if (!means.empty()) {
+      const std::string fills =
+          onnx.floats({means.begin() + part.first, means.begin() + part.columns().end()}, array.shape);
+      x = onnx.add("Where", {onnx.add("IsNaN", {x}), fills, x});
+    }
+    x = onnx.rename(add_normalization(onnx, x, model, part),
+                    fmt::format("{}/{}", kOnnxModelInput, input.name));
+    flat.push_back(onnx.reshape(x, array.shape, {part.columns().count}));
+  }
+  return onnx.add("Concat", flat, {{"axis", Index{1}}});
 }
 
 /// What `predict` writes, under the same name. A language model gives it for every token of the vocabulary.
@@ -80,7 +122,8 @@ TensorSpec add_output(OnnxBuilder& onnx, std::string y, const Graph& graph, cons
   Shape shape = graph.output_shape();
   if (has_classes_first) y = onnx.channels_first(y, std::ssize(shape));
   if (!data.tokens) shape = format.shape;
-  if (data.task == TaskKind::regress) y = onnx.reshape(y, graph.output_shape(), shape);
+  const bool has_classes = data.task == TaskKind::classify || data.tokens;
+  if (!has_classes) y = onnx.reshape(y, graph.output_shape(), shape);
   y = onnx.rename(y, kOnnxModelOutput);
   if (data.targets) {
     std::vector<float> scales, offsets;
@@ -90,7 +133,8 @@ TensorSpec add_output(OnnxBuilder& onnx, std::string y, const Graph& graph, cons
     }
     y = onnx.add("Add", {onnx.add("Mul", {y, onnx.floats(scales, shape)}), onnx.floats(offsets, shape)});
   }
-  if (data.task != TaskKind::regress)
+  if (data.task == TaskKind::multi_label) y = onnx.add("Sigmoid", {y});
+  if (has_classes)
     y = onnx.add(data.tokens ? "LogSoftmax" : "Softmax", {y}, {{"axis", Index{has_classes_first ? 1 : -1}}});
   return {onnx.rename(y, OnnxBuilder::free_name(graph, format.dataset)), shape};
 }
@@ -103,16 +147,10 @@ void write_onnx(const SavedModel& model, const safetensors::Metadata& metadata, 
   const StoredWeights& stored = model.weights.front();
   const TensorNames names = match_tensors(stored, spec, built);
   OnnxBuilder onnx;
-  OnnxExport exported{
-      .input = {OnnxBuilder::free_name(built.graph(), "input"),
-                model.data.features && model.data.features.width != element_count(spec.input_shape)
-                    ? Shape{model.data.features.width}
-                    : spec.input_shape},
-      .takes_integers = model.data.tokens || model.data.index_limit > 0,
-      .metadata = metadata};
-  const std::string y = onnx.add_graph(built.graph(), add_input(onnx, model, exported));
+  OnnxExport exported{.metadata = metadata};
+  const auto add_inputs = model.data.schema.has_several_inputs ? add_several_inputs : add_input;
+  const std::string y = onnx.add_graph(built.graph(), add_inputs(onnx, model, built.graph(), exported));
   exported.output = add_output(onnx, y, built.graph(), model.data);
-  exported.model_input = spec.input_shape;
   exported.nodes = onnx.nodes_for(exported.output.name);
   exported.constants = onnx.constants();
   exported.weights.assign(built.graph().parameters().begin(), built.graph().parameters().end());

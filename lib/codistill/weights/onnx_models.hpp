@@ -6,7 +6,13 @@
 
 namespace codistill {
 
-/// The graphs of the teams whose --model is an ONNX file.
+/// A graph's inputs, before any data is seen.
+std::vector<InputArray> input_arrays_of(const std::string& graph);
+
+/// Where the several inputs of a model lie in a row of these arrays, and how it takes each.
+std::vector<RowPart> parts_of_inputs(const ModelSpec& spec, const std::vector<InputArray>& arrays);
+
+/// The graphs of the teams whose --model is an ONNX file, and that of --loss.
 class OnnxModels {
  public:
   /// Collective. Rank 0 reads the files. Where one is gone, it takes the graph from the attributes of the
@@ -23,10 +29,12 @@ class OnnxModels {
  private:
   std::string read_graph(int team, const hdf5::Attributes& earlier);
   bool has_channels(int team) const;
+  void add_needs_of_loss(InputNeeds& needs) const;
 
   std::vector<TrainOptions> teams_;
   std::vector<int> scales_bytes_;    ///< For each team.
   std::vector<std::string> graphs_;  ///< Empty for a built-in model.
+  std::string loss_graph_;
   Warnings warnings_;
 };
 

@@ -4,10 +4,12 @@
 #include "codistill/core/text.hpp"
 #include "codistill/data/find_layout.hpp"
 #include "codistill/data/limits.hpp"
+#include "codistill/data/model_inputs.hpp"
 #include "codistill/models/hub_folder.hpp"
 #include "codistill/models/onnx.hpp"
 #include "codistill/weights/adapters.hpp"
 #include "codistill/weights/loaded_weights.hpp"
+#include "codistill/weights/onnx_models.hpp"
 #include "codistill/weights/saved_model.hpp"
 
 // What a safetensors file's metadata says about its model, and the SavedModel that is read from it.
@@ -160,10 +162,7 @@ SavedModel::SavedModel(const LocalCopy& weights_file, const ModelChoice& choice)
 
 void SavedModel::number_classes() {
   data.task = TaskKind::classify;
-  for (Index number = 0; number < specs.front().outputs; ++number) {
-    data.classes.names.push_back(std::to_string(number));
-    data.classes.values.push_back(number);
-  }
+  data.classes = ClassList::numbered(specs.front().classes());
 }
 
 void SavedModel::read_export_metadata() {
@@ -180,9 +179,13 @@ void SavedModel::read_export_metadata() {
   options.normalize = scale.at(0) == 255 && offset.at(0) == 0 ? Normalize::automatic : Normalize::none;
   if (metadata.contains("normalize"))
     read_settings({{"normalize", {metadata.at("normalize")}}}, options_of(options), file.url());
-  const Index labels = data.task == TaskKind::classify ? data.classes.size() : specs.front().outputs;
+  const Index labels = data.task == TaskKind::classify      ? data.classes.size()
+                       : data.task == TaskKind::multi_label ? element_count(data.target_shape())
+                                                            : specs.front().outputs;
+  const bool has_its_labels =
+      data.task != TaskKind::multi_label || data.label_form().channels == data.classes.size();
   if (data.task == TaskKind::automatic || data.positions() != specs.front().positions ||
-      labels != specs.front().outputs ||
+      labels != specs.front().classes() || !has_its_labels ||
       (!data.schema.columns.empty() && data.schema.columns.size() != scale.size()))
     throw bad_input("the task, classes or columns of {} do not fit its model. Export it again.", file.url());
   describe_inputs();
@@ -199,25 +202,37 @@ void SavedModel::take_task(TaskKind task, const Schema& labels) {
     const Index is_last = class_axis_of_onnx(spec.graph, std::ssize(output)) == ClassAxis::last ? 1 : 0;
     label_shape = labels.label_width > 0 ? labels.label_shape()
                                          : Shape(output.begin() + 1 - is_last, output.end() - is_last);
-    data.class_axis = class_axis_for(spec, label_shape);
-    spec.has_classes_last = data.class_axis == ClassAxis::last;
+  }
+  if (task != TaskKind::regress) {
+    const LabelAxes axes = label_axes_for(spec, label_shape);
+    data.class_axis = axes.of_output;
+    data.label_axis = axes.of_labels;
     spec.graph = giving_logits(spec.graph, file.url());
   }
-  data.task = TaskKind::regress;
+  data.take_task(task == TaskKind::language_model ? TaskKind::regress : task);
   data.schema.label_width = element_count(label_shape);
   if (label_shape.size() > 1 && data.schema.label_width > 1) data.schema.label_nd_shape = label_shape;
+  spec.has_classes_last = data.class_axis == ClassAxis::last;
   spec.positions = data.positions();
   spec.outputs = outputs / element_count(spec.positions);
-  if (task != TaskKind::classify) return;
-  if (spec.outputs == 1)
-    throw bad_input(
-        "{} has one output, but a classifier needs a logit for each class. With --task regress, it is taken "
-        "as it is.",
-        file.url());
-  number_classes();
+  spec.has_one_logit = data.has_one_logit = task == TaskKind::classify && spec.outputs == 1;
+  if (task == TaskKind::classify) number_classes();
+  if (task != TaskKind::multi_label) return;
+  data.classes = {ClassList::numbered(data.label_form().channels).names, {}};
+  data.has_tags = labels.label_width == 1 && outputs > 1 && outputs == data.classes.size();
+  if (data.has_tags) data.schema.label_width = 1, data.schema.label_nd_shape.clear();
 }
 
 void SavedModel::take_inputs_from(const TableInfo& table, FeatureRange range) {
+  if (inputs().size() > 1) {
+    specs.front().input_shape = {table.width};
+    specs.front().parts = parts_of_inputs(specs.front(), table.arrays);
+    data.schema.arrays = table.arrays;
+    data.schema.has_several_inputs = true;
+    offset.assign(table.width, 0);
+    scale = divisors_of_inputs(table.arrays);
+    return describe_inputs();
+  }
   const auto layout_for = architecture_of(specs.front()).layout_for;
   const SampleLayout layout = layout_for != nullptr ? layout_for(specs.front(), table.sample_shape())
                                                     : layout_of_images(table, file.url());

@@ -4,6 +4,7 @@
 #include "codistill/comm/sharing.hpp"
 #include "codistill/core/text.hpp"
 #include "codistill/models/hub_folder.hpp"
+#include "codistill/onnx/onnx.hpp"
 #include "codistill/run/options/resolve.hpp"
 #include "codistill/run/options/run_inputs.hpp"
 #include "codistill/run/run_folder.hpp"
@@ -11,6 +12,7 @@
 #include "codistill/sites/shared_options.hpp"
 #include "codistill/storage/url.hpp"
 #include "codistill/weights/adapters.hpp"
+#include "codistill/weights/onnx_models.hpp"
 
 namespace codistill {
 namespace {
@@ -147,6 +149,16 @@ std::string SavedModel::url_as_base() const {
   return without_secrets(absolute_url(folder ? folder->url() : file.url()));
 }
 
+std::vector<InputArray> SavedModel::inputs() const {
+  if (data.schema.has_several_inputs) return data.schema.arrays;
+  return specs.front().graph.empty() ? std::vector<InputArray>() : input_arrays_of(specs.front().graph);
+}
+
+void SavedModel::set_ignore_index(Index label) {
+  data.ignore_index = label;
+  if (data.own_loss) data.own_loss.masks_labels = onnx_looks_for(data.own_loss.graph, data.ignored_value());
+}
+
 void SavedModel::set_context(Index context) {
   if (!data.tokens)
     throw bad_input("--context is for language models, but {} is none. Drop it.", description());
@@ -173,7 +185,8 @@ void SavedModel::describe_inputs() {
   // Of unlike teams, any that has a layout has the run's.
   data.layout = std::ranges::max(specs, {}, &ModelSpec::layout).sample_layout();
   data.schema.width = std::ssize(scale);
-  data.schema.holds_bytes = options.normalize == Normalize::automatic && scale.at(0) != 1;
+  data.schema.holds_bytes =
+      options.normalize == Normalize::automatic && scale.at(0) != 1 && !data.schema.has_several_inputs;
   if (data.task == TaskKind::regress) data.schema.label_width = specs.front().outputs;
 }
 

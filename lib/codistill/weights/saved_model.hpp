@@ -56,6 +56,10 @@ struct SavedModel {
   bool knows_task() const { return data.task != TaskKind::automatic; }
   void take_task(TaskKind task, const Schema& labels);
 
+  /// Those of a model from an ONNX file.
+  std::vector<InputArray> inputs() const;
+  void set_ignore_index(Index label);
+
   /// Bad input unless it is a language model that has so many positions.
   void set_context(Index context);
 

@@ -5,10 +5,12 @@
 #include "codistill/core/hash.hpp"
 #include "codistill/core/text.hpp"
 #include "codistill/data/find_layout.hpp"
+#include "codistill/data/model_inputs.hpp"
 #include "codistill/data/units.hpp"
 #include "codistill/storage/location.hpp"
 #include "codistill/storage/url.hpp"
 #include "codistill/text/text_format.hpp"
+#include "codistill/weights/onnx_models.hpp"
 
 namespace codistill {
 namespace {
@@ -63,24 +65,32 @@ void require_same_task(const SavedModel& teacher, const DataSpec& student) {
                     name_of(student.task));
   const Shape& own = teacher.data.schema.label_nd_shape;
   if (without_ones(teacher.data.positions()) != without_ones(student.positions()) ||
-      (!own.empty() && !is_split_of(own, student.schema.label_shape()))) {
+      (student.task != TaskKind::classify && !own.empty() &&
+       !is_split_of(own, student.schema.label_shape()))) {
     throw bad_input("it predicts labels of the shape {}, but the data's are {}.",
                     format_shape(teacher.data.schema.label_shape()),
                     format_shape(student.schema.label_shape()));
   }
   const Index outputs = teacher.specs.front().outputs;
   if (student.tokens) require_same_tokens(teacher.data.tokens, student.tokens);
-  if (student.task == TaskKind::regress && outputs != student.schema.label_width)
-    throw bad_input("it predicts {}, but the data has {}.", counted(outputs, "target"),
-                    student.schema.label_width);
+  const Index targets = element_count(student.target_shape());
+  if (student.task != TaskKind::classify && !student.tokens && outputs != targets)
+    throw bad_input("it predicts {}, but the data has {}.", counted(outputs, "target"), targets);
 }
 
-ColumnMap match_classes(const ClassList& teacher, const ClassList& student, Index positions) {
+ColumnMap match_classes(const ClassList& teacher, const DataSpec& data) {
+  const ClassList& student = data.classes;
+  const bool classifies = data.task == TaskKind::classify;
+  const Index stride = classifies ? 1 : data.label_form().stride;
+  const Index positions = classifies ? element_count(data.positions())
+                                     : element_count(data.target_shape()) / student.size() / stride;
   Names unknown, unused;
   ColumnMap map;
   const std::vector<Index> indices = indices_of(student.names, teacher.names, unknown);
   for (Index position = 0; position < positions; ++position) {
-    for (const Index index : indices) map.add(position * teacher.size() + index);
+    for (const Index index : indices) {
+      for (Index i = 0; i < stride; ++i) map.add((position * teacher.size() + index) * stride + i);
+    }
   }
   indices_of(teacher.names, student.names, unused);
   if (!unknown.empty())
@@ -106,10 +116,43 @@ ColumnMap match_targets(const DataSpec& teacher, const DataSpec& student) {
   return map;
 }
 
+std::vector<Index> match_arrays(const std::vector<InputArray>& teacher,
+                                const std::vector<InputArray>& student) {
+  const auto order = match_inputs(teacher, student);
+  if (!order)
+    throw bad_input("it has {}, but the run has no array for each.", counted(std::ssize(teacher), "input"));
+  std::vector<Index> features;
+  for (std::size_t i = 0; i < teacher.size(); ++i) {
+    const InputArray& own = student[(*order)[i]];
+    if (!is_split_of(teacher[i].shape, own.shape))
+      throw bad_input("it takes {} in the shape {}, but the data's is {}.", excerpt(own.name),
+                      format_shape(teacher[i].shape), format_shape(own.shape));
+    const Range columns = columns_of_array(student, (*order)[i]);
+    for (Index column = columns.first; column < columns.end(); ++column) features.push_back(column);
+  }
+  return features;
+}
+
+/// Undoing a scaling would leave them only nearly whole.
+bool scales_integers_of(const SavedModel& teacher, const ColumnMap& inputs, const TrainingData& data) {
+  if (teacher.data.index_limit > 0) return data.normalization.changes_values;
+  const std::vector<InputArray> wanted = teacher.specs.front().graph.empty()
+                                             ? std::vector<InputArray>()
+                                             : input_arrays_of(teacher.specs.front().graph);
+  for (std::size_t i = 0; i < teacher.specs.front().parts.size(); ++i) {
+    const Range columns = teacher.specs.front().parts[i].columns();
+    for (Index column = columns.first; column < columns.end() && wanted.at(i).index_limit > 0; ++column) {
+      if (inputs.scale[column] != 1 || inputs.shift[column] != 0) return true;
+    }
+  }
+  return false;
+}
+
 /// For each of the teacher's inputs, the data's feature. It is -1 for a category, or a mark of missing
 /// values, that the student's rows never have.
 std::vector<Index> match_features(const SavedModel& teacher, const DataSpec& data) {
   const Schema& student = data.schema;
+  if (teacher.data.schema.has_several_inputs) return match_arrays(teacher.data.schema.arrays, student.arrays);
   const Names& columns = teacher.data.schema.columns;
   if (!columns.empty() && !student.columns.empty() && columns != student.columns) {
     const FeatureEncoding& encoding = teacher.data.features;
@@ -148,7 +191,7 @@ std::vector<Index> match_features(const SavedModel& teacher, const DataSpec& dat
 }
 
 /// It undoes the student's normalisation, and applies the teacher's.
-ColumnMap match_inputs(const SavedModel& teacher, const TrainingData& data) {
+ColumnMap map_inputs(const SavedModel& teacher, const TrainingData& data) {
   const std::vector<float> offset = to_host(data.normalization.offset),
                            scale = to_host(data.normalization.scale);
   ColumnMap map;
@@ -195,12 +238,11 @@ void SavedTeachers::add_to_setup(SavedModel& teacher, const TrainOptions& option
     setup_.vocabulary = student.tokens.vocabulary;
   } else {
     require_same_units(teacher.data.schema_of_files(), student.schema_of_files(), "it", "the data");
-    added.inputs = match_inputs(teacher, data);
-    if (teacher.data.index_limit > 0 && data.normalization.changes_values)
+    added.inputs = map_inputs(teacher, data);
+    if (scales_integers_of(teacher, added.inputs, data))
       throw bad_input("it takes whole numbers, which this run scales. Pass --normalize none.");
     added.outputs = student.task == TaskKind::regress ? match_targets(teacher.data, student)
-                                                      : match_classes(teacher.data.classes, student.classes,
-                                                                      element_count(student.positions()));
+                                                      : match_classes(teacher.data.classes, student);
     const std::string &predicted = teacher.data.schema.label_column, &wanted = student.schema.label_column;
     if (student.task == TaskKind::regress && !predicted.empty() && !wanted.empty() && predicted != wanted) {
       warnings_.emplace_back(
@@ -208,7 +250,7 @@ void SavedTeachers::add_to_setup(SavedModel& teacher, const TrainOptions& option
                       teacher.file.url(), excerpt(predicted), excerpt(wanted)),
           Objection::other_inputs);
     }
-    if (teacher.data.normalize == Normalize::automatic &&
+    if (teacher.data.normalize == Normalize::automatic && !teacher.data.schema.has_several_inputs &&
         teacher.data.schema.holds_bytes != student.schema.holds_bytes) {
       warnings_.emplace_back(
           fmt::format(

@@ -33,16 +33,6 @@ std::string common_prefix(const StoredWeights& stored, const std::string& first_
   return "";
 }
 
-std::vector<std::string> last_layer_of(const Graph& graph) {
-  std::vector<std::string> names;
-  for (auto node = graph.nodes().rbegin(); names.empty() && node != graph.nodes().rend(); ++node) {
-    for (const int number : node->parameters) {
-      if (number >= 0) names.push_back(graph.parameters()[number].name);
-    }
-  }
-  return names;
-}
-
 /// The first values tell, since tensors that were trained apart differ everywhere.
 void require_tied(const StoredWeights& stored, const std::string& first, const std::string& second) {
   const Range start{0, std::min<Index>(element_count(stored.shape_of(first)), 1 << 16)};
@@ -148,7 +138,7 @@ TensorNames match_tensors(const StoredWeights& stored, const ModelSpec& spec, co
     if (!names.contains(parameter.name) && parameter.role != Parameter::base)
       missing.push_back(parameter.name);
   }
-  const bool is_backbone = may_lack_last_layer && !names.empty() && missing == last_layer_of(model.graph());
+  const bool is_backbone = may_lack_last_layer && !names.empty() && missing == model.graph().last_layer();
   if ((missing.empty() || is_backbone) && unexpected.empty()) return names;
   for (std::string& name : unexpected) name = excerpt(name);
   throw bad_input("{} holds another model than this one ({}): it {}{}{}. Compare --model and its options.",
@@ -161,7 +151,7 @@ TensorNames match_tensors(const StoredWeights& stored, const ModelSpec& spec, co
 std::vector<std::string> unfitting_last_layer(const StoredWeights& stored, const TensorNames& names,
                                               const Model& model, bool for_other_classes) {
   const Graph& graph = model.graph();
-  const std::vector<std::string> layer = last_layer_of(graph);
+  const std::vector<std::string> layer = graph.last_layer();
   const bool fits = !for_other_classes && names.contains(layer.front()) &&
                     std::ranges::all_of(layer, [&](const std::string& name) {
                       return !names.contains(name) ||

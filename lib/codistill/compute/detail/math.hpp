@@ -55,6 +55,8 @@ KOKKOS_FORCEINLINE_FUNCTION float exponential(float x) {
 #endif
 }
 
+KOKKOS_FORCEINLINE_FUNCTION float sigmoid(float x) { return 1 / (1 + exponential(x < -87 ? 87 : -x)); }
+
 /// For x in [1, 2¹²⁶].
 KOKKOS_FORCEINLINE_FUNCTION float reciprocal(float x) {
 #if defined(__CUDA_ARCH__)

@@ -14,17 +14,19 @@ namespace {
 
 class ArrayTable final : public Table {
  public:
-  ArrayTable(TableArrays arrays, const TableSource& source)
-      : features_(std::move(arrays.features)),
-        labels_(std::move(arrays.labels)),
-        weights_(std::move(arrays.weights)),
-        kept_(std::move(arrays.kept)),
+  ArrayTable(TableArrays given, const TableSource& source)
+      : features_(std::move(given.features)),
+        labels_(std::move(given.labels)),
+        weights_(std::move(given.weights)),
+        kept_(std::move(given.kept)),
+        takes_tags_(source.task == TaskKind::multi_label),
         encoding_(source.encoding) {
     const Array& first = features_ ? *features_ : *labels_;
     features_source = first.source_name;
     first.width();
     rows = first.shape[0];
     imputes = source.imputes();
+    skips_missing_labels = source.skips_missing_labels();
     has_weights = weights_ != nullptr;
     for (const Array* array : all_arrays()) {
       add(*array);
@@ -86,6 +88,7 @@ class ArrayTable final : public Table {
     columns = features_->columns;
     categories = features_->categories;
     units = features_->units;
+    arrays = features_->parts;
     if (warnings.empty() && !is_sequential && categories.empty()) warn_of_zeros_at_the_end();
   }
 
@@ -156,8 +159,11 @@ class ArrayTable final : public Table {
     has_text_labels = true;
     for_each_text({0, rows}, [&](Index row, const std::string& text) {
       if (row % 4096 == 0) heartbeat();
-      if (!numbers_.try_emplace(text, label_names.size()).second) return;
-      if (text.empty())
+      const bool is_missing = text.empty() && !takes_tags_;
+      if (!numbers_.try_emplace(text, is_missing ? NAN : static_cast<double>(label_names.size())).second)
+        return;
+      if (is_missing && skips_missing_labels) return;
+      if (is_missing)
         throw bad_input("{} is empty. Remove the row or fill in its label.", source_of(row, true));
       if (std::ssize(label_names) == limits::kClasses) {
         throw bad_input("{} has more than {} different texts, which is the limit for classes.", labels_source,
@@ -171,6 +177,7 @@ class ArrayTable final : public Table {
   std::unique_ptr<Array> labels_;
   std::unique_ptr<Array> weights_;
   NamedArrays kept_;
+  bool takes_tags_;  ///< An empty label then has none.
   std::string encoding_;
   std::unordered_map<std::string, double> numbers_;
 };

@@ -35,6 +35,7 @@ class Array : public Remarks {
   std::vector<std::string> columns;  ///< The names of a row's values, if they have any.
   Categories categories;
   Units units;
+  std::vector<InputArray> parts;  ///< Of one that joins several.
 };
 
 struct NamedArray {

@@ -232,7 +232,8 @@ std::unique_ptr<Table> table_of_frames(std::vector<Frame> frames, const std::str
 }  // namespace
 
 std::unique_ptr<Table> table_of_catalog(const ArrayCatalog& catalog, const TableSource& source) {
-  if (has_feature_arrays(catalog, source)) return table_of_choice(catalog, source);
+  if (source.inputs.size() > 1 || has_feature_arrays(catalog, source))
+    return table_of_choice(catalog, source);
   std::vector<Frame> frames = catalog.frames();
   if (frames.empty() && (source.features.empty() || source.names_are_hints))
     frames = groups_of_variables(catalog, source);

@@ -29,6 +29,7 @@ class ChosenColumns final : public TableView {
     width = std::ssize(wanted);
     label_position = -1;
     nd_shape.clear();
+    arrays.clear();
   }
 
   void read_features(Range wanted, Destination to) override {

@@ -58,7 +58,7 @@ class CategoryArray final : public Array {
 
 class JoinedArrays final : public Array {
  public:
-  JoinedArrays(NamedArrays parts, const std::string& where) : parts_(std::move(parts)) {
+  JoinedArrays(NamedArrays arrays, const std::string& where) : parts_(std::move(arrays)) {
     source_name = where;
     const Array& first = *parts_.front().array;
     bool are_channels = first.width() > 1;
@@ -67,6 +67,7 @@ class JoinedArrays final : public Array {
       for (const auto& [column, texts] : part->categories) categories[width_ + column] = texts;
       set_unit(units, width_, unit_of(part->units, 0));
       width_ += part->width();
+      parts.push_back({name, {part->shape.begin() + 1, part->shape.end()}, part->holds_bytes});
       if (part->shape[0] != first.shape[0])
         throw bad_input("{} has {} rows, but {} has {}. Each sample needs a row in both.", first.source_name,
                         first.shape[0], part->source_name, part->shape[0]);

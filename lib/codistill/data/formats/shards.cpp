@@ -72,6 +72,7 @@ class Shards final : public Table {
       join_shape(shard);
       merge_categories(texts, texts_in(shard));
       imputes = imputes || shard.imputes;
+      skips_missing_labels = skips_missing_labels || shard.skips_missing_labels;
       if (shard.validation_split.empty()) validation_split.clear();
       has_test_split = has_test_split && shard.has_test_split;
       is_compressed = is_compressed || shard.is_compressed;

@@ -64,11 +64,12 @@ class Chooser {
     Names &features = choice.features, &labels = choice.labels;
     const bool is_named = !features.empty() || !labels.empty();
     if (is_named) split_ = NameSense(features.empty() ? labels.front() : features.front()).split;
-    if (features.empty() && has_data("x")) features = {"x"};
+    if (features.empty() && has_data("x") && !has_several_inputs()) features = {"x"};
     if (labels.empty() && (features == Names{"x"} || (is_named && split_ == NameSense::unsaid)) &&
         has_data("y") && std::ranges::count(features, "y") == 0)
       labels = {"y"};
     if (!is_named && features.empty()) choice.has_test_split = choose_split();
+    if (features.empty() && has_several_inputs()) features = of_all_inputs();
     if (features.empty()) features = {only(NameSense::features, "x", "--features")};
     if (labels.empty() && (source_.with_labels || usual(NameSense::labels, split_).size() == 1))
       labels = {only(NameSense::labels, "y", "--labels")};
@@ -153,13 +154,40 @@ class Chooser {
     return *names_;
   }
 
+  bool has_several_inputs() const { return source_.inputs.size() > 1; }
+
+  /// The array that is named as it was in training, or as the model's input is. Empty unless just one is.
+  std::string array_for(const InputArray& input, NameSense::NamedSplit split) {
+    for (const std::string& wanted : {input.name, input.input}) {
+      Names found;
+      std::ranges::copy_if(names(), std::back_inserter(found), [&](const std::string& name) {
+        return !wanted.empty() && NameSense(name).split == split &&
+               NameSense(file_name(name)).stem == NameSense(wanted).stem;
+      });
+      if (found.size() == 1) return found.front();
+    }
+    return "";
+  }
+
+  Names of_all_inputs() {
+    Names found;
+    for (const InputArray& input : source_.inputs) {
+      if (found.emplace_back(array_for(input, split_)).empty())
+        refuse(input.input, ", but the model has an input of that name", "--features");
+    }
+    return found;
+  }
+
   Names usual(NameSense::Role role, NameSense::NamedSplit split) {
     Names found;
     std::ranges::copy_if(names(), std::back_inserter(found), [&](const std::string& name) {
       const NameSense sense(name);
       return sense.role == role && sense.split == split && !catalog_.is_coordinate(name);
     });
-    return found;
+    if (role != NameSense::features || source_.inputs.empty() || (!has_several_inputs() && !found.empty()))
+      return found;
+    const std::string of_input = array_for(source_.inputs.front(), split);
+    return of_input.empty() ? Names() : Names{of_input};
   }
 
   /// Says whether there is a test split beside the training split.
@@ -210,8 +238,11 @@ class Chooser {
     for (std::size_t i = 0; i < std::min(contents.size(), kMostListed); ++i) {
       contents[i] = catalog_.describe(contents[i]);
     }
+    const bool wants_inputs = has_several_inputs() && std::string_view(option) == "--features";
     const std::string advice = contents.empty() ? "Perhaps the program that writes it has not closed it"
-                                                : fmt::format("Name the right one with {}", option);
+                               : wants_inputs
+                                   ? "Name an array for each input, in their order, with --features"
+                                   : fmt::format("Name the right one with {}", option);
     const Error error = bad_input("{} has no dataset \"{}\"{}. It holds {}. {}.", catalog_.source_name, name,
                                   remark, format_list(contents, kMostListed), advice);
     if (std::string_view(option) == "--labels") throw NoLabels(error);

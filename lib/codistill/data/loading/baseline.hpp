@@ -9,8 +9,7 @@ class NodeTable;
 /// What a constant prediction achieves on some rows.
 struct Baseline {
   std::optional<double> majority_share;
-  /// Of a regression: R² is 1 less the mean over the rows of their squared errors times these. NaN if no
-  /// target varies.
+  /// Of a regression: R² is 1 less the sum of the squared errors times these. NaN if no target varies.
   std::vector<float> error_factors;
 };
 

@@ -24,7 +24,7 @@ DataLoader::DataLoader(const LoadedSet& set, Sampler sampler, Index max_rows,
       augmentation_(std::move(augmentation)),
       dataset_(set.in_memory ? &*set.in_memory : nullptr) {
   if (set.text.documents) {
-    text_ = std::make_unique<DocumentBatches>(*set.text.documents, sampler_, max_rows);
+    text_ = std::make_unique<DocumentBatches>(*set.text.documents, max_rows);
     return;
   }
   if (set.text.format) {
@@ -37,7 +37,7 @@ DataLoader::DataLoader(const LoadedSet& set, Sampler sampler, Index max_rows,
   } else if (set.streamed) {
     read_rows_ = set.streamed->buffer_for(sampler_.max_window_rows());
     read_rows_.allocate();
-    dataset_ = &read_dataset_.emplace(Dataset::of_changing(read_rows_, set.normalization, set.class_weights));
+    dataset_ = &read_dataset_.emplace(Dataset::of_changing(read_rows_, set.normalization, set.label_weights));
   }
   buffers_ = dataset_->make_buffers(max_rows);
 }
@@ -47,8 +47,11 @@ DataLoader::DataLoader(const LoadedSet& set, const RowSelection& rows, Index bat
 
 DataLoader::~DataLoader() = default;
 
-Index DataLoader::count_targets() const {
-  return text_ ? text_->count_targets(rows_) : rows_.size() * set_.positions;
+LabelCount DataLoader::count_labels() {
+  augmentation_.first_row = 0;
+  if (!text_) return dataset_->count_labels(rows_, augmentation_.is_on() ? &augmentation_ : nullptr);
+  const auto targets = static_cast<double>(text_->count_targets(rows_));
+  return {targets, targets, targets};
 }
 
 Batch DataLoader::batch(Range rows) { return gather(rows_.subspan(rows), rows.first); }

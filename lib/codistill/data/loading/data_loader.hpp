@@ -29,7 +29,7 @@ struct LoadedSet {
   LoadedText text = {};  ///< With a format, it takes the place of `in_memory`.
   Index positions = 1;   ///< Classes in a row that is no text.
 
-  std::vector<float> class_weights = {};
+  LabelWeights label_weights = {};
 
   /// The tokens that have a target in these rows of a text, when they are read in file order.
   Range targets_in(Range samples) const {
@@ -60,13 +60,7 @@ class DataLoader {
   /// Goes to any step, and returns the number of rows in its batch.
   Index seek(Index step);
   /// What the loss of that batch is the mean over.
-  Index count_targets() const;
-  /// What a weighted loss is divided by instead.
-  std::optional<double> total_weight() const { return text_ ? std::nullopt : dataset_->total_weight(rows_); }
-  /// The targets of a whole epoch in file order.
-  Index count_all_targets() const {
-    return text_ ? text_->count_all_targets() : sampler_.rows() * set_.positions;
-  }
+  LabelCount count_labels();
   /// Some rows of that batch, by their index in it. Valid until the next call.
   Batch batch(Range rows);
 

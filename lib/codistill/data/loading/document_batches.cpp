@@ -2,9 +2,8 @@
 
 namespace codistill {
 
-DocumentBatches::DocumentBatches(DocumentTable& table, const Sampler& sampler, Index max_rows)
+DocumentBatches::DocumentBatches(DocumentTable& table, Index max_rows)
     : table_(table),
-      all_targets_(table.count_targets(sampler.selection())),
       capacity_(aligned_size(table.most_inputs(max_rows))),
       on_host_(std::make_shared<std::vector<std::int32_t>>(2 * capacity_ + max_rows + 1)),
       store_(on_host_, on_host_->data(), 1, std::ssize(*on_host_),
@@ -35,7 +34,6 @@ Batch DocumentBatches::gather(Rows samples, Rows before) {
   return {.rows = samples.size(),
           .inputs = {on_device_.first(documents.tokens)},
           .classes = on_device_.subspan({capacity_, documents.tokens}),
-          .padding = documents.tokens - count_targets(samples),
           .documents = documents};
 }
 

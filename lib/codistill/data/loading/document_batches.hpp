@@ -10,15 +10,13 @@ namespace codistill {
 class DocumentBatches final : public TokenBatches {
  public:
   /// The table and the sampler must outlive it.
-  DocumentBatches(DocumentTable& table, const Sampler& sampler, Index max_rows);
+  DocumentBatches(DocumentTable& table, Index max_rows);
 
   Index count_targets(Rows samples) const override;
-  Index count_all_targets() const override { return all_targets_; }
   Batch gather(Rows samples, Rows before) override;
 
  private:
   DocumentTable& table_;
-  Index all_targets_;
   Index capacity_;  ///< In tokens.
   /// The inputs [capacity], the targets [capacity] and the starts [max_rows + 1]. They travel as one row.
   std::shared_ptr<std::vector<std::int32_t>> on_host_;

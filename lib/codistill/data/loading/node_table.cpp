@@ -110,17 +110,23 @@ ScanResult NodeTable::scan(const DataSpec& spec, bool is_streamed, const RowSele
 }
 
 std::optional<LoadedSet> NodeTable::loaded(const DataSpec& spec, const Normalization& normalization,
-                                           DataDevice device) const {
+                                           DataDevice device, bool has_ignored_labels) const {
   if (!source_) return std::nullopt;
   LoadedSet set;
   set.rows = rows_.rows;
   set.normalization = normalization;
   set.positions = element_count(spec.positions());
-  set.class_weights = spec.class_weights;
+  set.label_weights = {spec.class_weights, has_ignored_labels, static_cast<bool>(spec.own_loss)};
+  if (spec.task == TaskKind::multi_label && !spec.class_weights.empty()) {
+    const Index stride = spec.label_form().stride;
+    set.label_weights.of_classes.resize(element_count(spec.target_shape()));
+    for (Index i = 0; float& weight : set.label_weights.of_classes)
+      weight = spec.class_weights[i++ / stride % spec.classes.size()];
+  }
   if (is_streamed_) set.streamed = std::make_shared<RowReader>(table_, spec);
   if (spec.tokens)
     set.text = {spec.tokens, info_.tokens, rows_, std::dynamic_pointer_cast<DocumentTable>(table_)};
-  if (!is_streamed_ && !spec.tokens) set.in_memory.emplace(rows_, normalization, device, spec.class_weights);
+  if (!is_streamed_ && !spec.tokens) set.in_memory.emplace(rows_, normalization, device, set.label_weights);
   return set;
 }
 

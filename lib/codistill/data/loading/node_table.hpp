@@ -31,9 +31,7 @@ class NodeTable {
   /// With `warns`, it names the categories that the encoding lacks.
   void encode(const FeatureEncoding& encoding, bool warns = true);
 
-  HostRows format(const DataSpec& spec) const {
-    return {info_, spec.task, info_.rows, spec.has_class_per_position()};
-  }
+  HostRows format(const DataSpec& spec) const { return {info_, spec.label_form(), info_.rows}; }
 
   using Work = std::function<std::string(const std::shared_ptr<Table>&)>;
   /// Runs the work on each reader, and gives every rank what its reader returned.
@@ -49,8 +47,8 @@ class NodeTable {
   ScanResult scan(const DataSpec& spec, bool is_streamed, const RowSelection& measured = RowSelection(),
                   Index share_min_rows = 0, bool is_new = false);
   /// After that. Nothing without a source. It is local.
-  std::optional<LoadedSet> loaded(const DataSpec& spec, const Normalization& normalization,
-                                  DataDevice device) const;
+  std::optional<LoadedSet> loaded(const DataSpec& spec, const Normalization& normalization, DataDevice device,
+                                  bool has_ignored_labels = false) const;
 
  private:
   void open();

@@ -19,7 +19,7 @@ Prefetcher::Prefetcher(const LoadedSet& set, const Sampler& sampler, const Prefe
   }
   for (HostRows& slot : slots_) {
     if (!is_shared_) slot.allocate();
-    datasets_.push_back(Dataset::of_changing(slot, set.normalization, set.class_weights));
+    datasets_.push_back(Dataset::of_changing(slot, set.normalization, set.label_weights));
   }
 }
 

@@ -79,8 +79,7 @@ Batch TextBatches::gather(Rows samples, Rows /*before*/) {
   return {.rows = samples.size(),
           .inputs = {inputs_.first(size)},
           .classes = targets_.first(size),
-          .positions = context_,
-          .padding = size - count_targets(samples)};
+          .positions = context_};
 }
 
 }  // namespace codistill

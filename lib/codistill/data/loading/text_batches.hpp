@@ -16,7 +16,6 @@ class TextBatches final : public TokenBatches {
 
   void seek(Index step) override;
   Index count_targets(Rows samples) const override;
-  Index count_all_targets() const override { return part_.count; }
   Batch gather(Rows samples, Rows before) override;
 
  private:

@@ -13,8 +13,6 @@ class TokenBatches {
 
   virtual void seek(Index /*step*/) {}
   virtual Index count_targets(Rows samples) const = 0;
-  /// Of a whole epoch in file order.
-  virtual Index count_all_targets() const = 0;
   /// `before` are the samples that precede them in the team's batch. Valid until the next call.
   virtual Batch gather(Rows samples, Rows before) = 0;
 };

@@ -23,6 +23,7 @@ struct Resumed {
   std::optional<BlockOrder> order;
   bool has_validation_set = false;
   bool keeps_spellings = false;
+  bool has_usual_ignore_index_as_class = false;  ///< As a run of an earlier release may.
 };
 
 Resumed resumed_from(const hdf5::Attributes& earlier) {
@@ -32,7 +33,18 @@ Resumed resumed_from(const hdf5::Attributes& earlier) {
   if (!earlier.contains("classes")) return {};
   const DataSpec spec = DataSpec::from_attributes(earlier);
   return {spec.task, BlockOrder{number(kBlockRows), number(kWindowRows)},
-          earlier.contains(kValidationFingerprint), spec.has_uncomposed_names()};
+          earlier.contains(kValidationFingerprint), spec.has_uncomposed_names(),
+          std::ranges::count(spec.classes.names, std::to_string(kUsualIgnoreIndex)) > 0};
+}
+
+/// As far as the options tell.
+TaskKind task_asked_for(const DataOptions& options, const InputNeeds& needs, TaskKind of_resumed_run) {
+  const std::optional<TaskLoss> loss = loss_named(options.loss);
+  if (options.task != TaskKind::automatic) return options.task;
+  if (of_resumed_run != TaskKind::automatic || loss == TaskLoss::bce) return of_resumed_run;
+  if (!options.classes.empty() || loss == TaskLoss::cross_entropy || needs.own_loss_takes_classes)
+    return TaskKind::classify;
+  return loss ? TaskKind::regress : TaskKind::automatic;
 }
 
 class TrainingDataLoader {
@@ -48,9 +60,11 @@ class TrainingDataLoader {
         is_evaluator_(job.rank() >= topology.training_ranks()),
         team_(is_evaluator_ ? 0 : topology.team_of(job.rank())),
         resumed_(broadcast_result(world_, [&] { return resumed_from(earlier); })),
-        task_(options_.task != TaskKind::automatic ? options_.task
-              : options_.classes.empty()           ? resumed_.task
-                                                   : TaskKind::classify) {}
+        task_(task_asked_for(options, needs_, resumed_.task)) {
+    needs_.ignore_index = options.ignore_index;
+    if (!options.ignore_index && !resumed_.has_usual_ignore_index_as_class)
+      needs_.ignore_index = kUsualIgnoreIndex;
+  }
 
   TrainingData load(const JobDevice& device, const ChooseValidation& choose_validation) {
     RankSets own{.total_memory = std::min(total_node_memory(), available_process_memory()),
@@ -68,7 +82,7 @@ class TrainingDataLoader {
     data_.normalization =
         fit_normalization(data_, measures ? share("moments", [&] { return measured; }) : Summaries(), needs_);
     run_collectively(world_, [&] {
-      data_.training = training_->loaded(spec, data_.normalization, data_.device);
+      data_.training = training_->loaded(spec, data_.normalization, data_.device, data_.has_ignored_labels);
       data_.test = test_->loaded(spec, data_.normalization, data_.device);
       data_.validation = validation_->loaded(spec, data_.normalization, data_.device);
       require_targets();
@@ -111,6 +125,7 @@ class TrainingDataLoader {
     TableSource source{options_, options_.data_of(team_)};
     source.task = task_;
     source.tokens = needs_.tokens;
+    source.inputs = needs_.inputs;
     source.keeps_spellings = resumed_.keeps_spellings;
     return source;
   }
@@ -186,14 +201,15 @@ class TrainingDataLoader {
                                [&] { return encoded_columns(outlines_, outline, "another site's data"); }),
                            .with_labels = false,
                            .task = task_,
+                           .of_classes = {.ignore_index = needs_.ignore_index},
                            .share_min_rows = share_min_rows(),
                            .language_model = needs_.language_model};
     // What an imported model gives decides how the labels are read, and that depends on what it is given.
     if (needs_.output_shape && (asks_sites_ || !sites_ || !request.categorical)) {
       const auto sets = request.categorical ? summarize_sets(request) : Summaries();
-      request.has_class_per_position = failing_alike(
-          [&] { return fit_inputs(outline, sets, with_task(), needs_).spec.has_class_per_position(); });
-      if (request.has_class_per_position) request.task = TaskKind::classify;
+      const DataFit inputs = failing_alike([&] { return fit_inputs(outline, sets, with_task(), needs_); });
+      request.of_classes = inputs.spec;
+      request.need_classes = inputs.need_classes;
     }
     request.with_labels = true;
     return summarize_sets(request);
@@ -236,10 +252,7 @@ class TrainingDataLoader {
   /// The usual error would quote the label.
   void require_shared_classes() const {
     training_->on_node([&](const auto& table) {
-      if (!failure_of([&] {
-            measure_labels(*table, not_held_out_, data_.spec.classes, data_.spec.has_class_per_position());
-          }))
-        return "";
+      if (!failure_of([&] { measure_labels(*table, not_held_out_, data_.spec.label_form()); })) return "";
       throw bad_input(
           "{} has a class of which no team has {}, so its name may not leave the team. Declare all classes "
           "with --classes, or lower --share-min-rows.",
@@ -254,6 +267,7 @@ class TrainingDataLoader {
     const Schema& schema = data_.unshaped;
     if (!given.empty()) source.path = given;
     source.split = split;
+    if (data_.spec.task == TaskKind::multi_label) source.task = data_.spec.task;
     source.expected = data_.spec.features.decoded(schema);
     source.may_lack_labels = given.empty() && split == Split::test;
     // A column's name or number means nothing in a file of arrays, and a file of labels serves one set.

@@ -18,6 +18,7 @@ void load_unlabelled_data(Job& job, const Topology& topology, const DataOptions&
   source.names_are_hints = true;
   source.with_labels = false;
   source.task = spec.task;
+  if (spec.schema.has_several_inputs) source.inputs = spec.schema.arrays;
   source.tokens = spec.tokens;
   source.keeps_spellings = spec.has_uncomposed_names();
   source.expected = spec.schema_of_files();

@@ -37,7 +37,6 @@ Batch UnlabelledRows::interleave(Batch batch, Index step, Index first) {
     row += more.rows;
   }
   batch.rows *= 2;
-  batch.padding *= 2;
   batch.inputs.front() = inputs_.first(batch.rows * input_size_);
   batch.has_unlabelled = true;
   return batch;

@@ -61,9 +61,13 @@ class UnaryOperator final : public Operator {
 
 std::span<const UnaryForm> unary_forms() {
   static constexpr UnaryForm kForms[] = {{"Abs", {Unary::abs}},
+                                         {"Acos", {Unary::acos}},
+                                         {"Asin", {Unary::asin}},
+                                         {"Atan", {Unary::atan}},
                                          {"Ceil", {Unary::ceil}},
                                          {"Celu", {Unary::celu, 1}},
                                          {"Cos", {Unary::cos}},
+                                         {"Cosh", {Unary::cosh}},
                                          {"Elu", {Unary::elu, 1}},
                                          {"Erf", {Unary::erf}},
                                          {"Exp", {Unary::exp}},
@@ -79,10 +83,12 @@ std::span<const UnaryForm> unary_forms() {
                                          {"Sigmoid", {Unary::sigmoid}},
                                          {"Sign", {Unary::sign}},
                                          {"Sin", {Unary::sin}},
+                                         {"Sinh", {Unary::sinh}},
                                          {"Softplus", {Unary::softplus}},
                                          {"Softsign", {Unary::softsign}},
                                          {"Sqrt", {Unary::sqrt}},
                                          {"Swish", {Unary::swish, 1}},
+                                         {"Tan", {Unary::tan}},
                                          {"ThresholdedRelu", {Unary::thresholded_relu, 1}}};
   return kForms;
 }

@@ -53,6 +53,21 @@ std::string results_of_best(const RunHistory& run) {
   return table(rows, "numbers");
 }
 
+std::string results_of_classes(const RunHistory& run) {
+  std::vector<Row> rows{{"Class"}};
+  for (const MetricLine& team : run.results) {
+    if (team.iou.empty()) continue;
+    const std::string of = fmt::format("Team {}, {} ", team.team, team.test_loss ? "test" : "validation");
+    rows[0].insert(rows[0].end(), {of + "IoU", of + "Dice"});
+    for (std::size_t i = 0; i < team.iou.size(); ++i) {
+      if (rows.size() == i + 1) rows.push_back({i < run.classes.size() ? run.classes[i] : std::to_string(i)});
+      for (const double share : {team.iou[i], dice_from_iou(team.iou[i])})
+        rows[i + 1].emplace_back(std::isnan(share) ? "-" : format_percent(share));
+    }
+  }
+  return table(rows, "numbers");
+}
+
 std::string describe_ending(const Launch& launch) {
   if (launch.cause.empty()) return name_of(launch.ending);
   return fmt::format("{}{} {}", name_of(launch.ending), launch.ending == Ending::stopped ? " by" : ":",
@@ -70,22 +85,24 @@ std::string format_moment(double seconds_since_1970) {
 
 std::string results_of_teams(const RunHistory& run) {
   std::vector<Row> rows{{"Model", "Options", "Training loss", "Validation loss", "Validation accuracy",
-                         "Validation R²", "Pooled validation loss", "Pooled validation accuracy", "Test loss",
-                         "Test perplexity", "Test accuracy", "Test R²", "Disagreement"}};
+                         "Validation R²", "Validation F1", "Pooled validation loss",
+                         "Pooled validation accuracy", "Test loss", "Test perplexity", "Test accuracy",
+                         "Test R²", "Test F1", "Disagreement"}};
   for (const MetricLine& team : run.results) {
     rows.push_back({keyed(fmt::format("team {}", team.team), palette(rows.size() - 1)),
                     team.team < std::ssize(run.differences) ? run.differences[team.team] : "",
                     format_loss(team.train_loss), format_loss(team.validation_loss),
                     format_percent(team.validation_accuracy), format_r2(team.validation_r2),
-                    format_loss(team.pooled_validation_loss), format_percent(team.pooled_validation_accuracy),
-                    format_loss(team.test_loss), format_perplexity(team.test_perplexity),
-                    format_percent(team.test_accuracy), format_r2(team.test_r2)});
+                    format_percent(team.validation_f1), format_loss(team.pooled_validation_loss),
+                    format_percent(team.pooled_validation_accuracy), format_loss(team.test_loss),
+                    format_perplexity(team.test_perplexity), format_percent(team.test_accuracy),
+                    format_r2(team.test_r2), format_percent(team.test_f1)});
   }
   if (!run.results.empty() && run.results.front().ensemble_loss) {
     const MetricLine& all = run.results.front();
-    rows.push_back({keyed("ensemble", "plain dashed"), "", "", "", "", "", "", "",
+    rows.push_back({keyed("ensemble", "plain dashed"), "", "", "", "", "", "", "", "",
                     format_loss(all.ensemble_loss), format_perplexity(all.ensemble_perplexity),
-                    format_percent(all.ensemble_accuracy), format_r2(all.ensemble_r2),
+                    format_percent(all.ensemble_accuracy), format_r2(all.ensemble_r2), "",
                     format_percent(all.disagreement)});
   }
   const auto winner = run.differences.empty() || run.has_one_model ? std::nullopt : best_team(run.results);
@@ -93,7 +110,7 @@ std::string results_of_teams(const RunHistory& run) {
          (run.test_majority_share ? "<p>The commonest class has " + format_percent(run.test_majority_share) +
                                         " of the test labels.</p>\n"
                                   : "") +
-         results_of_best(run);
+         results_of_best(run) + results_of_classes(run);
 }
 
 std::string results_of_runs(const std::vector<RunHistory>& runs) {

@@ -214,9 +214,13 @@ void require_same_run(const CheckpointReader& reader, const RunIdentity& run, bo
       break;
     }
   }
-  if (run.data != nullptr &&
-      DataSpec::from_attributes(reader.attributes()).class_axis != run.data->class_axis)
-    changes.emplace_back("it took another axis of the model's output for the classes");
+  if (run.data != nullptr) {
+    const DataSpec earlier = DataSpec::from_attributes(reader.attributes());
+    if (earlier.class_axis != run.data->class_axis)
+      changes.emplace_back("it took another axis of the model's output for the classes");
+    if (earlier.own_loss && run.data->own_loss && earlier.own_loss.graph != run.data->own_loss.graph)
+      changes.push_back(fmt::format("--loss {} has another graph than the run began with", options.loss));
+  }
   // Only checkpoints of those releases lack this attribute.
   if (!changes.empty() && !reader.attributes().contains(kFinalAttribute)) {
     changes.emplace_back(

@@ -156,6 +156,9 @@ void refuse_conflicts(const TrainOptions& o) {
   check_distillation(o);
   for (Index number = 0; const TrainOptions& team : options_of_all_teams(o)) {
     check_optimizer(team, o.team_settings.contains(number) ? fmt::format("--team {}: ", number) : "");
+    refuse_if(
+        o.has_own_loss() && (team.label_smoothing > 0 || !o.class_weights.empty()),
+        "--class-weights and --label-smoothing are for the built-in losses. Make them a part of your own.");
     refuse_if(team.lora() && team.init_from.empty() && team.base.empty(),
               "--lora adapts a trained model, but this one would start from random weights. Give its folder "
               "as --model.");

@@ -6,6 +6,7 @@
 #include "codistill/config/config_file.hpp"
 #include "codistill/core/error.hpp"
 #include "codistill/core/text.hpp"
+#include "codistill/data/label_form.hpp"
 #include "codistill/models/architecture.hpp"
 #include "codistill/models/onnx.hpp"
 #include "codistill/run/options/conflicts.hpp"
@@ -52,6 +53,10 @@ void resolve_language_model(TrainOptions& o) {
       {"class-weights", !o.class_weights.empty()},
       {"normalize-targets", o.normalize_targets != NormalizeTargets::none},
       {"augment", o.augment.is_on()},
+      {"loss", !o.loss.empty() && loss_named(o.loss) != TaskLoss::cross_entropy},
+      {"ignore-index", o.ignore_index.value_or(kUsualIgnoreIndex) != kUsualIgnoreIndex},
+      {"missing-targets", o.missing_targets == MissingTargets::skip},
+      {"head-lr", o.head_lr.has_value()},
       {"classes", !o.classes.empty()},
       {"normalize", standardizes(o.normalize)}};
   for (const auto& [name, set] : is_set)
@@ -68,7 +73,8 @@ std::string value_text(const Option& option) {
 /// A change that all teams share is listed once.
 void add_changes(TrainOptions& before, TrainOptions& now, Index team, Compared compared,
                  std::vector<std::string>& changes) {
-  const std::set<std::string> rates{"lr", "clip-norm", "warmup-steps", "outer-lr", "outer-momentum"};
+  const std::set<std::string> rates{"lr",           "head-lr",  "clip-norm",
+                                    "warmup-steps", "outer-lr", "outer-momentum"};
   const Options earlier = options_of(before);
   const Options sizes = options_of(static_cast<ModelOptions&>(now));
   for (auto same = earlier.begin(); const Option& option : options_of(now)) {
@@ -76,8 +82,9 @@ void add_changes(TrainOptions& before, TrainOptions& now, Index team, Compared c
     const std::string is = value_text(option);
     const bool is_idle =
         (option.name == "grains" && !now.reproducible) ||
-        (option.name == "model" && architecture_of(before).is_imported &&
-         architecture_of(now).is_imported) ||  // Their graphs are compared.
+        (option.name == "model" && architecture_of(before).is_imported && architecture_of(now).is_imported) ||
+        (option.name == "loss" && before.has_own_loss() &&
+         now.has_own_loss()) ||  // Their graphs are compared.
         (&architecture_of(before) != &architecture_of(now) &&
          std::ranges::count(sizes, option.name, &Option::name) > 0 && option.name != "model");
     if (option.rule != Option::fixed || was == is || is_idle) continue;

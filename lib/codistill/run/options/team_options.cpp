@@ -18,9 +18,9 @@ std::vector<std::string> model_keys() {
 
 std::vector<std::string> team_keys() {
   std::vector<std::string> keys = model_keys();
-  keys.insert(keys.end(), {"init-from", "seed", "optimizer", "lr", "weight-decay", "decay", "momentum",
-                           "nesterov", "betas", "clip-norm", "schedule", "warmup-steps", "label-smoothing",
-                           "distill-weight", "distill-loss", "temperature"});
+  keys.insert(keys.end(), {"init-from", "seed", "optimizer", "lr", "head-lr", "weight-decay", "decay",
+                           "momentum", "nesterov", "betas", "clip-norm", "schedule", "warmup-steps",
+                           "label-smoothing", "distill-weight", "distill-loss", "temperature"});
   return keys;
 }
 

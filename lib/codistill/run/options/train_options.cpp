@@ -42,6 +42,7 @@ Options data_options(TrainOptions& o) {
        "Scaling of a regression's targets in training; predictions keep the data's units",
        "standard, where an export can undo it"},
       class_weights_option(o.class_weights),
+      ignore_index_option(o.ignore_index),
       {"classes", kFixed, classes, "The classes, in the order of the model's outputs",
        "those of the training rows"},
       {"share-min-rows", kFixed, integer(o.share_min_rows, "N", 1),
@@ -65,6 +66,7 @@ Options data_options(TrainOptions& o) {
 
 Options model_options(TrainOptions& o) {
   const Options rest{
+      loss_option(o.loss),
       {"label-smoothing", kFixed, real(o.label_smoothing, "E", kFraction),
        "Label smoothing of the cross-entropy loss"},
       {"init-from", kFree, path(o.init_from, "FILE"),
@@ -85,6 +87,8 @@ Options training_options(TrainOptions& o) {
   return {
       {"optimizer", kFixed, choice(o.optimizer, {"adam", "adamw", "sgd", "lamb"}), "The optimizer"},
       {"lr", kFixed, real(o.lr, "RATE", kNotNegative), "Learning rate"},
+      {"head-lr", kFixed, real(o.head_lr, "RATE", kNotNegative),
+       "Learning rate of the last layer, which may start afresh on loaded weights", "that of --lr"},
       {"weight-decay", kFixed, real(o.weight_decay, "D", kNotNegative),
        "Weight decay: an L2 penalty for adam and sgd, and decoupled for adamw and lamb"},
       {"decay", kFixed, choice(o.decay, {"all", "matrices"}),

@@ -62,6 +62,7 @@ struct TrainOptions : DataOptions,
   bool profile = false;
 
   double lr = 1e-3;
+  std::optional<double> head_lr;
   Decay schedule = Decay::constant;
   Index warmup_steps = 0;
   std::optional<Index> epochs = 5;

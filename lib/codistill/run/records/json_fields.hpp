@@ -11,6 +11,11 @@ inline void add_metrics(Json& object, const std::string& prefix, const Metrics& 
   if (metrics.perplexity) object[prefix + "_perplexity"] = *metrics.perplexity;
   object[prefix + "_accuracy"] = or_null(metrics.accuracy);
   if (metrics.r2) object[prefix + "_r2"] = *metrics.r2;
+  if (metrics.f1) object[prefix + "_f1"] = *metrics.f1;
+  if (metrics.iou.empty()) return;
+  object[prefix + "_mean_iou"] = or_null(mean_iou(metrics.iou));
+  object[prefix + "_iou"] = metrics.iou;
+  for (const double iou : metrics.iou) object[prefix + "_dice"].push_back(dice_from_iou(iou));
 }
 
 inline void add_team_fields(Json& object, const StepReport& report, std::size_t team) {

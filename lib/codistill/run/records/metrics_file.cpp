@@ -70,7 +70,13 @@ std::optional<MetricLine> metric_line_of(const Json& line) {
                     .best_test_loss = number_in(line, "best_test_loss"),
                     .best_test_accuracy = number_in(line, "best_test_accuracy"),
                     .best_test_r2 = number_in(line, "best_test_r2"),
-                    .best_test_perplexity = number_in(line, "best_test_perplexity")};
+                    .best_test_perplexity = number_in(line, "best_test_perplexity"),
+                    .test_f1 = number_in(line, "test_f1"),
+                    .validation_f1 = number_in(line, "validation_f1")};
+  for (const char* key : {"best_test_iou", "test_iou", "best_validation_iou", "validation_iou"}) {
+    if (!parsed.iou.empty() || !line.contains(key)) continue;
+    for (const Json& iou : line[key]) parsed.iou.push_back(iou.is_number() ? iou.get<double>() : NAN);
+  }
   if (line.contains("ensemble")) {
     parsed.ensemble_loss = number_in(line["ensemble"], "test_loss");
     parsed.ensemble_perplexity = number_in(line["ensemble"], "test_perplexity");

@@ -23,6 +23,8 @@ struct MetricLine {
       ensemble_r2, grad_norm;
   /// Only a summary has these.
   std::optional<double> best_test_loss, best_test_accuracy, best_test_r2, best_test_perplexity;
+  std::optional<double> test_f1, validation_f1;
+  std::vector<double> iou = {};  ///< Of the weights that eval takes: on the test set, or else in validation.
 };
 
 /// Nothing unless it has a step and a team.

@@ -17,7 +17,14 @@ struct Metrics {
   std::optional<double> accuracy;         ///< Only for a classifier.
   std::optional<double> perplexity = {};  ///< Only for a language model.
   std::optional<double> r2 = {};          ///< Only for a regression whose targets vary.
+  std::optional<double> f1 = {};          ///< Only for a multi-label task, over all its labels together.
+  /// Of each class, where there is a label for each position. NaN for one that is neither true nor predicted.
+  std::vector<double> iou = {};
 };
+
+inline double dice_from_iou(double iou) { return 2 * iou / (1 + iou); }
+/// Over the classes that have one.
+std::optional<double> mean_iou(const std::vector<double>& iou);
 
 /// The result of one evaluation.
 struct Evaluation {
@@ -88,6 +95,7 @@ struct RunSummary {
   double constant_loss = 0;  ///< That of the best constant prediction on the training rows; 0 if unknown.
   std::vector<ProfileEntry> profile = {};  ///< Of rank 0 in this launch.
   std::optional<SiteRecord> sites = {};
+  std::vector<std::string> classes = {};  ///< Only where each has an IoU.
 
   /// All teams' samples over the slowest team's time.
   double samples_per_second() const;

@@ -24,6 +24,8 @@ void add_headings(Row& row, const std::string& set, const std::vector<Metrics>& 
   if (metrics.front().perplexity) row.push_back(set + " perplexity");
   if (metrics.front().accuracy) row.push_back(set + " accuracy");
   if (metrics.front().r2) row.push_back(set + " R2");
+  if (metrics.front().f1) row.push_back(set + " F1");
+  if (!metrics.front().iou.empty()) row.push_back(set + " mean IoU");
 }
 
 void add_cells(Row& row, const Metrics& metrics) {
@@ -31,6 +33,30 @@ void add_cells(Row& row, const Metrics& metrics) {
   if (metrics.perplexity) row.push_back(format_perplexity(metrics.perplexity));
   if (metrics.accuracy) row.push_back(format_percent(metrics.accuracy));
   if (metrics.r2) row.push_back(format_r2(metrics.r2));
+  if (metrics.f1) row.push_back(format_percent(metrics.f1));
+  if (!metrics.iou.empty()) row.push_back(format_percent(mean_iou(metrics.iou)));
+}
+
+/// On the test set, or else in validation. Empty unless there is a label for each position.
+std::string table_of_classes(const RunSummary& summary, const Evaluation& evaluation) {
+  constexpr std::size_t kMostClasses = 200;
+  const std::string set = evaluation.test.empty() ? "validation" : "test";
+  const std::vector<Metrics>& teams = evaluation.test.empty() ? evaluation.validation : evaluation.test;
+  if (teams.empty() || teams.front().iou.empty()) return "";
+  std::vector<Row> rows{{"class"}};
+  for (std::size_t i = 0; i < std::min(summary.classes.size(), kMostClasses); ++i)
+    rows.push_back({summary.classes[i]});
+  const std::size_t models = summary.has_one_model ? 1 : teams.size();
+  for (std::size_t team = 0; team < models; ++team) {
+    const std::string of = models > 1 ? fmt::format("team {} {}", team, set) : set;
+    rows[0].insert(rows[0].end(), {of + " IoU", of + " Dice"});
+    for (std::size_t i = 1; i < rows.size(); ++i) {
+      const double iou = teams[team].iou[i - 1];
+      for (const double share : {iou, dice_from_iou(iou)})
+        rows[i].push_back(std::isnan(share) ? "-" : format_percent(share));
+    }
+  }
+  return "\n\n" + format_table(rows) + "\n";
 }
 
 Json entry_of(const RunSummary& summary, std::size_t team) {
@@ -42,6 +68,8 @@ Json entry_of(const RunSummary& summary, std::size_t team) {
   add_team_fields(entry, summary.last, team);
   if (summary.of_best && !summary.of_best->test.empty())
     add_metrics(entry, "best_test", summary.of_best->test[team]);
+  if (summary.of_best && !summary.of_best->validation.empty() && !summary.classes.empty())
+    entry["best_validation_iou"] = summary.of_best->validation[team].iou;
   if (!summary.differences.empty()) entry["options"] = summary.differences[team];
   return entry;
 }
@@ -61,7 +89,9 @@ std::optional<std::string> unbeaten_baseline(const RunSummary& summary, const Ev
   if (scores.empty() ? std::ranges::any_of(summary.last.teams, has_learnt)
                      : std::ranges::any_of(scores, is_better))
     return std::nullopt;
-  return summary.task == "regress" ? "the mean" : "the commonest class";
+  return summary.task == "regress"       ? "the mean"
+         : summary.task == "multi-label" ? "each label's commoner value"
+                                         : "the commonest class";
 }
 
 const Evaluation& of_exported_weights(const RunSummary& summary) {
@@ -79,6 +109,15 @@ std::optional<BestTeam> winner_of(const RunSummary& summary) {
 }
 
 }  // namespace
+
+std::optional<double> mean_iou(const std::vector<double>& iou) {
+  double sum = 0, classes = 0;
+  for (const double own : iou) {
+    sum += std::isnan(own) ? 0 : own;
+    classes += std::isnan(own) ? 0 : 1;
+  }
+  return classes > 0 ? std::optional(sum / classes) : std::nullopt;
+}
 
 std::string table_of_profile(const std::vector<ProfileEntry>& profile) {
   double total = 0;
@@ -121,6 +160,7 @@ std::string summary_json(const RunSummary& summary) {
                 {"transport", summary.transport},
                 {"device", summary.device},
                 {"matrix_library", summary.matrix_library}};
+  if (!summary.classes.empty()) document["classes"] = summary.classes;
   if (summary.sites) document.update(Json::parse(summary.sites->json()));
   if (summary.context > 0)
     document["tokens_per_second"] = summary.samples_per_second() * static_cast<double>(summary.context);
@@ -183,7 +223,7 @@ std::string summary_table(const RunSummary& summary) {
   }
   if (evaluation.ensemble) add_cells(rows.emplace_back(Row{"ensemble", ""}), *evaluation.ensemble);
 
-  std::string text = format_table(rows);
+  std::string text = format_table(rows) + table_of_classes(summary, evaluation);
   if (const auto winner = winner_of(summary)) {
     text += fmt::format("\n{} To use it, pass --team {}.", winner->sentence(), winner->team);
   } else if (!summary.differences.empty() && !summary.has_one_model) {
@@ -191,8 +231,9 @@ std::string summary_table(const RunSummary& summary) {
   }
   if (const auto share =
           summary.test_majority_share ? summary.test_majority_share : summary.validation_majority_share)
-    text += fmt::format("\nThe commonest class has {} of the {} labels.", format_percent(share),
-                        summary.test_majority_share ? "test" : "validation");
+    text += fmt::format("\n{} has {} of the {} labels.",
+                        summary.task == "multi-label" ? "Each label's commoner value" : "The commonest class",
+                        format_percent(share), summary.test_majority_share ? "test" : "validation");
   if (evaluation.disagreement) {
     text += fmt::format("\nThe teams disagree on {:.1f}% of the test rows.", 100 * *evaluation.disagreement);
   }

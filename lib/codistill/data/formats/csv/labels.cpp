@@ -46,6 +46,7 @@ void TextLabels::require_meant(TaskKind task) const {
                      source_of_(label.first_line), excerpt(label.text), reason);
   };
   for (const Label& label : labels_) {
+    if (task == TaskKind::multi_label && (label.text.empty() || !means_missing(label.text))) continue;
     if (means_missing(label.text)) throw error_about(label, "which looks like a missing label");
     const std::string word = lower_case(label.text);
     if (&label == &labels_.back() && label.rows == 1 &&

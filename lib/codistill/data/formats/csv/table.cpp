@@ -34,6 +34,7 @@ class CsvParser {
         format_(format),
         numbers_(format.numbers),
         task_(source.task),
+        skips_missing_labels_(source.skips_missing_labels()),
         records_(path, source_name, format.separator, source.encoding),
         collectors_(format.features.size()),
         ranges_(format.features.size()) {
@@ -232,11 +233,17 @@ class CsvParser {
 
   std::optional<double> label(Index column) {
     const std::string_view text = cell(column);
-    if (text.empty()) throw refusal(column, false);
-    if (texts_) return texts_->add(text, records_.line());
     const bool may_be_text = task_ != TaskKind::regress && format_.labels.size() == 1;
+    const bool may_be_tags = may_be_text && task_ == TaskKind::multi_label;
+    const bool has_no_tags = may_be_tags && text.empty() && (texts_ || !skips_missing_labels_);
+    if (skips_missing_labels_ && is_missing(text) && !has_no_tags) return NAN;
+    if (text.empty() && !has_no_tags) throw refusal(column, false);
+    if (texts_) return texts_->add(text, records_.line());
     if (may_be_text && is_zero_padded(text)) return std::nullopt;
-    const std::optional<double> value = numbers_.read(text);
+    if (has_no_tags || (may_be_tags && text.find_first_of(", ") != std::string_view::npos))
+      return std::nullopt;
+    std::optional<double> value = numbers_.read(text);
+    if (!value && task_ == TaskKind::multi_label) value = truth_value(text);
     if (value && std::abs(*value) <= FLT_MAX) return value;
     if (may_be_text && !is_number(text)) return std::nullopt;
     throw refusal(column, value.has_value());
@@ -250,7 +257,9 @@ class CsvParser {
       return bad_input("{} holds {}, which is too large for float32.", source_name, excerpt(text));
     if (is_number(text))
       return bad_input("{} holds {}, {}.", source_name, excerpt(text), numbers_.objection_to(text));
-    const char* way_out = !is_feature ? ""
+    const bool is_missing_label = is_missing(text) && std::ranges::count(format_.labels, column) > 0;
+    const char* way_out = is_missing_label ? "; or pass --missing-targets skip"
+                          : !is_feature    ? ""
                           : is_missing(text)
                               ? "; or train with --missing impute, or drop the column with --ignore"
                               : "; or train with the column in --categorical, or drop it with --ignore";
@@ -263,6 +272,7 @@ class CsvParser {
   const CsvFormat& format_;
   NumberReader numbers_;
   TaskKind task_;
+  bool skips_missing_labels_;
   CsvRecords records_;
   std::optional<TextLabels> texts_;
   std::vector<std::unique_ptr<CategoryCollector>> collectors_;  ///< By feature; null for one of numbers.

@@ -70,6 +70,13 @@ Units read_units(const hdf5::Dataset& values) {
   throw bad_input("the {} of {} are damaged. Pack the data again.", packed::kUnits, values.source());
 }
 
+std::vector<InputArray> read_arrays(const hdf5::Attributes& attributes, const Table& table) {
+  const std::string text = hdf5::text_in(attributes, packed::kArrays);
+  std::vector<InputArray> arrays;
+  if (text.empty() || !failure_of([&] { arrays = arrays_from_json(text, table.width); })) return arrays;
+  throw bad_input("the {} of {} do not fit it. Pack the data again.", packed::kArrays, table.features_source);
+}
+
 /// The training rows have no group.
 std::string group_for(const hdf5::File& file, const TableSource& source) {
   if (source.features_are_given && source.features.ends_with('x')) {
@@ -168,6 +175,8 @@ std::unique_ptr<Table> open_packed(const hdf5::File& file, const hdf5::Attribute
   if (source.with_labels) table->label_units = read_units(file.dataset(group + "y"));
   table->imputes =
       table->imputes || (!source.expected && hdf5::text_in(attributes, packed::kMissing) == "impute");
+  table->skips_missing_labels = hdf5::text_in(attributes, packed::kMissingTargets) == "skip";
+  table->arrays = read_arrays(attributes, *table);
   table->is_packed = true;
   if (source.with_labels) read_packed_classes(file, group, *table);
   table->columns = names_at(file, packed::kColumns);
@@ -190,6 +199,7 @@ std::unique_ptr<Table> open_packed(const hdf5::File& file, const hdf5::Attribute
         "--labels is {}, but {} was packed with its labels in y. Drop --labels, or pack it again.",
         excerpt(source.labels), file.source());
   }
+  if (source.inputs.size() > 1) return table;
   const std::vector<std::string> kept = chosen_columns(*table, file.source(), source);
   return with_columns(std::move(table), kept);
 }
