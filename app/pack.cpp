@@ -21,7 +21,7 @@ Options pack_options(PackRequest& request) {
                        "Anything that train takes as --data"},
                       output_option(request.output, "The HDF5 file to write")};
   std::vector<std::string> tasks = task_names();
-  std::erase(tasks, name_of(TaskKind::language_model));  // --model says that.
+  tasks.pop_back();  // --model says that it is a language model's.
   const Option task{"task", Option::free, values::choice(request.source.task, tasks),
                     "What the labels are; it decides where they mix numbers and text"};
   Options of_source = options_of(request.source);

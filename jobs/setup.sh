@@ -24,6 +24,9 @@ test_templates=trl==1.21.0
 test_tokenizers=(HuggingFaceTB/SmolLM2-135M-Instruct openai-community/gpt2)
 # Debian's test cases are of an old release. The current one holds only the programs that write its cases.
 test_onnx=onnx==1.24.0
+# For the manual's Python. PyPI's build would bring gigabytes of CUDA.
+test_torch=(pytorch-cpu=2.10 'libblas=*=*openblas' h5py safetensors pip)
+test_exporter=onnxscript==0.7.2
 # Only its C++ headers are used, and only where the CUDA toolkit is installed.
 cudnn_frontend=nvidia-cudnn-frontend==1.35.0
 test_server=seaweedfs=4.18
@@ -185,6 +188,16 @@ install_conda_program() {
     micromamba create --quiet --yes --prefix "$folder" --channel conda-forge "$package" >/dev/null
 }
 
+install_torch() {
+  local folder=$1 exporter=$2
+  shift 2
+  [[ -e $folder/installed ]] && return
+  command -v micromamba >/dev/null &&
+    micromamba create --quiet --yes --prefix "$folder" --channel conda-forge "$@" >/dev/null &&
+    "$folder/bin/python" -m pip install --quiet --disable-pip-version-check --root-user-action ignore "$exporter" &&
+    touch "$folder/installed"
+}
+
 # Hadoop 2 does not start on the newest Javas, so another version than the tested one is passed over.
 install_java() {
   local link=$1/java folder=$1/jdk version=$2
@@ -236,6 +249,10 @@ install_test_tools() {
   fi
   if ! install_tool tokenizers install_tokenizers "${test_tokenizers[@]}"; then
     echo "warning: the tokenizers of ${test_tokenizers[*]}, which some tests need, could not be downloaded." >&2
+    status=1
+  fi
+  if ! install_tool torch install_torch "$test_exporter" "${test_torch[@]}"; then
+    echo "warning: the manual's Python needs PyTorch, which micromamba installs." >&2
     status=1
   fi
   if ! install_tool seaweedfs install_conda_program weed "$test_server"; then

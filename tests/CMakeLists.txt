@@ -28,7 +28,7 @@ set(timed_tests nccl-mock e2e.check e2e.check_job e2e.fast_paths e2e.gpu_logic e
                 e2e.watchdog e2e.webhdfs)
 # ctest starts the costliest first, so that no core is left alone with a long one at the end.
 set(long_tests comm gpu-kernels models sanitized e2e.bf16 e2e.bundle e2e.docs e2e.hdfs e2e.install e2e.interruptions
-               e2e.kills e2e.memory e2e.merging e2e.model_reference e2e.onnx_reference e2e.s3 e2e.sites e2e.study
+               e2e.kills e2e.loss_reference e2e.memory e2e.merging e2e.model_reference e2e.onnx_reference e2e.s3 e2e.sites e2e.study
                e2e.team_reference)
 cmake_host_system_information(RESULT cores QUERY NUMBER_OF_LOGICAL_CORES)
 math(EXPR timed_lanes "(${cores} + 1) / 2")

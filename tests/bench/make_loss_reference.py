@@ -57,7 +57,9 @@ def outputs_of(case, model, inputs):
     outputs = model(*inputs)
     if case.has("--normalize-targets"):
         y = targets_of(case).double()
-        return outputs * y.std((0, 2, 3), correction=0)[:, None, None].float() + y.mean((0, 2, 3))[:, None, None].float()
+        return (
+            outputs * y.std((0, 2, 3), correction=0)[:, None, None].float() + y.mean((0, 2, 3))[:, None, None].float()
+        )
     return getattr(outputs, "logits", outputs)
 
 
@@ -107,7 +109,10 @@ def train(case):
     weights = torch.tensor(cases.weights_of_rows()) if case.has("--sample-weights") else torch.ones(cases.ROWS)
     groups = [{"params": list(model.parameters())}]
     if case.has("--head-lr"):
-        groups = [{"params": model[0].parameters()}, {"params": model[2].parameters(), "lr": case.value("--head-lr", 0.0)}]
+        groups = [
+            {"params": model[0].parameters()},
+            {"params": model[2].parameters(), "lr": case.value("--head-lr", 0.0)},
+        ]
     optimizer = (torch.optim.SGD if case.has("sgd") else torch.optim.Adam)(groups, case.value("--lr", 0.01))
     batches, losses = torch.arange(cases.ROWS).split(cases.BATCH), []
     for step in range(cases.STEPS):

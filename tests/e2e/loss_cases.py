@@ -68,7 +68,10 @@ CASES = {
     "image and table": Case("image_and_table", "classes", "cross_entropy"),
     "bert": Case("bert", "classes", "cross_entropy", options="--optimizer sgd --lr 0.3"),
     "bert of the older exporter": Case(
-        "bert-legacy", "classes", "cross_entropy", options="--optimizer sgd --lr 0.3 --features input_ids,attention_mask"
+        "bert-legacy",
+        "classes",
+        "cross_entropy",
+        options="--optimizer sgd --lr 0.3 --features input_ids,attention_mask",
     ),
     "fourier operator": Case("fourier_2d", "field", "mse", options="--optimizer sgd --lr 0.1"),
     "fourier operator on signals": Case("fourier_1d", "quantities", "mse", options="--optimizer sgd --lr 0.1"),

@@ -1,5 +1,6 @@
 """Runs the examples of README.md and docs/, and compares those pages with `--help`."""
 
+import json
 import os
 import re
 import shutil
@@ -8,6 +9,7 @@ import sys
 import tomllib
 import zipfile
 
+import h5py
 import harness
 import numpy as np
 import pytest
@@ -18,6 +20,7 @@ from table_cases import make_columns, write_csv
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 FASHION_MNIST = "/usr/share/datasets/fashion-mnist"
+ONNX_PAGE = ROOT / "docs/onnx.md"
 # These lines are not run, but their options are checked. Other tests run them where that is possible.
 NOT_RUN = {
     "needs a remote store": r"\b(s3|s?webhdfs)://",
@@ -53,6 +56,10 @@ def write_data_sets(folder):
     write_images(folder / "images.h5", rows=6)
     houses = make_columns()
     write_csv(folder / "houses.csv", houses | {"id": np.arange(60), "price": houses["age"] * 1e4, "area": x[:60, 0]})
+    tags = ["[" + " ".join(np.array(["fog", "rain", "sun"])[row > 0]) + "]" for row in x[:60, :3]]
+    write_csv(folder / "tags.csv", {"a": x[:60, 0], "b": x[:60, 1], "c": x[:60, 2], "labels": np.array(tags)})
+    classes = np.random.default_rng(0).integers(3, size=(64, 4, 4)).repeat(8, 1).repeat(8, 2)
+    write_h5(folder / "masks.h5", x=np.random.default_rng(1).normal(classes, 0.4).astype("f4"), y=classes)
     for name in ["train", "test"]:
         shutil.copy(folder / "new.csv", folder / f"{name}.txt")
     (folder / "small-mnist").mkdir()
@@ -92,12 +99,51 @@ def scripts_of(page):
                 yield "\n".join(lines).replace(FASHION_MNIST, "small-mnist")
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if any(scripts_of(page))], ids=lambda page: page.name)
+def run_as_user(script, folder):
+    path = [BUILD / "bin", os.path.dirname(shutil.which(MPIRUN)), os.environ["PATH"]]
+    shell(script, cwd=folder, env={"PATH": os.pathsep.join(map(str, path))})
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if any(scripts_of(page)) and page != ONNX_PAGE], ids=lambda page: page.name
+)
 def test_the_examples_run(page, starting_folder, tmp_path):
     folder = shutil.copytree(starting_folder, tmp_path / "page", symlinks=True)
-    path = [BUILD / "bin", os.path.dirname(shutil.which(MPIRUN)), os.environ["PATH"]]
     for script in scripts_of(page):
-        shell(script, cwd=folder, env={"PATH": os.pathsep.join(map(str, path))})
+        run_as_user(script, folder)
+
+
+AFTER_THE_ONNX_PAGE = """
+unet.load_state_dict(load_file("unet.safetensors"))
+with torch.no_grad():
+    images, labels = (torch.tensor(h5py.File("masks.h5")[name][:]) for name in "xy")
+    logits = unet.eval()(images[:, None])
+    own = model(torch.tensor(h5py.File("test.h5")["x"][:]).float()).softmax(1)
+    accuracy = (logits.argmax(1) == labels).float().mean()
+    np.savez("found.npz", own=own, dice=Dice()(logits, labels).mean(), accuracy=accuracy)
+torch.onnx.export(nn.CrossEntropyLoss(), (logits[:2], labels[:2]), "mean.onnx")
+"""
+
+
+def test_the_page_on_onnx_runs_in_pytorch_and_gets_its_weights_back(starting_folder, tmp_path):
+    python = BUILD / "tools/torch/bin/python"
+    if not python.exists():
+        harness.missing("PyTorch")
+    folder = shutil.copytree(starting_folder, tmp_path / "page", symlinks=True)
+    steps = [
+        block if language == "python" else f"subprocess.run(['bash', '-ec', {block!r}], check=True)"
+        for language, block in blocks(ONNX_PAGE)
+    ]
+    assert [len(step.splitlines()) < 25 for step in steps if "class UNet" in step] == [True]
+    (folder / "page.py").write_text("\n".join(["import subprocess", *steps, AFTER_THE_ONNX_PAGE]))
+    run_as_user(f"{python} page.py && codistill predict --checkpoint runs/own --data test.h5 --output own.h5", folder)
+    found = np.load(folder / "found.npz")
+    with h5py.File(folder / "own.h5") as file:
+        np.testing.assert_allclose(file["probability"], found["own"], atol=1e-5)
+    ours = json.loads(run("eval --checkpoint runs/unet --data masks.h5 --json", cwd=folder).stdout)
+    assert ours["loss"] == pytest.approx(found["dice"], abs=1e-5) and found["accuracy"] > 0.95
+    refused = run("train --model unet.onnx --loss mean.onnx --data masks.h5 --out mean", expect=2, cwd=folder)
+    assert 'reduction="none"' in refused.error
 
 
 def test_the_four_examples_of_the_readme_are_among_those_that_run():

@@ -115,7 +115,10 @@ def test_tags_in_any_spelling_train_as_columns_of_0_and_1_do(spelling, tmp_path)
     write_h5(tmp_path / "tags.h5", x=X, y=np.array(cells, "S"))
     run("pack tags.csv --task multi-label --output packed.h5", cwd=tmp_path)
     for data in ["tags.csv --task multi-label", "tags.h5 --task multi-label", "packed.h5"]:
-        assert train(tmp_path / data.split()[0].replace(".", "-"), f"--data {data}", cwd=tmp_path).hashes == expected.hashes
+        assert (
+            train(tmp_path / data.split()[0].replace(".", "-"), f"--data {data}", cwd=tmp_path).hashes
+            == expected.hashes
+        )
     write_table(tmp_path / "some.csv", [cell or cells[BITS.sum(1).argmax()] for cell in cells])
     assert "--task multi-label" in refusal(tmp_path, "--data some.csv")
 
@@ -153,7 +156,9 @@ def test_multi_label_metrics_predictions_and_export(tmp_path):
             "auc": metrics.roc_auc_score(BITS, p),
         }
         assert {key: found[key] for key in expected} == pytest.approx(expected, abs=1e-6)
-        assert [one["recall"] for one in found["classes"]] == pytest.approx(metrics.recall_score(BITS, chosen, average=None))
+        assert [one["recall"] for one in found["classes"]] == pytest.approx(
+            metrics.recall_score(BITS, chosen, average=None)
+        )
         assert [of_run[f"test_{key}"] for key in ["loss", "accuracy", "f1"]] == pytest.approx(
             [expected[key] for key in ["loss", "accuracy", "f1"]], abs=1e-6
         )

@@ -24,7 +24,7 @@ def assert_matches_pytorch(name, folder, ranks, extra="", **options):
     if not (folder / "data.h5").exists():
         cases.write_data(cases.CASES[name], folder)
     trained = train(folder / "run", f"{cases.arguments_of(cases.CASES[name])} {extra}", ranks, cwd=folder, **options)
-    run("export --checkpoint run --output model.safetensors", cwd=folder)
+    run("export --checkpoint run --output model.safetensors --accept scaled-targets", cwd=folder)
     losses = [line["train_loss"] for line in trained.metrics if line["team"] == 0]
     assert_close([*losses, trained.summary["teams"][0]["test_loss"]], EXPECTED[f"{name} losses"])
     assert_close(spaced_values(load(folder / "model.safetensors")[0]), EXPECTED[f"{name} weights"])

@@ -49,7 +49,8 @@ def test_an_own_loss_serves_peers_and_unlabelled_rows_as_the_built_in_one_does(t
     options = f"{FIELD} --team 1:model={cases.FOLDER}/field-teacher.onnx --distill logit --unlabelled-data data.h5"
     options += " --distill-burn-in 0 --batch-size 7 --optimizer sgd --lr 0.1"
     built_in, own = (
-        train(tmp_path / loss[:3], f"{options} --loss {loss}", 2, cwd=tmp_path) for loss in ["cross_entropy", "own.onnx"]
+        train(tmp_path / loss[:3], f"{options} --loss {loss}", 2, cwd=tmp_path)
+        for loss in ["cross_entropy", "own.onnx"]
     )
     assert own.metrics[-1]["distill_loss"] == pytest.approx(built_in.metrics[-1]["distill_loss"], abs=1e-6)
     for name, values in built_in.weights().items():
@@ -64,7 +65,7 @@ def test_an_own_loss_serves_peers_and_unlabelled_rows_as_the_built_in_one_does(t
         ("float[N,4,6,8] x, int64[N,6,8] t", "y = Neg (x)", "outputs of the shape [4, 6, 8]"),
         ("float[N,3,6,8] x, int64[N,5,8] t", "y = Neg (x)", "targets of the shape [5, 8]"),
         ("float[N,3,6,8] x, int64[N,6,8] t", "y = Cast <to=1> (t)", "does not depend"),
-        ("float[N,3,6,8] x, int64[N,6,8] t", "y = SoftmaxCrossEntropyLoss (x, t)", "one for each sample"),
+        ("float[N,3,6,8] x, int64[N,6,8] t", "y = SoftmaxCrossEntropyLoss (x, t)", "combines the samples"),
     ],
 )
 def test_a_graph_that_is_no_such_loss_is_refused(inputs, nodes, words, tmp_path):
@@ -110,7 +111,7 @@ def test_inputs_are_matched_by_name_or_listed_in_order(tmp_path):
     [
         ({"region": None}, "", 'no dataset "region"'),
         ({}, "--features image,region", "an array of numbers for each"),
-        ({}, "--features image,numbers,region", "whole numbers"),
+        ({}, "--features image,numbers,region", 'as "region"'),
         ({"region": CLASSES + 2}, "", "of region holds 4"),
         ({"numbers": INPUTS["numbers"][:, :4]}, "", 'as "numbers"'),
         ({}, "--test-data floats.h5", "divided by 255"),
@@ -154,7 +155,9 @@ def test_a_teacher_gets_its_inputs_by_name(tmp_path):
     for number, teacher in enumerate(["teacher.onnx", "saved"]):
         options = f"--model student.onnx --data data.h5 --teacher {teacher} --distill-loss mse --lr 0"
         assert train(tmp_path / str(number), options, cwd=tmp_path).metrics[-1]["distill_loss"] == 0
-    assert train(tmp_path / "mlp", "--data data.h5 --features b,a --teacher saved", cwd=tmp_path).metrics[-1]["distill_loss"]
+    assert train(tmp_path / "mlp", "--data data.h5 --features b,a --teacher saved", cwd=tmp_path).metrics[-1][
+        "distill_loss"
+    ]
 
 
 @pytest.mark.parametrize("augment", ["shift=2,flip", "roll=2"])
@@ -172,7 +175,12 @@ def test_labels_move_with_their_samples(task, augment, tmp_path):
     weights = {"w": np.eye(3).reshape(3, 3, 1, 1)}
     write_model(tmp_path / "copy.onnx", (3, *cases.GRID), "y = Conv (x, w)", weights)
     if task == "two inputs":
-        write_model(tmp_path / "copy.onnx", "float[N,3,6,8] x, float[N,1,6,8] more", "h = Conv (x, w) y = Add (h, more)", weights)
+        write_model(
+            tmp_path / "copy.onnx",
+            "float[N,3,6,8] x, float[N,1,6,8] more",
+            "h = Conv (x, w) y = Add (h, more)",
+            weights,
+        )
     options = f"--model copy.onnx --data data.h5 --augment {augment} --lr 0 --log-every 1 --batch-size 7 --epochs 2"
     trained = train(tmp_path / "run", f"{options} --task {task.replace('two inputs', 'regress')}", 2, cwd=tmp_path)
     assert [line["train_loss"] for line in trained.metrics] == pytest.approx([loss] * 6, abs=1e-6)

@@ -29,7 +29,7 @@ LabelForm DataSpec::label_form() const {
                  .has_tags = has_tags,
                  .ignore_index = ignore_index};
   const Shape shape = without_ones(target_shape());
-  if (label_axis == ClassAxis::none || shape.empty()) return form;
+  if (label_axis == ClassAxis::none || shape.empty() || shape.front() == 0) return form;  // No tags yet.
   form.channels = label_axis == ClassAxis::first ? shape.front() : shape.back();
   form.stride = label_axis == ClassAxis::first ? element_count(shape) / form.channels : 1;
   return form;

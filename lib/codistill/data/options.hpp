@@ -14,11 +14,11 @@
 namespace codistill {
 
 /// What the labels are read as. tasks/ has the Task that goes with each kind.
-enum class TaskKind { automatic, classify, regress, language_model, multi_label };
+enum class TaskKind { automatic, classify, regress, multi_label, language_model };
 
 /// As --task takes them, in the same order.
 inline std::vector<std::string> task_names() {
-  return {"auto", "classify", "regress", "language-model", "multi-label"};
+  return {"auto", "classify", "regress", "multi-label", "language-model"};
 }
 inline std::string name_of(TaskKind task) { return task_names().at(static_cast<std::size_t>(task)); }
 

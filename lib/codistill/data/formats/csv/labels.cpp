@@ -47,7 +47,8 @@ void TextLabels::require_meant(TaskKind task) const {
   };
   for (const Label& label : labels_) {
     if (task == TaskKind::multi_label && (label.text.empty() || !means_missing(label.text))) continue;
-    if (means_missing(label.text)) throw error_about(label, "which looks like a missing label");
+    if (means_missing(label.text))
+      throw error_about(label, "which looks like a missing label, as --missing-targets skip would take it");
     const std::string word = lower_case(label.text);
     if (&label == &labels_.back() && label.rows == 1 &&
         (word == "total" || word == "sum" || word == "average")) {
