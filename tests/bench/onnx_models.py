@@ -192,7 +192,7 @@ class Masked(nn.Module):
 
 
 class Recurrent(nn.Module):
-    """It has three nodes whose operators are not imported."""
+    """Its LSTM is not imported."""
 
     def __init__(self):
         super().__init__()

@@ -139,7 +139,7 @@ class Team:
             return x, y, y
         more = self.unlabelled[(self.rows_used + torch.arange(len(rows))) % len(self.unlabelled)]
         self.rows_used += len(rows)
-        return torch.cat([x, more]), y, torch.cat([y, y])
+        return torch.cat([x, more]), y, torch.cat([y, torch.zeros_like(y)])
 
 
 def make_teams(arguments: str) -> list[Team]:
@@ -167,8 +167,11 @@ def train(teams: list[Team], trained: Mapping[str, list[Team]]) -> None:
                 others = [other for other in range(len(teams)) if other != number and run.distill != "none"]
                 peers = [[outputs[other] if run.distill == "logit" else copies[other](x)] for other in others]
                 ensembles = peers + [[member(x) for member in teacher] for teacher in teachers]
-                rows = [[with_targets(member, targets) for member in members] for members in ensembles]
-                loss = loss + team.o.distill_weight * distillation_loss(with_targets(z, targets), rows, team.o)
+                # The labelled rows and the unlabelled ones weigh the same.
+                for part in (parts := torch.arange(len(x)).split(len(y))):
+                    rows = [[with_targets(member[part], targets[part]) for member in members] for members in ensembles]
+                    taught = distillation_loss(with_targets(z[part], targets[part]), rows, team.o)
+                    loss = loss + team.o.distill_weight * taught / len(parts)
             team.optimizer.zero_grad()
             loss.backward()
             torch_train.update(team.model, team.optimizer, torch_train.learning_rate(step, run.steps, team.o), team.o)

@@ -102,6 +102,9 @@ SPELLINGS = {
     "semicolons": ";".join,
     "lists": str,
     "arrays": lambda tags: str(np.array(tags)),
+    "lines": "\n".join,
+    "tuples": lambda tags: str(tuple(tags)),
+    "sets": lambda tags: str(set(tags)),
     "reversed": lambda tags: " ".join(tags[::-1]),
 }
 
@@ -134,6 +137,37 @@ def test_tags_in_any_spelling_train_as_columns_of_0_and_1_do(spelling, tmp_path)
 def test_classes_that_share_words_are_no_tags(names, tmp_path):
     write_table(tmp_path / "data.csv", np.resize(names, 60))
     assert train(tmp_path / "run", "--data data.csv", cwd=tmp_path).summary["task"] == "classify"
+
+
+def test_numbers_in_a_cell_are_tags_unless_they_are_a_row_of_bits(tmp_path):
+    write_h5(tmp_path / "data.h5", x=X, y=BITS)
+    write_table(tmp_path / "numbers.csv", [",".join(map(str, 2 + np.flatnonzero(row))) for row in BITS])
+    columns, tags = (
+        train(tmp_path / name[:4], f"--data {name} --task multi-label", cwd=tmp_path)
+        for name in ["data.h5", "numbers.csv"]
+    )
+    assert tags.hashes == columns.hashes
+    write_table(tmp_path / "bits.csv", [str(row.tolist()) for row in BITS])
+    assert "each label a column" in refusal(tmp_path, "--data bits.csv --task multi-label")
+
+
+@pytest.mark.parametrize("one_hot", [False, True])
+def test_an_ignored_class_that_has_an_output_does_not_count(one_hot, tmp_path):
+    write_h5(tmp_path / "data.h5", x=IMAGES, y=np.moveaxis(np.eye(3)[PIXELS], -1, 1) if one_hot else PIXELS)
+    write_h5(tmp_path / "void.h5", x=IMAGES, y=np.where(PIXELS == 0, -100, PIXELS))
+    found = train(tmp_path / "run", f"{FIELD} --test-data data.h5 --ignore-index 0", cwd=tmp_path)
+    assert found.hashes == train(tmp_path / "void", FIELD.replace("data.h5", "void.h5"), cwd=tmp_path).hashes
+    of_eval = [one["iou"] for one in evaluate(tmp_path)["classes"]]
+    assert of_eval[0] is None and found.summary["teams"][0]["test_iou"] == pytest.approx(of_eval)
+
+
+def test_a_mask_of_a_few_values_is_never_regressed_unasked(tmp_path):
+    model = f"--model {cases.FOLDER}/field-sigmoid.onnx --data data.h5"
+    for y, words in [(PIXELS - 1, "--ignore-index -1"), (255 - (IMAGES[:, 0] * 9).round() % 5, "ends in a sigmoid")]:
+        write_h5(tmp_path / "data.h5", x=IMAGES, y=y)
+        assert words in refusal(tmp_path, model)
+    write_h5(tmp_path / "data.h5", x=IMAGES, y=PIXELS % 2 + 1)
+    assert train(tmp_path / "run", model, cwd=tmp_path).summary["task"] == "classify"
 
 
 def test_multi_label_metrics_predictions_and_export(tmp_path):

@@ -10,6 +10,7 @@ import onnx_cases as cases
 import pytest
 from data_forms import refusal
 from harness import run, write_h5, write_rows
+from onnx_text import write_model
 from test_onnx_training import SHORT, prepare
 
 
@@ -20,8 +21,13 @@ def warnings_of(folder, options):
 @pytest.mark.parametrize("ranks", [None, 3])
 def test_one_error_lists_every_unsupported_operator_with_its_nodes(ranks, tmp_path):
     cases.write_data(cases.CASES["encoder"], tmp_path)
-    error = run(f"train --out run --model {cases.FOLDER}/recurrent.onnx {SHORT}", ranks, 2, cwd=tmp_path).error
-    assert 'CumSum at nodes "/CumSum" and "/CumSum_1"' in error and 'LSTM at node "/lstm/LSTM"' in error
+    write_model(tmp_path / "own.onnx", (5,), "a = Atanh (x) b = Hardmax (a) y = Atanh (b)", {})
+    for model, listed in [
+        (cases.FOLDER / "recurrent.onnx", ['LSTM at node "/lstm/LSTM"']),
+        ("own.onnx", ['Atanh at nodes "a" and "y"', 'Hardmax at node "b"']),
+    ]:
+        error = run(f"train --out run --model {model} {SHORT}", ranks, 2, cwd=tmp_path).error
+        assert all(words in error for words in listed)
     assert not (tmp_path / "run").exists()
 
 
@@ -58,13 +64,12 @@ def test_teams_that_cannot_differ_are_named(tmp_path):
     assert "only dropout can make them differ" in result.lines("warning: ")[0]
 
 
-def test_a_single_logit_is_no_classifier(tmp_path):
-    options = f"{cases.FOLDER}/one-logit.onnx --data {write_rows(tmp_path / 'data.h5', classes=2)}"
-    assert "no binary cross-entropy" in refusal(tmp_path, f"--model {options}")
-    assert "one output" in run(f"predict --checkpoint {options} --task classify --output a.h5", expect=2).error
+def test_a_single_logit_serves_no_three_classes(tmp_path):
+    options = f"{cases.FOLDER}/one-logit.onnx --data {write_rows(tmp_path / 'data.h5', classes=3)}"
+    assert "3" in refusal(tmp_path, f"--model {options}") and "output" in refusal(tmp_path, f"--model {options}")
 
 
-@pytest.mark.parametrize(("labels", "classes"), [([0, 1, 3], [0, 1, 2, 3]), ([-100, 0, 1, 2], [-100, 0, 1, 2])])
+@pytest.mark.parametrize(("labels", "classes"), [([0, 1, 3], [0, 1, 2, 3]), ([-7, 0, 1, 2], [-7, 0, 1, 2])])
 def test_labels_that_are_not_the_numbers_of_all_outputs_are_named(labels, classes, tmp_path):
     options = prepare("encoder", tmp_path)
     write_h5(tmp_path / "data.h5", x=cases.rows_of(cases.CASES["encoder"])[0], y=np.resize(labels, cases.ROWS))

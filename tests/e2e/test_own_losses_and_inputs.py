@@ -1,5 +1,6 @@
 """--loss FILE.onnx, models of several inputs, and labels that move, in every command."""
 
+import json
 import shutil
 
 import loss_cases as cases
@@ -82,6 +83,87 @@ def test_a_loss_that_would_count_void_pixels_is_refused(tmp_path):
     cases.write_data(cases.CASES["focal"], tmp_path)
     assert "targets != -100" in refusal(tmp_path, DICE)
     assert "targets != -100" in run("eval --checkpoint run --data data.h5", expect=2, cwd=tmp_path).error
+
+
+@pytest.mark.parametrize(
+    ("nodes", "options"),
+    [
+        (
+            "g = Greater (t, half) w = Cast <to=1> (g) d = Sub (x, t) e = Mul (d, d) y = Add (e, w)",
+            "--task multi-label",
+        ),
+        ("g = IsNaN (t) f = Where (g, zero, t) d = Sub (x, f) y = Mul (d, d)", "--task regress"),
+        ("g = IsNaN (t) d = Sub (x, t) e = Mul (d, d) y = Where (g, zero, e)", "--task regress"),
+    ],
+)
+def test_a_loss_that_only_seems_to_mask_is_refused(nodes, options, tmp_path):
+    write_h5(tmp_path / "data.h5", x=IMAGES, y=np.moveaxis(np.eye(3)[PIXELS], -1, 1))
+    write_model(tmp_path / "own.onnx", "float[N,3,6,8] x, float[N,3,6,8] t", nodes, {"half": 0.5, "zero": 0.0})
+    assert "does not mask" in refusal(tmp_path, f"{FIELD} --loss own.onnx --augment shift=1 {options}")
+
+
+def test_a_loss_gets_probabilities_also_once_the_models_file_is_gone(tmp_path):
+    write_h5(tmp_path / "data.h5", x=IMAGES, y=PIXELS % 2)
+    shutil.copy(cases.FOLDER / "field-sigmoid.onnx", tmp_path / "model.onnx")
+    options = f"--model model.onnx --loss {cases.FOLDER}/binary_dice.onnx --data data.h5"
+    expected = train(tmp_path / "whole", f"{options} --steps 4", cwd=tmp_path).hashes
+    train(tmp_path / "run", f"{options} --steps 2", cwd=tmp_path)
+    (tmp_path / "model.onnx").unlink()
+    assert train(tmp_path / "run", f"{options} --steps 4", cwd=tmp_path).hashes == expected
+
+
+def test_a_loss_may_take_several_quantiles_of_one_target(tmp_path):
+    y = np.random.default_rng(0).uniform(size=200).astype("f4")
+    write_h5(tmp_path / "data.h5", x=np.ones((200, 1), "f4"), y=y)
+    nodes = "e = Sub (t, x) above = Mul (e, q) below = Sub (above, e) y = Max (above, below)"
+    write_model(tmp_path / "own.onnx", "float[N,3] x, float[N,1] t", nodes, {"q": [0.1, 0.5, 0.9]})
+    options = "--data data.h5 --test-data data.h5 --loss own.onnx --hidden none --batch-size 200"
+    trained = train(tmp_path / "run", f"{options} --steps 400 --lr 0.03 --schedule cosine", 2, cwd=tmp_path)
+    run("export --checkpoint run --output model.onnx", cwd=tmp_path)
+    found = predictions_of("model.onnx", tmp_path)["prediction"]
+    np.testing.assert_allclose(found[0], np.quantile(y, [0.1, 0.5, 0.9]), atol=0.01)
+    errors = y[:, None] - found
+    expected = np.maximum(errors * [0.1, 0.5, 0.9], errors * [-0.9, -0.5, -0.1]).mean()
+    assert evaluate(tmp_path)["loss"] == pytest.approx(expected, abs=1e-6) == trained.summary["teams"][0]["test_loss"]
+    assert "--sync" in run(f"train --out two {options} --distill logit", 2, expect=2, cwd=tmp_path).error
+
+
+def test_a_site_that_joins_late_divides_by_its_own_labels(tmp_path):
+    void = np.where(IMAGES[:, 0] > -1, -100, PIXELS)
+    data = [write_h5(tmp_path / f"{site}.h5", x=IMAGES, y=y) for site, y in enumerate([PIXELS, void])]
+    options = f"--model {cases.FOLDER}/field.onnx --lr 0 --steps 1000000 --log-every 1"
+    sites = Sites(tmp_path, f"{options} --sync average --sync-every 20 --min-sites 1 --site-timeout 0.2s", data=data)
+    expected = train(tmp_path / "alone", f"{options} --data {data[1]} --steps 1").metrics[0]["train_loss"]
+    with sites.launch(0) as first:
+        first.wait_until(lambda: lines_in(sites.run_of(0)))
+        with sites.launch(1) as late:
+            late.wait_until(lambda: lines_in(sites.run_of(1)))
+    assert json.loads(lines_in(sites.run_of(1))[0])["train_loss"] == pytest.approx(expected, abs=1e-5)
+
+
+def lines_in(folder):
+    path = folder.path / "metrics.jsonl"
+    return path.read_text().split("\n")[:-1] if path.exists() else []
+
+
+def test_flat_targets_that_move_share_one_scale(tmp_path):
+    x = np.random.default_rng(0).normal(size=(200, 8)).astype("f4") * np.geomspace(0.3, 3, 8).astype("f4")
+    write_h5(tmp_path / "data.h5", x=x[:, None], y=2 * x)
+    write_h5(tmp_path / "flipped.h5", x=x[:, None, ::-1], y=2 * x[:, ::-1])
+    options = "--data data.h5 --test-data flipped.h5 --hidden none --layout CL --augment flip --steps 400 --lr 0.03"
+    trained = train(tmp_path / "run", f"{options} --normalize-targets standard", cwd=tmp_path)
+    assert trained.summary["teams"][0]["test_r2"] > 0.99
+
+
+def test_dark_images_are_scaled_as_the_training_set_was(tmp_path):
+    write_h5(tmp_path / "data.h5", **INPUTS, y=CLASSES)
+    train(tmp_path / "run", f"{SEVERAL} --data data.h5", cwd=tmp_path)
+    image = INPUTS["image"].copy()
+    image[0] %= 2
+    write_h5(tmp_path / "data.h5", **INPUTS | {"image": image})
+    expected = predictions_of("run", tmp_path)["probability"][:1]
+    write_h5(tmp_path / "data.h5", **{name: x[:1] for name, x in (INPUTS | {"image": image}).items()})
+    np.testing.assert_allclose(predictions_of("run", tmp_path)["probability"], expected, atol=1e-6)
 
 
 def test_a_loss_that_is_not_finite_stops_the_run(tmp_path):

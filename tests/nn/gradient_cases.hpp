@@ -269,8 +269,8 @@ inline std::map<std::string, GradientCase> gradient_cases() {
                    },
                    3)},
       {"swiglu", operator_case([](Draws&, const Value& x) {
-         const Value gate = linear("gate", x, 3);
-         return swiglu(gate, linear("up", x, 3));
+         const Value gate = linear("gate", x, 5);
+         return swiglu(gate, linear("up", x, 5));
        })},
       {"rotary", token_case(
                      [](Draws& draws) {

@@ -35,6 +35,12 @@ LabelForm DataSpec::label_form() const {
   return form;
 }
 
+Index DataSpec::ignored_class() const {
+  const auto found = std::ranges::find(classes.values, ignore_index);
+  const bool is_class = found != classes.values.end() && task == TaskKind::classify;
+  return is_class && ignore_index != kUsualIgnoreIndex ? found - classes.values.begin() : -1;
+}
+
 float DataSpec::ignored_value() const {
   const bool is_nan =
       task == TaskKind::regress || (task == TaskKind::multi_label && schema.skips_missing_labels);

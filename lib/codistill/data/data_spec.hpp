@@ -15,7 +15,9 @@ struct OwnLoss {
   std::string graph = {};
   /// "softmax" or "sigmoid", if the model's file ends in that. We take it off, but the loss expects it.
   std::string activation = {};
-  bool masks_labels = false;  ///< It seems to leave out those that do not count.
+  bool masks_labels = false;  ///< It leaves out those that do not count.
+  /// Only where a regression has more outputs than targets, such as quantiles, or a mean and a variance.
+  Shape output_shape = {};
 };
 
 /// How a model's inputs and outputs relate to the columns and labels of data. A checkpoint stores it.
@@ -34,6 +36,7 @@ struct DataSpec {
   ClassAxis label_axis = ClassAxis::none;
   bool has_one_logit = false;  ///< The model gives that of the second of two classes. The first has 0.
   bool has_tags = false;
+  bool moves_labels = false;  ///< --augment does. Earlier releases left flat labels in place.
   std::optional<Index> ignore_index = kUsualIgnoreIndex;
   TaskLoss regression_loss = TaskLoss::mse;
   OwnLoss own_loss = {};
@@ -51,6 +54,12 @@ struct DataSpec {
   LabelForm label_form() const;
   /// Of a regression's targets, or of a multi-label task's.
   Shape target_shape() const { return has_tags ? Shape{classes.size()} : schema.label_shape(); }
+  /// What the model gives for those targets.
+  Shape output_shape() const {
+    return own_loss.output_shape.empty() ? target_shape() : own_loss.output_shape;
+  }
+  /// The class that --ignore-index names, for which an imported model may have an output. Otherwise -1.
+  Index ignored_class() const;
   /// What an own loss gets in place of a label that does not count.
   float ignored_value() const;
   /// Whether a sample has a class for each position, as in segmentation.

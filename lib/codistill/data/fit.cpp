@@ -50,29 +50,48 @@ void refuse_options_of_other_tasks(const DataOptions& options, TaskKind task) {
   refuse_unless(loss != TaskLoss::cross_entropy || task == TaskKind::classify,
                 "--loss cross_entropy needs classes", "classify");
   refuse_unless(loss != TaskLoss::bce || !regresses, "--loss bce needs 0/1 labels", "multi-label");
-  refuse_unless(loss < TaskLoss::mse || regresses, fmt::format("--loss {} compares quantities", options.loss),
+  const bool compares_quantities = loss && loss != TaskLoss::cross_entropy && loss != TaskLoss::bce;
+  refuse_unless(!compares_quantities || regresses, fmt::format("--loss {} compares quantities", options.loss),
                 "regress");
 }
 
 void require_output_for_labels(const TableInfo& outline, const InputNeeds& needs, const DataSpec& spec) {
   if (!needs.output_shape || spec.has_class_per_position() || spec.schema.label_nd_shape.empty()) return;
   const Shape output = needs.output_shape(spec), labels = spec.schema.label_shape();
-  if (is_split_of(output, labels)) return;
+  if (is_split_of(output, labels) || !spec.own_loss.output_shape.empty()) return;
   throw bad_input(
       "{} has labels of the shape {}, but the model gives {}. It must give the labels' shape, or for a class "
-      "at "
-      "each position, that shape with the classes as a first or last axis.",
+      "at each position, that shape with the classes as a first or last axis.",
       outline.labels_source, format_shape(labels), format_shape(output));
 }
 
-void choose_loss(const DataOptions& options, const InputNeeds& needs, DataFit& data) {
-  DataSpec& spec = data.spec;
-  if (spec.task == TaskKind::regress) spec.regression_loss = loss_named(options.loss).value_or(TaskLoss::mse);
-  if (needs.own_loss || spec.regression_loss != TaskLoss::mse) data.constant_loss = 0;
+void choose_loss(const DataOptions& options, const InputNeeds& needs, DataSpec& spec) {
+  if (needs.own_loss) spec.own_loss = needs.own_loss;
+  if (spec.task != TaskKind::regress) return;
+  spec.regression_loss = loss_named(options.loss).value_or(TaskLoss::mse);
+  spec.own_loss.activation.clear();
   if (!needs.own_loss) return;
-  spec.own_loss = needs.own_loss;
-  spec.own_loss.masks_labels = needs.own_loss_masks(spec.ignored_value());
-  if (spec.task == TaskKind::regress) spec.own_loss.activation.clear();
+  const Shape outputs = needs.output_shape ? needs.output_shape(spec) : needs.own_loss_outputs;
+  if (element_count(outputs) > spec.schema.label_width) spec.own_loss.output_shape = outputs;
+}
+
+void note_ignored_labels(const InputNeeds& needs, DataFit& data) {
+  DataSpec& spec = data.spec;
+  if (data.has_ignored_labels) {
+    data.notes.push_back(
+        spec.schema.skips_missing_labels
+            ? "Some labels are missing, and count in neither the loss nor the metrics."
+            : fmt::format("The label {} counts in neither the loss nor the metrics.", spec.ignored_value()));
+  }
+  if (spec.own_loss) spec.own_loss.masks_labels = needs.own_loss_masks(spec);
+  if (!spec.moves_labels || data.augmentation.shift == 0 || data.augmentation.wraps) return;
+  data.has_ignored_labels = true;
+  if (spec.own_loss && !spec.own_loss.masks_labels) {
+    throw bad_input(
+        "--augment shift leaves a border without labels, which --loss would get as {} and does not mask. "
+        "Mask them there, or use roll.",
+        spec.ignored_value());
+  }
 }
 
 }  // namespace
@@ -95,17 +114,14 @@ DataFit fit(const TableInfo& outline, std::span<const DataSummary> sets, const D
         Objection::other_inputs);
   if (needs.tokens) return data;
   refuse_options_of_other_tasks(options, data.spec.task);
+  choose_loss(options, needs, data.spec);
   require_output_for_labels(outline, needs, data.spec);
+  data.spec.has_tags = sets.front().has_tags;
+  if (options.augment.is_on()) fit_augmentation(options, needs, data);
   fit_labels(sets, options, needs, data);
-  choose_loss(options, needs, data);
+  if (needs.own_loss || data.spec.regression_loss != TaskLoss::mse) data.constant_loss = 0;
   data.has_ignored_labels = std::ranges::any_of(sets, &DataSummary::has_ignored_labels);
-  if (data.has_ignored_labels) {
-    data.notes.push_back(data.spec.schema.skips_missing_labels
-                             ? "Some labels are missing, and count in neither the loss nor the metrics."
-                             : fmt::format("The label {} counts in neither the loss nor the metrics.",
-                                           data.spec.ignored_value()));
-  }
-  if (options.augment.is_on()) fit_augmentation(options, data);
+  note_ignored_labels(needs, data);
   return data;
 }
 

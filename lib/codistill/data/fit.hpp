@@ -28,10 +28,11 @@ struct InputNeeds {
 
   // Only with --loss FILE.onnx.
   OwnLoss own_loss = {};
-  bool own_loss_takes_classes = false, own_loss_takes_one_output = false;
-  /// Whether it seems to leave out the labels that have this value.
-  std::function<bool(float)> own_loss_masks = {};
+  bool own_loss_takes_classes = false;
+  Shape own_loss_outputs = {};  ///< What it takes for one sample. A free axis is 0.
+  std::function<bool(const DataSpec&)> own_loss_masks = {};
 
+  bool may_move_labels = true;
   std::optional<Index> ignore_index = kUsualIgnoreIndex;
   /// Whether the data decides in place of --normalize, and of --normalize-targets.
   bool chooses_normalization = false, chooses_target_scaling = false;
@@ -67,7 +68,7 @@ DataFit fit(const TableInfo& outline, std::span<const DataSummary> sets, const D
 void fit_labels(std::span<const DataSummary> sets, const DataOptions& options, const InputNeeds& needs,
                 DataFit& data);
 /// What --augment moves. Throws if the labels have a shape, but cannot move along.
-void fit_augmentation(const DataOptions& options, DataFit& data);
+void fit_augmentation(const DataOptions& options, const InputNeeds& needs, DataFit& data);
 
 /// The last part of fitting, from every set's moments.
 Normalization fit_normalization(const DataFit& data, std::span<const DataSummary> sets,

@@ -115,8 +115,8 @@ DataFit fit_inputs(const TableInfo& outline, std::span<const DataSummary> sets, 
   return data;
 }
 
-void fit_augmentation(const DataOptions& options, DataFit& data) {
-  const DataSpec& spec = data.spec;
+void fit_augmentation(const DataOptions& options, const InputNeeds& needs, DataFit& data) {
+  DataSpec& spec = data.spec;
   Augmentation& moves = data.augmentation = {
       options.augment, spec.schema.has_several_inputs ? data.parts : std::vector<RowPart>{{spec.layout}}};
   const auto first =
@@ -137,27 +137,19 @@ void fit_augmentation(const DataOptions& options, DataFit& data) {
   std::erase_if(moves.inputs, [](const RowPart& part) { return part.layout.axes.empty(); });
 
   const Shape labels = spec.task == TaskKind::classify ? spec.positions() : spec.target_shape();
-  const bool may_lie_on_grid =
-      element_count(labels) > 1 && !spec.has_tags && spec.schema.label_columns.empty();
+  const bool may_lie_on_grid = needs.may_move_labels && element_count(labels) > 1 && !spec.has_tags &&
+                               spec.schema.label_columns.empty();
   if (may_lie_on_grid) moves.labels = layout_on_grid(labels, grid, spec.label_axis == ClassAxis::last);
   if (may_lie_on_grid && labels == Shape{spec.schema.width} && !spec.layout.axes.empty())
     moves.labels = spec.layout;
   if (!moves.labels && (spec.has_class_per_position() || !spec.schema.label_nd_shape.empty())) {
     throw bad_input(
         "--augment would move samples of the shape {}, but cannot move their labels, which have the shape "
-        "{}. "
-        "Drop it.",
+        "{}. Drop it.",
         format_shape(grid), format_shape(labels));
   }
-  if (!moves.labels || moves.shift == 0 || moves.wraps) return;
-  data.has_ignored_labels = true;
-  if (spec.own_loss && !spec.own_loss.masks_labels) {
-    throw bad_input(
-        "--augment shift leaves a border without labels, which --loss would get as {} and does not mask. "
-        "Mask "
-        "them there, or use roll.",
-        spec.ignored_value());
-  }
+  spec.moves_labels = moves.labels.has_value();
+  if (spec.moves_labels) data.notes.emplace_back("--augment moves the labels along with their samples.");
 }
 
 Normalization fit_normalization(const DataFit& data, std::span<const DataSummary> sets,
@@ -176,18 +168,18 @@ Normalization fit_normalization(const DataFit& data, std::span<const DataSummary
         spec.schema.width, spec.normalize == Normalize::automatic && spec.schema.holds_bytes ? 255 : 1);
   std::vector<std::vector<double>> moments;
   for (const DataSummary& set : sets) moments.push_back(set.moments);
-  std::vector<Index> indicators;
+  std::vector<Index> kept_whole;
   for (Index index = 0; const FeatureEncoding::Feature& feature : spec.features.features()) {
     if (spec.normalize == Normalize::numbers && feature.kind != FeatureEncoding::Feature::number)
-      indicators.push_back(index);
+      kept_whole.push_back(index);
     ++index;
   }
   for (Index i = 0; i < std::ssize(spec.schema.arrays); ++i) {
     const Range columns =
         spec.schema.arrays[i].index_limit > 0 ? columns_of_array(spec.schema.arrays, i) : Range();
-    for (Index column = columns.first; column < columns.end(); ++column) indicators.push_back(column);
+    for (Index column = columns.first; column < columns.end(); ++column) kept_whole.push_back(column);
   }
-  return Normalization::standard(moments, data.parts, indicators);
+  return Normalization::standard(moments, data.parts, kept_whole);
 }
 
 }  // namespace codistill

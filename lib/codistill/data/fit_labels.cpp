@@ -10,13 +10,17 @@ namespace {
 
 using Numbers = std::vector<double>;
 
-/// A field has one scale for each of its channels, if a short first or last axis looks like those.
+/// A field has one scale for each of its channels, if a short first or last axis looks like those. Targets
+/// that --augment moves must share a scale with those whose place they take.
 TargetScaling standard_scaling(const std::vector<Numbers>& moments, const std::vector<Numbers>& counts,
-                               const Shape& field) {
+                               const Shape& field, const std::optional<SampleLayout>& moved) {
   constexpr Index kMostTargetChannels = 8;
   const Index width = std::ssize(moments.front()) / 2;
-  const bool is_first = !field.empty() && field.front() <= std::min(kMostTargetChannels, field.back());
-  const Index channels = field.empty()                         ? width
+  const bool is_first = moved
+                            ? moved->has_channels_first()
+                            : !field.empty() && field.front() <= std::min(kMostTargetChannels, field.back());
+  const Index channels = moved                                 ? moved->channels()
+                         : field.empty()                       ? width
                          : is_first                            ? field.front()
                          : field.back() <= kMostTargetChannels ? field.back()
                                                                : 1;
@@ -55,16 +59,29 @@ void fit_targets(std::span<const DataSummary> sets, const DataOptions& options, 
       data.target_mean_square += weight * (variance + std::pow(moments[1 + i] - scaling.offset(i), 2));
     }
   };
-  if (needs.chooses_target_scaling || options.normalize_targets == NormalizeTargets::standard) {
-    const TargetScaling own = standard_scaling(of_sets, counts, spec.schema.label_nd_shape);
+  const bool predicts_targets = spec.own_loss.output_shape.empty();
+  if (options.normalize_targets == NormalizeTargets::standard && !predicts_targets)
+    throw bad_input("--normalize-targets needs one output for each target, but --loss takes more. Drop it.");
+  if ((needs.chooses_target_scaling && predicts_targets) ||
+      options.normalize_targets == NormalizeTargets::standard) {
+    const TargetScaling own =
+        standard_scaling(of_sets, counts, spec.schema.label_nd_shape, data.augmentation.labels);
     const Index recorded = std::ssize(needs.recorded_targets.scales);
-    scale_by(recorded == width || recorded == std::ssize(own.scales) ? needs.recorded_targets : own);
+    scale_by((recorded == width && !spec.moves_labels) || recorded == std::ssize(own.scales)
+                 ? needs.recorded_targets
+                 : own);
     // These are other targets than the first weights knew.
     if (data.target_mean_square > kLargestMeanSquare || data.constant_loss < 1 / kLargestMeanSquare)
       scale_by(own);
     return;
   }
   scale_by({});
+  if (data.target_mean_square > 1 && !needs.own_loss.activation.empty()) {
+    data.warnings.emplace_back(fmt::format("the model ends in a {}, which cannot reach targets of a size of "
+                                           "about {:.3g}. If they are a mask, store it as 0 and 1.",
+                                           needs.own_loss.activation, std::sqrt(data.target_mean_square)),
+                               Objection::labels);
+  }
   if (data.target_mean_square <= kLargestMeanSquare) return;
   data.warnings.emplace_back(
       fmt::format("the targets have a size of about {:.3g}, which trains badly unless the weights already "
@@ -125,7 +142,8 @@ void look_for_void_label(const ClassList& classes, Index outputs, const std::str
       "{0} has the labels {1}, but the model has {2}. If {3} marks those that should not count, pass "
       "--ignore-index {3}.",
       source, format_list(classes.names), counted(outputs, "output"), strays.front());
-  if (classes.size() != outputs) throw bad_input("{} Otherwise change the model's last layer.", text);
+  if (classes.size() != outputs)
+    throw bad_input("{} Otherwise change the model's last layer, or pass --task regress.", text);
   if (strays.front() == 255) warnings.emplace_back(text, Objection::labels);
 }
 
@@ -148,7 +166,9 @@ void fit_classes(std::span<const DataSummary> sets, const DataOptions& options, 
     look_for_void_label(classes, outputs, options.data.front(), data.warnings);
   if (outputs > 1 && options.classes.empty()) classes.fit_to_outputs(outputs, data.warnings);
   data.spec.has_one_logit =
-      classes.size() == 2 && (outputs > 0 ? outputs == 1 : is_binary || needs.own_loss_takes_one_output);
+      classes.size() == 2 &&
+      (outputs > 0 ? outputs == 1
+                   : is_binary || (needs.own_loss && element_count(needs.own_loss_outputs) == 1));
   if (is_binary && !data.spec.has_one_logit) {
     throw bad_input(
         "--loss bce takes one logit for two classes, but there are {} classes{}. Drop it, or for independent "
@@ -168,7 +188,6 @@ void fit_classes(std::span<const DataSummary> sets, const DataOptions& options, 
 
 void fit_independent_labels(std::span<const DataSummary> sets, const DataOptions& options, DataFit& data) {
   ClassList& names = data.spec.classes = sets.front().classes;
-  data.spec.has_tags = sets.front().has_tags;
   for (const DataSummary& set : sets) {
     if (set.has_tags != data.spec.has_tags || (!set.has_tags && set.classes.names != names.names))
       throw bad_input(

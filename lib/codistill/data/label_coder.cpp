@@ -23,10 +23,10 @@ LabelCoder::LabelCoder(Table& table, LabelForm form)
   if (!form_.ignore_index) return;
   const auto number = static_cast<double>(*form_.ignore_index);
   const std::string text = std::to_string(*form_.ignore_index);
-  // What the user has declared a class is one.
-  if (by_value_.contains(number) ||
-      (by_name_.contains(text) && (form_.has_tags || form_.task == TaskKind::classify)))
-    return;
+  const bool is_class = by_value_.contains(number) ||
+                        (by_name_.contains(text) && (form_.has_tags || form_.task == TaskKind::classify));
+  // The default gives way to a class that the user has declared.
+  if (is_class && form_.ignore_index == kUsualIgnoreIndex) return;
   if (!table.has_text_labels) ignored_ = number;
   for (const auto& [label, name] : table.label_names) {
     if (name == text) ignored_ = label;
@@ -49,11 +49,15 @@ double LabelCoder::hot_channel(const double* first, Index stride, Index row) con
   Index hot = -1, others = 0;
   for (Index c = 0; c < channels; ++c) {
     const double value = first[c * stride];
-    if (is_ignored(value)) return NAN;
     if (value == 0) continue;
-    hot < 0 && (value == 1 || (value == 255 && form_.is_by_position)) ? hot = c : ++others;
+    if (value != 1 && is_ignored(value)) return NAN;
+    if (hot < 0 && (value == 1 || (value == 255 && form_.is_by_position))) {
+      hot = c;
+    } else {
+      ++others;
+    }
   }
-  if (hot >= 0 && others == 0) return static_cast<double>(hot);
+  if (hot >= 0 && others == 0) return is_ignored(static_cast<double>(hot)) ? NAN : static_cast<double>(hot);
   throw bad_input(
       "{} has {} {}, but is not one-hot. For independent 0/1 labels, pass --task multi-label; to predict "
       "quantities, pass --task regress.",
@@ -107,10 +111,12 @@ std::int32_t LabelCoder::look_up(double label, Index row) const {
   const bool goes_by_value = !table_.has_text_labels && (!is_named || classes_are_numbers_);
   if (goes_by_value && by_value_.contains(label)) return by_value_.at(label);
   if (by_name_.contains(name)) return by_name_.at(name);
-  const std::string advice = is_named ? "Remove the row or correct it"
-                             : label == 255 || label == -1
-                                 ? "If it marks a missing label, pass --ignore-index " + name
-                                 : "Remove the row, or, to predict a quantity, pass --task regress";
+  const std::string advice =
+      is_named ? "Remove the row or correct it"
+      : label == 255 && form_.classes.size() == 2
+          ? "If it stands for 1, store the masks alike; if it marks a missing label, pass --ignore-index 255"
+      : label == 255 || label == -1 ? "If it marks a missing label, pass --ignore-index " + name
+                                    : "Remove the row, or, to predict a quantity, pass --task regress";
   throw bad_input("{} holds the label {}, which is none of the run's classes. {}.",
                   table_.source_of(row, true), is_named ? excerpt(name) : name, advice);
 }
@@ -137,15 +143,14 @@ void LabelCoder::encode(Range rows, Labels labels, float* targets) {
 float LabelCoder::bit_of(double label, Index row) {
   if (is_ignored(label)) return NAN;
   has_seen_255_ = has_seen_255_ || label == 255;
-  has_seen_fractions_ = has_seen_fractions_ || (label > 0 && label <= 1);
-  if (has_seen_255_ && has_seen_fractions_)
+  has_seen_up_to_1_ = has_seen_up_to_1_ || (label > 0 && label <= 1);
+  if (has_seen_255_ && has_seen_up_to_1_)
     throw bad_input("{} holds both 1 and 255. If 255 marks a missing label, pass --ignore-index 255.",
                     table_.labels_source);
   if (label == 255 || (label >= 0 && label <= 1)) return static_cast<float>(std::min(label, 1.0));
   throw bad_input(
       "{} holds {}, but binary cross-entropy needs labels from 0 to 1. If that marks a missing label, name "
-      "it "
-      "with --ignore-index; to predict quantities, pass --task regress.",
+      "it with --ignore-index; to predict quantities, pass --task regress.",
       table_.source_of(row, true), format_label(label));
 }
 

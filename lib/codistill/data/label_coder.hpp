@@ -42,7 +42,7 @@ class LabelCoder {
   bool classes_are_numbers_;
   std::unordered_map<double, std::int32_t> known_;
   std::unordered_map<double, std::vector<std::int32_t>> known_tags_;
-  bool has_seen_fractions_ = false, has_seen_255_ = false;
+  bool has_seen_up_to_1_ = false, has_seen_255_ = false;
 };
 
 /// As the user wrote it, even if it went through float32.

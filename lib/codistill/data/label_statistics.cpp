@@ -30,8 +30,13 @@ void for_each_encoded_row(Table& table, const RowSelection& rows, const LabelFor
 LabelStatistics count_occurrences(Table& table, const RowSelection& rows, const LabelForm& form) {
   LabelStatistics found{std::vector<double>(form.classes.size())};
   for_each_encoded_row<std::int32_t>(table, rows, form, [&](std::span<const std::int32_t> codes) {
-    for (const std::int32_t code : codes)
-      code == kNoTarget ? void(found.has_ignored_labels = true) : void(++found.labels[code]);
+    for (const std::int32_t code : codes) {
+      if (code == kNoTarget) {
+        found.has_ignored_labels = true;
+      } else {
+        ++found.labels[code];
+      }
+    }
   });
   return found;
 }

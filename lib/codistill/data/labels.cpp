@@ -2,6 +2,7 @@
 
 #include <cfloat>
 #include <cmath>
+#include <set>
 
 #include "codistill/core/error.hpp"
 #include "codistill/core/heartbeat.hpp"
@@ -125,13 +126,17 @@ Error no_label_counts(const TableInfo& table) {
 }
 
 bool look_like_masks(Table& table, std::optional<Index> ignore_index) {
-  bool are_masks = !table.has_text_labels;
+  constexpr std::size_t kMostValues = 3;  // Such as 0, 1 and a mark for void pixels.
+  std::set<double> values;
   scan_labels(table, [&](Range /*rows*/, Labels labels) {
-    are_masks = are_masks && std::ranges::all_of(labels, [&](double label) {
-                  return is_bit(label, ignore_index) || label == 255;
-                });
+    for (const double label : labels) {
+      if (values.size() <= kMostValues && !std::isnan(label) &&
+          !(ignore_index && label == static_cast<double>(*ignore_index)))
+        values.insert(label);
+    }
   });
-  return are_masks;
+  return !table.has_text_labels && values.size() <= kMostValues &&
+         std::ranges::none_of(values, is_fractional);
 }
 
 void refuse_likely_classes(Table& table, std::optional<Index> ignore_index, std::string_view language_model) {
@@ -198,10 +203,9 @@ ClassList find_classes(Table& table, bool asked_for, const LabelForm& form) {
   }
   if (!asked_for && table.has_text_labels && look_like_tags(classes.names)) {
     throw bad_input(
-        "{} holds {} combinations of the tags {}. To predict each tag, pass --task multi-label; to make a "
-        "class "
-        "of each combination, pass --task classify.",
-        table.labels_source, format_count(classes.size()), format_list(find_tags(classes.names).names, 6));
+        "{} holds {} combinations of {}. To predict each tag, pass --task multi-label; to make a class of "
+        "each combination, pass --task classify.",
+        table.labels_source, format_count(classes.size()), counted(find_tags(classes.names).size(), "tag"));
   }
   if (!asked_for && table.label_width == 1 && table.label_names.empty() &&
       look_like_a_quantity(counts, table.rows)) {
@@ -234,7 +238,14 @@ bool holds_tags(Table& table, std::optional<Index> ignore_index) {
 
 ClassList find_labels(Table& table, const LabelForm& form) {
   if (form.has_tags) {
-    ClassList tags = find_tags(find_classes(table, true, {.ignore_index = form.ignore_index}).names);
+    const std::vector<std::string> cells =
+        find_classes(table, true, {.ignore_index = form.ignore_index}).names;
+    if (look_like_rows_of_bits(cells))
+      throw bad_input(
+          "{} holds whole rows of 0 and 1 in its cells. Give each label a column, and list those in "
+          "--labels.",
+          table.labels_source);
+    ClassList tags = find_tags(cells);
     if (tags.empty()) throw bad_input("{} holds no tag.", table.labels_source);
     return tags;
   }

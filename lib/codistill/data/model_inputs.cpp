@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "codistill/core/heartbeat.hpp"
 #include "codistill/core/text.hpp"
 #include "codistill/data/formats/combining.hpp"
 #include "codistill/data/row_list.hpp"
@@ -18,9 +19,9 @@ std::string list_of(const std::vector<InputArray>& arrays, std::string InputArra
 
 class InputTable final : public TableView {
  public:
-  InputTable(std::shared_ptr<Table> table, const std::vector<InputArray>& inputs,
-             const std::vector<Index>& order)
+  InputTable(std::shared_ptr<Table> table, const TableSource& source, const std::vector<Index>& order)
       : TableView(std::move(table)) {
+    const std::vector<InputArray>& inputs = source.inputs;
     arrays.clear();
     width = 0;
     for (std::size_t i = 0; i < inputs.size(); ++i) {
@@ -29,8 +30,10 @@ class InputTable final : public TableView {
       sources_.push_back(columns_of_array(inner_->arrays, order[i]));
       array.name = found.name;
       array.shape = found.shape;
-      array.holds_bytes =
-          found.holds_bytes && array.index_limit == 0 && !array.scales_bytes && exceeds_one(sources_.back());
+      const bool were_pixels =
+          source.expected && i < source.expected->arrays.size() && source.expected->arrays[i].holds_bytes;
+      array.holds_bytes = found.holds_bytes && array.index_limit == 0 && !array.scales_bytes &&
+                          (were_pixels || exceeds_one(sources_.back()));
       width += sources_.back().count;
     }
     has_several_inputs = true;
@@ -64,13 +67,17 @@ class InputTable final : public TableView {
     }
   }
 
-  /// Bytes that never do are a mask, and no pixels.
+  /// An array of bytes that are all 0 or 1 is a mask, and not pixels.
   bool exceeds_one(Range source) {
-    constexpr Index kRowsLookedAt = 256;
-    std::vector<float> row(inner_->width);
-    for (Index r = 0; r < rows; r += divide_up(rows, kRowsLookedAt)) {
-      inner_->read_features({r, 1}, row.data());
-      if (std::ranges::max(std::span(row).subspan(source.first, source.count)) > 1) return true;
+    std::vector<float> values;
+    for (const Range some : Range{0, rows}.blocks(divide_up(1 << 18, inner_->width))) {
+      values.resize(some.count * inner_->width);
+      inner_->read_features(some, values.data());
+      for (Index r = 0; r < some.count; ++r) {
+        if (std::ranges::max(std::span(values).subspan(r * inner_->width + source.first, source.count)) > 1)
+          return true;
+      }
+      heartbeat();
     }
     return false;
   }
@@ -127,7 +134,7 @@ std::unique_ptr<Table> as_model_inputs(std::unique_ptr<Table> table, const Table
         : table->arrays.empty()    ? "a single table"
                                    : list_of(table->arrays, &InputArray::name));
   }
-  return std::make_unique<InputTable>(std::move(table), source.inputs, *order);
+  return std::make_unique<InputTable>(std::move(table), source, *order);
 }
 
 void require_indices(Table& table, Range rows, Destination features, Range columns, Index limit,

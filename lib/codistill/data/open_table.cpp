@@ -269,7 +269,8 @@ std::unique_ptr<Table> open_table(const TableSource& source, Scratch& scratch) {
         std::move(table),
         open_second_file(*weights, {.split = Split::training, .task = TaskKind::regress}, scratch));
   table = with_sorted_texts(std::move(table), !source.keeps_spellings);
-  table->skips_missing_labels = table->skips_missing_labels || source.skips_missing_labels();
+  table->skips_missing_labels =
+      (table->skips_missing_labels && !source.missing_targets) || source.skips_missing_labels();
   if (source.inputs.size() > 1) table = as_model_inputs(std::move(table), source);
   note_what_is_skipped(*table);
   if (source.expected) {

@@ -110,10 +110,11 @@ void RowReader::require_whole_samples(Range rows, const HostRows& to, Index firs
     const Index counted = to.count_labels(first + r, {0, all});
     if (counted == 0 || counted == all) continue;
     throw bad_input(
-        "some labels of {0} do not count. The graph of --loss gets those as {1}, but does not look for that "
-        "value. Mask them there, as with {2}.",
+        "some labels of {0} do not count. The graph of --loss gets those as {1}, but does not leave them out "
+        "of all its terms. Mask them there, as with {2}.",
         table_->source_of(rows.first + r, true), *unmasked_label_,
-        std::isnan(*unmasked_label_) ? "targets.isnan()" : fmt::format("targets != {}", *unmasked_label_));
+        std::isnan(*unmasked_label_) ? "(outputs - targets.nan_to_num()) * ~targets.isnan()"
+                                     : fmt::format("targets != {}", *unmasked_label_));
   }
 }
 

@@ -79,16 +79,19 @@ std::string arrays_to_json(const std::vector<InputArray>& arrays) {
   return nlohmann::json(arrays).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
 }
 
-std::vector<InputArray> arrays_from_json(const std::string& text, Index width) {
-  std::vector<InputArray> arrays = nlohmann::json::parse(text);
+bool fill_row(const std::vector<InputArray>& arrays, Index width) {
   double values = 0;
   for (const InputArray& array : arrays) {
     double own = 1;
     for (const Index extent : array.shape) own *= extent > 0 ? static_cast<double>(extent) : INFINITY;
     values += own;
   }
-  if (values != static_cast<double>(width))
-    throw bad_input("the shapes of the inputs do not fit their number.");
+  return !arrays.empty() && values == static_cast<double>(width);
+}
+
+std::vector<InputArray> arrays_from_json(const std::string& text, Index width) {
+  std::vector<InputArray> arrays = nlohmann::json::parse(text);
+  if (!fill_row(arrays, width)) throw bad_input("the shapes of the inputs do not fit their number.");
   return arrays;
 }
 
@@ -103,6 +106,7 @@ hdf5::Attributes DataSpec::attributes() const {
   if (label_axis != ClassAxis::none) facts["label_axis"] = label_axis == ClassAxis::first ? "first" : "last";
   if (has_one_logit) facts["one_logit"] = true;
   if (has_tags) facts["tags"] = true;
+  if (moves_labels) facts["moved_labels"] = true;
   if (ignore_index && ignore_index != kUsualIgnoreIndex) facts["ignore_index"] = *ignore_index;
   if (schema.skips_missing_labels) facts["missing_targets"] = "skip";
   if (schema.has_several_inputs) facts["inputs"] = schema.arrays;
@@ -110,7 +114,8 @@ hdf5::Attributes DataSpec::attributes() const {
   if (own_loss) {
     facts["own_loss"] = {{"graph", to_hex(own_loss.graph)},
                          {"activation", own_loss.activation},
-                         {"masks_labels", own_loss.masks_labels}};
+                         {"masks_labels", own_loss.masks_labels},
+                         {"output_shape", own_loss.output_shape}};
   }
   if (!schema.columns.empty()) facts["columns"] = schema.columns;
   if (!schema.label_column.empty()) facts["label_column"] = schema.label_column;
@@ -147,15 +152,17 @@ DataSpec DataSpec::from_attributes(const hdf5::Attributes& attributes) {
     if (facts.contains("label_axis"))
       spec.label_axis = facts["label_axis"] == "first" ? ClassAxis::first : ClassAxis::last;
     spec.has_one_logit = facts.value("one_logit", false);
-    spec.has_tags = facts.value("tags", false);
+    spec.has_tags = facts.value("tags", false) && spec.task == TaskKind::multi_label;
+    spec.moves_labels = facts.value("moved_labels", false);
     spec.ignore_index = facts.value("ignore_index", kUsualIgnoreIndex);
     schema.skips_missing_labels = facts.contains("missing_targets");
-    spec.regression_loss =
-        std::max(loss_named(facts.value("loss", "")).value_or(TaskLoss::mse), TaskLoss::mse);
+    if (const auto loss = loss_named(facts.value("loss", ""));
+        loss == TaskLoss::l1 || loss == TaskLoss::huber)
+      spec.regression_loss = *loss;
     if (facts.contains("own_loss")) {
       const nlohmann::json& own = facts["own_loss"];
       spec.own_loss = {from_hex(own.at("graph").get<std::string>()), own.at("activation"),
-                       own.at("masks_labels")};
+                       own.at("masks_labels"), own.at("output_shape")};
     }
     if (facts.contains("inputs")) {
       schema.arrays = arrays_from_json(facts["inputs"].dump(), facts.at("sample_shape").at(0));

@@ -90,6 +90,7 @@ template <class T>
 T deserialized(const std::string& bytes);
 
 std::string arrays_to_json(const std::vector<InputArray>& arrays);
+bool fill_row(const std::vector<InputArray>& arrays, Index width);
 /// Throws unless they fill a row of this width.
 std::vector<InputArray> arrays_from_json(const std::string& text, Index width);
 

@@ -7,11 +7,12 @@
 namespace codistill {
 namespace {
 
-constexpr const char* kTagSeparators = ",;|";
+constexpr const char* kTagSeparators = ",;|\n";
 
 bool is_bracketed(const std::string& cell) {
   return (cell.starts_with('[') && cell.ends_with(']')) || (cell.starts_with('{') && cell.ends_with('}')) ||
-         (cell.starts_with("('") && cell.ends_with(')'));
+         (cell.starts_with('(') && cell.ends_with(')') &&
+          (cell.size() == 2 || cell.find(',') != std::string::npos));
 }
 
 bool are_split_at_spaces(const std::vector<std::string>& cells) {
@@ -24,6 +25,7 @@ bool are_split_at_spaces(const std::vector<std::string>& cells) {
 }  // namespace
 
 std::vector<std::string> split_tags(const std::string& cell, bool at_spaces) {
+  if (cell == "set()") return {};
   const bool is_list = is_bracketed(cell);
   const std::string text = is_list ? cell.substr(1, cell.size() - 2) : cell;
   const std::string separators = kTagSeparators + std::string(at_spaces ? " \t\r\n" : "");
@@ -51,6 +53,18 @@ ClassList find_tags(const std::vector<std::string>& cells) {
   std::ranges::sort(tags.names, {}, [](const std::string& name) { return parse_number<Index>(name); });
   tags.values = tags.numbers().value();
   return tags;
+}
+
+bool look_like_rows_of_bits(const std::vector<std::string>& cells) {
+  const ClassList tags = find_tags(cells);
+  const auto is_bit = [](const std::string& tag) {
+    return parse_number<double>(tag) == 0 || parse_number<double>(tag) == 1 || tag == "True" ||
+           tag == "False";
+  };
+  return std::ranges::all_of(tags.names, is_bit) && std::ranges::any_of(cells, [](const std::string& cell) {
+           const std::vector<std::string> items = split_tags(cell, true);
+           return std::set(items.begin(), items.end()).size() < items.size();
+         });
 }
 
 bool look_like_tags(const std::vector<std::string>& cells) {

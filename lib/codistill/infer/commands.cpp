@@ -13,7 +13,10 @@ CommandResult compute_metrics(Inference& inference) {
   double loss = 0, count = 0;
   inference.for_each_round([&](const Predictions& predictions) {
     for (const auto& of_rank : all_gather_value(inference.world(), predictions.batch_losses)) {
-      for (std::size_t i = 0; i < of_rank.size(); ++i) (i % 2 == 0 ? loss : count) += of_rank[i];
+      for (std::size_t i = 0; i < of_rank.size(); i += 2) {
+        loss += of_rank[i];
+        count += of_rank[i + 1];
+      }
     }
     statistics->add(predictions);
   });

@@ -10,15 +10,17 @@ namespace {
 constexpr Index kTotals = EvaluationSetup::kTotals;
 
 Metrics metrics_of(const Task& task, std::span<const double> sums) {
-  Metrics metrics{.loss = sums[0] / sums[1]};
+  Metrics metrics{.loss = sums[0] / sums[1], .count = sums[1]};
   if (task.chooses_classes() || task.chooses_labels()) metrics.accuracy = sums[2] / sums[3];
   if (task.data.tokens) metrics.perplexity = std::exp(metrics.loss);
-  if (task.data.task == TaskKind::regress && !std::isnan(sums[2])) metrics.r2 = 1 - sums[2];
+  if (task.data.task == TaskKind::regress && task.data.own_loss.output_shape.empty() && !std::isnan(sums[2]))
+    metrics.r2 = 1 - sums[2];
   Overlap all;
   for (std::size_t at = kTotals; at < sums.size(); at += 3) {
     const Overlap overlap{sums[at], sums[at + 1], sums[at + 2]};
     all.add(overlap);
-    if (task.is_dense()) metrics.iou.push_back(iou_of(overlap).value_or(NAN));
+    const bool is_ignored = std::ssize(metrics.iou) == task.data.ignored_class();
+    if (task.is_dense()) metrics.iou.push_back(is_ignored ? NAN : iou_of(overlap).value_or(NAN));
   }
   if (task.chooses_labels()) metrics.f1 = dice_of(all).value_or(1);
   return metrics;

@@ -76,34 +76,6 @@ std::vector<OnnxInput> inputs_of_onnx(const std::string& graph) {
   return inputs;
 }
 
-bool onnx_looks_for(const std::string& graph, float value) {
-  const proto::ModelProto model = parse_graph(graph);
-  const auto is_it = [&](const proto::TensorProto& tensor) {
-    return constant_of(tensor).uniform_value() == value;
-  };
-  const auto holds_it = [&](const proto::AttributeProto& attribute) {
-    if (attribute.has_t()) return is_it(attribute.t());
-    const bool is_value = attribute.name() == "ignore_index" || attribute.name().starts_with("value_");
-    return is_value && (attribute.has_f() ? attribute.f() : static_cast<float>(attribute.i())) == value;
-  };
-  bool tests_for_it = false;
-  follow_input(model.graph(), model.graph().input().rbegin()->name(),
-               {"Cast", "CastLike", "Expand", "Flatten", "Gather", "Identity", "Reshape", "Slice", "Squeeze",
-                "Transpose", "Unsqueeze"},
-               [&](const proto::NodeProto& node, int /*input*/) {
-                 const std::string& type = node.op_type();
-                 tests_for_it =
-                     tests_for_it ||
-                     (std::isnan(value) ? type == "IsNaN" || (type == "Equal" && node.input_size() == 2 &&
-                                                              node.input(0) == node.input(1))
-                                        : type.starts_with("Less") || type.starts_with("Greater"));
-               });
-  return tests_for_it || std::ranges::any_of(model.graph().initializer(), is_it) ||
-         std::ranges::any_of(model.graph().node(), [&](const auto& node) {
-           return std::ranges::any_of(node.attribute(), holds_it);
-         });
-}
-
 std::map<std::string, ConstantTensor> buffers_of_onnx(const std::string& graph) {
   const proto::ModelProto model = parse_graph(graph);
   std::map<std::string, ConstantTensor> buffers;

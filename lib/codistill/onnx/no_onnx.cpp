@@ -13,7 +13,6 @@ Error no_onnx() {
 OnnxFile read_onnx(const Location& /*file*/) { throw no_onnx(); }
 std::string read_onnx_loss(const Location& /*file*/) { throw no_onnx(); }
 std::vector<OnnxInput> inputs_of_onnx(const std::string& /*graph*/) { throw no_onnx(); }
-bool onnx_looks_for(const std::string& /*graph*/, float /*value*/) { throw no_onnx(); }
 std::string final_activation_of_onnx(const std::string& /*graph*/) { throw no_onnx(); }
 std::string giving_logits(const std::string& /*graph*/, const std::string& /*name*/) { throw no_onnx(); }
 ClassAxis class_axis_of_onnx(const std::string& /*graph*/, Index /*rank*/) { throw no_onnx(); }

@@ -39,10 +39,6 @@ struct OnnxInput {
 };
 std::vector<OnnxInput> inputs_of_onnx(const std::string& graph);
 
-/// Whether the graph has a way to tell this value from others: it has that constant, or tests for a range, or
-/// for NaN.
-bool onnx_looks_for(const std::string& graph, float value);
-
 /// "softmax" or "sigmoid", if giving_logits() takes that off. Otherwise it is empty.
 std::string final_activation_of_onnx(const std::string& graph);
 

@@ -56,6 +56,7 @@ bool has_valid_sizes(const DataSummary& other, const DataSummary& own) {
          keys(other.columns.categories) == keys(own.columns.categories) &&
          other.moments.size() == own.moments.size() &&
          static_cast<std::size_t>(other.task) < task_names().size() && has_valid_counts &&
+         (!schema.has_several_inputs || fill_row(schema.arrays, schema.width)) &&
          schema.has_several_inputs == own.schema.has_several_inputs &&
          (has_classes ? std::ssize(other.labels) == other.classes.size()
                       : other.task != own.task || other.labels.size() == own.labels.size()) &&

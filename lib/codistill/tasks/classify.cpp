@@ -43,7 +43,7 @@ class Classification final : public Task {
   bool is_dense() const override { return data.has_class_per_position(); }
   bool chooses_classes() const override { return true; }
   std::unique_ptr<Statistics> make_statistics(const Group& ranks) const override {
-    return make_confusion_matrix(ranks, data.classes, is_dense());
+    return make_confusion_matrix(ranks, data, is_dense());
   }
 
   OutputFormat output_format() const override {

@@ -18,8 +18,12 @@ constexpr Index kMostInDenseMatrix = 1000;
 /// How often each class was taken for each other. Only the pairs that occur take memory.
 class Confusions final : public Statistics {
  public:
-  Confusions(Group ranks, const ClassList& classes, bool is_dense)
-      : ranks_(std::move(ranks)), classes_(classes), is_dense_(is_dense), auc_(ranks_, classes.size()) {}
+  Confusions(Group ranks, const DataSpec& spec, bool is_dense)
+      : ranks_(std::move(ranks)),
+        classes_(spec.classes),
+        ignored_class_(spec.ignored_class()),
+        is_dense_(is_dense),
+        auc_(ranks_, classes_.size()) {}
 
   void add(const Predictions& predictions) override {
     for (std::size_t i = 0; i < predictions.choices.size(); ++i) {
@@ -42,6 +46,7 @@ class Confusions final : public Statistics {
       overlaps[pair.second].predicted += count;
       if (pair.first == pair.second) correct += overlaps[pair.first].both = count;
     }
+    if (ignored_class_ >= 0) overlaps[ignored_class_] = {};
     double areas = 0, with_area = 0;
     for (const std::optional<double> area : auc_.of_each_class()) {
       areas += area.value_or(0);
@@ -124,6 +129,7 @@ class Confusions final : public Statistics {
 
   Group ranks_;
   const ClassList& classes_;
+  Index ignored_class_;
   bool is_dense_;
   Auc auc_;
   std::map<std::pair<Index, Index>, Index> counts_;  ///< By the true class and the predicted one.
@@ -131,9 +137,8 @@ class Confusions final : public Statistics {
 
 }  // namespace
 
-std::unique_ptr<Statistics> make_confusion_matrix(const Group& ranks, const ClassList& classes,
-                                                  bool is_dense) {
-  return std::make_unique<Confusions>(ranks, classes, is_dense);
+std::unique_ptr<Statistics> make_confusion_matrix(const Group& ranks, const DataSpec& spec, bool is_dense) {
+  return std::make_unique<Confusions>(ranks, spec, is_dense);
 }
 
 }  // namespace codistill

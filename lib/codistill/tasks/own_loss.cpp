@@ -1,5 +1,6 @@
 #include "codistill/tasks/own_loss.hpp"
 
+#include <cmath>
 #include <numeric>
 
 #include "codistill/compute/layer_kernels.hpp"
@@ -48,7 +49,7 @@ std::array<Value, 2> arguments_for(Value outputs, const Value& labels, const Sha
                                    const DataSpec& data) {
   if (data.task != TaskKind::classify) {
     return {
-        reshape(with_final_activation(in_units_of_data(outputs, data.targets), data), data.target_shape()),
+        reshape(with_final_activation(in_units_of_data(outputs, data.targets), data), data.output_shape()),
         reshape(in_units_of_data(labels, data.targets), data.target_shape())};
   }
   const Index positions = labels.shape[0], classes = data.classes.size();
@@ -76,8 +77,7 @@ Value loss_of_sample(const std::vector<Value>& inputs, const DataSpec& data) {
     if (!shape) {
       throw bad_input(
           "it takes {} of the shape {} for each sample, but with --task {} those have the shape {}. Export "
-          "it "
-          "with an example of that shape, or pass another --task",
+          "it with an example of that shape, or pass another --task, such as regress",
           options.inputs.empty() ? "outputs" : "targets", format_free_shape(own), name_of(data.task),
           format_shape(given.shape));
     }
@@ -93,7 +93,9 @@ Graph build_own_loss(const DataSpec& data) {
   const bool classifies = data.task == TaskKind::classify;
   const Index labels = element_count(classifies ? data.positions() : data.target_shape());
   const InputSpec outputs{
-      {"outputs", {labels * (classifies ? data.classes.size() : 1)}}, DType::float32, true};
+      {"outputs", {classifies ? labels * data.classes.size() : element_count(data.output_shape())}},
+      DType::float32,
+      true};
   try {
     // A constant takes the size of the batch from the first input, which must therefore need no gradient.
     Graph graph(std::vector{InputSpec{{"targets", {labels}}}, outputs},
@@ -105,6 +107,51 @@ Graph build_own_loss(const DataSpec& data) {
   } catch (const Error& error) {
     throw Error(error.code(), "the graph of --loss cannot be used: {}.", error.what());
   }
+}
+
+bool masks_labels(const DataSpec& data) {
+  const Model model(build_own_loss(data));
+  const Index labels = model.graph().inputs()[0].shape[0], width = model.graph().inputs()[1].shape[0];
+  if (labels == 1) return true;
+  // The first sample has gaps, and the second has 0 in their place.
+  std::vector<float> targets(2 * labels), outputs(2 * width);
+  std::vector<std::int32_t> classes(2 * labels);
+  const std::int32_t some_class = data.ignored_class() == 1 ? 0 : 1;
+  for (Index i = 0; i < labels; ++i) {
+    targets[i] = i % 2 == 0 ? 1 : NAN;
+    targets[labels + i] =
+        i % 2 == 0 ? 1 : static_cast<float>(-data.targets.offset(i) / data.targets.scale(i));
+    classes[i] = classes[labels + i] = i % 2 == 0 ? some_class : kNoTarget;
+  }
+  for (Index i = 0; i < width; ++i)
+    outputs[i] = outputs[width + i] = 0.4F + 0.2F * std::sin(static_cast<float>(i));
+  const auto on_device = DeviceBuffer<float>::adopt("outputs", outputs),
+             of_targets = DeviceBuffer<float>::adopt("targets", targets);
+  const auto of_classes = DeviceBuffer<std::int32_t>::adopt("classes", classes);
+  Batch batch{.rows = 2};
+  if (data.task == TaskKind::classify) {
+    batch.classes = of_classes;
+  } else {
+    batch.targets = of_targets;
+  }
+  std::vector<float> losses, gradients;
+  OwnLossNetwork(model, data.ignored_value(), Mode::training, 2)
+      .differentiate(on_device, batch, [&](const SampleLosses& found) {
+        losses = to_host(found.values);
+        gradients = to_host(found.gradients);
+      });
+  const auto is_finite = [&](Index sample) {
+    return std::isfinite(losses[sample]) &&
+           std::ranges::all_of(std::span(gradients).subspan(sample * width, width),
+                               [](float value) { return std::isfinite(value); });
+  };
+  // A physical constraint has a gradient at the gaps too, so a regression must only not take them for 0.
+  if (data.task == TaskKind::regress)
+    return !is_finite(1) || (is_finite(0) && std::abs(losses[0] - losses[1]) > 1e-6F * std::abs(losses[1]));
+  for (Index i = 0; i < width; ++i) {
+    if (i / (width / labels) % 2 == 1 && gradients[i] != 0) return false;
+  }
+  return true;
 }
 
 OwnLossNetwork::OwnLossNetwork(const Model& model, float ignored_value, Mode mode, Index max_rows)

@@ -10,6 +10,9 @@ namespace codistill {
 /// would. Its output is a sample's loss. Bad input if it does not fit the data.
 Graph build_own_loss(const DataSpec& data);
 
+/// Tries that graph on a sample of which every second label does not count.
+bool masks_labels(const DataSpec& data);
+
 /// Runs that graph. The outputs are [rows, positions, classes], or have the targets' shape.
 class OwnLossNetwork {
  public:

@@ -8,14 +8,20 @@
 namespace codistill {
 namespace {
 
+class NoStatistics final : public Statistics {
+ public:
+  void add(const Predictions& /*predictions*/) override {}
+  void report(Json& /*document*/, std::string& /*text*/) override {}
+};
+
 class Regression final : public Task {
  public:
   using Task::Task;
 
-  Index outputs() const override { return data.schema.label_width; }
+  Index outputs() const override { return element_count(data.output_shape()); }
   std::string description() const override {
     return "regress, " + (is_field() ? "targets of the shape " + format_shape(data.schema.label_nd_shape)
-                                     : counted(outputs(), "target"));
+                                     : counted(data.schema.label_width, "target"));
   }
 
   LossSpec loss(const LossOptions& options) const override {
@@ -41,19 +47,20 @@ class Regression final : public Task {
     count_targets(batch.targets, outputs(), totals.subspan({1, 1}));
   }
   void sum_scores(ConstFloats predictions, const Batch& batch, const Scores& scores) const override {
-    if (!scores.error_factors.empty())
+    if (!scores.error_factors.empty() && predicts_targets())
       sum_scaled_errors(predictions, batch.targets, scores.error_factors, scores.totals);
   }
   std::unique_ptr<Statistics> make_statistics(const Group& ranks) const override {
-    return make_residuals(ranks, data);
+    return predicts_targets() ? make_residuals(ranks, data) : std::make_unique<NoStatistics>();
   }
 
   OutputFormat output_format() const override {
     if (outputs() == 1) return {"prediction", {}, {"prediction"}};
-    OutputFormat format{"prediction", data.schema.label_shape(), {}};
+    OutputFormat format{"prediction", data.output_shape(), {}};
     const std::vector<std::string>& names = data.schema.label_columns;
     for (Index i = 0; i < outputs(); ++i)
-      format.columns.push_back("prediction_" + (names.empty() ? std::to_string(i) : names[i]));
+      format.columns.push_back("prediction_" +
+                               (names.empty() || !predicts_targets() ? std::to_string(i) : names[i]));
     return format;
   }
 
@@ -66,6 +73,7 @@ class Regression final : public Task {
   }
 
  private:
+  bool predicts_targets() const { return data.own_loss.output_shape.empty(); }
   bool is_field() const { return !data.schema.label_nd_shape.empty(); }
 };
 

@@ -36,9 +36,8 @@ class Statistics {
 
 /// The accuracy, the AUC, each class's precision and recall, and the confusion matrix. Labels at each
 /// position are `dense`, and add IoU and Dice.
-std::unique_ptr<Statistics> make_confusion_matrix(const Group& ranks, const ClassList& classes,
-                                                  bool is_dense);
-/// The like for independent labels, which are [..., labels, stride].
+std::unique_ptr<Statistics> make_confusion_matrix(const Group& ranks, const DataSpec& spec, bool is_dense);
+/// Accuracy, F1 and AUC of independent labels, which are [..., labels, stride].
 std::unique_ptr<Statistics> make_label_scores(const Group& ranks, const ClassList& labels, Index stride,
                                               bool is_dense);
 /// RMSE, MAE and R² in the data's units, over all outputs and, unless those are a field, for each.

@@ -110,6 +110,10 @@ RunSetup::RunSetup(const TrainOptions& options, const Topology& topology, const 
     losses.push_back(task->loss(team));
     schedules.push_back({team.lr, team.schedule, team.warmup_steps, total_steps});
   }
+  if (!data.spec.own_loss.output_shape.empty() &&
+      (options.distill != Distill::none || !options.teachers.empty()))
+    throw bad_input(
+        "distillation needs one output for each target, but --loss takes more. Teams can use --sync.");
   // A weight of 0 for the whole run is a way to watch the distillation loss without training on it.
   if (teacher_only.size() == teams.size()) teacher_only.clear();
   require_batch_statistics(options, *this);

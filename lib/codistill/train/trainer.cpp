@@ -2,6 +2,7 @@
 
 #include <fmt/ranges.h>
 
+#include <cmath>
 #include <numeric>
 #include <utility>
 
@@ -254,8 +255,8 @@ void Trainer::evaluate() {
   const auto submit = [&](const Weights& weights) {
     replica_.evaluation->submit(weights);
     if (validates && best_.is_chosen_by_sites) {
-      rounds_->note_validation(replica_.evaluation->result(true).value().validation.front().loss,
-                               data_.rows.validation.size());
+      const Metrics metrics = replica_.evaluation->result(true).value().validation.front();
+      rounds_->note_validation(metrics.loss, static_cast<Index>(std::ceil(metrics.count)));
     } else if (validates) {
       best_.consider(weights.master(), *replica_.evaluation);
     }

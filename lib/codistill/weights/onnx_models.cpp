@@ -7,6 +7,7 @@
 #include "codistill/models/onnx.hpp"
 #include "codistill/run/options/resolve.hpp"
 #include "codistill/run/options/team_options.hpp"
+#include "codistill/tasks/own_loss.hpp"
 
 namespace codistill {
 namespace {
@@ -50,8 +51,11 @@ OnnxModels::OnnxModels(const Group& world, const TrainOptions& options, const hd
     graphs_[team] = first == team ? broadcast_value(world, graphs_[team]) : graphs_[first];
     scales_bytes_[team] = broadcast_value(world, scales_bytes_[first]);
   }
-  if (options.has_own_loss())
+  if (options.has_own_loss()) {
     loss_graph_ = broadcast_result(world, [&] { return read_graph_of_loss(options.loss, earlier); });
+    activation_of_run_ =
+        broadcast_result(world, [&] { return DataSpec::from_attributes(earlier).own_loss.activation; });
+  }
   if (options.distill == Distill::logit && is_onnx_name(options.model) && options.team_settings.empty() &&
       options.init_from.empty()) {
     warnings_.emplace_back(
@@ -129,7 +133,7 @@ InputNeeds OnnxModels::input_needs() const {
   if (needs.parts_for && (needs.has_channels || needs.index_limit > 0))
     throw bad_input(
         "all teams get the same rows, so a model of several inputs runs only beside others of its kind, or "
-        "beside --model mlp.");
+        "beside the default model.");
   if (needs.parts_for && (!run.layout.empty() || !run.input_shape.empty()))
     throw bad_input(
         "--layout and --input-shape are for a model of one input. Store each array with its axes.");
@@ -141,8 +145,9 @@ void OnnxModels::add_needs_of_loss(InputNeeds& needs) const {
   const std::vector<OnnxInput> inputs = inputs_of_onnx(loss_graph_);
   needs.own_loss.graph = loss_graph_;
   needs.own_loss_takes_classes = inputs.back().index_limit > 0;
-  needs.own_loss_takes_one_output = element_count(inputs.front().shape) == 1;
-  needs.own_loss_masks = [this](float value) { return onnx_looks_for(loss_graph_, value); };
+  needs.own_loss_outputs = inputs.front().shape;
+  needs.own_loss_masks = masks_labels;
+  if (!activation_of_run_.empty()) needs.own_loss.activation = activation_of_run_;
 }
 
 ModelSpec OnnxModels::spec_of(int team, const DataSpec& data, Index outputs) const {

@@ -35,6 +35,7 @@ class OnnxModels {
   std::vector<int> scales_bytes_;    ///< For each team.
   std::vector<std::string> graphs_;  ///< Empty for a built-in model.
   std::string loss_graph_;
+  std::string activation_of_run_;  ///< The graph in a checkpoint has lost its final sigmoid or softmax.
   Warnings warnings_;
 };
 

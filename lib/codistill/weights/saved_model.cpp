@@ -11,6 +11,7 @@
 #include "codistill/sites/published_model.hpp"
 #include "codistill/sites/shared_options.hpp"
 #include "codistill/storage/url.hpp"
+#include "codistill/tasks/own_loss.hpp"
 #include "codistill/weights/adapters.hpp"
 #include "codistill/weights/onnx_models.hpp"
 
@@ -156,7 +157,7 @@ std::vector<InputArray> SavedModel::inputs() const {
 
 void SavedModel::set_ignore_index(Index label) {
   data.ignore_index = label;
-  if (data.own_loss) data.own_loss.masks_labels = onnx_looks_for(data.own_loss.graph, data.ignored_value());
+  if (data.own_loss) data.own_loss.masks_labels = masks_labels(data);
 }
 
 void SavedModel::set_context(Index context) {
@@ -187,7 +188,12 @@ void SavedModel::describe_inputs() {
   data.schema.width = std::ssize(scale);
   data.schema.holds_bytes =
       options.normalize == Normalize::automatic && scale.at(0) != 1 && !data.schema.has_several_inputs;
-  if (data.task == TaskKind::regress) data.schema.label_width = specs.front().outputs;
+  const Shape& outputs = data.own_loss.output_shape;
+  if (data.task == TaskKind::regress && outputs.empty()) data.schema.label_width = specs.front().outputs;
+  if ((data.schema.has_several_inputs && !fill_row(data.schema.arrays, data.schema.width)) ||
+      (!outputs.empty() && (data.task != TaskKind::regress || data.schema.label_width < 1 ||
+                            !is_split_of(outputs, {specs.front().outputs}))))
+    throw bad_input("the data_schema of {} does not fit its model.", file.url());
 }
 
 std::string SavedModel::description() const {

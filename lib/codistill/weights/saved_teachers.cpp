@@ -120,7 +120,8 @@ std::vector<Index> match_arrays(const std::vector<InputArray>& teacher,
                                 const std::vector<InputArray>& student) {
   const auto order = match_inputs(teacher, student);
   if (!order)
-    throw bad_input("it has {}, but the run has no array for each.", counted(std::ssize(teacher), "input"));
+    throw bad_input("it has {}, but the run does not read an array for each. List them all in --features.",
+                    counted(std::ssize(teacher), "input"));
   std::vector<Index> features;
   for (std::size_t i = 0; i < teacher.size(); ++i) {
     const InputArray& own = student[(*order)[i]];

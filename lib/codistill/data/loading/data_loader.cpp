@@ -51,7 +51,7 @@ LabelCount DataLoader::count_labels() {
   augmentation_.first_row = 0;
   if (!text_) return dataset_->count_labels(rows_, augmentation_.is_on() ? &augmentation_ : nullptr);
   const auto targets = static_cast<double>(text_->count_targets(rows_));
-  return {targets, targets, targets};
+  return {static_cast<double>(rows_.size() * set_.text.format.context), targets, targets};
 }
 
 Batch DataLoader::batch(Range rows) { return gather(rows_.subspan(rows), rows.first); }

@@ -24,6 +24,7 @@ struct Resumed {
   bool has_validation_set = false;
   bool keeps_spellings = false;
   bool has_usual_ignore_index_as_class = false;  ///< As a run of an earlier release may.
+  bool may_move_labels = true;
 };
 
 Resumed resumed_from(const hdf5::Attributes& earlier) {
@@ -32,12 +33,15 @@ Resumed resumed_from(const hdf5::Attributes& earlier) {
   };
   if (!earlier.contains("classes")) return {};
   const DataSpec spec = DataSpec::from_attributes(earlier);
-  return {spec.task, BlockOrder{number(kBlockRows), number(kWindowRows)},
-          earlier.contains(kValidationFingerprint), spec.has_uncomposed_names(),
-          std::ranges::count(spec.classes.names, std::to_string(kUsualIgnoreIndex)) > 0};
+  return {spec.task,
+          BlockOrder{number(kBlockRows), number(kWindowRows)},
+          earlier.contains(kValidationFingerprint),
+          spec.has_uncomposed_names(),
+          std::ranges::count(spec.classes.names, std::to_string(kUsualIgnoreIndex)) > 0,
+          spec.moves_labels || !spec.schema.label_nd_shape.empty() || spec.has_class_per_position()};
 }
 
-/// As far as the options tell.
+/// `automatic` if only the labels can tell.
 TaskKind task_asked_for(const DataOptions& options, const InputNeeds& needs, TaskKind of_resumed_run) {
   const std::optional<TaskLoss> loss = loss_named(options.loss);
   if (options.task != TaskKind::automatic) return options.task;
@@ -61,6 +65,7 @@ class TrainingDataLoader {
         team_(is_evaluator_ ? 0 : topology.team_of(job.rank())),
         resumed_(broadcast_result(world_, [&] { return resumed_from(earlier); })),
         task_(task_asked_for(options, needs_, resumed_.task)) {
+    needs_.may_move_labels = resumed_.may_move_labels;
     needs_.ignore_index = options.ignore_index;
     if (!options.ignore_index && !resumed_.has_usual_ignore_index_as_class)
       needs_.ignore_index = kUsualIgnoreIndex;
@@ -180,6 +185,7 @@ class TrainingDataLoader {
       auto summary = deserialized<DataSummary>(training_->on_node(
           [&](const auto& table) { return serialized(summarize(*table, request, options_)); }));
       summary.rows = data_.rows.training.size();
+      has_ignored_labels_ = summary.has_ignored_labels;
       return summary;
     });
   }
@@ -219,6 +225,8 @@ class TrainingDataLoader {
     TableInfo outline = training_->info();
     const Summaries sets = summarize_all(outline);
     static_cast<DataFit&>(data_) = failing_alike([&] { return fit(outline, sets, with_task(), needs_); });
+    // A site that joins late is not among those sets.
+    data_.has_ignored_labels = data_.has_ignored_labels || has_ignored_labels_;
     add_warnings(data_.warnings, unread_);
     run_collectively(world_, [&] {
       training_->encode(data_.spec.features, false);
@@ -339,6 +347,7 @@ class TrainingDataLoader {
   Summaries outlines_, own_outlines_;
   Warnings unread_;
   bool asks_sites_ = false;
+  bool has_ignored_labels_ = false;  ///< In this rank's set.
   RowSelection not_held_out_;
   TrainingData data_;
 };

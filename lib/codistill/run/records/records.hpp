@@ -20,6 +20,7 @@ struct Metrics {
   std::optional<double> f1 = {};          ///< Only for a multi-label task, over all its labels together.
   /// Of each class, where there is a label for each position. NaN for one that is neither true nor predicted.
   std::vector<double> iou = {};
+  double count = 0;  ///< What the loss is the mean over: the labels that count.
 };
 
 inline double dice_from_iou(double iou) { return 2 * iou / (1 + iou); }

@@ -276,7 +276,9 @@ class ColumnPlanner {
   }
 
   void learn_numbers() {
-    std::vector<Index> columns = format_.labels;
+    // In a cell of tags, "2,3" is a list.
+    const bool may_hold_tags = source_.task == TaskKind::multi_label && format_.labels.size() == 1;
+    std::vector<Index> columns = may_hold_tags ? std::vector<Index>() : format_.labels;
     if (format_.weight) columns.push_back(*format_.weight);
     for (Index index = 0; const Index column : format_.features) {
       if (!format_.categorical.contains(index++)) columns.push_back(column);

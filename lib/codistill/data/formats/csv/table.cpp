@@ -258,11 +258,11 @@ class CsvParser {
     if (is_number(text))
       return bad_input("{} holds {}, {}.", source_name, excerpt(text), numbers_.objection_to(text));
     const bool is_missing_label = is_missing(text) && std::ranges::count(format_.labels, column) > 0;
-    const char* way_out = is_missing_label ? "; or pass --missing-targets skip"
-                          : !is_feature    ? ""
-                          : is_missing(text)
-                              ? "; or train with --missing impute, or drop the column with --ignore"
-                              : "; or train with the column in --categorical, or drop it with --ignore";
+    const char* way_out =
+        is_missing_label   ? "; or pass --missing-targets skip, or for tags, --task multi-label"
+        : !is_feature      ? ""
+        : is_missing(text) ? "; or train with --missing impute, or drop the column with --ignore"
+                           : "; or train with the column in --categorical, or drop it with --ignore";
     if (text.empty()) return bad_input("{} is empty. Fill it in or remove the line{}.", source_name, way_out);
     return bad_input("{} holds {}, which {}. Correct it or remove the line{}.", source_name, excerpt(text),
                      is_missing(text) ? "means that it is missing" : "is not a number", way_out);

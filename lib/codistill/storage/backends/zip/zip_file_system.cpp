@@ -112,8 +112,7 @@ class ZipFileSystem final : public FileSystem {
     if (unpacked > std::max(kAlwaysAllowedBytes, kMostExpansion * packed)) {
       throw bad_input(
           "{} would expand from {} to {}, but the limit is {} times its size. If that is real data, unpack "
-          "it "
-          "first.",
+          "it first.",
           url, format_bytes(packed), format_bytes(unpacked), kMostExpansion);
     }
   }
