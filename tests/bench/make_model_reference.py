@@ -41,7 +41,10 @@ def main() -> None:
             _, untouched = run_in_pytorch(name, folder, "--init-from", "", "--steps", "1")
             shapes = {key: tensor.shape for key, tensor in untouched[0].items()}
             cases.write_start(name, shapes, folder)
-            teams, weights = run_in_pytorch(name, folder)
+            teams, weights = run_in_pytorch(name, folder, "--float32-muon")
+            for precision in ["fp32", "bf16"] * ("muon" in name):
+                (unpatched,) = run_in_pytorch(name, folder, "--precision", precision)[1]
+                values[f"{name} {precision}"] = cases.compared_values(name, unpatched)
         index[name] = {"teams": teams, "shapes": shapes}
         values[name] = np.stack([cases.compared_values(name, of_team) for of_team in weights])
     write_reference("models", index, values)

@@ -7,6 +7,7 @@ It reads the datasets `x` and `y`, or `tokens`, takes the options of `codistill 
 
 import argparse
 import copy
+import importlib
 import json
 import math
 import os
@@ -48,7 +49,8 @@ def make_parser() -> argparse.ArgumentParser:
     add("--max-context", type=int)
     add("--dropout", type=float, default=0.0, help="only for a GPT-2")
     add("--label-smoothing", type=float, default=0.0)
-    add("--optimizer", default="adam", choices=["adam", "adamw", "sgd", "lamb"])
+    add("--optimizer", default="adam", choices=["adam", "adamw", "sgd", "lamb", "muon"])
+    add("--float32-muon", action="store_true", help="PyTorch's own Newton-Schulz steps are always in bfloat16")
     add("--lr", type=float, default=1e-3)
     add("--weight-decay", type=float, default=0.0)
     add("--momentum", type=float, default=0.0)
@@ -57,7 +59,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--decay", default="all", choices=["all", "matrices"])
     add("--clip-norm", type=float)
     add("--accumulate", type=int, default=1)
-    add("--schedule", default="constant", choices=["constant", "linear", "cosine"])
+    add("--schedule", default="constant", choices=["constant", "linear", "cosine", "wsd"])
     add("--warmup-steps", type=int, default=0)
     add("--batch-size", type=int, default=128)
     add("--epochs", type=int, default=5)
@@ -98,11 +100,47 @@ class Lamb(torch.optim.Optimizer):
             w -= group["lr"] * trust * update
 
 
+def newton_schulz_in_float32(matrix: Tensor, coefficients: tuple[float, ...], steps: int, eps: float) -> Tensor:
+    (a, b, c), x = coefficients, matrix / matrix.norm().clamp(min=eps)
+    for _ in range(steps):
+        gram = x @ x.T
+        x = a * x + (b * gram + c * gram @ gram) @ x
+    return x
+
+
+class MuonAndAdamW(torch.optim.Optimizer):
+    """torch.optim.Muon takes only matrices, so a convolution's weight goes through a flat copy."""
+
+    def __init__(self, model: nn.Module, groups: list[dict[str, Any]], o: argparse.Namespace) -> None:
+        layers = [each for each in model.modules() if type(each).__name__.startswith(("Linear", "Conv"))]
+        layers.remove([each for each in layers if isinstance(each, nn.Linear)][-1])
+        self.flat = {w: w if w.dim() == 2 else w.detach().flatten(1).clone() for w in (x.weight for x in layers)}
+        rest = [group | {"params": [w for w in group["params"] if w not in self.flat]} for group in groups]
+        common = {"lr": o.lr, "weight_decay": o.weight_decay}
+        self.muon = torch.optim.Muon(self.flat.values(), adjust_lr_fn="match_rms_adamw", **common)
+        self.adamw = torch.optim.AdamW(rest, betas=o.betas, fused=True, **common)
+        super().__init__(model.parameters(), common)
+
+    @torch.no_grad()
+    def step(self) -> None:
+        copied = {w: flat for w, flat in self.flat.items() if flat is not w}
+        for w, flat in copied.items():
+            flat.grad = w.grad.flatten(1)
+        for optimizer in (self.muon, self.adamw):
+            for group in optimizer.param_groups:
+                group["lr"] = self.param_groups[0]["lr"]
+            optimizer.step()
+        for w, flat in copied.items():
+            w.copy_(flat.view(w.shape))
+
+
 def make_optimizer(model: nn.Module, o: argparse.Namespace) -> torch.optim.Optimizer:
     common = {"lr": o.lr, "weight_decay": o.weight_decay}
     groups: list[dict[str, Any]] = [{"params": [w for w in model.parameters() if o.decay == "all" or w.dim() > 1]}]
     if o.decay == "matrices":
         groups.append({"params": [w for w in model.parameters() if w.dim() == 1], "weight_decay": 0})
+    if o.optimizer == "muon":
+        return MuonAndAdamW(model, groups, o)
     if o.optimizer == "lamb":
         return Lamb(groups, **common)
     if o.optimizer == "sgd":
@@ -114,6 +152,8 @@ def make_optimizer(model: nn.Module, o: argparse.Namespace) -> torch.optim.Optim
 def learning_rate(step: int, total: int, o: argparse.Namespace) -> float:
     if step < o.warmup_steps:
         return o.lr * (step + 1) / o.warmup_steps
+    if o.schedule == "wsd":
+        return o.lr * min(1, (total - step) / max(1, min(total // 5, total - o.warmup_steps)))
     done = (step - o.warmup_steps) / (total - o.warmup_steps)
     return o.lr * {"constant": 1.0, "linear": 1 - done, "cosine": (1 + math.cos(math.pi * done)) / 2}[o.schedule]
 
@@ -252,6 +292,11 @@ def main() -> None:
     o.teams = o.teams or (1 if o.distill == "none" else 2)
     torch.set_num_threads(o.threads)
     torch.set_flush_denormal(True)
+    muon: Any = importlib.import_module("torch.optim._muon")
+    if o.float32_muon:
+        muon._zeropower_via_newtonschulz = newton_schulz_in_float32
+    if o.compile:
+        muon._zeropower_via_newtonschulz = torch.compile(muon._zeropower_via_newtonschulz, dynamic=False)
     x, y = load(o.data, o)
     outputs = y.shape[1] if y.is_floating_point() else int(y.max()) + 1
     models = [make_model(team, x, outputs, o) for team in range(o.teams)]
@@ -268,8 +313,11 @@ def main() -> None:
     if o.compile:
         trained = [torch.compile(model, dynamic=False) for model in trained]
     if o.compile or o.warm_up:
+        first_weights = [copy.deepcopy(model.state_dict()) for model in models]
         for rows in {o.batch_size, len(x) % o.batch_size} - {0}:  # Each size of batch is compiled.
             train(trained, x[:rows], y[:rows], 2, o)
+        for model, weights in zip(models, first_weights, strict=True):
+            model.load_state_dict(weights)
     start = time.perf_counter()
     samples, losses = train(trained, x, y, total, o)
     if o.device != "cpu":

@@ -11,6 +11,7 @@ from harness import write_h5
 # 41 rows in batches of 10 leave a last batch of one row: fewer rows than ranks.
 CNN = "--model cnn --channels 4,6 --hidden 8 --batch-size 10 --steps 12"
 SGD = "--optimizer sgd --lr 0.05 --momentum 0.9"
+MUON = "--optimizer muon --lr 0.01 --weight-decay 0.3 --schedule wsd"
 RESNET = "--batch-size 7 --steps 2 --optimizer sgd"
 # Heads of 12 and of 40 values, and contexts that are no multiple of the kernels' blocks.
 GPT2 = "--model gpt2 --layers 2 --width 24 --heads 2 --context 37 --vocabulary 50 --batch-size 4 --steps 8"
@@ -50,6 +51,8 @@ CASES = {
     "gpt2-accumulate": ((), "i8", 54, f"{GPT2} {WIDE_HEAD} {SGD} --accumulate 2 --label-smoothing 0.1"),
     "gpt2-weights": ((), "u2", 240, f"{GPT2} {SGD} --distill weights --distill-every 3 --temperature 2"),
     "gpt2-logit": ((), "u2", 310, f"{GPT2} {SGD} --distill logit --distill-loss kl --teams 3"),
+    "gpt2-muon": ((), "u1", 310, f"{GPT2} {MUON} --steps 12 --decay matrices --clip-norm 0.5 --warmup-steps 2"),
+    "2d-muon": ((3, 9, 10), "f4", 41, f"{CNN} --norm group {MUON} --hidden 9,12 --steps 15"),
 }
 CLASSES = 3
 

@@ -102,6 +102,7 @@ SPELLINGS = {
     "semicolons": ";".join,
     "lists": str,
     "arrays": lambda tags: str(np.array(tags)),
+    "hard spaces": "\u00a0".join,
     "lines": "\n".join,
     "tuples": lambda tags: str(tuple(tags)),
     "sets": lambda tags: str(set(tags)),
@@ -115,7 +116,7 @@ def test_tags_in_any_spelling_train_as_columns_of_0_and_1_do(spelling, tmp_path)
     expected = train(tmp_path / "columns", f"--data columns.csv --labels {','.join(TAGS)} --loss bce", cwd=tmp_path)
     cells = [SPELLINGS[spelling]([tag for tag, bit in zip(TAGS, row, strict=True) if bit]) for row in BITS]
     write_table(tmp_path / "tags.csv", cells, separator=";" if spelling == "commas" else ",")
-    write_h5(tmp_path / "tags.h5", x=X, y=np.array(cells, "S"))
+    write_h5(tmp_path / "tags.h5", x=X, y=np.char.encode(cells))
     run("pack tags.csv --task multi-label --output packed.h5", cwd=tmp_path)
     for data in ["tags.csv --task multi-label", "tags.h5 --task multi-label", "packed.h5"]:
         assert (

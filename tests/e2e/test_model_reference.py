@@ -60,13 +60,13 @@ def test_most_weights_of_a_case_move_by_far_more_than_the_tolerance(name):
     assert np.median(np.abs(VALUES[name][0] - start)) > 5 * tolerance(name)
 
 
-@pytest.mark.parametrize("name", ["1d-group", "2d-none", "3d-group", "gpt2-adamw"])
+@pytest.mark.parametrize("name", ["1d-group", "2d-none", "3d-group", "gpt2-adamw", "gpt2-muon"])
 def test_reproducible_runs_match_pytorch_too(name, folder):
     assert_matches_pytorch(name, folder, 2, "--reproducible")
 
 
 @needs_the_mock
-@pytest.mark.parametrize("name", ["1d-group", "2d-batch", "2d-none", "3d-batch", "gpt2-accumulate"])
+@pytest.mark.parametrize("name", ["1d-group", "2d-batch", "2d-none", "3d-batch", "gpt2-accumulate", "gpt2-muon"])
 def test_case_over_cudnn_and_nccl(name, folder):
     assert assert_matches_pytorch(name, folder, 2, **MOCK_GPU).summary["transport"] == "nccl"
 

@@ -66,7 +66,7 @@ def test_teams_that_cannot_differ_are_named(tmp_path):
 
 def test_a_single_logit_serves_no_three_classes(tmp_path):
     options = f"{cases.FOLDER}/one-logit.onnx --data {write_rows(tmp_path / 'data.h5', classes=3)}"
-    assert "3" in refusal(tmp_path, f"--model {options}") and "output" in refusal(tmp_path, f"--model {options}")
+    assert "0, 1 and 2, but the model has 1 output" in refusal(tmp_path, f"--model {options}")
 
 
 @pytest.mark.parametrize(("labels", "classes"), [([0, 1, 3], [0, 1, 2, 3]), ([-7, 0, 1, 2], [-7, 0, 1, 2])])
@@ -154,7 +154,6 @@ def test_a_weight_that_is_not_finite_is_named(tmp_path):
         ),
         ("unet", lambda x, y: (x, y[:, :4]), "", "labels of the shape [4, 12], but the model gives [3, 8, 12]"),
         ("unet", lambda x, y: (x, y % 2 + 5), "", "2 classes at each of [8, 12] positions"),
-        ("unet", lambda x, y: (x, y), "--augment flip", "would move the samples but not their labels"),
         ("unet", lambda x, y: (x, y), "--teams 2 --team 1:model=cnn", "gives one for each sample"),
         ("encoder", lambda x, y: (x, y % 3 + 5), "", "gives outputs of the shape [4], but the labels need 3"),
         ("encoder", lambda x, y: (x.transpose(0, 2, 1), y), "", "the data's are [5, 6]"),

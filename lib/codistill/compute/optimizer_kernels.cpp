@@ -62,6 +62,25 @@ void update_weights(const char* label, UpdateSlice slice, const Update& updated)
                    UpdateKernel<true, Update>{updated, weight, slice.working_copy.data()});
 }
 
+template <class T>
+void write_muon_direction(UpdateSlice slice, T* direction) {
+  constexpr float kMomentum = 0.95F;
+  const float* gradient = slice.gradients.data();
+  float* momentum = slice.exp_avg.data();
+  detail::for_each(
+      "muon direction", slice.weights.size(), KOKKOS_LAMBDA(Index i) {
+        const float average = momentum[i] + (1 - kMomentum) * (gradient[i] - momentum[i]);
+        momentum[i] = average;
+        direction[i] = gradient[i] + kMomentum * (average - gradient[i]);
+      });
+}
+
+template <class T>
+void step_along(UpdateSlice slice, float shrink, float length, const T* direction) {
+  update_weights(
+      "muon", slice, KOKKOS_LAMBDA(Index i, float old) { return old * shrink - length * direction[i]; });
+}
+
 }  // namespace
 
 void clip_gradients(Floats gradients, DeviceSpan<const double> squared_norm, double limit) {
@@ -103,6 +122,17 @@ void adam_update(UpdateSlice slice, UpdateRule rule, bool decoupled) {
       "adam", slice, KOKKOS_LAMBDA(Index i, float old) {
         return old * shrink - lr * moments.advance(i, gradient[i] + decay * old);
       });
+}
+
+void muon_direction(UpdateSlice slice, TypedSpan direction) {
+  direction.data().visit([&](auto* typed) { write_muon_direction(slice, typed); });
+}
+
+void muon_update(UpdateSlice slice, UpdateRule rule, double scale, ConstTypedSpan direction) {
+  direction.data().visit([&](const auto* typed) {
+    step_along(slice, static_cast<float>(1 - rule.lr * rule.weight_decay),
+               static_cast<float>(rule.lr * scale), typed);
+  });
 }
 
 void lamb_direction(UpdateSlice slice, UpdateRule rule) {

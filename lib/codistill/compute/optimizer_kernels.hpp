@@ -3,7 +3,7 @@
 #include <array>
 
 #include "codistill/core/device_memory.hpp"
-#include "codistill/core/dtype.hpp"
+#include "codistill/core/tensor.hpp"
 
 // Each update is one pass over a slice of the flat buffers.
 namespace codistill {
@@ -30,6 +30,12 @@ void sgd_update(UpdateSlice slice, UpdateRule rule, double momentum, bool nester
 
 /// `decoupled` makes it AdamW.
 void adam_update(UpdateSlice slice, UpdateRule rule, bool decoupled);
+
+/// Advances the momentum in exp_avg, and writes Nesterov's direction.
+void muon_direction(UpdateSlice slice, TypedSpan direction);
+
+/// Takes a step of lr · scale along the orthogonalised direction, with decoupled weight decay.
+void muon_update(UpdateSlice slice, UpdateRule rule, double scale, ConstTypedSpan direction);
 
 /// Replaces the gradients by LAMB's direction.
 void lamb_direction(UpdateSlice slice, UpdateRule rule);

@@ -48,6 +48,8 @@ std::string format_table(std::vector<std::vector<std::string>> rows);
 
 std::vector<std::string> split(std::string_view text, char separator);
 std::string lower_case(std::string text);
+/// With each `from` replaced.
+std::string replaced(std::string_view text, std::string_view from, std::string_view to);
 
 std::string to_hex(std::string_view bytes);
 std::string from_hex(std::string_view digits);

@@ -27,7 +27,7 @@ bool are_split_at_spaces(const std::vector<std::string>& cells) {
 std::vector<std::string> split_tags(const std::string& cell, bool at_spaces) {
   if (cell == "set()") return {};
   const bool is_list = is_bracketed(cell);
-  const std::string text = is_list ? cell.substr(1, cell.size() - 2) : cell;
+  const std::string text = replaced(is_list ? cell.substr(1, cell.size() - 2) : cell, "\u00a0", " ");
   const std::string separators = kTagSeparators + std::string(at_spaces ? " \t\r\n" : "");
   std::vector<std::string> tags;
   for (std::size_t at = 0; (at = text.find_first_not_of(separators + " \t\r\n", at)) != std::string::npos;) {

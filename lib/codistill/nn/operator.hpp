@@ -126,6 +126,9 @@ class Operator {
   /// Whether, as a head, it also takes an output that has its input's dtype and rows of padded_width().
   virtual bool takes_padded_output() const { return false; }
 
+  /// Whether it is a linear layer or a convolution.
+  virtual bool multiplies_by_weight() const { return false; }
+
   /// From now on it uses its running statistics in training too, and leaves them as they are.
   virtual void freeze_statistics() {}
 

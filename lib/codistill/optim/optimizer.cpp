@@ -10,10 +10,12 @@ std::vector<std::string> OptimizerOptions::moment_names() const {
 }
 
 Optimizer::Optimizer(OptimizerOptions options, const ParameterLayout& layout, int rank,
-                     SumOverTeam sum_over_team, const std::vector<std::string>& head)
+                     SumOverTeam sum_over_team, const std::vector<std::string>& head,
+                     std::optional<Muon> muon)
     : options_(options),
       slices_(layout.slices_of(rank)),
       runs_(runs_of(options, layout, rank, head)),
+      muon_(std::move(muon)),
       norms_(layout, rank, 2, std::move(sum_over_team)) {
   while (moments_.size() < options_.moment_names().size())
     moments_.emplace_back("moment", layout.shard_size());
@@ -22,7 +24,8 @@ Optimizer::Optimizer(OptimizerOptions options, const ParameterLayout& layout, in
 std::vector<Optimizer::Run> Optimizer::runs_of(const OptimizerOptions& options, const ParameterLayout& layout,
                                                int rank, const std::vector<std::string>& head) {
   const bool spares_vectors = options.decay == Decayed::matrices && options.weight_decay > 0;
-  const bool by_tensor = spares_vectors || !head.empty() || options.optimizer == OptimizerKind::lamb;
+  const bool by_tensor = spares_vectors || !head.empty() || options.optimizer == OptimizerKind::lamb ||
+                         options.optimizer == OptimizerKind::muon;
   const std::vector<ParameterLayout::Slice> parts =
       by_tensor ? layout.parts_of(rank) : layout.slices_of(rank);
   std::vector<Run> runs;
@@ -46,36 +49,32 @@ UpdateSlice Optimizer::slice_of(const ParameterLayout::Slice& part, const Weight
 
 void Optimizer::update(const Weights& weights, Floats gradients, LearningRates rates, Index step,
                        bool measures) {
-  UpdateRule rule{rates.lr, 0, step, options_.betas};
   if (measures || options_.clip_norm > 0) sum_values(norms_.of({gradients}), whole_norm_);
   if (options_.clip_norm > 0) clip(gradients);
-  for (const Run& run : runs_) {
-    const UpdateSlice slice = slice_of(run.part, weights, gradients);
-    rule.lr = run.is_head ? rates.head : rates.lr;
-    rule.weight_decay = run.weight_decay;
+  const auto slice = [&](Index run) { return slice_of(runs_[run].part, weights, gradients); };
+  const auto rule = [&](Index run) {
+    return UpdateRule{runs_[run].is_head ? rates.head : rates.lr, runs_[run].weight_decay, step,
+                      options_.betas};
+  };
+  for (Index run = 0; run < std::ssize(runs_); ++run) {
     if (options_.optimizer == OptimizerKind::sgd) {
-      sgd_update(slice, rule, options_.momentum, options_.nesterov);
+      sgd_update(slice(run), rule(run), options_.momentum, options_.nesterov);
     } else if (options_.optimizer == OptimizerKind::lamb) {
-      lamb_direction(slice, rule);
-    } else {
-      adam_update(slice, rule, options_.optimizer == OptimizerKind::adamw);
+      lamb_direction(slice(run), rule(run));
+    } else if (!muon_ || !muon_->takes(run)) {
+      adam_update(slice(run), rule(run), options_.optimizer != OptimizerKind::adam);
     }
   }
-  if (options_.optimizer == OptimizerKind::lamb) take_lamb_step(weights, gradients, rule, rates);
+  if (muon_) muon_->update(slice, rule);
+  if (options_.optimizer != OptimizerKind::lamb) return;
+  const Doubles norms = norms_.of({weights.master(), gradients});
+  for (Index run = 0; run < std::ssize(runs_); ++run)
+    lamb_update(slice(run), rule(run), norms.subspan({2 * run, 2}));
 }
 
 void Optimizer::clip(Floats gradients) const {
   for (const ParameterLayout::Slice& part : slices_) {
     clip_gradients(gradients.subspan(part.range), whole_norm_, options_.clip_norm);
-  }
-}
-
-void Optimizer::take_lamb_step(const Weights& weights, Floats gradients, UpdateRule rule,
-                               LearningRates rates) {
-  const Doubles norms = norms_.of({weights.master(), gradients});
-  for (Index i = 0; i < std::ssize(runs_); ++i) {
-    rule.lr = runs_[i].is_head ? rates.head : rates.lr;
-    lamb_update(slice_of(runs_[i].part, weights, gradients), rule, norms.subspan({2 * i, 2}));
   }
 }
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <cmath>
-#include <numbers>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -9,11 +9,13 @@
 #include "codistill/compute/optimizer_kernels.hpp"
 #include "codistill/core/index.hpp"
 #include "codistill/nn/weights.hpp"
+#include "codistill/optim/lr_schedule.hpp"
+#include "codistill/optim/muon.hpp"
 #include "codistill/optim/norms.hpp"
 
 namespace codistill {
 
-enum class OptimizerKind { adam, adamw, sgd, lamb };
+enum class OptimizerKind { adam, adamw, sgd, lamb, muon };
 
 /// The tensors that weight decay applies to. Matrices are those with two or more axes.
 enum class Decayed { all, matrices };
@@ -40,9 +42,10 @@ struct LearningRates {
 /// Updates one rank's shard of the weights, and keeps the state for that shard alone.
 class Optimizer {
  public:
-  /// `head` names the tensors that have a rate of their own.
+  /// `head` names the tensors that have a rate of their own. With Muon, AdamW updates those that it does not
+  /// take.
   Optimizer(OptimizerOptions options, const ParameterLayout& layout, int rank, SumOverTeam sum_over_team,
-            const std::vector<std::string>& head = {});
+            const std::vector<std::string>& head = {}, std::optional<Muon> muon = {});
 
   /// Reads, and may overwrite, only this rank's slices of `gradients`. It writes those of both copies of the
   /// weights.
@@ -67,36 +70,16 @@ class Optimizer {
                                   const std::vector<std::string>& head);
   UpdateSlice slice_of(const ParameterLayout::Slice& part, const Weights& weights, Floats gradients) const;
   void clip(Floats gradients) const;
-  void take_lamb_step(const Weights& weights, Floats gradients, UpdateRule rule, LearningRates rates);
 
   OptimizerOptions options_;
   std::vector<ParameterLayout::Slice> slices_;
-  /// An elementwise update launches one kernel for each, and LAMB has one for each tensor. Padding stays 0
-  /// with every optimizer.
+  /// An elementwise update launches one kernel for each, and LAMB and Muon have one for each tensor. Padding
+  /// stays 0 with every optimizer.
   std::vector<Run> runs_;
   std::vector<DeviceBuffer<float>> moments_;
+  std::optional<Muon> muon_;
   SquaredNorms norms_;
   DeviceBuffer<double> whole_norm_{"norm of the gradient", 1};
-};
-
-enum class Decay { constant, linear, cosine };
-
-struct LrSchedule {
-  double peak_lr;
-  Decay decay;
-  Index warmup_steps;
-  Index total_steps;
-
-  LrSchedule with_peak(double rate) const { return {rate, decay, warmup_steps, total_steps}; }
-  double lr(Index step) const {
-    if (step < warmup_steps)
-      return peak_lr * static_cast<double>(step + 1) / static_cast<double>(warmup_steps);
-    const double progress =
-        static_cast<double>(step - warmup_steps) / static_cast<double>(total_steps - warmup_steps);
-    if (decay == Decay::linear) return peak_lr * (1 - progress);
-    if (decay == Decay::cosine) return peak_lr * (1 + std::cos(std::numbers::pi * progress)) / 2;
-    return peak_lr;
-  }
 };
 
 }  // namespace codistill

@@ -4,6 +4,7 @@
 
 #include <queue>
 
+#include "codistill/core/text.hpp"
 #include "codistill/text/unicode.hpp"
 
 namespace codistill {
@@ -22,14 +23,6 @@ std::string bytes_spelt_by(std::string_view token, const TextMap<char>& bytes_of
 }
 
 }  // namespace
-
-std::string replaced(std::string_view text, std::string_view from, std::string_view to) {
-  std::string result;
-  for (std::size_t at = 0; (at = text.find(from)) != std::string_view::npos;
-       text.remove_prefix(at + from.size()))
-    result.append(text.substr(0, at)).append(to);
-  return result.append(text);
-}
 
 Bpe::Bpe(const TokenizerSpec& spec)
     : is_byte_level_(spec.is_byte_level),

@@ -45,7 +45,4 @@ class Bpe {
   std::unordered_map<std::uint64_t, Merge> merges_;
 };
 
-/// With each `from` replaced.
-std::string replaced(std::string_view text, std::string_view from, std::string_view to);
-
 }  // namespace codistill

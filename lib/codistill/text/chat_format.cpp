@@ -5,6 +5,7 @@
 #include <map>
 
 #include "codistill/core/hash.hpp"
+#include "codistill/core/text.hpp"
 #include "codistill/text/bpe.hpp"
 #include "codistill/text/unicode.hpp"
 

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "codistill/core/text.hpp"
 #include "codistill/text/unicode.hpp"
 
 namespace codistill {

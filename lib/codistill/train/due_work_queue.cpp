@@ -65,7 +65,9 @@ void DueWorkQueue::publish(Entry& entry, std::optional<Evaluation> evaluation) {
   }
   const bool has_high_loss =
       std::ranges::any_of(report_.teams, [](const TeamRecord& team) { return team.has_high_loss > 0; });
-  if (entry.saved) sinks_.saver.write_checkpoint(entry.step, error, {entry.is_last, has_high_loss});
+  if (entry.saved)
+    sinks_.saver.write_checkpoint(entry.step, error,
+                                  {entry.is_last, has_high_loss, setup_.starts_decay(entry.step)});
 }
 
 }  // namespace codistill

@@ -132,8 +132,19 @@ double RunSetup::chance_loss() const {
 
 bool RunSetup::saves_after(Index steps_done) const {
   const values::Cadence cadence = teams.front().checkpoint_every;
-  if (cadence.seconds > 0 || data.validates() || sites != nullptr) return true;
+  if (cadence.seconds > 0 || data.validates() || sites != nullptr ||
+      starts_decay(steps_before_decay(total_steps)))
+    return true;
   return steps_done - steps_done % period_of(cadence) + period_of(cadence) < total_steps;
+}
+
+bool RunSetup::starts_decay(Index steps_done) const {
+  return steps_done == steps_before_decay(total_steps) &&
+         std::ranges::count(schedules, Decay::wsd, &LrSchedule::decay) > 0;
+}
+
+bool RunSetup::checkpoint_is_due(Index steps_done) const {
+  return is_due(teams.front().checkpoint_every, steps_done) || starts_decay(steps_done);
 }
 
 bool RunSetup::evaluation_is_due(Index steps_done) const {

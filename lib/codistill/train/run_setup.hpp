@@ -36,6 +36,9 @@ struct RunSetup {
     return cadence.steps > 0 ? cadence.steps : steps_per_epoch;
   }
   /// Validation must choose among merged weights, so with --sync it waits for the next merge to take effect.
+  /// Whether a team's --schedule wsd decays from there on.
+  bool starts_decay(Index steps_done) const;
+  bool checkpoint_is_due(Index steps_done) const;
   bool evaluation_is_due(Index steps_done) const;
   /// The loss of guessing, or 0 if that is unknown.
   double chance_loss() const;

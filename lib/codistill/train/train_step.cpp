@@ -23,7 +23,22 @@ TrainStep::TrainStep(const Model& model, const Group& team, const BatchPartition
                  std::max<Index>(partition.grains(), 1),
                  options.task != nullptr ? options.task->make_own_loss(true, limit().rows) : nullptr),
       optimizer_(options.optimizer, layout_, team_.rank(), sum_over(team_, "wait for gradient norms"),
-                 options.head_lr ? model.graph().last_layer() : std::vector<std::string>()) {}
+                 options.head_lr ? model.graph().last_layer() : std::vector<std::string>(),
+                 make_muon(model)) {}
+
+std::optional<Muon> TrainStep::make_muon(const Model& model) {
+  if (options_.optimizer.optimizer != OptimizerKind::muon) return std::nullopt;
+  const auto exchange = [this,
+                         team = team_.during("exchange Muon's matrices")](std::span<const TeamTransfer> all) {
+    const ProfileRegion region("wait for Muon's matrices");
+    const Stopwatch waited;
+    for (const auto& [bytes, rank, sends] : all)
+      transfers_.add(sends ? team.start_send(bytes, rank) : team.start_receive(bytes, rank));
+    transfers_.before_next_kernel();
+    work_.reduce_seconds += waited.seconds();
+  };
+  return Muon(model, team_.rank(), team_.size(), exchange);
+}
 
 SumOverTeam TrainStep::sum_over(const Group& team, const char* wait_name) {
   return [this, team, wait_name](Doubles values) {

@@ -78,6 +78,7 @@ class TrainStep {
   void finish();
 
  private:
+  std::optional<Muon> make_muon(const Model& model);
   SumOverTeam sum_over(const Group& team, const char* wait_name);
   void compute_and_update(Index step, DataLoader& loader, bool measures_gradient);
   void forward_and_backward(Index step, DataLoader& loader, const MicroBatch& micro_batch, bool is_last);

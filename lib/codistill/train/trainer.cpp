@@ -166,7 +166,7 @@ void Trainer::take_step() {
   const bool is_logged =
       steps % options_.log_every == 0 || setup_.evaluation_is_due(steps) || steps >= setup_.total_steps;
   // So that this step's loss is seen alone: a mean would hide the start of an explosion.
-  if (is_logged || setup_.is_due(options_.checkpoint_every, steps)) count_work();
+  if (is_logged || setup_.checkpoint_is_due(steps)) count_work();
   job_.set_step(step_);
   has_stepped_ = true;
   train_step_.run(step_++, replica_.loader, is_logged);
@@ -211,7 +211,7 @@ DueWork Trainer::what_is_due(SyncPoints::Reasons reasons) {
   DueWork due{.step = step_, .evaluation_is_scheduled = setup_.evaluation_is_due(step_)};
   due.evaluated = due.evaluation_is_scheduled || is_finished();
   due.logged = due.evaluated || step_ % options_.log_every == 0;
-  due.saved = is_finished() || reasons != 0 || setup_.is_due(options_.checkpoint_every, step_);
+  due.saved = is_finished() || reasons != 0 || setup_.checkpoint_is_due(step_);
   due.is_last = is_finished();
   return due;
 }

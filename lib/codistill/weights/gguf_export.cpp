@@ -1,3 +1,4 @@
+#include "codistill/core/text.hpp"
 #include "codistill/models/architecture.hpp"
 #include "codistill/storage/files.hpp"
 #include "codistill/storage/output_file.hpp"

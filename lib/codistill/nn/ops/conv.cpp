@@ -17,6 +17,7 @@ class Conv final : public Operator {
       : shape_(shape), has_bias_(has_bias), is_transposed_(is_transposed) {}
 
   const char* name() const override { return "convolution"; }
+  bool multiplies_by_weight() const override { return true; }
   Autocast autocast() const override { return {Autocast::bfloat16}; }
 
   Saves saves(const Shape& output_shape) const override {

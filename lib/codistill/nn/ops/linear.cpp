@@ -101,6 +101,7 @@ class Linear final : public Operator {
     return has_bias_ ? onnx.add("Add", {product, onnx.parameter(1, {out})}) : product;
   }
 
+  bool multiplies_by_weight() const override { return true; }
   bool keeps_gradient() const override { return epilogue_.is_identity(); }
   bool takes_padded_output() const override { return !has_bias_; }
   bool add_adapter(Index rank, float scale) override {

@@ -28,7 +28,8 @@ CheckpointHeader header_in(const hdf5::Attributes& attributes, const std::string
           require_attribute<std::string>(attributes, "run_id", source),
           number(kMetadataChecksum),
           is_final(attributes, source),
-          attributes.contains(kHighLossAttribute)};
+          attributes.contains(kHighLossAttribute),
+          attributes.contains(kBeforeDecayAttribute)};
 }
 
 HeaderResult header_of_whole_file(const LocalCopy& file) {

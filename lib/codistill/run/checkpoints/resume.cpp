@@ -18,11 +18,12 @@ namespace {
 
 class Restorer {
  public:
-  Restorer(const Group& training, const TrainOptions& options)
-      : options_(options),
+  Restorer(const Group& training, const RunIdentity& run)
+      : options_(run.options),
+        steps_per_epoch_(run.steps_per_epoch),
         group_(training.during("restore")),
         console_(group_.rank() == 0),
-        store_(CheckpointStore::of_run(options.out)) {}
+        store_(CheckpointStore::of_run(options_.out)) {}
 
   /// What rank 0 sees in the folder.
   std::vector<StoredCheckpoint> list() const {
@@ -79,10 +80,38 @@ class Restorer {
                         store_.folder(), counted(std::ssize(stored), "checkpoint")));
     }
     if (resume_point.in_run_folder) go_back_for_another_rate(stored, resume_point);
+    if (resume_point.in_run_folder && !options_.is_site()) go_back_before_decay(stored, resume_point);
     return resume_point;
   }
 
  private:
+  /// A lengthened run of --schedule wsd branches off where its rate began to fall.
+  void go_back_before_decay(const std::vector<StoredCheckpoint>& stored, ResumePoint& resume_point) {
+    std::string parent_run;
+    const std::string chosen = broadcast_result(group_, [&]() -> std::string {
+      const CheckpointReader newest(*resume_point.checkpoint);
+      parent_run = newest.text("run_id");
+      const TrainOptions before = options_in(newest.attributes(), newest.path());
+      const Index total = before.total_steps(steps_per_epoch_), start = steps_before_decay(total);
+      if (options_.total_steps(steps_per_epoch_) <= total || newest.number("step") <= start) return "";
+      const auto found = newest_valid(stored, Console(false), [&](const StoredCheckpoint& file) {
+        const HeaderResult read = read_header(Location(file.path));
+        const bool is_it =
+            read.header && read.header->is_before_decay && read.header->step == start &&
+            CheckpointHeader::branch_of(read.header->run_id) == CheckpointHeader::branch_of(parent_run) &&
+            changed_options(options_in(read.attributes, file.path), options_, Compared::rates).empty();
+        return is_it ? damage_in([&] { CheckpointReader(file.path).verify(); }) : "";
+      });
+      return found ? found->path : "";
+    });
+    if (chosen.empty()) return;
+    console_.info("The run is now longer, so it goes back to {}, from before the rate decayed.", chosen);
+    resume_point = {.checkpoint = chosen,
+                    .run_id = CheckpointHeader::branch_of(parent_run) + resume_point.run_id,
+                    .damaged = resume_point.damaged,
+                    .starts_branch = true};
+  }
+
   /// A run whose loss was exploding, and that is given another rate, branches off from its last good
   /// checkpoint.
   void go_back_for_another_rate(const std::vector<StoredCheckpoint>& stored, ResumePoint& resume_point) {
@@ -141,6 +170,7 @@ class Restorer {
   }
 
   const TrainOptions& options_;
+  Index steps_per_epoch_;
   Group group_;
   Console console_;
   CheckpointStore store_;
@@ -243,7 +273,10 @@ void require_same_run(const CheckpointReader& reader, const RunIdentity& run, bo
         "{} is at step {} of {}, but the run would now end at step {}. Raise --epochs or --steps.",
         reader.path(), reader.number("step"), total_before, total_steps);
   }
-  if (total_steps != total_before && options.schedule != Decay::constant) {
+  const bool is_level = options.schedule == Decay::constant ||
+                        (options.schedule == Decay::wsd &&
+                         reader.number("step") <= steps_before_decay(std::min(total_steps, total_before)));
+  if (total_steps != total_before && !is_level) {
     console.warn(
         "the run was to end at step {} and now ends at {}. From here on the learning rate follows the "
         "schedule of that length, so it jumps.",
@@ -255,7 +288,7 @@ void require_same_run(const CheckpointReader& reader, const RunIdentity& run, bo
 
 ResumePoint restore_run(const TeamGroups& groups, const RunIdentity& run,
                         const std::vector<const State*>& states) {
-  Restorer restorer(groups.training, run.options);
+  Restorer restorer(groups.training, run);
   ResumePoint resume_point = restorer.choose();
   if (!resume_point.checkpoint) return resume_point;
   restorer.with_reader(*resume_point.checkpoint, [&](const CheckpointReader& reader) {

@@ -71,6 +71,7 @@ void Saver::write_checkpoint(Index step, std::optional<Error> error, CheckpointM
       hdf5::Attributes attributes = attributes_at(step);
       attributes.insert({{"number", next.number}, {kFinalAttribute, Index{marks.is_final ? 1 : 0}}});
       if (marks.has_high_loss) attributes[kHighLossAttribute] = Index{1};
+      if (marks.is_before_decay) attributes[kBeforeDecayAttribute] = Index{1};
       return CheckpointFile{next.path, attributes};
     };
     const auto after_rename = [&] {
@@ -80,7 +81,8 @@ void Saver::write_checkpoint(Index step, std::optional<Error> error, CheckpointM
                                        .step = step,
                                        .run_id = hdf5::text_in(options_.attributes, "run_id"),
                                        .is_final = marks.is_final,
-                                       .has_high_loss = marks.has_high_loss});
+                                       .has_high_loss = marks.has_high_loss,
+                                       .is_before_decay = marks.is_before_decay});
       prune();
       options_.after_write();
     };

@@ -24,6 +24,7 @@ struct RunState {
 struct CheckpointMarks {
   bool is_final = false;
   bool has_high_loss = false;
+  bool is_before_decay = false;
 };
 
 struct SaverOptions {

@@ -76,7 +76,8 @@ std::vector<StoredCheckpoint> surplus_among(const std::vector<StoredCheckpoint>&
     if (!run) run = header->run_id;
     if (run != header->run_id) continue;
     const bool is_last_good = !header->has_high_loss && !std::exchange(has_good_one, true);
-    if (++kept > keep && !header->is_final && !is_last_good) surplus.insert(surplus.begin(), *stored);
+    if (++kept > keep && !header->is_final && !header->is_before_decay && !is_last_good)
+      surplus.insert(surplus.begin(), *stored);
   }
   return surplus;
 }

@@ -14,7 +14,8 @@ namespace codistill {
 
 class CheckpointReader;
 
-constexpr const char *kFinalAttribute = "final", *kHighLossAttribute = "high_loss";
+constexpr const char *kFinalAttribute = "final", *kHighLossAttribute = "high_loss",
+                     *kBeforeDecayAttribute = "before_decay";
 
 /// What tells one checkpoint from another.
 struct CheckpointHeader {
@@ -22,9 +23,10 @@ struct CheckpointHeader {
   Index step = 0;
   Index epoch = 0;
   std::string run_id;
-  Index checksum = 0;          ///< Of the metadata, and so of every dataset's checksum.
-  bool is_final = false;       ///< A run finished with it.
-  bool has_high_loss = false;  ///< A team's loss was far above its first, so the run may be diverging.
+  Index checksum = 0;            ///< Of the metadata, and so of every dataset's checksum.
+  bool is_final = false;         ///< A run finished with it.
+  bool has_high_loss = false;    ///< A team's loss was far above its first, so the run may be diverging.
+  bool is_before_decay = false;  ///< A lengthened run of --schedule wsd continues from it.
 
   /// Whether a run may go back to it. Going back changes a run's id, but not the part that names its branch.
   bool is_good_for(const std::string& run) const {

@@ -85,7 +85,7 @@ Options model_options(TrainOptions& o) {
 
 Options training_options(TrainOptions& o) {
   return {
-      {"optimizer", kFixed, choice(o.optimizer, {"adam", "adamw", "sgd", "lamb"}), "The optimizer"},
+      {"optimizer", kFixed, choice(o.optimizer, {"adam", "adamw", "sgd", "lamb", "muon"}), "The optimizer"},
       {"lr", kFixed, real(o.lr, "RATE", kNotNegative), "Learning rate"},
       {"head-lr", kFixed, real(o.head_lr, "RATE", kNotNegative),
        "Learning rate of the last layer, which may start afresh on loaded weights", "that of --lr"},
@@ -96,11 +96,11 @@ Options training_options(TrainOptions& o) {
       {"momentum", kFixed, real(o.momentum, "M", kFraction), "Momentum of sgd"},
       {"nesterov", kFixed, flag(o.nesterov), "Use Nesterov momentum in sgd"},
       {"betas", kFixed, two_fractions(o.betas, "B1,B2"),
-       "Decay rates of the two moments of adam, adamw and lamb"},
+       "Decay rates of the two moments of adam, adamw and lamb, and of the AdamW beside muon"},
       {"clip-norm", kFixed, real(o.clip_norm, "NORM", kNotNegative),
        "Clip the gradient to this norm; 0 does not clip"},
-      {"schedule", kFixed, choice(o.schedule, {"constant", "linear", "cosine"}),
-       "Learning rate schedule after the warm-up"},
+      {"schedule", kFixed, choice(o.schedule, {"constant", "linear", "cosine", "wsd"}),
+       "Learning rate schedule after the warm-up; wsd is constant, and decays linearly over the last fifth"},
       {"warmup-steps", kFixed, integer(o.warmup_steps, "STEPS", 0), "Steps of linear learning rate warm-up"},
       {"batch-size", kFixed, integer(o.batch_size, "N", 1),
        "Batch size of a whole team, which is divided among its ranks",
