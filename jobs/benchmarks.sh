@@ -11,7 +11,7 @@ source "$(dirname "$0")/setup.sh"
 
 benchmarks=(throughput onednn_versions scaling whole_command streaming csv_speed checkpoint_speed watchdog_cost slow_link
   far_link site_exchange bf16_gradients bf16_teams memory accuracy real_tables imported_models pretrained_gpt2
-  pretrained_bert pretrained_llama llama_speed pretrained_resnet time_to_loss study)
+  pretrained_bert pretrained_llama llama_speed pretrained_resnet optimizers time_to_loss study)
 packages=(time iproute2 bible-kjv r-cran-modeldata libgtest-dev libgmock-dev python3-venv)
 python_packages=(torch==2.16.0 torchvision==0.29.2 transformers==5.27.1 onnxscript==0.7.2 pandas==3.1.2 h5py==3.16.0
   scikit-learn==1.9.1 pytest==9.2.0 mnist1d==0.0.2.post1 peft==0.22.0)

@@ -14,7 +14,7 @@ import numpy as np
 import workloads
 from workloads import BENCH, execute, print_header, print_row, spread
 
-GPT2 = "--model gpt2 --layers 12 --width 768 --heads 12 --context 1024 --vocabulary 50257"
+GPT2 = "--model gpt2 --layers 12 --width 768 --heads 12 --context 1024 --vocabulary 50257 --optimizer adam"
 # The data, the options, the batch size, and the steps of codistill and of PyTorch.
 MODELS = {
     "gpt2": ("tokens", f"{GPT2} --precision bf16", 16, 200, 40),

@@ -14,7 +14,7 @@ from workloads import execute, in_turn, print_header, print_row, spread
 VALIDATION = "--validation-fraction 0.1"
 DILOCO = f"--sync diloco --sync-every 1 {VALIDATION}"
 LAYERS, WIDTH = 10, 2000
-GPT2 = "--model gpt2 --layers 12 --width 256 --context 256 --steps 3"
+GPT2 = "--model gpt2 --layers 12 --width 256 --context 256 --steps 3 --optimizer adam"
 
 
 def measure(

@@ -52,7 +52,7 @@ def print_table(columns, results):
 
 def main():
     parser = workloads.make_parser(__doc__)
-    usual = ["linear", "default", "wide", "cnn", "resnet18", "gpt2"]
+    usual = ["linear", "default", "wide", "cnn", "resnet18", "llama"]
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=usual)
     options = parser.parse_args()
     results = {}

@@ -14,7 +14,7 @@ import numpy as np
 import workloads
 from workloads import BENCH, WORKLOADS, execute, in_turn, print_header, print_row, rate, spread
 
-SMALL = ["linear", "default", "wide", "dense", "cnn", "resnet18", "resnet50", "gpt2"]
+SMALL = ["linear", "default", "wide", "dense", "cnn", "cnn-small", "resnet18", "resnet50", "gpt2"]
 LARGE = ["gpt2-10m", "gpt2-82m", "resnet18-128", "resnet50-128"]
 
 

@@ -1,43 +1,47 @@
 #!/usr/bin/env python3
-"""How long each way of training takes to bring the small GPT-2 to a fixed test loss, over a slow link.
+"""How long codistill and PyTorch take to bring the small GPT-2 of the study's case A to a test loss.
 
-It has the text, the model and the options of the study's case A. A cosine schedule needs its length in advance, so the
-benchmark first finds the shortest run of each way that ends at the target, and then times that run over the link of
-slow_link.py. The losses do not depend on the link. Exits 1 if a target is missed.
+A decaying schedule needs its length in advance. So the benchmark first finds the shortest run of each way that ends at
+the target, and then times runs of that length, in turns. PyTorch takes as many steps as codistill needs with the same
+options, in the fastest of its precisions and modes. Two sites are joined by the link of slow_link.py. Exits 1 if a
+target is missed.
 """
 
-import argparse
 import functools
+import json
 import math
 import statistics
 import sys
 import tempfile
 from pathlib import Path
 
+import h5py
+import numpy as np
+import workloads
 from slow_link import train_over_link
-from workloads import print_header, print_row, spread
+from workloads import BENCH, execute, in_turn, print_header, print_row, spread
 
 sys.path.append(str(Path(__file__).resolve().parents[2] / "jobs"))
-from study_cases import COMMON, all_cases
-from study_runs import Launcher, Run, add_common_options
+from study_cases import GPT2, all_cases
+from study_runs import Run
 
-CASE = all_cases(Path())["A"]
-GRID = 50
-MOST_OF_SYNCHRONOUS = 0.2
-DILOCO = "--split-data --sync diloco --outer-lr 1 --outer-momentum 0.5"
-# The ranks, and the options. One team alone has all the text, which the link could bring it in a moment.
-ALONE = {"One team alone": (1, ""), "One team alone, batch 16": (1, "--batch-size 16")}
-SYNCHRONOUS = {"Synchronous, batch 16": (2, "--batch-size 16")}
-METHODS = {
-    "`average`": (2, "--split-data --sync average"),
-    "`diloco`, outer lr 1 and momentum 0.5": (2, DILOCO),
-    "The same, `--sync-delay 5` in bf16": (2, f"{DILOCO} --sync-delay 5 --exchange-dtype bf16"),
-    "`--distill weights`, overlapped": (2, "--split-data --distill weights --distill-burn-in 450 --distill-overlap"),
-    "`--distill logit`": (2, "--distill logit --distill-burn-in 450"),
+GRID = 25
+COMMON = f"{GPT2} --decay matrices --weight-decay 0.03 --schedule linear --batch-size 8"
+# Each way's settings are the best of a search by hand over the rate, warm-up, decay, schedule and batch.
+ADAMW = "--optimizer adamw --lr 0.012 --weight-decay 0.1"
+MUON = "--optimizer muon --lr 0.012 --warmup-steps 20"
+MERGING = "--split-data --sync average --sync-every 8 --sync-delay 2 --exchange-dtype int2"
+# The options, and a first guess of the steps. One site alone has all the text.
+ALONE = {
+    "AdamW": (ADAMW, 2500),
+    "AdamW, batch 16": (f"{ADAMW} --batch-size 16 --lr 0.016 --warmup-steps 200", 1400),
+    "Muon": (MUON, 1150),
+    "Muon, batch 16": (f"{MUON} --batch-size 16 --lr 0.02", 700),
 }
-# Real sites do not share a machine. This line shows what that costs the methods here; no target uses it.
-APART = {"Two teams that exchange nothing": (2, "--split-data --teams 2")}
-WAYS = ALONE | APART | SYNCHRONOUS | METHODS
+SITES, SYNCHRONOUS = "Two sites with Muon", "Two sites as one team, with Muon"
+WAYS = ALONE | {SITES: (f"{MUON} --lr 0.024 {MERGING}", 725)}
+# The most of another's time that each may take.
+TARGETS = {"PyTorch with AdamW": 1 / 6, "PyTorch with Muon": 1 / 4, "one site": 0.7}
 
 
 def shortest_run(loss_after, target, steps):
@@ -46,69 +50,73 @@ def shortest_run(loss_after, target, steps):
     while enough - too_few > GRID:
         loss = loss_after(steps)
         too_few, enough = (too_few, steps) if loss <= target else (steps, enough)
-        # Near the target, the loss falls by about 0.3 for each factor of e in the steps.
-        guess = GRID * math.ceil(steps * math.exp((loss - target) / 0.3) / GRID)
+        # Near the target, the loss falls by about 0.2 for each factor of e in the steps.
+        guess = GRID * math.ceil(steps * math.exp((loss - target) / 0.2) / GRID)
         steps = min(max(guess, too_few + GRID), enough - GRID)
     return enough
 
 
-def time_over_link(options, folder, common, lengths):
-    """The seconds of each way's runs, taken in turns."""
-    seconds = {name: [] for name in WAYS}
-    for _ in range(options.runs):
-        for name, (ranks, way) in WAYS.items():
-            if not seconds[name] or seconds[name][0] < 40:
-                arguments = [*common, *way.split(), "--steps", lengths[name]]
-                summary = train_over_link(options.codistill, arguments, options.rate, ranks)
-                seconds[name].append(Run(folder, summary).seconds())
-    return seconds
+class Trainers:
+    def __init__(self, options, folder):
+        self.options, self.folder = options, folder
+        all_cases(Path())["A"].write(folder, 0)
+        for name in ["train", "test"]:
+            with h5py.File(folder / f"{name}.h5", "w") as file:
+                file["tokens"] = np.fromfile(folder / f"{name}.txt", "u1")
 
+    def arguments(self, way, steps):
+        files = ["--data", self.folder / "train.h5", "--test-data", self.folder / "test.h5"]
+        return [*files, *f"{COMMON} {way} --steps {steps}".split()]
 
-def report_targets(loss, seconds):
-    """Returns whether both are met."""
-    best, alone, synchronous = (
-        min(statistics.median(seconds[name]) for name in group) for group in (METHODS, ALONE, SYNCHRONOUS)
-    )
-    print(
-        f"\nTo {loss} nats, the best method takes {best / synchronous:.0%} of the synchronous time (at most "
-        f"{MOST_OF_SYNCHRONOUS:.0%}),\nand {best / alone:.0%} of the time of one team alone (below 100%)."
-    )
-    return best <= MOST_OF_SYNCHRONOUS * synchronous and best < alone
+    def ours(self, way, steps, ranks):
+        """The test loss and the seconds."""
+        arguments = [*self.arguments(way, steps), "--precision", "bf16"]
+        summary = train_over_link(self.options.codistill, arguments, self.options.rate, ranks)
+        return summary["teams"][0]["test_loss"], Run(self.folder, summary).seconds()
+
+    def pytorch(self, way, steps, mode):
+        """The same. Compiling does not count."""
+        script = [self.options.python, BENCH / "torch_train.py", "--warm-up", *mode.split()]
+        result = json.loads(execute([*script, *self.arguments(way, steps)], cores=1).stdout)
+        return result["teams"][0]["test_loss"], result["seconds"]
+
+    def fastest_mode(self, way):
+        modes = [f"--precision {precision} {mode}" for precision in ["fp32", "bf16"] for mode in ["", "--compile"]]
+        return min(modes, key=lambda mode: self.pytorch(way, 60, mode)[1])
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
-    add_common_options(parser)
-    parser.add_argument("--loss", type=float, nargs="+", default=[1.56, 1.65], help="the test losses to reach")
+    parser = workloads.make_parser(__doc__)
+    parser.add_argument("--loss", type=float, default=1.45, help="the test loss to reach")
     parser.add_argument("--rate", default="100mbit", help="of the slow link, as tc spells it")
-    parser.add_argument("--runs", type=int, default=3, help="of each way; one that takes over 40 s runs once")
     options = parser.parse_args()
-    launcher = Launcher(options.codistill, options.mpirun)
-
     with tempfile.TemporaryDirectory() as scratch:
-        folder = options.out or Path(scratch)
-        folder.mkdir(parents=True, exist_ok=True)
-        data = CASE.write(folder, 0)
-        common = [*f"{COMMON} {CASE.options} --lr {CASE.lr} --batch-size {CASE.batch_size}".split(), *data.pooled]
+        trainers, lengths, measures = Trainers(options, Path(scratch)), {}, {}
+        for name, (way, guess) in WAYS.items():
+            ours = functools.partial(trainers.ours, way, ranks=2 if name == SITES else 1)
+            lengths[name] = shortest_run(lambda steps, ours=ours: ours(steps)[0], options.loss, guess)
+            measures[name] = functools.partial(ours, lengths[name])
+        mode = trainers.fastest_mode(ALONE["Muon, batch 16"][0])
+        for name, (way, _) in ALONE.items():
+            lengths[f"PyTorch with {name}"] = lengths[name]
+            measures[f"PyTorch with {name}"] = functools.partial(trainers.pytorch, way, lengths[name], mode)
+        results = in_turn(options.repeats, **measures)
+        in_one_team = trainers.ours(ALONE["Muon, batch 16"][0], 20, 2)[1] / 20
 
-        @functools.cache
-        def loss_after(name, steps):
-            ranks, way = WAYS[name]
-            arguments = [*common, *way.split(), "--test-data", data.test, "--steps", steps]
-            run = launcher.train(ranks, arguments, folder / f"{list(WAYS).index(name)}-{steps}")
-            return statistics.mean(team["test_loss"] for team in run.summary["teams"])
+    print_header("Training", "Steps", "Test loss", "Seconds")
+    for name, rows in results.items():
+        print_row(name, f"{lengths[name]:,}", f"{rows[0, 0]:.3f}", spread(rows[:, 1], ".1f"))
+    print_row(SYNCHRONOUS, lengths["Muon, batch 16"], "", f"{in_one_team * lengths['Muon, batch 16']:.0f}, from 20 steps")
 
-        lengths, seconds = {}, {}
-        for loss in options.loss:
-            lengths[loss] = {name: shortest_run(functools.partial(loss_after, name), loss, 1000) for name in WAYS}
-            seconds[loss] = time_over_link(options, folder, common, lengths[loss])
+    def least(prefix):
+        return min(statistics.median(rows[:, 1]) for name, rows in results.items() if name.startswith(prefix))
 
-    print_header("Training", *(title for loss in lengths for title in (f"Steps to {loss} nats", "Seconds")))
-    for name in WAYS:
-        pairs = [(f"{lengths[loss][name]:,}", spread(seconds[loss][name], ".1f")) for loss in lengths]
-        print_row(name, *(cell for pair in pairs for cell in pair))
-    verdicts = [report_targets(loss, seconds[loss]) for loss in lengths]
-    return 0 if all(verdicts) else 1
+    alone = least(("AdamW", "Muon"))
+    shares = {other: least(SITES) / alone if other == "one site" else alone / least(other) for other in TARGETS}
+    print(f"\nPyTorch ran with {mode}.")
+    for other, share in shares.items():
+        print(f"Share of the time of {other}: {share:.3f}, and at most {TARGETS[other]:.3f} is the target.")
+    return 0 if all(share <= TARGETS[other] for other, share in shares.items()) else 1
 
 
 if __name__ == "__main__":

@@ -48,7 +48,7 @@ class ModelWorkload:
         return f"{self.model} on {self.data}, {self.batch}"
 
     def arguments(self, scratch):
-        model = ["--model", *self.model.split()]
+        model = ["--model", *self.model.split(), "--optimizer", "adam"]
         return ["--data", scratch / f"{self.data}.h5", *model, "--batch-size", self.batch, "--steps", self.steps]
 
 
@@ -59,9 +59,11 @@ WORKLOADS = {
     "wide": Workload("1024,1024", 512, 40),
     "dense": Workload("256", 128, 938, has_zeros=False),
     "cnn": ModelWorkload("cnn --hidden 128", "28x28", 128, 60),
+    "cnn-small": ModelWorkload("cnn --channels 24,48 --hidden 96", "28x28", 100, 120),
     "resnet18": ModelWorkload("resnet18", "3x64x64", 32, 12),
     "resnet50": ModelWorkload("resnet50", "3x64x64", 32, 6),
     "gpt2": ModelWorkload("gpt2", "bytes", 16, 15),
+    "llama": ModelWorkload("llama", "bytes", 16, 15),
     "gpt2-10m": ModelWorkload("gpt2 --layers 4 --width 384 --heads 6 --context 256 --vocabulary 8192", "tokens", 8, 12),
     "gpt2-82m": ModelWorkload(f"gpt2 {DISTILGPT2} --context 256", "tokens", 4, 6),
     "resnet18-128": ModelWorkload("resnet18", "3x128x128", 16, 24),

@@ -1,6 +1,7 @@
 """--optimizer muon and --schedule wsd beside the other features. test_model_reference.py has their arithmetic."""
 
 import json
+import tomllib
 
 import h5py
 import model_cases as cases
@@ -40,6 +41,18 @@ def test_a_reproducible_run_resumes_on_other_rank_counts(data, tmp_path):
     for steps, ranks in [(3, 2), (6, 4), (9, 3)]:
         resumed = train(tmp_path / "run", f"{options} --steps {steps}" + " --transport mpi" * (ranks == 3), ranks)
     assert resumed.hashes == train(tmp_path / "whole", f"{options} --steps 9").hashes
+
+
+def test_it_is_the_default_of_a_new_language_model_whose_batch_is_large_enough(tmp_path):
+    (tmp_path / "text.txt").write_text("In the beginning was the word. " * 20)
+    options = "--data text.txt --model gpt2 --layers 1 --width 16 --heads 2 --context 8"
+
+    def optimizer_of(name, more):
+        trained = train(tmp_path / name, f"{options} --steps 2 {more}", cwd=tmp_path)
+        return tomllib.loads((trained.path / "config.toml").read_text())["optimizer"]
+
+    assert optimizer_of("new", "--batch-size 16") == optimizer_of("new", "--batch-size 16 --steps 3") == "muon"
+    assert optimizer_of("small", "--batch-size 15") == optimizer_of("loaded", "--init-from new") == "adam"
 
 
 def test_teams_and_sites_merge_it_alike(tmp_path):

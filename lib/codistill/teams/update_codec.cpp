@@ -14,8 +14,40 @@ Index encoded_bytes(ExchangeType type, Index values) {
   return 4 + divide_up(values, type == ExchangeType::int4 ? 2 : 4);
 }
 
+using Codes = std::array<int, UpdateCodec::kBlock>;
+
+/// The first of a byte's codes has its lowest bits.
+template <int Bits>
+void pack(const Codes& codes, std::size_t count, std::uint8_t* bytes) {
+  constexpr std::size_t kInByte = 8 / Bits;
+  for (std::size_t i = 0; i * kInByte < count; ++i) {
+    int byte = 0;
+    for (std::size_t k = 0; k < kInByte; ++k) byte |= codes[i * kInByte + k] << k * Bits;
+    bytes[i] = static_cast<std::uint8_t>(byte);
+  }
+}
+
+/// For each byte, its codes less the middle one.
+template <int Bits>
+constexpr auto kLevels = [] {
+  std::array<std::array<float, 8 / Bits>, 256> levels{};
+  for (int byte = 0; byte < 256; ++byte) {
+    for (int k = 0; k < 8 / Bits; ++k)
+      levels[byte][k] = static_cast<float>(byte >> k * Bits & ((1 << Bits) - 1)) - (Bits == 4 ? 8 : 1.5F);
+  }
+  return levels;
+}();
+
+/// It writes whole bytes' values.
+template <int Bits>
+void unpack(const std::uint8_t* bytes, Index count, float scale, float* values) {
+  for (Index i = 0; i * (8 / Bits) < count; ++i)
+    std::memcpy(values + i * (8 / Bits), &kLevels<Bits>[bytes[i]], 32 / Bits);
+  for (Index i = 0; i < count; ++i) values[i] *= scale;
+}
+
 /// The code c stands for (c - 8) * scale, and the scale is a seventh of the largest magnitude.
-float to_int4(std::span<const float> values, std::uint8_t* codes) {
+float to_int4(std::span<const float> values, std::uint8_t* bytes) {
   constexpr float kRoundsToWhole = 0x1.8p23F;
   float largest = 0, zero_if_finite = 0;
   for (const float value : values) {
@@ -23,21 +55,23 @@ float to_int4(std::span<const float> values, std::uint8_t* codes) {
     zero_if_finite += value * 0;
   }
   const float scale = largest / 7 + zero_if_finite;
-  for (std::size_t i = 0; i < values.size(); ++i) {
-    const float level =
-        scale > 0 ? std::clamp(values[i] / scale + kRoundsToWhole - kRoundsToWhole, -7.0F, 7.0F) : 0;
-    codes[i / 2] |= (static_cast<int>(level) + 8) << i % 2 * 4;
-  }
+  Codes codes{};
+  std::fill_n(codes.begin(), values.size(), 8);
+  for (std::size_t i = 0; scale > 0 && i < values.size(); ++i)
+    codes[i] += std::clamp(static_cast<int>(values[i] / scale + kRoundsToWhole - kRoundsToWhole), -7, 7);
+  pack<4>(codes, values.size(), bytes);
   return scale;
 }
 
 /// The code c stands for (c - 1.5) * scale, and the scale is the root mean square.
-float to_int2(std::span<const float> values, std::uint8_t* codes) {
+float to_int2(std::span<const float> values, std::uint8_t* bytes) {
   double squares = 0;
   for (const double value : values) squares += value * value;
   const auto scale = static_cast<float>(std::sqrt(squares / static_cast<double>(values.size())));
+  Codes codes{};
   for (std::size_t i = 0; i < values.size(); ++i)
-    codes[i / 4] |= (int{values[i] >= -scale} + int{values[i] >= 0} + int{values[i] >= scale}) << i % 4 * 2;
+    codes[i] = int{values[i] >= -scale} + int{values[i] >= 0} + int{values[i] >= scale};
+  pack<2>(codes, values.size(), bytes);
   return scale;
 }
 
@@ -84,7 +118,6 @@ void UpdateCodec::encode(Index first, std::span<const float> own, std::uint8_t* 
       continue;
     }
     for (Index i = 0; i < count; ++i) gradient[i] += residual_.data()[start + i];
-    std::fill_n(bytes, block->bytes.count, 0);
     const float scale =
         (type == ExchangeType::int4 ? to_int4 : to_int2)(std::span(gradient).first(count), bytes + 4);
     std::memcpy(bytes, &scale, 4);
@@ -104,10 +137,7 @@ void UpdateCodec::decode(Range range, const std::uint8_t* bytes, Values& gradien
   } else {
     float scale = 0;
     std::memcpy(&scale, bytes, 4);
-    for (Index i = 0; type == ExchangeType::int4 && i < range.count; ++i)
-      gradient[i] = static_cast<float>((bytes[4 + i / 2] >> i % 2 * 4 & 15) - 8) * scale;
-    for (Index i = 0; type == ExchangeType::int2 && i < range.count; ++i)
-      gradient[i] = (static_cast<float>(bytes[4 + i / 4] >> i % 4 * 2 & 3) - 1.5F) * scale;
+    (type == ExchangeType::int4 ? unpack<4> : unpack<2>)(bytes + 4, range.count, scale, gradient.data());
   }
 }
 

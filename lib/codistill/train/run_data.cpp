@@ -77,6 +77,7 @@ TrainingData load_run_data(Job& job, const JobDevice& device, const Topology& to
   }));
   failing_alike([&] { choose_scalings(loaded, needs, options); });
   if (loaded.is_pretrained) take_fine_tuning_defaults(options);
+  if (of_run.empty() && needs.tokens && options.init_from.empty()) choose_optimizer_of_new_model(options);
   ChooseValidation length;
   if (!loaded.is_pretrained && !options.given.contains("epochs") && !options.given.contains("steps"))
     length = [&](Index most, Index fewest, bool has_split) {

@@ -93,6 +93,13 @@ void take_fine_tuning_defaults(TrainOptions& options) {
   take_unless_given({{"lr", {"3e-3"}}}, options);
 }
 
+void choose_optimizer_of_new_model(TrainOptions& options) {
+  // Newton-Schulz costs as much as a batch of four tokens for each unit of width, and halves the steps.
+  constexpr Index kLeastTokensPerWidth = 8;
+  if (options.batch_size >= divide_up(kLeastTokensPerWidth * options.size("width"), options.size("context")))
+    take_unless_given({{"optimizer", {"muon"}}}, options);
+}
+
 void choose_length(Index most_rows, Index batch_size, Index fewest_rows, bool has_split,
                    TrainOptions& options) {
   constexpr Index kLeastSteps = 1000;

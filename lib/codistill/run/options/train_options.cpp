@@ -85,7 +85,8 @@ Options model_options(TrainOptions& o) {
 
 Options training_options(TrainOptions& o) {
   return {
-      {"optimizer", kFixed, choice(o.optimizer, {"adam", "adamw", "sgd", "lamb", "muon"}), "The optimizer"},
+      {"optimizer", kFixed, choice(o.optimizer, {"adam", "adamw", "sgd", "lamb", "muon"}), "The optimizer",
+       "adam; muon for a new language model"},
       {"lr", kFixed, real(o.lr, "RATE", kNotNegative), "Learning rate"},
       {"head-lr", kFixed, real(o.head_lr, "RATE", kNotNegative),
        "Learning rate of the last layer, which may start afresh on loaded weights", "that of --lr"},

@@ -12,6 +12,8 @@ namespace codistill::detail {
 namespace {
 
 constexpr Index kPackedValues = 1 << 17;  ///< Of b, at a time.
+/// A panel of so few stays in the first-level cache, so many rows pass over it in one call.
+constexpr Index kShortPairs = 128;
 
 /// The longest pieces of at most `most` that cut a length evenly, as multiples of `unit`.
 Index even_piece(Index length, Index most, Index unit) {
@@ -97,8 +99,8 @@ void multiply_block(const BFloat16Gemm& p, Range rows, Range ks, float* partial)
   for (const Range columns : Range{0, p.n}.blocks(even_piece(p.n, most_columns, kPanelWidth))) {
     const Pair* panels = pack_right(p, ks, columns);
     for (Index r = 0, count = 0; r < rows.count; r += count) {
-      count = rows_of_next_tile(std::min(rows.count - r, kPanelWidth - r % kPanelWidth),
-                                tile_rows(columns.count));
+      count = std::min(rows.count - r, kPanelWidth - r % kPanelWidth);
+      if (pairs > kShortPairs) count = rows_of_next_tile(count, tile_rows(columns.count));
       for (const Pair* b = panels; const Range panel : columns.blocks(kPanelWidth)) {
         const Index at = r * p.n + panel.first;
         gemm_pair_tiles({.rows = count,
