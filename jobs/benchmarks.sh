@@ -9,7 +9,7 @@ set -euo pipefail
 # shellcheck source=jobs/setup.sh
 source "$(dirname "$0")/setup.sh"
 
-benchmarks=(throughput onednn_versions scaling whole_command streaming csv_speed checkpoint_speed watchdog_cost slow_link
+benchmarks=(throughput scaling whole_command streaming csv_speed checkpoint_speed watchdog_cost slow_link
   far_link site_exchange bf16_gradients bf16_teams memory accuracy real_tables imported_models pretrained_gpt2
   pretrained_bert pretrained_llama llama_speed pretrained_resnet optimizers time_to_loss study)
 packages=(time iproute2 bible-kjv r-cran-modeldata libgtest-dev libgmock-dev python3-venv)

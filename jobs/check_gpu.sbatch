@@ -4,7 +4,7 @@
 #   sbatch [SLURM OPTIONS] jobs/check_gpu.sbatch [--dir DIR] [CHECK OPTIONS]
 #
 # CODISTILL names the executable, if it is neither build-cuda/bin/codistill nor on PATH. SLURM_MPI_TYPE names
-# the MPI plugin, if it is not pmix. See docs/check.md.
+# the MPI plugin, if it is not pmix. See docs/slurm.md.
 #SBATCH --job-name=codistill-check
 #SBATCH --nodes=1
 #SBATCH --ntasks-per-node=4

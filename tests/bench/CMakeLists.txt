@@ -6,9 +6,3 @@ if(NOT CODISTILL_CUDA)
   target_link_libraries(codistill_timed PRIVATE codistill_check codistill_report)
   target_link_options(codistill_timed PRIVATE -Wl,--wrap=${gemm})
 endif()
-
-# onednn_versions.py compiles this file itself. The target is for the linters.
-if(NOT CODISTILL_CUDA AND CODISTILL_MATMUL STREQUAL onednn)
-  add_library(onednn_speed OBJECT EXCLUDE_FROM_ALL onednn_speed.cpp)
-  target_link_libraries(onednn_speed PRIVATE codistill::matmul)
-endif()

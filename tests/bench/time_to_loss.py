@@ -106,7 +106,9 @@ def main():
     print_header("Training", "Steps", "Test loss", "Seconds")
     for name, rows in results.items():
         print_row(name, f"{lengths[name]:,}", f"{rows[0, 0]:.3f}", spread(rows[:, 1], ".1f"))
-    print_row(SYNCHRONOUS, lengths["Muon, batch 16"], "", f"{in_one_team * lengths['Muon, batch 16']:.0f}, from 20 steps")
+    print_row(
+        SYNCHRONOUS, lengths["Muon, batch 16"], "", f"{in_one_team * lengths['Muon, batch 16']:.0f}, from 20 steps"
+    )
 
     def least(prefix):
         return min(statistics.median(rows[:, 1]) for name, rows in results.items() if name.startswith(prefix))

@@ -327,7 +327,17 @@ def main() -> None:
     if int(os.environ.get("RANK", 0)) == 0:
         test = load(o.test_data, o) if o.test_data else None
         teams = [{"team": t, **(score(model, *test) if test else {})} for t, model in enumerate(models)]
-        print(json.dumps({"steps": total, "seconds": seconds, "samples_per_second": samples / seconds, "losses": losses, "teams": teams}))
+        print(
+            json.dumps(
+                {
+                    "steps": total,
+                    "seconds": seconds,
+                    "samples_per_second": samples / seconds,
+                    "losses": losses,
+                    "teams": teams,
+                }
+            )
+        )
         if o.save:
             with h5py.File(o.save, "w") as file:
                 for team, model in enumerate(models):

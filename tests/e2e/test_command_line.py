@@ -12,9 +12,9 @@ import tomllib
 
 import pytest
 from harness import DEVICE, EXECUTABLE, MPI_ENVIRONMENT, MPIRUN, ROOT, TRANSPORT, RunFolder, run, train
-from manual import all_commands, help_of, options_of, subcommands_of
+from manual import all_commands, help_of, subcommands_of
 
-OPTIONS_PAGE = ROOT / "docs" / "options.md"
+RESULTS_PAGE = ROOT / "docs" / "results.md"
 
 
 @pytest.mark.parametrize("ranks", [None, 3])
@@ -46,11 +46,6 @@ def test_a_missing_or_misspelt_command_is_named():
     assert "Did you mean --version?" in run("--verison", expect=2).error
 
 
-def test_the_manual_has_a_row_for_every_option_and_no_other():
-    in_help = options_of("train") - {"--help"}
-    assert set(re.findall(r"^\| `(--[a-z-]+)", OPTIONS_PAGE.read_text(), re.MULTILINE)) == in_help
-
-
 def test_teams_report_once_and_in_documented_fields(data, test_data, tmp_path):
     options = f"--data {data} --test-data {test_data} --distill weights --validation-fraction 0.1 --hidden 8"
     result = run(f"train --out {tmp_path} {options}", 4)
@@ -68,7 +63,7 @@ def test_teams_report_once_and_in_documented_fields(data, test_data, tmp_path):
         row = rf"^ *{name} .* {scores['test_loss']:#.4g} +{scores['test_accuracy']:.2%}"
         assert len(re.findall(row, result.stdout, re.MULTILINE)) == 1, result.stdout
     fields = {*summary, *summary["teams"][0], *summary["checkpoints"], *folder.metrics[-1]}
-    assert {field for field in fields if f"`{field}`" not in OPTIONS_PAGE.read_text()} == set()
+    assert {field for field in fields if f"`{field}`" not in RESULTS_PAGE.read_text()} == set()
 
 
 def test_json_prints_the_summary_and_nothing_else(data, tmp_path):

@@ -1,25 +1,23 @@
 """Runs the examples of README.md and docs/, and compares those pages with `--help`."""
 
+import itertools
 import json
 import os
 import re
 import shutil
-import struct
 import sys
 import tomllib
-import zipfile
 
 import h5py
 import harness
+import manual_files
 import numpy as np
 import pytest
-from harness import BUILD, EXECUTABLE, MPIRUN, ROOT, RunFolder, make_rows, run, shell, train, write_h5
-from images import write_images
+from harness import BUILD, EXECUTABLE, MPIRUN, ROOT, RunFolder, run, shell
 from manual import PAGES, all_commands, blocks, options_of, prose, subcommands_of
-from table_cases import make_columns, write_csv
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-FASHION_MNIST = "/usr/share/datasets/fashion-mnist"
+DECIMAL, BETWEEN = re.compile(r"(\d+\.\d+)"), "NEXT_EXAMPLE"
 ONNX_PAGE = ROOT / "docs/onnx.md"
 # These lines are not run, but their options are checked. Other tests run them where that is possible.
 NOT_RUN = {
@@ -28,59 +26,16 @@ NOT_RUN = {
     "needs a GPU": r"\bnccl\b|build-cuda|gpu_test\.sh|codistill-bundle",
     "builds or installs": r"^(\w+=\S+ )*(cmake|spack|sudo|source|git|jobs/(quickstart|test|bundle)\.sh|\.ci/)",
     "is a benchmark": r"tests/bench/|jobs/\w+\.py|jobs/benchmarks\.sh",
+    "downloads a model": r"^hf download",
     "has a placeholder": r"/path/to",
 }
 # What passes its arguments on to a command.
 SCRIPTS = {r"jobs/train_\w+\.sbatch|jobs/quickstart\.sh": "train", r"jobs/check\w*\.sbatch": "check"}
 
 
-def write_data_sets(folder):
-    for name, rows, seed in [("train", 200, 0), ("test", 60, 1), ("new", 20, 2)]:
-        x, y = make_rows(rows=rows, seed=seed)
-        labels = {} if name == "new" else {"y": y}
-        write_h5(folder / f"{name}.h5", x=x, **labels)
-        np.savez(folder / f"{name}.npz", x=x, **labels)
-        table = np.vstack([[f"f{i}" for i in range(12)], x.astype(str)])
-        if labels:
-            table = np.column_stack([table, ["label", *np.array(["ant", "bee", "cat", "dog"])[y]]])
-        np.savetxt(folder / f"{name}.csv", table, fmt="%s", delimiter=",")
-    with zipfile.ZipFile(folder / "data.zip", "w", zipfile.ZIP_DEFLATED) as archive:
-        for name in ["train.csv", "test.csv"]:
-            archive.write(folder / name, name)
-    x, y = make_rows()
-    np.save(folder / "x.npy", x)
-    np.save(folder / "y.npy", y)
-    (folder / "shards").mkdir()
-    for shard in range(3):
-        write_h5(folder / "shards" / f"train-{shard}.h5", x=x[shard::3], y=y[shard::3])
-    write_images(folder / "images.h5", rows=6)
-    houses = make_columns()
-    write_csv(folder / "houses.csv", houses | {"id": np.arange(60), "price": houses["age"] * 1e4, "area": x[:60, 0]})
-    tags = ["[" + " ".join(np.array(["fog", "rain", "sun"])[row > 0]) + "]" for row in x[:60, :3]]
-    write_csv(folder / "tags.csv", {"a": x[:60, 0], "b": x[:60, 1], "c": x[:60, 2], "labels": np.array(tags)})
-    classes = np.random.default_rng(0).integers(3, size=(64, 4, 4)).repeat(8, 1).repeat(8, 2)
-    write_h5(folder / "masks.h5", x=np.random.default_rng(1).normal(classes, 0.4).astype("f4"), y=classes)
-    for name in ["train", "test"]:
-        shutil.copy(folder / "new.csv", folder / f"{name}.txt")
-    (folder / "small-mnist").mkdir()
-    for name in ["train", "t10k"]:
-        pixels = np.clip(128 + 40 * np.tile(x, 2), 0, 255).astype("u1").tobytes()
-        (folder / f"small-mnist/{name}-images-idx3-ubyte").write_bytes(struct.pack(">4I", 0x803, 200, 4, 6) + pixels)
-        (folder / f"small-mnist/{name}-labels-idx1-ubyte").write_bytes(struct.pack(">2I", 0x801, 200) + bytes(list(y)))
-
-
 @pytest.fixture(scope="module")
 def starting_folder(tmp_path_factory):
-    """The files that an example may take for granted."""
-    folder = tmp_path_factory.mktemp("manual")
-    write_data_sets(folder)
-    (folder / "build").symlink_to(BUILD)
-    (folder / "jobs").mkdir()
-    for config in (ROOT / "jobs").glob("*.toml"):
-        (folder / "jobs" / config.name).write_text(config.read_text().replace(FASHION_MNIST, "small-mnist"))
-    train("runs/first", "--data train.h5 --test-data test.h5 --distill weights", 2, cwd=folder)
-    train("runs/second", "--data train.h5 --test-data test.h5", cwd=folder)
-    run("export --checkpoint runs/second --output model.onnx", cwd=folder)
+    manual_files.write_all(folder := tmp_path_factory.mktemp("manual"))
     return folder
 
 
@@ -88,29 +43,45 @@ def lines_of(block):
     return block.replace("\\\n", " ").splitlines()
 
 
-def scripts_of(page):
-    """Its examples as shell scripts, less what cannot run here."""
-    for language, block in blocks(page):
-        if language == "python" and not re.search(r"\b(torch|transformers)\b", block):
-            yield f"{sys.executable} - <<'END'\n{block}END"
-        if language == "sh":
-            lines = [line for line in lines_of(block) if not re.search("|".join(NOT_RUN.values()), line.strip())]
-            if lines:
-                yield "\n".join(lines).replace(FASHION_MNIST, "small-mnist")
+def examples_of(page):
+    """Each as a shell script, less what cannot run here, and the output that the page shows after it."""
+    for (language, block), (following, shown) in itertools.pairwise([*blocks(page), ("", "")]):
+        lines = [line for line in lines_of(block) if not re.search("|".join(NOT_RUN.values()), line.strip())]
+        if language == "python":
+            yield f"{sys.executable} - <<'END'\n{block}END", ""
+        elif language == "sh" and lines:
+            yield "\n".join(lines), shown if following == "text" else ""
 
 
 def run_as_user(script, folder):
     path = [BUILD / "bin", os.path.dirname(shutil.which(MPIRUN)), os.environ["PATH"]]
-    shell(script, cwd=folder, env={"PATH": os.pathsep.join(map(str, path))})
+    return shell(script, cwd=folder, env={"PATH": os.pathsep.join(map(str, path))})
+
+
+def is_shown(line, output):
+    """Another CPU rounds differently, so decimals may differ a little."""
+    pattern = DECIMAL.pattern.join(r"\s+".join(map(re.escape, part.split(" "))) for part in DECIMAL.split(line)[::2])
+    expected = pytest.approx([float(number) for number in DECIMAL.findall(line)], rel=0.03)
+    return any([float(number) for number in found.groups()] == expected for found in re.finditer(pattern, output))
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if any(scripts_of(page)) and page != ONNX_PAGE], ids=lambda page: page.name
+    "page", [page for page in PAGES if any(examples_of(page)) and page != ONNX_PAGE], ids=lambda page: page.name
 )
-def test_the_examples_run(page, starting_folder, tmp_path):
+def test_the_examples_run_learn_and_print_what_is_shown(page, starting_folder, tmp_path):
     folder = shutil.copytree(starting_folder, tmp_path / "page", symlinks=True)
-    for script in scripts_of(page):
-        run_as_user(script, folder)
+    scripts, shown = zip(*examples_of(page), strict=True)
+    outputs = run_as_user(f"\necho {BETWEEN}\n".join(["exec 2>&1", *scripts]), folder).stdout.split(BETWEEN)[1:]
+    for lines, output in zip(shown, outputs, strict=True):
+        assert [line for line in lines.splitlines() if not is_shown(" ".join(line.split()), output)] == [], output
+    for name in re.findall(r"--output (\S+)", "\n".join(scripts)):
+        assert (folder / name).stat().st_size > 0
+    for summary in folder.glob("*/*/summary.json"):
+        assert json.loads(summary.read_text()).get("beats_constant", True), summary
+    if "--site" in "".join(scripts):
+        assert RunFolder(folder / "runs/north").hashes == RunFolder(folder / "runs/south").hashes
+    if "--chat" in "".join(scripts):
+        assert "A man of Uz." in outputs[-1]
 
 
 AFTER_THE_ONNX_PAGE = """
@@ -146,12 +117,6 @@ def test_the_page_on_onnx_runs_in_pytorch_and_gets_its_weights_back(starting_fol
     assert 'reduction="none"' in refused.error
 
 
-def test_the_four_examples_of_the_readme_are_among_those_that_run():
-    scripts = "\n".join(scripts_of(ROOT / "README.md"))
-    for option in ["--model cnn", "--sync diloco", "--teacher runs/images", "--model model.onnx"]:
-        assert option in scripts
-
-
 def quick_start(arguments, folder):
     path = os.pathsep.join([os.path.dirname(shutil.which(MPIRUN)), os.environ["PATH"]])
     return shell(f"{ROOT}/jobs/quickstart.sh {arguments}", folder, {"CODISTILL": str(EXECUTABLE), "PATH": path})
@@ -164,7 +129,7 @@ def accuracies_in(table):
 @pytest.mark.skipif(not harness.FASHION_MNIST.exists(), reason="needs Fashion-MNIST")
 def test_teams_pay_in_a_shortened_quick_start(tmp_path):
     found = accuracies_in(quick_start(f"--epochs 3 --out {tmp_path}/run", tmp_path).stdout)
-    assert list(found) == list(accuracies_in((ROOT / "README.md").read_text()))
+    assert list(found) == list(accuracies_in((ROOT / "docs/install.md").read_text()))
     assert (found["site 0 alone"] + found["site 1 alone"]) / 2 + 0.5 < found["two sites"] < found["synchronous"]
 
     runs = [RunFolder(tmp_path / name) for name in ["run", "run/baselines/site-0", "run/baselines/synchronous"]]
@@ -199,17 +164,16 @@ def test_every_command_and_option_that_is_shown_exists(page):
     assert [mistake for line in lines for mistake in mistakes_in(line)] == []
 
 
-def test_every_command_and_option_is_in_the_manual():
-    texts = [page.read_text() for page in PAGES]
-    assert {"train", "check", "ckpt prune"} < set(all_commands()) and "--lr" in options_of("train")
-    absent = []
-    for command in all_commands():
-        pages = "".join(text for text in texts if re.search(rf"(codistill |`){command}", text))
-        shown = set(re.findall(r"--[\w-]+", pages))
-        absent += [f"codistill {command} {option}" for option in sorted(options_of(command) - shown - {"--help"})]
-        if not pages:
-            absent.append(f"codistill {command}")
-    assert absent == []
+def test_the_page_of_options_is_current():
+    written = shell(f"{sys.executable} {ROOT}/jobs/write_options.py {EXECUTABLE}").stdout
+    assert written == (ROOT / "docs/options.md").read_text(), "run jobs/write_options.py"
+    sections = dict(re.findall(r"^## `codistill ([^`]*)`(.*?)(?=^## |\Z)", written, re.MULTILINE | re.DOTALL))
+    for command in (command for command in all_commands() if not subcommands_of(command)):
+        assert options_of(command) - {"--help", "--json"} <= set(re.findall(r"`(--[\w-]+)", sections[command]))
+
+
+def test_the_manual_stays_short():
+    assert sum(len(page.read_text().split()) for page in PAGES) <= 22_000
 
 
 def test_the_operator_and_the_model_that_are_shown_are_those_that_are_tested():
@@ -223,7 +187,7 @@ def anchors_of(page):
     return {re.sub(r"[^\w\- ]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
-@each_page
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     dead = []
     for link in re.findall(r"\]\((?!https?:)([^)\s]+)\)", prose(page)):

@@ -67,7 +67,8 @@ def test_the_rate_is_level_until_the_last_fifth(data, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("ranks", "options"), [(None, ""), (2, "--validation-fraction 0.2"), (2, "--sync diloco --sync-every 7 --sync-delay 3")]
+    ("ranks", "options"),
+    [(None, ""), (2, "--validation-fraction 0.2"), (2, "--sync diloco --sync-every 7 --sync-delay 3")],
 )
 def test_a_lengthened_run_is_the_longer_run(ranks, options, data, tmp_path):
     options = f"--data {data} {WSD} {options}"

@@ -85,13 +85,14 @@ Options model_options(TrainOptions& o) {
 
 Options training_options(TrainOptions& o) {
   return {
-      {"optimizer", kFixed, choice(o.optimizer, {"adam", "adamw", "sgd", "lamb", "muon"}), "The optimizer",
+      {"optimizer", kFixed, choice(o.optimizer, {"adam", "adamw", "sgd", "lamb", "muon"}),
+       "The optimizer; muon is for hidden matrices, with adamw for the rest",
        "adam; muon for a new language model"},
       {"lr", kFixed, real(o.lr, "RATE", kNotNegative), "Learning rate"},
       {"head-lr", kFixed, real(o.head_lr, "RATE", kNotNegative),
        "Learning rate of the last layer, which may start afresh on loaded weights", "that of --lr"},
       {"weight-decay", kFixed, real(o.weight_decay, "D", kNotNegative),
-       "Weight decay: an L2 penalty for adam and sgd, and decoupled for adamw and lamb"},
+       "Weight decay: an L2 penalty for adam and sgd, and decoupled for the others"},
       {"decay", kFixed, choice(o.decay, {"all", "matrices"}),
        "The tensors that --weight-decay applies to; matrices spares biases and norms"},
       {"momentum", kFixed, real(o.momentum, "M", kFraction), "Momentum of sgd"},
