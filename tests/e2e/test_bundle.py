@@ -70,7 +70,7 @@ def test_gpu_test_runs_its_parts_from_a_bundle_and_adds_each_to_the_report(bundl
     gpu_test(bundle, "reference", tmp_path, sys.executable, PYTEST_PLUGINS="one_of_each_kind")
     report = (tmp_path / "gpu-report.md").read_text()
     assert ("nothing below has run on a GPU" in report) != ON_GPUS
-    assert "codistill works on 1" in report and "4 passed, 22 skipped" in report and "[  PASSED  ]" in report
+    assert "codistill works on 1" in report and "4 passed, 24 skipped" in report and "[  PASSED  ]" in report
     assert report.count("Everything passed.") == 2
 
 

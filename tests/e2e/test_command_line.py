@@ -30,7 +30,12 @@ def test_help_marks_what_is_required_shows_defaults_and_ends_with_an_example():
             assert re.search(rf"\nExample:\n +.*codistill {command}\b.*$", help_of(command).rstrip()), command
     options = {entry.split()[0]: " ".join(entry.split()) for entry in re.split(r"\n {2,20}(?=--)", help_of("train"))}
     assert [name for name, text in options.items() if "[required]" in text] == ["--data", "--out"]
-    for name, default in [("--lr", "0.001"), ("--hidden", "256"), ("--optimizer", "adam"), ("--timeout", "60s")]:
+    for name, default in [
+        ("--lr", "0.001"),
+        ("--hidden", "256"),
+        ("--optimizer", "adam; muon for a new language model"),
+        ("--timeout", "60s"),
+    ]:
         assert f"[default: {default}]" in options[name]
 
 

@@ -85,6 +85,7 @@ def test_the_examples_run_learn_and_print_what_is_shown(page, starting_folder, t
 
 
 AFTER_THE_ONNX_PAGE = """
+import h5py, numpy as np
 unet.load_state_dict(load_file("unet.safetensors"))
 with torch.no_grad():
     images, labels = (torch.tensor(h5py.File("masks.h5")[name][:]) for name in "xy")

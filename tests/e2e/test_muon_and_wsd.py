@@ -1,13 +1,14 @@
 """--optimizer muon and --schedule wsd beside the other features. test_model_reference.py has their arithmetic."""
 
 import json
+import shutil
 import tomllib
 
 import h5py
 import model_cases as cases
 import numpy as np
 import pytest
-from harness import RunFolder, run, train
+from harness import Launch, RunFolder, run, train
 from sites import SMALL, Sites
 from test_model_reference import EXPECTED, VALUES
 
@@ -53,6 +54,17 @@ def test_it_is_the_default_of_a_new_language_model_whose_batch_is_large_enough(t
 
     assert optimizer_of("new", "--batch-size 16") == optimizer_of("new", "--batch-size 16 --steps 3") == "muon"
     assert optimizer_of("small", "--batch-size 15") == optimizer_of("loaded", "--init-from new") == "adam"
+    (tmp_path / "short.jsonl").write_text('{"text": "In"}\n' * 20)
+    options = options.replace("text.txt", "short.jsonl")
+    assert optimizer_of("documents", "--batch-size 16") == "adam"
+
+
+def test_sites_with_different_batches_choose_one_optimizer(tmp_path):
+    (tmp_path / "text.txt").write_text("In the beginning was the word. " * 20)
+    options = "--model gpt2 --layers 1 --width 16 --heads 2 --context 8 --sync average --steps 2"
+    sites = Sites(tmp_path, options, data=[tmp_path / "text.txt"] * 2)
+    sites.run_all(more={0: "--batch-size 32", 1: "--batch-size 4"})
+    assert len(set(sites.hashes)) == 1
 
 
 def test_teams_and_sites_merge_it_alike(tmp_path):
@@ -81,6 +93,27 @@ def test_a_lengthened_run_is_the_longer_run(ranks, options, data, tmp_path):
     assert found.summary.get("best_step") == expected.summary.get("best_step")
     listed = json.loads(run(f"ckpt list {expected.path} --json").stdout)["checkpoints"]
     assert [each["step"] for each in listed if "best" not in each["path"][-8:]] == [27, 33]
+
+
+def test_the_checkpoint_to_go_back_to_survives_a_lost_folder_and_a_branch(data, tmp_path):
+    options = f"--data {data} {WSD}"
+    whole = train(tmp_path / "whole", f"{options} --steps 30")
+    first = train(tmp_path / "lost", f"{options} --steps 20 --mirror {tmp_path}/mirror")
+    train(tmp_path / "branch", f"{options} --steps 20 --resume {first.checkpoints[0]}")
+    shutil.rmtree(first.path)
+    assert train(first.path, f"{options} --steps 30 --mirror {tmp_path}/mirror").hashes == whole.hashes
+    assert train(tmp_path / "branch", f"{options} --steps 30").hashes == whole.hashes
+
+
+def test_a_lengthening_that_is_killed_can_be_taken_back(data, tmp_path):
+    options = f"--data {data} {WSD} --checkpoint-every 1h"
+    folder = train(tmp_path / "run", f"{options} --steps 20")
+    rates, saved = [line["lr"] for line in folder.metrics], len(folder.checkpoints)
+    with Launch(f"train --out {folder.path} {options} --steps 1e8") as longer:
+        longer.wait_until(
+            lambda: len(folder.checkpoints) > saved and (folder.path / "metrics.jsonl").read_text().count("\n") > 30
+        )
+    assert [line["lr"] for line in train(folder.path, f"{options} --steps 20").metrics] == rates
 
 
 def test_without_that_checkpoint_it_goes_on_and_says_that_the_rate_jumps(data, tmp_path):

@@ -1,6 +1,7 @@
 #include "codistill/train/run_data.hpp"
 
 #include "codistill/comm/agreement.hpp"
+#include "codistill/comm/sharing.hpp"
 #include "codistill/core/text.hpp"
 #include "codistill/run/options/defaults.hpp"
 #include "codistill/storage/files.hpp"
@@ -49,6 +50,14 @@ void choose_scalings(const LoadedWeights& loaded, InputNeeds& needs, TrainOption
   needs.recorded_targets = loaded.targets;
 }
 
+/// The same number on all ranks and at all sites. Sites do not know how long each other's documents are, so
+/// for those it is 0.
+Index agreed_tokens_of_batch(const Group& world, const TrainingData& data, const TrainOptions& options,
+                             const Founding* sites) {
+  if (sites == nullptr) return broadcast_value(world, options.batch_size * data.tokens_per_row());
+  return data.spec.tokens.document_length > 0 ? 0 : sites->longest().batch_size * data.spec.tokens.context;
+}
+
 /// Earlier releases guessed these encodings, and did not record it. The data's fingerprint tells if one is
 /// right.
 TrainingData load_in_earlier_encoding(const std::function<TrainingData()>& load, TrainOptions& options) {
@@ -77,7 +86,6 @@ TrainingData load_run_data(Job& job, const JobDevice& device, const Topology& to
   }));
   failing_alike([&] { choose_scalings(loaded, needs, options); });
   if (loaded.is_pretrained) take_fine_tuning_defaults(options);
-  if (of_run.empty() && needs.tokens && options.init_from.empty()) choose_optimizer_of_new_model(options);
   ChooseValidation length;
   if (!loaded.is_pretrained && !options.given.contains("epochs") && !options.given.contains("steps"))
     length = [&](Index most, Index fewest, bool has_split) {
@@ -94,6 +102,8 @@ TrainingData load_run_data(Job& job, const JobDevice& device, const Topology& to
   };
   try {
     TrainingData data = of_run.size() == 1 ? load_in_earlier_encoding(load, options) : load();
+    if (of_run.empty() && needs.tokens && options.init_from.empty())
+      choose_optimizer_of_new_model(agreed_tokens_of_batch(world, data, options, sites), options);
     options.take_found(data.spec.layout);
     options.task = data.spec.task;
     options.normalize = data.spec.normalize;

@@ -132,15 +132,14 @@ double RunSetup::chance_loss() const {
 
 bool RunSetup::saves_after(Index steps_done) const {
   const values::Cadence cadence = teams.front().checkpoint_every;
-  if (cadence.seconds > 0 || data.validates() || sites != nullptr ||
-      starts_decay(steps_before_decay(total_steps)))
-    return true;
+  if (cadence.seconds > 0 || data.validates() || sites != nullptr || has_wsd()) return true;
   return steps_done - steps_done % period_of(cadence) + period_of(cadence) < total_steps;
 }
 
+bool RunSetup::has_wsd() const { return std::ranges::count(schedules, Decay::wsd, &LrSchedule::decay) > 0; }
+
 bool RunSetup::starts_decay(Index steps_done) const {
-  return steps_done == steps_before_decay(total_steps) &&
-         std::ranges::count(schedules, Decay::wsd, &LrSchedule::decay) > 0;
+  return has_wsd() && steps_done == steps_before_decay(total_steps);
 }
 
 bool RunSetup::checkpoint_is_due(Index steps_done) const {

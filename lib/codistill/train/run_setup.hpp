@@ -35,10 +35,11 @@ struct RunSetup {
   Index period_of(values::Cadence cadence) const {
     return cadence.steps > 0 ? cadence.steps : steps_per_epoch;
   }
-  /// Validation must choose among merged weights, so with --sync it waits for the next merge to take effect.
+  bool has_wsd() const;
   /// Whether a team's --schedule wsd decays from there on.
   bool starts_decay(Index steps_done) const;
   bool checkpoint_is_due(Index steps_done) const;
+  /// Validation must choose among merged weights, so with --sync it waits for the next merge to take effect.
   bool evaluation_is_due(Index steps_done) const;
   /// The loss of guessing, or 0 if that is unknown.
   double chance_loss() const;

@@ -66,6 +66,11 @@ Outcome Trainer::run() {
               .saved = has_merged || !resume_point.in_run_folder,
               .is_last = true});
   } else if (rounds_ == nullptr || catch_up_with_sites()) {
+    // Otherwise the newest checkpoint would be the old branch's, or the one before the decay would be
+    // missing.
+    if (rounds_ == nullptr && step_ > 0 && setup_.has_wsd() &&
+        (resume_point.starts_branch || setup_.starts_decay(step_)))
+      handle({.step = step_, .saved = true});
     do {
       take_step();
     } while (after_step());

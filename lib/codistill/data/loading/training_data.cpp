@@ -7,39 +7,12 @@
 #include "codistill/data/formats/data_files.hpp"
 #include "codistill/data/formats/tokens/documents.hpp"
 #include "codistill/data/loading/open_sets.hpp"
+#include "codistill/data/loading/resumed.hpp"
 #include "codistill/data/loading/splitting.hpp"
 #include "codistill/data/units.hpp"
 
 namespace codistill {
 namespace {
-
-constexpr const char* kBlockRows = "shuffle_block_rows";
-constexpr const char* kValidationFingerprint = "validation_fingerprint";
-constexpr const char* kWindowRows = "shuffle_window_rows";
-
-/// What a resumed run must keep.
-struct Resumed {
-  TaskKind task = TaskKind::automatic;
-  std::optional<BlockOrder> order;
-  bool has_validation_set = false;
-  bool keeps_spellings = false;
-  bool has_usual_ignore_index_as_class = false;  ///< As a run of an earlier release may.
-  bool may_move_labels = true;
-};
-
-Resumed resumed_from(const hdf5::Attributes& earlier) {
-  const auto number = [&](const char* name) {
-    return earlier.contains(name) && earlier.at(name).index() == 0 ? std::get<Index>(earlier.at(name)) : 0;
-  };
-  if (!earlier.contains("classes")) return {};
-  const DataSpec spec = DataSpec::from_attributes(earlier);
-  return {spec.task,
-          BlockOrder{number(kBlockRows), number(kWindowRows)},
-          earlier.contains(kValidationFingerprint),
-          spec.has_uncomposed_names(),
-          std::ranges::count(spec.classes.names, std::to_string(kUsualIgnoreIndex)) > 0,
-          spec.moves_labels || !spec.schema.label_nd_shape.empty() || spec.has_class_per_position()};
-}
 
 /// `automatic` if only the labels can tell.
 TaskKind task_asked_for(const DataOptions& options, const InputNeeds& needs, TaskKind of_resumed_run) {

@@ -1,3 +1,5 @@
+#include <optional>
+
 #include "codistill/compute/strided_gemm.hpp"
 #include "codistill/nn/adapter.hpp"
 #include "codistill/nn/onnx_builder.hpp"

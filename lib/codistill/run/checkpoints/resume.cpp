@@ -11,6 +11,7 @@
 #include "codistill/run/checkpoints/branch.hpp"
 #include "codistill/run/checkpoints/source.hpp"
 #include "codistill/run/options/resolve.hpp"
+#include "codistill/run/options/team_options.hpp"
 #include "codistill/run/records/launches.hpp"
 
 namespace codistill {
@@ -80,7 +81,10 @@ class Restorer {
                         store_.folder(), counted(std::ssize(stored), "checkpoint")));
     }
     if (resume_point.in_run_folder) go_back_for_another_rate(stored, resume_point);
-    if (resume_point.in_run_folder && !options_.is_site()) go_back_before_decay(stored, resume_point);
+    const bool has_wsd =
+        std::ranges::count(options_of_all_teams(options_), Decay::wsd, &TrainOptions::schedule) > 0;
+    if (resume_point.in_run_folder && has_wsd && !options_.is_site())
+      go_back_before_decay(stored, resume_point);
     return resume_point;
   }
 
@@ -97,7 +101,8 @@ class Restorer {
       const auto found = newest_valid(stored, Console(false), [&](const StoredCheckpoint& file) {
         const HeaderResult read = read_header(Location(file.path));
         const bool is_it =
-            read.header && read.header->is_before_decay && read.header->step == start &&
+            read.header && read.header->is_before_decay &&
+            read.header->step <= steps_before_decay(options_.total_steps(steps_per_epoch_)) &&
             CheckpointHeader::branch_of(read.header->run_id) == CheckpointHeader::branch_of(parent_run) &&
             changed_options(options_in(read.attributes, file.path), options_, Compared::rates).empty();
         return is_it ? damage_in([&] { CheckpointReader(file.path).verify(); }) : "";
@@ -279,8 +284,11 @@ void require_same_run(const CheckpointReader& reader, const RunIdentity& run, bo
   if (total_steps != total_before && !is_level) {
     console.warn(
         "the run was to end at step {} and now ends at {}. From here on the learning rate follows the "
-        "schedule of that length, so it jumps.",
-        total_before, total_steps);
+        "schedule of that length, so it jumps{}.",
+        total_before, total_steps,
+        options.schedule == Decay::wsd && total_steps > total_before
+            ? ": it cannot go back to before the decay"
+            : "");
   }
 }
 

@@ -80,11 +80,14 @@ std::optional<StoredCheckpoint> MirrorFolder::fetch_newest(
       });
 }
 
-void MirrorFolder::fetch_last_good(const StoredCheckpoint& newest, const Console& console) {
-  const auto is_wanted = [&, run = mirror_.header(newest).value().run_id](const StoredCheckpoint& theirs) {
-    const auto header =
-        is_newer(theirs) && !own_.file(theirs).exists() ? mirror_.header(theirs) : std::nullopt;
-    return header && header->is_good_for(run);
+void MirrorFolder::fetch_earlier(const StoredCheckpoint& newest,
+                                 const std::function<bool(const CheckpointHeader&)>& is_it,
+                                 const Console& console) {
+  const auto is_wanted = [&](const StoredCheckpoint& theirs) {
+    const auto header = theirs.number < newest.number && is_newer(theirs) && !own_.file(theirs).exists()
+                            ? mirror_.header(theirs)
+                            : std::nullopt;
+    return header && is_it(*header);
   };
   std::string temporary;
   if (const auto good = fetch_newest(is_wanted, temporary, console))
@@ -106,7 +109,16 @@ void MirrorFolder::fetch(const Console& console) {
   }
   // A launch that finds the checkpoint does not come here again, so it is the last to appear.
   fetch_records();
-  if (read_header(Location(temporary)).header.value().has_high_loss) fetch_last_good(*fetched, console);
+  const CheckpointHeader newest = read_header(Location(temporary)).header.value();
+  if (newest.has_high_loss)
+    fetch_earlier(
+        *fetched, [&](const CheckpointHeader& header) { return header.is_good_for(newest.run_id); }, console);
+  fetch_earlier(
+      *fetched,
+      [&](const CheckpointHeader& header) {
+        return header.is_before_decay && header.is_good_for(newest.run_id);
+      },
+      console);
   const std::string path = own_.file(*fetched).url();
   if (path_exists(path)) {
     const std::string aside = fmt::format("{}.replaced-{}", path, unique_token().substr(0, 6));

@@ -43,7 +43,8 @@ class MirrorFolder {
   bool is_newer(const StoredCheckpoint& theirs);
   std::optional<StoredCheckpoint> fetch_newest(const std::function<bool(const StoredCheckpoint&)>& is_wanted,
                                                std::string& temporary, const Console& console);
-  void fetch_last_good(const StoredCheckpoint& newest, const Console& console);
+  void fetch_earlier(const StoredCheckpoint& newest,
+                     const std::function<bool(const CheckpointHeader&)>& is_it, const Console& console);
   void fetch_records() const;
 
   void require_not_ahead(const StoredCheckpoint& newest);

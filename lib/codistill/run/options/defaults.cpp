@@ -93,10 +93,13 @@ void take_fine_tuning_defaults(TrainOptions& options) {
   take_unless_given({{"lr", {"3e-3"}}}, options);
 }
 
-void choose_optimizer_of_new_model(TrainOptions& options) {
+void choose_optimizer_of_new_model(Index tokens_of_batch, TrainOptions& options) {
   // Newton-Schulz costs as much as a batch of four tokens for each unit of width, and halves the steps.
   constexpr Index kLeastTokensPerWidth = 8;
-  if (options.batch_size >= divide_up(kLeastTokensPerWidth * options.size("width"), options.size("context")))
+  const auto pays = [&](const TrainOptions& team) {
+    return tokens_of_batch >= kLeastTokensPerWidth * team.size("width");
+  };
+  if (std::ranges::all_of(options_of_all_teams(options), pays))
     take_unless_given({{"optimizer", {"muon"}}}, options);
 }
 

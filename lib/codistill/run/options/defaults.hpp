@@ -24,7 +24,7 @@ void keep_defaults_of_run(const hdf5::Attributes& earlier, TrainOptions& options
 void take_fine_tuning_defaults(TrainOptions& options);
 
 /// For a language model that starts from random weights.
-void choose_optimizer_of_new_model(TrainOptions& options);
+void choose_optimizer_of_new_model(Index tokens_of_batch, TrainOptions& options);
 
 /// For a run whose length is not given. The arguments are those of ChooseValidation.
 void choose_length(Index most_rows, Index batch_size, Index fewest_rows, bool has_split,
