@@ -1,5 +1,7 @@
 #include "codistill/infer/generator.hpp"
 
+#include <utility>
+
 namespace codistill {
 namespace {
 

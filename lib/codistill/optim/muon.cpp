@@ -1,9 +1,10 @@
 #include "codistill/optim/muon.hpp"
-#include "codistill/compute/sample_layout.hpp"
 
 #include <cmath>
 #include <set>
 #include <utility>
+
+#include "codistill/compute/sample_layout.hpp"
 
 namespace codistill {
 namespace {

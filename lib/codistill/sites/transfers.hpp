@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "codistill/core/error.hpp"
+#include "codistill/core/index.hpp"
 #include "codistill/core/threads.hpp"
 
 namespace codistill {

@@ -3,6 +3,7 @@
 #include "codistill/comm/agreement.hpp"
 #include "codistill/comm/sharing.hpp"
 #include "codistill/core/text.hpp"
+#include "codistill/data/find_layout.hpp"
 #include "codistill/models/hub_folder.hpp"
 #include "codistill/onnx/onnx.hpp"
 #include "codistill/run/options/resolve.hpp"

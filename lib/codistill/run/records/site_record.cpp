@@ -1,5 +1,7 @@
 #include "codistill/run/records/site_record.hpp"
 
+#include <fmt/core.h>
+
 #include "codistill/core/json.hpp"
 #include "codistill/core/text.hpp"
 #include "codistill/storage/files.hpp"
