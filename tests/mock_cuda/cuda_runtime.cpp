@@ -83,7 +83,8 @@ bool is_told_to_fail(const std::string& call) {
 
 int current_card() {
   require(chosen_device >= 0, "each thread chooses its device before it uses one");
-  return visible_cards().at(chosen_device);
+  static const std::vector<int> cards = visible_cards();  // Every launch asks.
+  return cards.at(chosen_device);
 }
 
 }  // namespace mock

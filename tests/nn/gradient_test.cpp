@@ -44,6 +44,7 @@ class Problem {
         objective_(spec_, width_, rows_ * positions_),
         targets_(on_device(with_a_gap(draws_.floats(rows_ * positions_ * width_)))),
         peer_outputs_(draws_.floats(peers_ * rows_ * positions_ * width_, 3)),
+        peer_blocks_(on_device(peer_outputs_)),
         inputs_(draws_, model_.graph(), rows_, vocabulary),
         weights_(model_, 1),
         gradients_("gradients", layout().size()) {
@@ -58,13 +59,13 @@ class Problem {
   std::vector<float> initial_weights() const { return to_host(testing::OwnWeights(model_, 1).flat); }
 
   std::vector<float> gradients(const std::vector<float>& weights) {
-    loss(weights);
+    loss(weights, true);
     return to_host(gradients_);
   }
 
-  double loss(const std::vector<float>& values) {
+  double loss(const std::vector<float>& values, bool with_backward = false) {
     copy_to_device(values, weights_.master());
-    const auto peer_outputs = on_device(peer_outputs_);
+    copy_to_device(peer_outputs_, peer_blocks_);  // The loss overwrites them.
     const Batch batch{.rows = rows_,
                       .inputs = inputs_.batch.inputs,
                       .classes = classes_,
@@ -72,10 +73,14 @@ class Problem {
                       .positions = positions_};
     const auto labels = static_cast<double>(rows_ * positions_);
     const auto differentiate = [&](Range rows, Floats outputs) {
-      objective_.differentiate({rows, outputs, {peers_, peer_outputs.data(), outputs.size()}}, batch,
+      objective_.differentiate({rows, outputs, {peers_, peer_blocks_.data(), outputs.size()}}, batch,
                                {labels, labels, labels}, 0);
     };
-    network_.train(weights_, batch, {1, 2, 3}, differentiate, {gradients_});
+    if (with_backward) {
+      network_.train(weights_, batch, {1, 2, 3}, differentiate, {gradients_});
+    } else {
+      network_.measure(weights_, batch, {1, 2, 3}, differentiate, {});
+    }
     const LossSums sums = objective_.take_sums();
     return (sums.task + spec_.distill_weight * sums.distillation) / labels;
   }
@@ -91,6 +96,7 @@ class Problem {
   Objective objective_;
   DeviceBuffer<float> targets_;
   std::vector<float> peer_outputs_;
+  DeviceBuffer<float> peer_blocks_;
   testing::RandomInputs inputs_;
   testing::OwnWeights weights_;
   DeviceBuffer<float> gradients_;

@@ -7,8 +7,12 @@ endif()
 
 get_target_property(sources codistill_compute SOURCES)
 list(TRANSFORM sources PREPEND ${PROJECT_SOURCE_DIR}/lib/ REGEX "^codistill/")
-foreach(level x86-64-v3 x86-64-v4 cooperlake)
-  add_library(tuned_${level} OBJECT EXCLUDE_FROM_ALL ${sources} ${PROJECT_SOURCE_DIR}/lib/codistill/core/hash.cpp)
+list(APPEND sources ${PROJECT_SOURCE_DIR}/lib/codistill/core/hash.cpp)
+foreach(level x86-64-v3 cooperlake x86-64-v4)
+  if(level STREQUAL x86-64-v4)
+    list(FILTER sources INCLUDE REGEX avx512_bf16/)  # Only these differ from cooperlake's.
+  endif()
+  add_library(tuned_${level} OBJECT EXCLUDE_FROM_ALL ${sources})
   set_target_properties(tuned_${level} PROPERTIES UNITY_BUILD ON EXPORT_COMPILE_COMMANDS OFF)
   target_compile_options(tuned_${level} PRIVATE -O3 ${CODISTILL_ARITHMETIC_FLAGS} -march=${level} -mprefer-vector-width=512)
   target_link_libraries(tuned_${level} PRIVATE codistill_core codistill::kokkos codistill::random123 codistill::matmul

@@ -39,7 +39,8 @@ void Adapter::backward(const OperatorCall& call, StridedRows<ConstTypedPointer> 
                        const Gradients& gradients, Workspace workspace) const {
   const ConstTensor& x = call.inputs[0];
   const Index rows = x.rows(), in = x.width();
-  const Gradient &grad_a = gradients.parameters.rbegin()[1], &grad_b = gradients.parameters.back();
+  const Gradient& grad_a = gradients.parameters[gradients.parameters.size() - 2];
+  const Gradient& grad_b = gradients.parameters.back();
   if (!grad_b.values.empty()) {
     strided_gemm({out,
                   rank,
