@@ -45,7 +45,8 @@ void declare(CLI::App& parser, const Command& command) {
       parser.add_flag(option.spelling(), help)->group(option.section);
       continue;
     }
-    CLI::Option* declared = parser.add_option(option.spelling(), help)->type_name(option.value.placeholder);
+    CLI::Option* declared = parser.add_option(option.spelling(), help)
+                                ->type_name(option.is_positional() ? "" : option.value.placeholder);
     declared->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
     if (!option.is_positional()) declared->group(option.section);
     if (option.is_positional() && option.value.clear) declared->expected(1, -1)->allow_extra_args();

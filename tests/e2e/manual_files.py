@@ -30,8 +30,7 @@ def write_chats_and_model(folder):
     if not tokenizer.exists():
         missing("SmolLM2's tokenizer")
     chat = [{"role": "user", "content": "Who was Job?"}, {"role": "assistant", "content": "A man of Uz."}]
-    for name in ["chats", "north", "south"]:
-        (folder / f"{name}.jsonl").write_text((json.dumps({"messages": chat}) + "\n") * 8)
+    (folder / "chats.jsonl").write_text((json.dumps({"messages": chat}) + "\n") * 8)
     (folder / "tokenizer").mkdir()
     shutil.copy(tokenizer, folder / "tokenizer")
     (folder / "tokenizer/tokenizer_config.json").write_text(

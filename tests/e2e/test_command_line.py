@@ -33,7 +33,7 @@ def test_help_marks_what_is_required_shows_defaults_and_ends_with_an_example():
     for name, default in [
         ("--lr", "0.001"),
         ("--hidden", "256"),
-        ("--optimizer", "adam; muon for a new language model"),
+        ("--optimizer", "adam; muon for a new language model, unless its batch is small"),
         ("--timeout", "60s"),
     ]:
         assert f"[default: {default}]" in options[name]
@@ -69,6 +69,15 @@ def test_teams_report_once_and_in_documented_fields(data, test_data, tmp_path):
         assert len(re.findall(row, result.stdout, re.MULTILINE)) == 1, result.stdout
     fields = {*summary, *summary["teams"][0], *summary["checkpoints"], *folder.metrics[-1]}
     assert {field for field in fields if f"`{field}`" not in RESULTS_PAGE.read_text()} == set()
+
+
+def test_a_later_config_file_overrides_only_its_own_keys(data, tmp_path):
+    (tmp_path / "a.toml").write_text("hidden = [5]\nlr = 0.01\nepochs = 3\nbatch-size = 7\n")
+    (tmp_path / "b.toml").write_text("lr = 0.02\nsteps = 2\nbatch-size = 9\n")
+    run(f"train --config a.toml --config b.toml --batch-size 11 --data {data} --out run", cwd=tmp_path)
+    found = tomllib.loads((tmp_path / "run/config.toml").read_text())
+    assert [found.get(key) for key in ["lr", "epochs", "steps", "batch-size"]] == [0.02, None, 2, 11]
+    assert RunFolder(tmp_path / "run").weights()["layers.0.bias"].shape == (5,)
 
 
 def test_json_prints_the_summary_and_nothing_else(data, tmp_path):

@@ -48,15 +48,18 @@ def test_it_is_the_default_of_a_new_language_model_whose_batch_is_large_enough(t
     (tmp_path / "text.txt").write_text("In the beginning was the word. " * 20)
     options = "--data text.txt --model gpt2 --layers 1 --width 16 --heads 2 --context 8"
 
-    def optimizer_of(name, more):
-        trained = train(tmp_path / name, f"{options} --steps 2 {more}", cwd=tmp_path)
-        return tomllib.loads((trained.path / "config.toml").read_text())["optimizer"]
+    def optimizer_of(name, more, is_explained=False):
+        result = run(f"train --out {name} {options} --steps 2 {more}", cwd=tmp_path)
+        chosen = tomllib.loads((tmp_path / name / "config.toml").read_text())["optimizer"]
+        assert f" {chosen}, lr 0.001, constant schedule" in result.lines("  optimizer")[0]
+        assert ("is adam, not muon" in result.stderr) == is_explained
+        return chosen
 
     assert optimizer_of("new", "--batch-size 16") == optimizer_of("new", "--batch-size 16 --steps 3") == "muon"
-    assert optimizer_of("small", "--batch-size 15") == optimizer_of("loaded", "--init-from new") == "adam"
+    assert optimizer_of("small", "--batch-size 15", True) == optimizer_of("loaded", "--init-from new") == "adam"
     (tmp_path / "short.jsonl").write_text('{"text": "In"}\n' * 20)
     options = options.replace("text.txt", "short.jsonl")
-    assert optimizer_of("documents", "--batch-size 16") == "adam"
+    assert optimizer_of("documents", "--batch-size 16", True) == "adam"
 
 
 def test_sites_with_different_batches_choose_one_optimizer(tmp_path):
@@ -71,6 +74,7 @@ def test_teams_and_sites_merge_it_alike(tmp_path):
     sites = Sites(tmp_path, f"{SMALL} --optimizer muon --schedule wsd --sync diloco --sync-every 4 --steps 20")
     sites.run_all(ranks={0: 2, 1: 2})
     assert sites.hashes == sites.as_one_job(team_size=2).hashes
+    assert "a new --exchange" in sites.run(0, "--steps 30", expect=2).error
 
 
 def test_the_rate_is_level_until_the_last_fifth(data, tmp_path):
@@ -119,3 +123,16 @@ def test_a_lengthening_that_is_killed_can_be_taken_back(data, tmp_path):
 def test_without_that_checkpoint_it_goes_on_and_says_that_the_rate_jumps(data, tmp_path):
     train(tmp_path / "run", f"--data {data} {WSD} --steps 20").checkpoints[0].unlink()
     assert "jumps" in run(f"train --out {tmp_path}/run --data {data} {WSD} --steps 30").stderr
+
+
+def test_it_names_that_checkpoint_if_it_is_damaged(data, tmp_path):
+    first = train(tmp_path / "run", f"--data {data} {WSD} --steps 20").checkpoints[0]
+    first.write_bytes(first.read_bytes()[:-100])
+    assert f"{first} is damaged" in run(f"train --out {tmp_path}/run --data {data} {WSD} --steps 30").stderr
+
+
+def test_it_goes_on_from_a_checkpoint_that_is_named(data, tmp_path):
+    last = train(tmp_path / "run", f"--data {data} {WSD} --steps 20").checkpoints[-1]
+    assert (
+        f"{last} at step 20" in run(f"train --out {tmp_path}/run --data {data} {WSD} --steps 30 --resume {last}").stderr
+    )

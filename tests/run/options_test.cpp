@@ -144,7 +144,7 @@ TEST(Options, ReadsTheOptionsOfConvolutionalModels) {
 TEST(Options, RefusesThoseOfAnotherOptimizer) {
   const auto resolve = [](Settings settings) {
     settings.insert({{"data", {"a"}}, {"out", {"run"}}});
-    resolve_options(settings, "");
+    resolve_options(settings, {});
   };
   EXPECT_THAT(
       [&] {
@@ -161,7 +161,7 @@ TEST(Options, RefusesThoseOfAnotherOptimizer) {
 TEST(Options, CountsTheTeams) {
   const auto teams = [](Settings settings) {
     settings.insert({{"data", {"a"}}, {"out", {"run"}}});
-    return resolve_options(settings, "").team_count();
+    return resolve_options(settings, {}).team_count();
   };
   EXPECT_EQ(teams({}), 1);
   EXPECT_EQ(teams({{"distill", {"logit"}}}), 2);

@@ -117,8 +117,8 @@ DataFit fit_inputs(const TableInfo& outline, std::span<const DataSummary> sets, 
 
 void fit_augmentation(const DataOptions& options, const InputNeeds& needs, DataFit& data) {
   DataSpec& spec = data.spec;
-  Augmentation& moves = data.augmentation = {
-      options.augment, spec.schema.has_several_inputs ? data.parts : std::vector<RowPart>{{spec.layout}}};
+  Augmentation& moves = data.augmentation = {options.augment, data.parts};
+  if (!spec.schema.has_several_inputs) moves.inputs = {RowPart{spec.layout}};
   const auto first =
       std::ranges::find_if(moves.inputs, [](const RowPart& part) { return !part.layout.axes.empty(); });
   if (first == moves.inputs.end())

@@ -129,7 +129,8 @@ Normalization Normalization::standard(const std::vector<std::vector<double>>& mo
   const Index width = std::ssize(moments.front()) / 2;
   std::vector<float> offsets(width);
   std::vector<float> scales(width);
-  for (const RowPart& part : parts.empty() ? std::vector<RowPart>{{{{width}}}} : parts) {
+  const std::vector<RowPart> whole_row{{{{width}}}};
+  for (const RowPart& part : parts.empty() ? whole_row : parts) {
     const Range columns = part.columns();
     const bool is_by_channel = !part.layout.axes.empty();
     const Index channels = is_by_channel ? part.layout.channels() : columns.count;

@@ -72,7 +72,7 @@ Options options_of(SourceOptions& o, bool of_run) {
       {"missing-targets", Option::free, choice(o.missing_targets, {"error", "skip"}),
        "Labels that are NaN or empty; skip leaves them out of the loss and the metrics", usual("error")},
       {"token-dtype", Option::free, token_dtype, "The type of the tokens in a raw file",
-       usual("uint16 for a .bin file that bears it out")},
+       usual("uint16 for a .bin file whose values fit that")},
       {"ignore", Option::free, names(o.ignore, "COLUMNS"), "Columns to leave out, separated by commas",
        usual("")},
       {"encoding", Option::free, encoding, "Encoding of text without a byte-order mark, such as windows-1251",

@@ -91,9 +91,11 @@ Options LlamaConfig::options() {
   if (family != llama)
     own.push_back({"sliding-window", Option::fixed, integer(sliding_window, "N", 0),
                    "For mistral, qwen2 and qwen3: the tokens that a position sees; 0 is all"});
-  if (family == qwen2 || family == qwen3)
+  if (family == qwen2 || family == qwen3) {
     own.push_back({"full-layers", Option::fixed, widths(full_layers),
                    "For qwen2 and qwen3: the layers without that window, counted from 1"});
+    own.back().value.placeholder = "LAYERS";
+  }
   return joined({LanguageModelConfig::options(), own});
 }
 

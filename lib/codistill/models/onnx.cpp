@@ -63,8 +63,8 @@ void require_outputs(const ModelSpec& spec, const Shape& found) {
 
 Value onnx_forward(Value x, const ModelSpec& spec) {
   const std::vector<OnnxInput> inputs = inputs_of(spec);
-  const std::vector<RowPart> parts =
-      spec.parts.empty() ? std::vector<RowPart>{{{x.shape, spec.layout}}} : spec.parts;
+  std::vector<RowPart> parts = spec.parts;
+  if (parts.empty()) parts.push_back({{x.shape, spec.layout}});
   if (parts.size() != inputs.size())
     throw bad_input("{} has {}, but the data gives {}.", spec.model, counted(std::ssize(inputs), "input"),
                     parts.size());

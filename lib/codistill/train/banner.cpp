@@ -91,6 +91,13 @@ std::string describe_merging(const TrainOptions& options) {
       options.sync_delay > 0 ? ", delayed by " + counted(options.sync_delay, "step") : "");
 }
 
+std::string describe_optimizer(TrainOptions options) {
+  Settings shown;
+  for (const Option& option : options_of(options)) shown[option.name] = option.value.show();
+  return fmt::format("{}, lr {}, {} schedule", shown["optimizer"].at(0), shown["lr"].at(0),
+                     shown["schedule"].at(0));
+}
+
 std::string describe_model(const ModelSpec& spec, const Model& model) {
   const Index frozen = model.parameter_count() - model.layout().parameter_count();
   return fmt::format("{}, {}{}", architecture_of(spec).describe(spec),
@@ -149,6 +156,7 @@ void print_banner(const Job& job, const JobDevice& device, const Topology& topol
                   {"  task", setup.task->description()}};
   if (!options.loss.empty()) rows.push_back({"  loss", options.loss});
   add_models(options, setup, rows);
+  rows.push_back({"  optimizer", describe_optimizer(options)});
   rows.push_back({"  length",
                   fmt::format("{}{}, {} in an epoch, batch {}",
                               options.patience > 0 ? "until the validation loss stops falling, at most " : "",

@@ -103,7 +103,7 @@ TrainingData load_run_data(Job& job, const JobDevice& device, const Topology& to
   try {
     TrainingData data = of_run.size() == 1 ? load_in_earlier_encoding(load, options) : load();
     if (of_run.empty() && needs.tokens && options.init_from.empty())
-      choose_optimizer_of_new_model(agreed_tokens_of_batch(world, data, options, sites), options);
+      choose_optimizer_of_new_model(agreed_tokens_of_batch(world, data, options, sites), options, data.notes);
     options.take_found(data.spec.layout);
     options.task = data.spec.task;
     options.normalize = data.spec.normalize;
@@ -114,8 +114,10 @@ TrainingData load_run_data(Job& job, const JobDevice& device, const Topology& to
     const bool may_be_text = name.ends_with(".txt") || name.ends_with(".jsonl") || name.ends_with(".bin") ||
                              name.starts_with("tokens");
     if (needs.tokens || !may_be_text || error.code() != ExitCode::bad_input) throw;
-    throw SharedError(Error(error.code(), "{} If it is text for a language model, pass --model {}.",
-                            error.what(), needs.language_model));
+    throw SharedError(
+        Error(error.code(), "{} If it is text for a language model, pass --model {}{}.", error.what(),
+              needs.language_model,
+              options.init_from.empty() ? "" : " and its sizes, which --init-from does not load"));
   }
 }
 

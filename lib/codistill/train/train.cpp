@@ -183,7 +183,7 @@ ExitCode train(const TrainRequest& request) {
   TrainOptions options;
   // MPI needs the timeout, and an error needs MPI to be printed once.
   const auto bad_options =
-      failure_of([&] { options = resolve_options(request.settings, request.config_path); });
+      failure_of([&] { options = resolve_options(request.settings, request.config_paths); });
   interruptions.set_time_limit(options.time_limit);
   hdf5::initialize();
   return run_as_job(Seconds(options.timeout), [&](Job& job) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "codistill/config/option.hpp"
 #include "codistill/core/error.hpp"
@@ -9,7 +10,7 @@ namespace codistill {
 
 struct TrainRequest {
   Settings settings;
-  std::string config_path;
+  std::vector<std::string> config_paths;
   bool json = false;
 };
 

@@ -99,7 +99,7 @@ void Trainer::collect_state() {
 std::optional<std::string> Trainer::earlier_results(const ResumePoint& resume_point) const {
   if (!is_finished()) return std::nullopt;
   console_.info("This run has already finished, at step {}. To train on, {}.", step_,
-                rounds_ != nullptr           ? "start another with --init-from"
+                rounds_ != nullptr           ? "start another with --init-from and a new --exchange"
                 : step_ < setup_.total_steps ? "raise --patience"
                                              : "raise --epochs or --steps");
   if (!resume_point.in_run_folder) return std::nullopt;

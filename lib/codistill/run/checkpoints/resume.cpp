@@ -13,6 +13,7 @@
 #include "codistill/run/options/resolve.hpp"
 #include "codistill/run/options/team_options.hpp"
 #include "codistill/run/records/launches.hpp"
+#include "codistill/storage/url.hpp"
 
 namespace codistill {
 namespace {
@@ -83,12 +84,16 @@ class Restorer {
     if (resume_point.in_run_folder) go_back_for_another_rate(stored, resume_point);
     const bool has_wsd =
         std::ranges::count(options_of_all_teams(options_), Decay::wsd, &TrainOptions::schedule) > 0;
-    if (resume_point.in_run_folder && has_wsd && !options_.is_site())
+    if (resume_point.in_run_folder && has_wsd && !options_.is_site() && !is_named(*resume_point.checkpoint))
       go_back_before_decay(stored, resume_point);
     return resume_point;
   }
 
  private:
+  bool is_named(const std::string& path) const {
+    return options_.resumes_from_file() && absolute_url(path) == absolute_url(options_.resume);
+  }
+
   /// A lengthened run of --schedule wsd branches off where its rate began to fall.
   void go_back_before_decay(const std::vector<StoredCheckpoint>& stored, ResumePoint& resume_point) {
     std::string parent_run;
@@ -98,15 +103,18 @@ class Restorer {
       const TrainOptions before = options_in(newest.attributes(), newest.path());
       const Index total = before.total_steps(steps_per_epoch_), start = steps_before_decay(total);
       if (options_.total_steps(steps_per_epoch_) <= total || newest.number("step") <= start) return "";
-      const auto found = newest_valid(stored, Console(false), [&](const StoredCheckpoint& file) {
-        const HeaderResult read = read_header(Location(file.path));
-        const bool is_it =
-            read.header && read.header->is_before_decay &&
-            read.header->step <= steps_before_decay(options_.total_steps(steps_per_epoch_)) &&
-            CheckpointHeader::branch_of(read.header->run_id) == CheckpointHeader::branch_of(parent_run) &&
-            changed_options(options_in(read.attributes, file.path), options_, Compared::rates).empty();
-        return is_it ? damage_in([&] { CheckpointReader(file.path).verify(); }) : "";
-      });
+      const auto found =
+          newest_valid(stored, console_, [&](const StoredCheckpoint& file) -> std::optional<std::string> {
+            if (resume_point.damaged.contains(file.path)) return "";
+            const HeaderResult read = read_header(Location(file.path));
+            if (!read.header) return read.damage;
+            const bool is_it =
+                read.header->is_before_decay &&
+                read.header->step <= steps_before_decay(options_.total_steps(steps_per_epoch_)) &&
+                CheckpointHeader::branch_of(read.header->run_id) == CheckpointHeader::branch_of(parent_run) &&
+                changed_options(options_in(read.attributes, file.path), options_, Compared::rates).empty();
+            return is_it ? damage_in([&] { CheckpointReader(file.path).verify(); }) : "";
+          });
       return found ? found->path : "";
     });
     if (chosen.empty()) return;
@@ -273,6 +281,13 @@ void require_same_run(const CheckpointReader& reader, const RunIdentity& run, bo
     console.info("The run goes on from step {} at another rate: {}.", reader.number("step"),
                  fmt::join(new_rates, "; "));
   const Index total_before = before.total_steps(run.steps_per_epoch);
+  if (options.is_site() && total_steps != total_before) {
+    throw bad_input(
+        "the sites agreed on {}, and a run of sites cannot change its length to {}. To train on, start "
+        "another "
+        "with --init-from {}, a new --out and a new --exchange.",
+        counted(total_before, "step"), total_steps, options.out);
+  }
   if (total_steps < reader.number("step")) {
     throw bad_input(
         "{} is at step {} of {}, but the run would now end at step {}. Raise --epochs or --steps.",

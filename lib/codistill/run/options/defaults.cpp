@@ -1,5 +1,7 @@
 #include "codistill/run/options/defaults.hpp"
 
+#include <fmt/core.h>
+
 #include <cmath>
 
 #include "codistill/core/text.hpp"
@@ -93,14 +95,19 @@ void take_fine_tuning_defaults(TrainOptions& options) {
   take_unless_given({{"lr", {"3e-3"}}}, options);
 }
 
-void choose_optimizer_of_new_model(Index tokens_of_batch, TrainOptions& options) {
+void choose_optimizer_of_new_model(Index tokens_of_batch, TrainOptions& options,
+                                   std::vector<std::string>& notes) {
+  if (options.given.contains("optimizer")) return;
   // Newton-Schulz costs as much as a batch of four tokens for each unit of width, and halves the steps.
   constexpr Index kLeastTokensPerWidth = 8;
   const auto pays = [&](const TrainOptions& team) {
     return tokens_of_batch >= kLeastTokensPerWidth * team.size("width");
   };
   if (std::ranges::all_of(options_of_all_teams(options), pays))
-    take_unless_given({{"optimizer", {"muon"}}}, options);
+    return apply_settings({{"optimizer", {"muon"}}}, "", options);
+  notes.push_back(fmt::format(
+      "The optimizer is adam, not muon, which pays only if {} is known to have {} times --width tokens.",
+      options.is_site() ? "each site's batch" : "a batch", kLeastTokensPerWidth));
 }
 
 void choose_length(Index most_rows, Index batch_size, Index fewest_rows, bool has_split,

@@ -23,8 +23,9 @@ void keep_defaults_of_run(const hdf5::Attributes& earlier, TrainOptions& options
 /// For the weights of a Hugging Face or timm model.
 void take_fine_tuning_defaults(TrainOptions& options);
 
-/// For a language model that starts from random weights.
-void choose_optimizer_of_new_model(Index tokens_of_batch, TrainOptions& options);
+/// For a language model that starts from random weights. A note says why it does not get Muon.
+void choose_optimizer_of_new_model(Index tokens_of_batch, TrainOptions& options,
+                                   std::vector<std::string>& notes);
 
 /// For a run whose length is not given. The arguments are those of ChooseValidation.
 void choose_length(Index most_rows, Index batch_size, Index fewest_rows, bool has_split,

@@ -1,5 +1,7 @@
 #include "codistill/run/options/resolve.hpp"
 
+#include <fmt/ranges.h>
+
 #include <set>
 
 #include "codistill/checkpoint/format.hpp"
@@ -107,6 +109,22 @@ void require_own_mirror(const TrainOptions& o, const std::string& configured_out
       configured_out, o.out);
 }
 
+/// A key of a later file replaces that of an earlier one.
+Settings read_configs(const std::vector<std::string>& paths, const Options& known) {
+  Settings all;
+  for (const std::string& path : paths) {
+    Settings later = read_config(path, known);
+    // Only a run's own config.toml is likely to have all of these.
+    if (later.contains("grains") && later.contains("data-seed") && later.contains("transport"))
+      add_omitted_options(later);
+    if (later.contains("steps")) all.erase("epochs");
+    if (later.contains("epochs")) all.erase("steps");
+    later.merge(all);
+    all = std::move(later);
+  }
+  return all;
+}
+
 }  // namespace
 
 void apply_settings(const Settings& settings, const std::string& source, TrainOptions& options) {
@@ -118,18 +136,15 @@ void apply_settings(const Settings& settings, const std::string& source, TrainOp
   read_settings(settings, options_of(options), source);
 }
 
-TrainOptions resolve_options(Settings command_line, const std::string& config_path) {
+TrainOptions resolve_options(Settings command_line, const std::vector<std::string>& config_paths) {
   TrainOptions options;
-  Settings configured = config_path.empty() ? Settings() : read_config(config_path, options_of(options));
-  // Only a run's own config.toml is likely to have all of these.
-  if (configured.contains("grains") && configured.contains("data-seed") && configured.contains("transport"))
-    add_omitted_options(configured);
+  Settings configured = read_configs(config_paths, options_of(options));
   std::optional<ModelFolder> folder = ModelFolder::take_from(configured);
   if (command_line.contains("model")) {
     if (folder && configured.at("init-from").back() == folder->url()) configured.erase("init-from");
     folder = ModelFolder::take_from(command_line);
   }
-  apply_settings(configured, config_path, options);
+  apply_settings(configured, fmt::format("{}", fmt::join(config_paths, " or ")), options);
   const std::string configured_model = options.model;
   const std::string configured_out = options.out;
   apply_settings(command_line, "", options);

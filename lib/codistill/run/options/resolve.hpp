@@ -11,8 +11,8 @@ enum class Compared { rates, all_but_rates };
 /// Reads settings over `options`. Messages name them as keys of `source`, or as flags where that is empty.
 void apply_settings(const Settings& settings, const std::string& source, TrainOptions& options);
 
-/// The defaults, then the config file, then the command line. Refuses options that conflict.
-TrainOptions resolve_options(Settings command_line, const std::string& config_path);
+/// The defaults, then each config file, then the command line. Refuses options that conflict.
+TrainOptions resolve_options(Settings command_line, const std::vector<std::string>& config_paths);
 
 /// The options that a checkpoint was written with.
 TrainOptions options_in(const hdf5::Attributes& attributes, const std::string& source);

@@ -87,7 +87,7 @@ Options training_options(TrainOptions& o) {
   return {
       {"optimizer", kFixed, choice(o.optimizer, {"adam", "adamw", "sgd", "lamb", "muon"}),
        "The optimizer; muon is for hidden matrices, with adamw for the rest",
-       "adam; muon for a new language model"},
+       "adam; muon for a new language model, unless its batch is small"},
       {"lr", kFixed, real(o.lr, "RATE", kNotNegative), "Learning rate"},
       {"head-lr", kFixed, real(o.head_lr, "RATE", kNotNegative),
        "Learning rate of the last layer, which may start afresh on loaded weights", "that of --lr"},
