@@ -70,7 +70,8 @@ class Result:
     stderr: str
 
     def lines(self, prefix):
-        return [line for line in self.stderr.splitlines() if line.startswith(prefix)]
+        # Open MPI 5 ends its notice of an abort with a zero byte.
+        return [line for line in self.stderr.replace("\0", "").splitlines() if line.startswith(prefix)]
 
     @property
     def error(self):

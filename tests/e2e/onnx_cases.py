@@ -26,7 +26,8 @@ class Case:
 
 
 CASES = {
-    "resnet": Case("small_resnet", (3, 64, 48), (), 4, batch=5),
+    # At this rate no ReLU's input comes within 1e-5 of 0, where rounding could switch its gradient on or off.
+    "resnet": Case("small_resnet", (3, 64, 48), (), 4, batch=5, lr=0.0135),
     "mobilenet": Case("small_mobilenet", (3, 16, 12), (), 4, "legacy", lr=0.1),
     "unet": Case("UNet", (2, 8, 12), (8, 12), 3),
     "unet-13": Case("UNet", (2, 8, 12), (8, 12), 3, "legacy", batch=1, opset=13),

@@ -6,7 +6,8 @@ import json
 import decoder_cases as cases
 import numpy as np
 import pytest
-from harness import BUILD, EXECUTABLE, SAMPLES, missing, run, train
+from harness import BUILD, SAMPLES, run, train
+from test_gpu_logic import pytestmark as needs_the_mock
 
 PROMPT = "the cat sat on a mat, " * 3
 WAYS = [(None, ""), (2, "--accumulate 2"), (3, "--recompute"), (3, "--accumulate 2"), (2, "--reproducible")]
@@ -43,12 +44,10 @@ def test_training_evaluation_and_generation_follow_transformers(reference, tmp_p
     assert_runs_alike(reference, name, tmp_path)
 
 
+@needs_the_mock
 @pytest.mark.parametrize("name", ["mistral", "qwen3-lora", "gpt2-lora", "narrower-teacher"])
 def test_the_forms_of_a_gpu_follow_it_too(reference, tmp_path, name):
-    mock = BUILD / "tests/mock_cuda/codistill_mock"
-    if not mock.exists() and EXECUTABLE.exists():
-        missing("the CUDA toolkit's headers, for the mock")
-    options = {"executable": mock}
+    options = {"executable": BUILD / "tests/mock_cuda/codistill_mock"}
     assert_follows(reference, name, train(tmp_path / "run", cases.write_case(tmp_path, name), 2, **options))
     assert_runs_alike(reference, name, tmp_path, **options)
 

@@ -135,15 +135,17 @@ def test_a_site_that_joins_late_divides_by_its_own_labels(tmp_path):
     sites = Sites(tmp_path, f"{options} --sync average --sync-every 20 --min-sites 1 --site-timeout 0.2s", data=data)
     expected = train(tmp_path / "alone", f"{options} --data {data[1]} --steps 1").metrics[0]["train_loss"]
     with sites.launch(0) as first:
-        first.wait_until(lambda: lines_in(sites.run_of(0)))
+        first.wait_until(lambda: losses_in(sites.run_of(0)))
         with sites.launch(1) as late:
-            late.wait_until(lambda: lines_in(sites.run_of(1)))
-    assert json.loads(lines_in(sites.run_of(1))[0])["train_loss"] == pytest.approx(expected, abs=1e-5)
+            late.wait_until(lambda: losses_in(sites.run_of(1)))
+    assert losses_in(sites.run_of(1))[0] == pytest.approx(expected, abs=1e-5)
 
 
-def lines_in(folder):
+def losses_in(folder):
+    """A site that has only adopted a merge since its last line has no loss to log."""
     path = folder.path / "metrics.jsonl"
-    return path.read_text().split("\n")[:-1] if path.exists() else []
+    lines = path.read_text().split("\n")[:-1] if path.exists() else []
+    return [loss for line in lines if (loss := json.loads(line)["train_loss"]) is not None]
 
 
 def test_flat_targets_that_move_share_one_scale(tmp_path):

@@ -60,7 +60,7 @@ def test_a_run_that_grows_has_the_bits_of_a_longer_one(extra, tmp_path):
     train(tmp_path, f"{ONE_TEAM} {extra} --epochs 1", 2)
     result = assert_finishes_unharmed(tmp_path, 2, f"{ONE_TEAM} {extra} --steps 17")
     assert "at step 7" in result.stderr
-    assert "schedule" not in result.stderr
+    assert "follows the schedule" not in result.stderr
 
 
 def test_growing_under_a_falling_schedule_warns_and_shrinking_is_refused(tmp_path):

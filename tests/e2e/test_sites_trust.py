@@ -214,7 +214,8 @@ def test_an_exchange_that_holds_another_run_is_refused(finished, tmp_path):
     sites, _, _ = finished()
     fresh = f"--out {tmp_path}/fresh"
     assert "holds another run: --seed is 1 here, but 42 there" in sites.run(0, f"{fresh} --seed 1", expect=2).error
-    assert "holds another run: --steps is 20 here" in sites.run(0, "--steps 20", expect=2).error
+    assert "holds another run: --steps is 20 here" in sites.run(0, f"{fresh} --steps 20", expect=2).error
+    assert "the sites agreed on 15 steps" in sites.run(0, "--steps 20", expect=2).error
     assert "holds no run" in sites.run(0, exchange=tmp_path / "empty", expect=2).error
     strangers = Sites(tmp_path, SHORT, names=["a", "b"], data=sites.data)
     assert "holds another run, with the sites north and south" in strangers.run(0, fresh, expect=2).error

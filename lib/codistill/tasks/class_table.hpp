@@ -31,7 +31,8 @@ class ClassTable {
   /// For labels at each position. Returns a text with their means, which the document gets too.
   std::string add_iou_and_dice(Json& document);
 
-  const Json& json() const { return json_; }
+  /// It is moved out, since it is large for many classes.
+  Json take_json() { return std::move(json_); }
   std::string text() const;
 
  private:

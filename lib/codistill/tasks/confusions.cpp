@@ -63,8 +63,8 @@ class Confusions final : public Statistics {
                         auc ? fmt::format("{:.4f}", *auc) : "-");
     ClassTable table(classes_, std::move(overlaps));
     if (is_dense_) text += table.add_iou_and_dice(document);
-    document["classes"] = table.json();
     add_matrix(document);
+    document["classes"] = table.take_json();  // Last, since an ordered document that grows copies its values.
     text += fmt::format("\n\n{}\n\n{}", table.text(), matrix_table());
   }
 

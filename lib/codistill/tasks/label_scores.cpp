@@ -67,7 +67,7 @@ class LabelScores final : public Statistics {
       put("macro_f1", "macro F1", table.add("f1", "F1", [&](Index i) { return dice_of(overlaps[i]); }));
     if (is_dense_) text += table.add_iou_and_dice(document);
     put("auc", "AUC", table.add("auc", "AUC", [&](Index i) { return aucs[i]; }));
-    document["classes"] = table.json();
+    document["classes"] = table.take_json();
     text += "\n\n" + table.text();
   }
 
