@@ -11,7 +11,8 @@ HEAD = """# Options
 `jobs/write_options.py build/bin/codistill` writes this page from `--help`. Defaults are in brackets.
 Every command takes `--json`, to print its result as one JSON document.
 [Training](training.md) explains how to give options."""
-ENTRY = re.compile(r"^  (\S.*?)(?:\n| {2,}|(?<=^.{35}) )(.*(?:\n {36}.*)*)|^(\w[\w ]*):$", re.MULTILINE)
+# Newer releases of CLI11 indent further, and write their own titles in capitals.
+ENTRY = re.compile(r"^ {2,12}(\S.*?)(?: ?\n| {2,}|(?<=^.{35}) )(.*(?:\n {36}.*)*)|^(\w[\w ]*):$", re.MULTILINE)
 
 
 def entries_of(executable: str, command: list[str]) -> Iterator[tuple[str, str, str]]:
@@ -20,7 +21,7 @@ def entries_of(executable: str, command: list[str]) -> Iterator[tuple[str, str, 
     section = ""
     for name, meaning, title in ENTRY.findall(text):
         section = title or section
-        if name and name not in ("-h,--help", "--json"):
+        if name and section != "Example" and not name.startswith(("-h,", "--json")):
             yield section, name, " ".join(meaning.split()).replace("[default: ", "[")
 
 
@@ -35,7 +36,7 @@ def sections_of(executable: str, command: list[str], known: set[str]) -> Iterato
             shared.append(f"`{name.split()[0]}`")
         else:
             known.add(f"{name} {meaning}")
-            if section not in (title, "Options", "Positionals"):
+            if section != title and section.lower() not in ("options", "positionals"):
                 lines.append(f"\n### {(title := section)}\n")
             lines.append(f"- `{name}`: {meaning}")
     if command and (lines or shared):
