@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
-"""Times SmolLM2-135M-Instruct in bf16 on one core beside transformers and PEFT, and its tokenizer beside `tokenizers`.
+"""Times SmolLM2-135M-Instruct beside transformers and PEFT, and its tokenizer beside `tokenizers`.
 
-Training takes 4 x 256 tokens a step with AdamW. Exits 1 if a target is missed.
+Training takes 4 x 256 tokens a step with AdamW, in bf16 if the CPU has it. On two cores, we train on two ranks, and
+PyTorch has two threads. Exits 1 if a target is missed.
 """
 
 import json
@@ -11,19 +12,20 @@ import sys
 import tempfile
 import time
 import timeit
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import workloads
 from huggingface_hub import snapshot_download
-from workloads import execute, print_header, print_row, spread
+from workloads import HAS_BF16, execute, print_header, print_row, spread
 
 FILES = ["*.json", "merges.txt", "model.safetensors"]
 BATCH, CONTEXT, STEPS, NEW_TOKENS = 4, 256, 4, 128
 PROMPT = "In the beginning God created the heaven and the earth. And"
 TARGETS = {"full": 1.8, "lora": 2, "generate": 2.5}
 # Autocast keeps float32 master weights, as we do. With weights in bfloat16, PyTorch needs less.
-TRAINING = ["autocast", "compiled", "bfloat16"]
+TRAINING = ["autocast", "compiled", "bfloat16"] if HAS_BF16 else ["float32", "compiled"]
 PEERS = {"full": TRAINING, "lora": TRAINING, "generate": ["bfloat16", "float32"]}
 
 
@@ -33,7 +35,7 @@ def run_peer(job, mode, folder):
     import torch
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
-    torch.set_num_threads(1)
+    torch.set_num_threads(len(os.sched_getaffinity(0)))
     model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.bfloat16 if mode == "bfloat16" else torch.float32)
     if job == "generate":
         prompt = AutoTokenizer.from_pretrained(folder)(PROMPT, return_tensors="pt")
@@ -49,7 +51,7 @@ def run_peer(job, mode, folder):
     times = []
     for tokens in torch.randint(3, 49152, (STEPS, BATCH, CONTEXT)):
         times.append(time.perf_counter())
-        with torch.autocast("cpu", torch.bfloat16, enabled=mode != "bfloat16"):
+        with torch.autocast("cpu", torch.bfloat16, enabled=HAS_BF16 and mode != "bfloat16"):
             loss = model(tokens, labels=tokens, use_cache=False).loss
         loss.backward()
         optimizer.step()
@@ -57,46 +59,46 @@ def run_peer(job, mode, folder):
     print((STEPS - 1) * BATCH * CONTEXT / (time.perf_counter() - times[1]))
 
 
-def with_memory(command, scratch):
-    """What it prints, and its peak memory in MB."""
-    output = execute(["time", "--format", "%M", "--output", scratch / "peak", *command], cores=1).stdout
+def with_memory(command, scratch, cores):
+    """What it prints, and the peak memory of its largest process in MB."""
+    output = execute(["time", "--format", "%M", "--output", scratch / "peak", *command], cores).stdout
     return json.loads(output), int((scratch / "peak").read_text()) * 1024 / 1e6
 
 
-def measure_ours(job, codistill, folder, scratch):
+def measure_ours(job, codistill, folder, scratch, cores):
     if job == "generate":
+        # Reading the weights is the limit, so bf16 gains on any CPU.
         command = ["generate", "--checkpoint", folder, "--prompt", PROMPT, "--max-tokens", NEW_TOKENS]
-        result, memory = with_memory([codistill, *command, "--precision", "bf16", "--json"], scratch)
+        result, memory = with_memory([codistill, *command, "--precision", "bf16", "--json"], scratch, cores)
         assert len(result["tokens"]) == NEW_TOKENS
         return result["tokens_per_second"], memory
     with tempfile.TemporaryDirectory() as out:
-        command = ["train", "--model", folder, "--data", scratch / "tokens.npy", "--out", out, "--precision", "bf16"]
+        command = [*workloads.launcher(cores), codistill, "train", "--model", folder, "--out", out, "--json"]
+        command += ["--data", scratch / "tokens.npy", "--precision", workloads.FASTEST_PRECISION]
         command += ["--context", CONTEXT, "--batch-size", BATCH, "--steps", STEPS, *["--lora", 8] * (job == "lora")]
-        result, memory = with_memory([codistill, *command, "--json"], scratch)
+        result, memory = with_memory(command, scratch, cores)
     return result["samples_per_second"] * CONTEXT, memory
 
 
-def compare_models(options, folder, scratch):
+def compare_models(options, folder, scratch, cores):
     np.save(scratch / "tokens.npy", np.random.default_rng(0).integers(3, 49152, 100_000))
-    print_header("Job", "Tokens/s", "Peak MB", "PyTorch in", "Its tokens/s", "Its peak MB", "Speed", "Memory")
+    titles = ["Tokens/s", "Peak MB", "PyTorch in", "Its tokens/s", "Its peak MB", "Speed", "Memory"]
+    print_header(f"Job, on {cores} of the cores", *titles)
     all_met = True
-    for job, known in PEERS.items():
-        modes = [mode for mode in known if mode in options.peers]
-        if not modes:
-            continue
+    for job in options.jobs:
         peers = {
-            mode: lambda job=job, mode=mode: with_memory([options.python, __file__, "peer", job, mode, folder], scratch)
-            for mode in modes
+            mode: partial(with_memory, [options.python, __file__, "peer", job, mode, folder], scratch, cores)
+            for mode in PEERS[job]
+            if mode in options.peers
         }
-        results = workloads.in_turn(
-            options.repeats, ours=lambda job=job: measure_ours(job, options.codistill, folder, scratch), **peers
-        )
+        measure = partial(measure_ours, job, options.codistill, folder, scratch, cores)
+        results = workloads.in_turn(options.repeats, ours=measure, **peers)
         ours = results.pop("ours")
         for mode, theirs in results.items():
             speed, memory = np.median(ours, 0) / np.median(theirs, 0)
             cells = [spread(ours[:, 0]), f"{ours[:, 1].max():,.0f}", mode, spread(theirs[:, 0])]
             print_row(job, *cells, f"{theirs[:, 1].max():,.0f}", f"{speed:.2f}", f"{memory:.2f}")
-            all_met &= speed >= TARGETS[job] and (job != "lora" or memory <= 0.5)
+            all_met &= speed >= TARGETS[job] and (job != "lora" or cores > 1 or memory <= 0.5)
     return all_met
 
 
@@ -132,13 +134,16 @@ def main():
     if sys.argv[1:2] == ["peer"]:
         return run_peer(*sys.argv[2:])
     parser = workloads.make_parser(__doc__)
-    modes = [*TRAINING, "float32"]
+    parser.add_argument("--jobs", nargs="+", choices=TARGETS, default=list(TARGETS))
+    parser.add_argument("--cores", nargs="+", type=int, choices=[1, 2], default=[1, 2])
+    modes = sorted({mode for of_job in PEERS.values() for mode in of_job})
     parser.add_argument("--peers", nargs="+", choices=modes, default=modes, help="PyTorch's ways to compare with")
     parser.set_defaults(repeats=3)
     options = parser.parse_args()
     folder = snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=FILES, ignore_patterns="onnx/*")
     with tempfile.TemporaryDirectory() as scratch:
-        results = [compare_tokenizers(options, Path(scratch)), compare_models(options, folder, Path(scratch))]
+        results = [compare_tokenizers(options, Path(scratch))]
+        results += [compare_models(options, folder, Path(scratch), cores) for cores in options.cores]
     sys.exit(0 if all(results) else 1)
 
 

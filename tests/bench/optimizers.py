@@ -14,7 +14,7 @@ from workloads import print_header, print_row
 sys.path.append(str(Path(__file__).resolve().parents[2] / "jobs"))
 from study_cases import all_cases
 
-COMMON = "--precision bf16 --schedule linear --warmup-steps 30 --clip-norm 1 --betas 0.9,0.99 --eval-every 1e9"
+COMMON = "--schedule linear --warmup-steps 30 --clip-norm 1 --betas 0.9,0.99 --eval-every 1e9"
 # The options, and Muon's steps.
 MODELS = {
     "gpt2 --layers 2 --width 64 --context 64 --batch-size 8": 1000,
@@ -41,6 +41,7 @@ def main():
         data = all_cases(Path())["A"].write(Path(scratch), 0)
         for model, steps in MODELS.items():
             arguments = [*data.pooled, "--test-data", data.test, "--model", *f"{model} {COMMON}".split()]
+            arguments += ["--precision", workloads.FASTEST_PRECISION]
             muon = best_run(options.codistill, [*arguments, "--steps", steps], "muon")
             adamw = best_run(options.codistill, [*arguments, "--steps", steps * 3 // 2], "adamw")
             print_row(f"`{model}`", *(f"{loss:.3f}, {seconds:.1f}, {rate}" for loss, seconds, rate in (muon, adamw)))

@@ -1,8 +1,8 @@
 #!/usr/bin/python3
 """Trains on Fashion-MNIST with codistill and with PyTorch in turn, and prints samples a second.
 
-Both get the same precision, Adam, the data in memory and the same cores. gpu_speed.py is for a GPU.
-Neither figure counts start-up or evaluation.
+Both get Adam, the data in memory and the same cores. PyTorch gets whichever precision and mode is fastest for it.
+Neither figure counts start-up or evaluation. gpu_speed.py is for a GPU.
 """
 
 import json
@@ -12,10 +12,9 @@ from pathlib import Path
 
 import numpy as np
 import workloads
-from workloads import BENCH, WORKLOADS, execute, in_turn, print_header, print_row, rate, spread
+from workloads import BENCH, PRECISIONS, WORKLOADS, execute, in_turn, print_header, print_row, rate, spread
 
-SMALL = ["linear", "default", "wide", "dense", "cnn", "cnn-small", "resnet18", "resnet50", "gpt2"]
-LARGE = ["gpt2-10m", "gpt2-82m", "resnet18-128", "resnet50-128"]
+DEFAULT_WORKLOADS = [name for name in WORKLOADS if name not in ("dense", "llama")]
 
 
 def pytorch_rate(command, cores):
@@ -37,53 +36,48 @@ def gemms_alone(executable, arguments):
     return limit, summary["samples_per_second"] / limit
 
 
+def pytorch_setups(options, arguments, cores):
+    setups = {}
+    for precision in PRECISIONS:
+        for mode in ["eager", *["compiled"] * ("compiled" in options.peers)]:
+            common = [*arguments, "--warm-up", "--precision", precision, *["--compile"] * (mode == "compiled")]
+            script = [options.python, BENCH / "torch_train.py", *common, "--threads", cores]
+            setups[f"{mode} {precision}"] = partial(pytorch_rate, script, cores)
+            if cores == 2 and "processes" in options.peers:
+                setups[f"{mode} {precision}, two processes"] = partial(distributed_rate, options.python, common)
+    return setups
+
+
 def compare(options, scratch, cores):
-    extra = ["Gemms alone", "Their share"] if cores == 1 else []
-    is_bf16 = options.precision == "bf16"
-    extra = ["Times codistill's float32"] if is_bf16 else extra
-    print_header("Model, batch", "codistill", "PyTorch", "Ratio of each pair", "PyTorch's best set-up", *extra)
+    ratios = [f"Ratio in {precision}" for precision in PRECISIONS]
+    gemms = ["Gemms alone", "Their share"] if cores == 1 else []
+    print_header(f"Model, batch, on {cores} of the cores", *PRECISIONS, "PyTorch", "Its set-up", *ratios, *gemms)
     for name in options.workloads:
         workload = WORKLOADS[name]
-        arguments = [*workload.arguments(scratch), "--precision", options.precision]
-        script = [options.python, BENCH / "torch_train.py", "--warm-up", *arguments]
-        measures = {
-            "ours": partial(rate, options.codistill, arguments, cores),
-            "eager": partial(pytorch_rate, [*script, "--threads", cores], cores),
-        }
-        if "compiled" in options.peers:
-            measures["compiled"] = partial(pytorch_rate, [*script, "--threads", cores, "--compile"], cores)
-        if is_bf16:
-            measures["fp32"] = partial(rate, options.codistill, workload.arguments(scratch), cores)
-        times_gemms = cores == 1 and not is_bf16 and isinstance(workload, workloads.Workload)
-        if times_gemms:
-            measures["gemms"] = partial(gemms_alone, options.codistill, arguments)
-        if cores == 2 and "processes" in options.peers:
-            measures["processes"] = partial(distributed_rate, options.python, arguments)
-        results = in_turn(options.repeats, **measures)
+        arguments = workload.arguments(scratch)
+        peers = workloads.contenders(pytorch_setups(options, arguments, cores))
+        ours = {each: partial(rate, options.codistill, [*arguments, "--precision", each], cores) for each in PRECISIONS}
+        results = in_turn(options.repeats, **ours, **peers)
 
-        best = max(results.keys() & {"eager", "compiled", "processes"}, key=lambda way: np.median(results[way]))
+        best = max(peers, key=lambda setup, results=results: np.median(results[setup]))
         form = ",.0f" if min(results[best]) > 30 else ".2f"
-        cells = [spread(results["ours"], form), spread(results[best], form)]
-        cells += [spread(results["ours"] / results[best], ".2f"), best]
-        if times_gemms:
-            limit, share = np.median(results["gemms"], axis=0)
+        cells = [*(spread(results[way], form) for way in [*ours, best]), best]
+        cells += [spread(results[precision] / results[best], ".2f") for precision in ours]
+        if gemms and isinstance(workload, workloads.Workload):
+            limit, share = np.median([gemms_alone(options.codistill, arguments) for _ in range(options.repeats)], 0)
             cells += [f"{limit:,.0f}", f"{share:.0%}"]
-        if is_bf16:
-            cells.append(spread(results["ours"] / results["fp32"], ".2f"))
-        print_row(WORKLOADS[name], *cells)
+        print_row(workload, *cells)
 
 
 def main():
     parser = workloads.make_parser(__doc__)
-    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS)
+    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=DEFAULT_WORKLOADS)
     parser.add_argument("--cores", nargs="+", type=int, choices=[1, 2], default=[1, 2])
-    parser.add_argument("--precision", choices=["fp32", "bf16"], default="fp32", help="bf16 is autocast in PyTorch")
     peers = ["compiled", "processes"]
     parser.add_argument(
         "--peers", nargs="*", choices=peers, default=peers, help="PyTorch's set-ups beside the eager one"
     )
     options = parser.parse_args()
-    options.workloads = options.workloads or (LARGE if options.precision == "bf16" else SMALL)
     with tempfile.TemporaryDirectory() as scratch:
         workloads.write_fashion_mnist(options.data, Path(scratch))
         workloads.write_other_data(Path(scratch))

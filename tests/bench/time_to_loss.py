@@ -19,7 +19,7 @@ import h5py
 import numpy as np
 import workloads
 from slow_link import train_over_link
-from workloads import BENCH, execute, in_turn, print_header, print_row, spread
+from workloads import BENCH, PRECISIONS, execute, in_turn, print_header, print_row, spread
 
 sys.path.append(str(Path(__file__).resolve().parents[2] / "jobs"))
 from study_cases import GPT2, all_cases
@@ -70,7 +70,7 @@ class Trainers:
 
     def ours(self, way, steps, ranks):
         """The test loss and the seconds."""
-        arguments = [*self.arguments(way, steps), "--precision", "bf16"]
+        arguments = [*self.arguments(way, steps), "--precision", workloads.FASTEST_PRECISION]
         summary = train_over_link(self.options.codistill, arguments, self.options.rate, ranks)
         return summary["teams"][0]["test_loss"], Run(self.folder, summary).seconds()
 
@@ -81,7 +81,7 @@ class Trainers:
         return result["teams"][0]["test_loss"], result["seconds"]
 
     def fastest_mode(self, way):
-        modes = [f"--precision {precision} {mode}" for precision in ["fp32", "bf16"] for mode in ["", "--compile"]]
+        modes = [f"--precision {precision} {mode}" for precision in PRECISIONS for mode in ["", "--compile"]]
         return min(modes, key=lambda mode: self.pytorch(way, 60, mode)[1])
 
 
@@ -101,21 +101,20 @@ def main():
             lengths[f"PyTorch with {name}"] = lengths[name]
             measures[f"PyTorch with {name}"] = functools.partial(trainers.pytorch, way, lengths[name], mode)
         results = in_turn(options.repeats, **measures)
-        in_one_team = trainers.ours(ALONE["Muon, batch 16"][0], 20, 2)[1] / 20
+        # The link alone sets this time, so one run is enough.
+        lengths[SYNCHRONOUS] = lengths["Muon, batch 16"]
+        results[SYNCHRONOUS] = np.array([trainers.ours(ALONE["Muon, batch 16"][0], lengths[SYNCHRONOUS], 2)])
 
     print_header("Training", "Steps", "Test loss", "Seconds")
     for name, rows in results.items():
         print_row(name, f"{lengths[name]:,}", f"{rows[0, 0]:.3f}", spread(rows[:, 1], ".1f"))
-    print_row(
-        SYNCHRONOUS, lengths["Muon, batch 16"], "", f"{in_one_team * lengths['Muon, batch 16']:.0f}, from 20 steps"
-    )
 
     def least(prefix):
         return min(statistics.median(rows[:, 1]) for name, rows in results.items() if name.startswith(prefix))
 
     alone = least(("AdamW", "Muon"))
     shares = {other: least(SITES) / alone if other == "one site" else alone / least(other) for other in TARGETS}
-    print(f"\nPyTorch ran with {mode}.")
+    print(f"\ncodistill ran in {workloads.FASTEST_PRECISION}, and PyTorch with {mode}.")
     for other, share in shares.items():
         print(f"Share of the time of {other}: {share:.3f}, and at most {TARGETS[other]:.3f} is the target.")
     return 0 if all(share <= TARGETS[other] for other, share in shares.items()) else 1

@@ -18,6 +18,10 @@ import numpy as np
 BENCH = Path(__file__).resolve().parent
 AS_ROOT = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
 CORES = sorted(os.sched_getaffinity(0))[-2:]
+# Without these instructions, bf16 is slower than float32 in both programs, and PyTorch's would take hours.
+HAS_BF16 = bool({"avx512_bf16", "amx_bf16", "bf16"} & set(Path("/proc/cpuinfo").read_text().split()))
+PRECISIONS = ["fp32", "bf16"] if HAS_BF16 else ["fp32"]
+FASTEST_PRECISION = PRECISIONS[-1]
 
 
 @dataclass
@@ -132,14 +136,17 @@ def execute(command, cores=None, errors="strict"):
     return result
 
 
-def train(executable, arguments, ranks=1, pinned=True):
-    """The summary and the log of a run that saves only at its end, as the PyTorch script does."""
+def launcher(ranks):
     # Open MPI would choose cores of its own.
     own_core = f'exec taskset -c $((OMPI_COMM_WORLD_RANK ? {CORES[0]} : {CORES[-1]})) "$@"'
-    launcher = ["mpirun", "--bind-to", "none", "-n", ranks, "sh", "-c", own_core, "sh"] if ranks > 1 else []
+    return ["mpirun", "--bind-to", "none", "-n", ranks, "sh", "-c", own_core, "sh"] if ranks > 1 else []
+
+
+def train(executable, arguments, ranks=1, pinned=True):
+    """The summary and the log of a run that saves only at its end, as the PyTorch script does."""
     with tempfile.TemporaryDirectory() as out:
         run = ["--out", out, "--checkpoint-every", "1e9", "--json"]
-        result = execute([*launcher, executable, "train", *arguments, *run], ranks if pinned else None)
+        result = execute([*launcher(ranks), executable, "train", *arguments, *run], ranks if pinned else None)
     return json.loads(result.stdout), result.stderr
 
 
@@ -157,6 +164,12 @@ def in_turn(repeats, **measures):
     """Each measure's results. They take turns, so that a slow spell of the machine hits all alike."""
     rounds = [{name: measure() for name, measure in measures.items()} for _ in range(repeats)]
     return {name: np.array([results[name] for results in rounds]) for name in measures}
+
+
+def contenders(measures):
+    """Those whose speed, in one trial, is so near the best that noise could hide the winner."""
+    speeds = {name: np.ravel(measure())[0] for name, measure in measures.items()}
+    return {name: measures[name] for name, speed in speeds.items() if speed >= 0.7 * max(speeds.values())}
 
 
 def spread(values, form=",.0f"):
