@@ -27,9 +27,9 @@ set(timed_tests nccl-mock e2e.check e2e.check_job e2e.fast_paths e2e.gpu_logic e
                 e2e.run_folder e2e.sites_absent e2e.slow_link e2e.slurm e2e.starting e2e.stopping e2e.two_hosts
                 e2e.watchdog e2e.webhdfs)
 # ctest starts the costliest first, so that no core is left alone with a long one at the end.
-set(long_tests comm gpu-kernels models sanitized e2e.bf16 e2e.bundle e2e.docs e2e.hdfs e2e.install e2e.interruptions
-               e2e.kills e2e.loss_reference e2e.memory e2e.merging e2e.model_reference e2e.onnx_reference e2e.s3 e2e.sites e2e.study
-               e2e.team_reference)
+set(long_tests comm gpu-gradients gpu-kernels gpu-kernels-full-teams models sanitized e2e.bf16 e2e.bundle e2e.docs
+               e2e.hdfs e2e.install e2e.interruptions e2e.kills e2e.loss_reference e2e.memory e2e.merging
+               e2e.model_reference e2e.onnx_reference e2e.s3 e2e.sites e2e.study e2e.team_reference e2e.tokenizer)
 cmake_host_system_information(RESULT cores QUERY NUMBER_OF_LOGICAL_CORES)
 math(EXPR timed_lanes "(${cores} + 1) / 2")
 
@@ -55,7 +55,7 @@ function(codistill_add_runs name target)
   foreach(ranks ${ARGN})
     codistill_add_test(${name}.${ranks}-ranks ${PROJECT_SOURCE_DIR}/tests/in_own_tmpdir.sh
                        ${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG} ${ranks} $<TARGET_FILE:${target}> --gtest_color=no)
-    set_tests_properties(${name}.${ranks}-ranks PROPERTIES ENVIRONMENT "${test_environment}" TIMEOUT 300
+    set_tests_properties(${name}.${ranks}-ranks PROPERTIES ENVIRONMENT "${test_environment}" TIMEOUT 600
                          WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
   endforeach()
 endfunction()

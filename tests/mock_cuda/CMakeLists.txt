@@ -40,8 +40,10 @@ set_property(TEST nccl-mock.2-ranks APPEND PROPERTY ENVIRONMENT GTEST_FILTER=-*T
 add_executable(test_gpu_kernels $<TARGET_OBJECTS:test_compute> $<TARGET_OBJECTS:test_nn>)
 target_link_libraries(test_gpu_kernels PRIVATE cuda_backends unfused_attention gpu_kernels mock test_support codistill_models codistill_tasks)
 codistill_add_runs(gpu-kernels test_gpu_kernels 1)
-# The mock's convolutions are plain loops, and too slow for a ResNet.
-set_property(TEST gpu-kernels.1-ranks APPEND PROPERTY ENVIRONMENT GTEST_FILTER=-*LargeModels*)
+set_property(TEST gpu-kernels.1-ranks APPEND PROPERTY ENVIRONMENT GTEST_FILTER=-Gradients.*)
+# This takes as long as all the others. The mock's convolutions are plain loops, and too slow for a ResNet.
+codistill_add_runs(gpu-gradients test_gpu_kernels 1)
+set_property(TEST gpu-gradients.1-ranks APPEND PROPERTY ENVIRONMENT GTEST_FILTER=Gradients.*:-*LargeModels*)
 # With as many threads in a team as on a GPU. The gradient test would then take minutes.
 codistill_add_runs(gpu-kernels-full-teams test_gpu_kernels 1)
 set_property(TEST gpu-kernels-full-teams.1-ranks APPEND PROPERTY ENVIRONMENT MOCK_CUDA_TEAM_THREADS=512

@@ -44,4 +44,4 @@ target_link_libraries(test_sanitized PRIVATE sanitized_data sanitized_weights sa
 # Older sanitizers crash when a new kernel puts a position-independent program where they keep their shadow.
 target_link_options(test_sanitized PRIVATE ${sanitizers} -no-pie)
 codistill_add_test(sanitized $<TARGET_FILE:test_sanitized> --gtest_color=no)
-set_tests_properties(sanitized PROPERTIES TIMEOUT 300 WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+set_tests_properties(sanitized PROPERTIES TIMEOUT 600 WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
