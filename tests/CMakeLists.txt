@@ -9,6 +9,7 @@ set(test_environment
     OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
     OMPI_MCA_hwloc_base_binding_policy=none PRTE_MCA_hwloc_default_binding_policy=none
     OMPI_MCA_mpi_yield_when_idle=1 OMPI_MCA_pml=ob1 OMPI_MCA_btl_tcp_if_include=lo
+    OMP_WAIT_POLICY=passive  # Tests share the cores, so idle threads must not spin.
     # As QUICK_START in e2e/harness.py.
     HWLOC_PLUGINS_PATH=/nonexistent HWLOC_COMPONENTS=-linux:pci,-linux:io PMIX_MCA_gds=hash)
 

@@ -84,6 +84,9 @@ def two_hosts(rate=None, delay=None):
             host.run(f"ip address add {address}/24 dev wire; ip link set wire up")
             if rate:
                 host.run(f"tc qdisc add dev wire root tbf rate {rate} burst 64kb latency 400ms")
+        # The kernel takes up to a second to report a carrier, and Open MPI 6 ignores a link without one.
+        for host in (near, far):
+            host.run("timeout 30 sh -c 'while ip -brief link show wire | grep -q DOWN; do sleep 0.02; done'")
         yield near, far
 
 
