@@ -36,7 +36,10 @@ void Auc::add(const Scores& scores) {
     for (const auto& [label, score] : of_rank) positives_[label].push_back(score);
   }
   keeps_rows_ = keeps_rows_ && kept_.values.size() + scores.values.size() <= kMostKeptValues;
-  if (!keeps_rows_) return;
+  if (!keeps_rows_) {
+    kept_ = {};
+    return;
+  }
   kept_.values.insert(kept_.values.end(), scores.values.begin(), scores.values.end());
   kept_.truths.insert(kept_.truths.end(), scores.truths.begin(), scores.truths.end());
 }
