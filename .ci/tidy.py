@@ -20,7 +20,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 CONFIG = ROOT / ".clang-tidy"
-TIDY = Path(shutil.which("clang-tidy") or sys.exit("error: clang-tidy is not installed.")).resolve()
+TIDY = Path(shutil.which("clang-tidy-22") or sys.exit("error: clang-tidy-22 is not installed.")).resolve()
 CORES = len(os.sched_getaffinity(0))
 STAMP_SECONDS = 30 * 24 * 3600
 

@@ -31,7 +31,7 @@ std::optional<Error> read_command_line(const Settings& settings, const Options& 
 /// A command whose options are the fields of a Request.
 template <class Request>
 Command make_command(const char* name, const char* help, const char* example, Options (*bind)(Request&),
-                     std::type_identity_t<std::function<ExitCode(const Request&)>> run) {
+                     const std::type_identity_t<std::function<ExitCode(const Request&)>>& run) {
   const auto request = std::make_shared<Request>();
   const Options options = bind(*request);
   return {name, help, example, options, [=](const Settings& settings) {

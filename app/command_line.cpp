@@ -76,6 +76,7 @@ void refuse_swallowed_options(const CLI::App& parser, const Command& command) {
 
 void refuse_extras(const CLI::App& parser, const Command& command, const std::string& invocation) {
   std::vector<std::string> names;
+  names.reserve(command.subcommands.size());
   for (const Command& subcommand : command.subcommands) names.push_back(subcommand.name);
   const auto extras = parser.remaining();
   if (extras.empty()) {

@@ -16,7 +16,8 @@ test_packages=(
   python3-pandas python3-tables python3-netcdf4 python3-sklearn python3-jinja2 rsync bible-kjv
   libjersey1-core-java libjersey1-server-java libjersey1-servlet-java libjsr311-api-java
 )
-lint_packages=(git clang-format clang-tidy shellcheck)
+# From version 21 on, clang-tidy passes over system headers, and so takes a third of the time.
+lint_packages=(git clang-format clang-tidy-22 shellcheck)
 # What the tests need and Debian lacks.
 test_python_packages=(safetensors==0.8.0 tensorboard==2.22.0 onnxruntime==1.32.0 tokenizers==0.23.3 gguf==0.19.0)
 # Only for the chat templates that it holds.

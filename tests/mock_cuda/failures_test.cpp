@@ -19,7 +19,7 @@ TEST(AFailedTransfer, IsReportedByEveryWaitForTheKernelsBehindIt) {
     const auto table = std::make_shared<std::array<float, 4>>();
     RowStore<float> store(table, table->data(), 4, 1, DataDevice::host);
     RowList rows({0, 1});
-    const auto gather = [&] { store.gather(rows.all(), [](auto, auto) {}); };
+    const auto gather = [&] { store.gather(rows.all(), [](const auto&, const auto&) {}); };
     gather();
     const Group light = testing::job().make_group("light", all.members(), Traffic::light);
     const std::map<std::string, std::function<void()>> waits{

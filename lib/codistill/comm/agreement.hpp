@@ -76,7 +76,7 @@ auto failing_alike(Work work) {
 /// Lets a SharedError pass. Any other exception is this rank's alone, while its peers wait for it: that ends
 /// the job here, before the caller's objects are destroyed under threads and transfers that still use them.
 template <class Work>
-auto ending_the_job_on_lone_failures(Job& job, Work work) {
+auto ending_the_job_on_lone_failures(Job& job, const Work& work) {
   try {
     return work();
   } catch (const SharedError&) {

@@ -44,12 +44,12 @@ void ClassList::fit_to_outputs(Index outputs, Warnings& warnings) {
     return;
   if (values.front() < 0 || values.back() >= outputs || outputs > limits::kClasses) {
     if (outputs == size())
-      warnings.push_back(
+      warnings.emplace_back(
           fmt::format("the model's outputs stand for the labels {}, in that order. None is ignored.",
                       format_list(names)));
     return;
   }
-  warnings.push_back(
+  warnings.emplace_back(
       fmt::format("the model has {} outputs, but only the labels {} occur.", outputs, format_list(names)));
   *this = numbered(outputs);
 }

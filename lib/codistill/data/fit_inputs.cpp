@@ -30,8 +30,9 @@ void describe_encoding(const FeatureEncoding& encoding, const Schema& table, con
       categorical.push_back(
           fmt::format("{} ({} values)", name_of(column), encoding.categories.at(column).size()));
       if (const auto alike = find_look_alikes(encoding.categories.at(column))) {
-        data.warnings.push_back(fmt::format("{} and {} in {} look alike, but are two categories.",
-                                            excerpt(alike->first), excerpt(alike->second), name_of(column)));
+        data.warnings.emplace_back(fmt::format("{} and {} in {} look alike, but are two categories.",
+                                               excerpt(alike->first), excerpt(alike->second),
+                                               name_of(column)));
       }
     } else if (missing > 0) {
       imputed.push_back(fmt::format("{} ({})", name_of(column), counted(missing, "row")));
@@ -43,7 +44,7 @@ void describe_encoding(const FeatureEncoding& encoding, const Schema& table, con
   if (!imputed.empty())
     data.notes.push_back(fmt::format("Filled in with the training mean: {}.", format_list(imputed, 8)));
   if (!empty.empty() && table.nd_shape.empty())
-    data.warnings.push_back(fmt::format("no training row has a value in {}.", format_list(empty, 5)));
+    data.warnings.emplace_back(fmt::format("no training row has a value in {}.", format_list(empty, 5)));
 }
 
 void fit_encoding(const TableInfo& outline, std::span<const DataSummary> sets, bool keeps_shape,

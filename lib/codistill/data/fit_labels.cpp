@@ -106,6 +106,7 @@ void weigh_classes(const std::string& asked, const std::vector<float>& balanced,
                     counted(std::ssize(weights), "weight"), balanced.size(), format_list(classes.names));
   }
   std::vector<std::string> items;
+  items.reserve(classes.size());
   for (Index i = 0; i < classes.size(); ++i)
     items.push_back(fmt::format("{:.3g} for {}", weights[i], classes.names[i]));
   data.notes.push_back(fmt::format("The classes' weights are {}.", format_list(items, 8)));

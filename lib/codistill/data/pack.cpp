@@ -100,6 +100,7 @@ class SplitWriter {
 
   void write_kept(const hdf5::File& file) const {
     std::vector<hdf5::Dataset> datasets;
+    datasets.reserve(table_.kept_columns.size());
     for (const std::string& name : table_.kept_columns)
       datasets.push_back(file.create_texts(group_ + packed::kKeptGroup + percent_encoded(name), table_.rows,
                                            longest_kept_[datasets.size()]));

@@ -73,7 +73,7 @@ class EncodedTable final : public TableView {
         items.push_back(fmt::format("{} in {}", format_list(unknown, 3), inner_->describe_feature(column)));
     }
     if (!items.empty())
-      warnings.push_back(
+      warnings.emplace_back(
           fmt::format("{} has categories that the model does not know, which are encoded as all zeros: {}.",
                       features_source, format_list(items, 5)));
   }

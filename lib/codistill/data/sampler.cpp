@@ -112,6 +112,7 @@ Sampler::Window Sampler::part_of(const Window& window, Range steps) const {
       Range{(steps.first - window.steps.first) * batch_size_, steps.count * batch_size_}.overlap(
           {0, std::ssize(window.order)});
   std::vector<std::pair<Index, Index>> turns;
+  turns.reserve(positions.count);
   for (Index turn = 0; turn < positions.count; ++turn) {
     turns.emplace_back(window.rows[window.order[positions.first + turn]], turn);
   }

@@ -93,6 +93,7 @@ std::function<void()> EvaluatorLink::make_server() const {
 void EvaluatorLink::serve(Server& server) const {
   const Group& evaluators = evaluators_.value();
   std::vector<const Weights*> weights;
+  weights.reserve(server.weights.size());
   for (const Weights& of_team : server.weights) weights.push_back(&of_team);
   for (bool is_first = true;; is_first = false) {
     Command command{};

@@ -50,6 +50,7 @@ std::vector<Model> build_models(SavedModel& saved, Table& table, const Inference
                     saved.description(), name_of(saved.data.task));
   if (table.longest_document > 0) saved.data.tokens.fit_to_documents(table.longest_document);
   std::vector<Model> models;
+  models.reserve(saved.specs.size());
   for (const ModelSpec& spec : saved.specs)
     models.emplace_back(
         spec.build({.precision = request.precision, .length = saved.data.tokens.document_length}));
@@ -163,7 +164,7 @@ Index Inference::choose_round_rows(std::optional<double> data_memory) const {
 Predictions Inference::predict(Index step) {
   Predictions all{Range{step * round_rows_, round_rows_}.overlap({0, rows()}), predictor_->batch_size()};
   const Range own{0, all.rows.count > 0 ? loader_->seek(step) : 0};
-  const auto append = [](auto& to, auto from) {
+  const auto append = [](auto& to, const auto& from) {
     to.resize(to.size() + from.size());
     copy_to_host(from, std::span(to).last(from.size()));
   };

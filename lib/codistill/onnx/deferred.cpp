@@ -22,6 +22,7 @@ struct OnnxTensor::Deferred {
   std::optional<std::vector<Range>> box_around(const StridedView& view, Shape& along) const {
     const Shape strides = dense_strides(shape);
     std::vector<Range> box;
+    box.reserve(shape.size());
     for (std::size_t axis = 0; axis < shape.size(); ++axis)
       box.push_back({view.offset / strides[axis] % shape[axis], 1});
     for (std::size_t i = 0; i < view.extents.size(); ++i) {

@@ -133,7 +133,7 @@ struct Transform {
 };
 
 OnnxTensor import_dft(const Node& node) {
-  const OnnxTensor x = node.input(0);
+  const OnnxTensor& x = node.input(0);
   const Index axis = axis_of_dft(node), rank = x.rank(), extent = x.shape()[axis];
   for (const Index used : {axis, rank - 1}) x.require_within_sample(used);
   Transform transform{node.integer("inverse", 0) != 0, node.integer("onesided", 0) != 0, x.shape().back(),

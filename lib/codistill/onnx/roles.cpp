@@ -218,7 +218,7 @@ Roles::Roles(const proto::ModelProto& model) {
                     format_list(renamed, 3), kExportAdvice),
         Objection::folded_layers);
   } else if (!lost.empty()) {
-    warnings.push_back(
+    warnings.emplace_back(
         fmt::format("lacks the module's {}. Either the module ties or never uses them, and an export loads "
                     "with strict=False; or the exporter has merged them with other layers, which then train "
                     "as one. To prevent that, {}.",

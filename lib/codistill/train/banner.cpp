@@ -33,6 +33,7 @@ std::string describe_sample(const DataSpec& spec) {
   if (spec.tokens) return fmt::format("a row is a sample of {}", counted(spec.tokens.context, "token"));
   if (spec.schema.has_several_inputs) {
     std::vector<std::string> inputs;
+    inputs.reserve(spec.schema.arrays.size());
     for (const InputArray& array : spec.schema.arrays)
       inputs.push_back(fmt::format("{} {}{}", array.name, format_shape(array.shape),
                                    array.name == array.input ? "" : " as " + array.input));

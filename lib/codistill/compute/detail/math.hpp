@@ -73,6 +73,7 @@ KOKKOS_FORCEINLINE_FUNCTION float logarithm(float x) {
   const float s = (mantissa - 1) / (mantissa + 1);
   const float q = s * s;
   const float series = 2 * s + 2 * s * q * (1.0F / 3 + q * (1.0F / 5 + q * (1.0F / 7 + q * (1.0F / 9))));
+  // NOLINTNEXTLINE(misc-redundant-expression): x - x passes a NaN on.
   return static_cast<float>(exponent) * 0.693147181F + series + (x - x);
 }
 

@@ -210,7 +210,7 @@ KeptSplit keep_split(DataFiles& files, Split wanted) {
 void KeptSplit::report(TableInfo& table, const DataFiles& kept, const std::string& source) const {
   table.has_test_split = table.has_test_split || has_test_split;
   if (!validation_split.empty()) table.validation_split = validation_split;
-  if (!warning.empty()) table.warnings.push_back(source + ": " + warning);
+  if (!warning.empty()) table.warnings.emplace_back(source + ": " + warning);
   if (kept.size() + left_out.size() == 1) return;
   table.notes.insert(table.notes.begin(),
                      fmt::format("{}: reading {}{}.", source, describe_files(kept),

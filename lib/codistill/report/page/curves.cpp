@@ -97,6 +97,7 @@ std::string curves_of_teams(const RunHistory& run) {
     if (metric.of_team == &MetricLine::lr)
       return {{"all teams", "plain", ensemble_points(run, metric.of_team)}};
     std::vector<Curve> curves;
+    curves.reserve(run.teams.size() + 1);
     for (std::size_t team = 0; team < run.teams.size(); ++team) {
       curves.push_back({name(team), palette(team), points_of(run.teams[team], metric.of_team)});
     }

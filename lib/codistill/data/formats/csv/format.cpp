@@ -56,7 +56,11 @@ class ColumnPlanner {
     const std::string text =
         fmt::format("{}: {} passed over as a title: {}.", source_name_, lines,
                     excerpt(fmt::format("{}", fmt::join(first.cells, std::string(1, sample_.separator)))));
-    needs_warning ? format_.info.warnings.push_back(text) : format_.info.skipped.push_back(text);
+    if (needs_warning) {
+      format_.info.warnings.emplace_back(text);
+    } else {
+      format_.info.skipped.push_back(text);
+    }
   }
 
   bool is_matched_by_name() const {
@@ -170,6 +174,7 @@ class ColumnPlanner {
 
   void warn_of_unread_column() {
     std::vector<int> numbers;
+    numbers.reserve(format_.features.size());
     for (const Index column : format_.features) numbers.push_back(static_cast<int>(column) + 1);
     const std::string ranks = format_ranks(numbers);
     format_.info.warnings.emplace_back(
@@ -227,7 +232,7 @@ class ColumnPlanner {
       if (number < 1 || number > std::ssize(header_.names) || named == header_.names.end() ||
           column + 1 == number)
         continue;
-      format_.info.warnings.push_back(
+      format_.info.warnings.emplace_back(
           fmt::format("{}: {} is taken as the name of {}, and not as a column's number.", source_name_, given,
                       format_.describe(column)));
     }
@@ -245,7 +250,7 @@ class ColumnPlanner {
     if (names.empty() || (source_.split == Split::training && !source_.features.empty())) return;
     // In a shard of the training set, it is more likely a loss.
     if (source_.split != Split::training) return note("not reading " + format_list(names, 5));
-    format_.info.warnings.push_back(
+    format_.info.warnings.emplace_back(
         fmt::format("{}: the first file of the training data lacks or ignores {}, so that is not read.",
                     source_name_, format_list(names, 5)));
   }

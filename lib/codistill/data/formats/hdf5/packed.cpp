@@ -124,7 +124,7 @@ std::vector<std::string> chosen_columns(Table& table, const std::string& source_
     const auto column = parse_number<Index>(name) ? std::nullopt : find_column(kept, name, source_name);
     if (column) kept.erase(kept.begin() + *column);
     if (!column && !source.expected)
-      table.warnings.push_back(
+      table.warnings.emplace_back(
           fmt::format("--ignore names {}, which {} does not have.", excerpt(name), source_name));
   }
   if (kept.empty() && !table.columns.empty()) throw bad_input("--ignore leaves {} no column.", source_name);
