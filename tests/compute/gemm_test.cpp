@@ -72,7 +72,7 @@ TEST(SparseGemm, AgreesWithSumsOnTheHostInEitherOrder) {
   }
 }
 
-// A CPU has kernels of its own for a linear layer with few outputs, and for one with few rows.
+// A CPU has kernels of its own for a linear layer with few outputs, few rows or a small weight.
 TEST(DenseGemm, ThinAndShortLayersAgreeWithThePlainKernel) {
   Draws draws(5);
   for (const auto& [m, n, k] : {std::array<Index, 3>{131, 10, 203},
@@ -80,6 +80,9 @@ TEST(DenseGemm, ThinAndShortLayersAgreeWithThePlainKernel) {
                                 {67, 29, 141},
                                 {29, 131, 600},
                                 {128, 40, 515},
+                                {517, 75, 61},
+                                {300, 200, 5},
+                                {64, 33, 1100},
                                 {1, 333, 576},
                                 {3, 130, 77},
                                 {4, 257, 1030}}) {

@@ -4,8 +4,9 @@
 #include "codistill/compute/gemm.hpp"
 #include "codistill/core/device.hpp"
 
-// A linear layer's forward pass on a CPU, for few outputs or few rows. The libraries copy both operands at
-// every call, which such a gemm does not repay. Here b is transposed: it is the weight [n, k].
+// A linear layer's forward pass on a CPU, for few outputs, few rows or a small weight. The libraries copy
+// both operands at every call, which such a gemm does not repay. Here b is transposed: it is the weight
+// [n, k].
 namespace codistill::detail {
 namespace {
 
@@ -69,17 +70,21 @@ void gemm_by_panels(const FloatGemm& p) {
 
 bool try_dense_gemm(const FloatGemm& p) {
   constexpr Index kLeastMultiplications = 1 << 18;
+  constexpr Index kSmallWeight = 1 << 16;
   const bool is_candidate = kLanes > 4 && !p.a.transposed && p.b.transposed && Device::threads() == 1 &&
-                            p.k >= 8 * kLanes && p.m * p.n * p.k >= kLeastMultiplications;
+                            p.n > 2 && p.m * p.n * p.k >= kLeastMultiplications;
   if (!is_candidate) return false;
-  if (p.n > 2 && p.n < 2 * kLanes) {
+  const bool is_deep = p.k >= 8 * kLanes;
+  if (p.n < 2 * kLanes) {
+    if (!is_deep) return false;
     for (const Range rows : Range{0, p.m}.blocks(kDotRows)) {
       for (const Range columns : Range{0, p.n}.blocks(kDotColumns)) gemm_by_dot_products(p, rows, columns);
     }
     return true;
   }
-  // With AVX2 the library is as fast.
-  if (kLanes < 16 || p.m > 128 || p.n <= 2 || p.m * p.n * p.k < 8 * kLeastMultiplications) return false;
+  const bool has_few_rows = p.m <= 128 && is_deep && p.m * p.n * p.k >= 8 * kLeastMultiplications;
+  const bool has_small_weight = p.m >= 64 && p.n * p.k <= kSmallWeight;
+  if (kLanes < 16 || !(has_few_rows || has_small_weight)) return false;  // With AVX2 the library is as fast.
   gemm_by_panels(p);
   return true;
 }

@@ -148,8 +148,13 @@ class Row {
 #pragma omp simd
       for (Index lane = 0; lane < kLanes; ++lane) lanes[lane] = join(lanes[lane], term(start + lane));
     }
-    for (const T lane : lanes) identity = join(identity, lane);
-    return identity;
+    // In halves, since a chain of fifteen joins takes longer than a short row does.
+#pragma GCC unroll 4
+    for (Index half = kLanes / 2; half > 0; half /= 2) {
+#pragma omp simd
+      for (Index lane = 0; lane < half; ++lane) lanes[lane] = join(lanes[lane], lanes[lane + half]);
+    }
+    return lanes[0];
   }
 
   template <class Reducer, class T, class Term, class Join>
