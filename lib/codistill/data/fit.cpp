@@ -96,6 +96,16 @@ void note_ignored_labels(const InputNeeds& needs, DataFit& data) {
 
 }  // namespace
 
+void DataFit::require_same_scale(const TableInfo& table, const std::string& name,
+                                 const std::string& first_name) const {
+  if (spec.tokens || spec.normalize != Normalize::automatic || table.holds_bytes == unshaped.holds_bytes)
+    return;
+  throw bad_input(
+      "of {} and {}, only one holds uint8, which is divided by 255. Store both alike, or, if their "
+      "scales are the same, pass --normalize none or standard.",
+      first_name, name);
+}
+
 DataFit fit(const TableInfo& outline, std::span<const DataSummary> sets, const DataOptions& options,
             const InputNeeds& needs) {
   DataFit data = fit_inputs(outline, sets, options, needs);

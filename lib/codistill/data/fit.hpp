@@ -51,6 +51,10 @@ struct DataFit : Remarks {
   bool has_ignored_labels = false;
   double target_mean_square = 0;  ///< Of a regression, in the units that it trains in.
   double constant_loss = 0;       ///< That of the best constant prediction on the training rows.
+
+  /// Refuses another set that the normalisation would scale differently from the first.
+  void require_same_scale(const TableInfo& table, const std::string& name,
+                          const std::string& first_name) const;
 };
 
 /// The first half of fit(), which needs no labels: the encoding, the layout and the axis of the classes.

@@ -4,8 +4,8 @@
 #include "codistill/core/system.hpp"
 #include "codistill/core/text.hpp"
 #include "codistill/data/find_layout.hpp"
-#include "codistill/data/formats/data_files.hpp"
 #include "codistill/data/formats/tokens/documents.hpp"
+#include "codistill/data/loading/evaluated_sets.hpp"
 #include "codistill/data/loading/open_sets.hpp"
 #include "codistill/data/loading/resumed.hpp"
 #include "codistill/data/loading/splitting.hpp"
@@ -49,26 +49,30 @@ class TrainingDataLoader {
                  .free_memory = std::min(available_node_memory(), available_process_memory())};
     open_training_set(choose_validation);
     agree_on_spec();
-    open_evaluated_sets();
+    EvaluatedSets evaluated(
+        job_, world_,
+        {options_, *training_, training_source(), sites_ ? own_outlines_ : outlines_, team_, first_set()},
+        resumed_.has_validation_set, data_);
+    NodeTable &test = evaluated.test(), &validation = evaluated.validation();
     own.training_rows = data_.rows.training.size();
     const DataSpec& spec = data_.spec;
     const bool measures = standardizes(spec.normalize);
     DataSummary measured;
-    measured.moments = read_sets(job_, device, topology_, options_,
-                                 {*training_, *test_, *validation_, share_min_rows()}, own, resumed_.order,
-                                 measures && represents_its_data() ? not_held_out_ : RowSelection(), data_);
+    measured.moments =
+        read_sets(job_, device, topology_, options_, {*training_, test, validation, share_min_rows()}, own,
+                  resumed_.order, measures && represents_its_data() ? not_held_out_ : RowSelection(), data_);
     data_.normalization =
         fit_normalization(data_, measures ? share("moments", [&] { return measured; }) : Summaries(), needs_);
     run_collectively(world_, [&] {
       data_.training = training_->loaded(spec, data_.normalization, data_.device, data_.has_ignored_labels);
-      data_.test = test_->loaded(spec, data_.normalization, data_.device);
-      data_.validation = validation_->loaded(spec, data_.normalization, data_.device);
+      data_.test = test.loaded(spec, data_.normalization, data_.device);
+      data_.validation = validation.loaded(spec, data_.normalization, data_.device);
       require_targets();
     });
     data_.has_set_for_each_team = options_.has_data_for_each_team();
     if (!spec.tokens) {
-      data_.test_baseline = baseline_of(*test_, RowSelection(test_->info().rows), spec);
-      data_.validation_baseline = baseline_of(options_.validation_fraction > 0 ? *training_ : *validation_,
+      data_.test_baseline = baseline_of(test, RowSelection(test.info().rows), spec);
+      data_.validation_baseline = baseline_of(options_.validation_fraction > 0 ? *training_ : validation,
                                               data_.rows.validation, spec);
     }
     return std::move(data_);
@@ -203,20 +207,10 @@ class TrainingDataLoader {
     add_warnings(data_.warnings, unread_);
     run_collectively(world_, [&] {
       training_->encode(data_.spec.features, false);
-      if (*training_) require_same_scale(training_->info(), options_.data_of(team_));
+      if (*training_) data_.require_same_scale(training_->info(), options_.data_of(team_), first_set());
       if (share_min_rows() > 1 && options_.classes.empty() && !data_.spec.classes.empty())
         require_shared_classes();
     });
-  }
-
-  void require_same_scale(const TableInfo& table, const std::string& path) const {
-    if (needs_.tokens || data_.spec.normalize != Normalize::automatic ||
-        table.holds_bytes == data_.unshaped.holds_bytes)
-      return;
-    throw bad_input(
-        "of {} and {}, only one holds uint8, which is divided by 255. Store both alike, or, if their "
-        "scales are the same, pass --normalize none or standard.",
-        first_set(), path);
   }
 
   /// The whole set has some, but they may all have gone to another part of it.
@@ -241,71 +235,6 @@ class TrainingDataLoader {
     });
   }
 
-  /// One that is only a split of the training data may turn out to have no labels.
-  void open_evaluated(std::optional<NodeTable>& table, Split split, const std::string& given,
-                      bool is_wanted) {
-    TableSource source = training_source();
-    const Schema& schema = data_.unshaped;
-    if (!given.empty()) source.path = given;
-    source.split = split;
-    if (data_.spec.task == TaskKind::multi_label) source.task = data_.spec.task;
-    source.expected = data_.spec.features.decoded(schema);
-    source.may_lack_labels = given.empty() && split == Split::test;
-    // A column's name or number means nothing in a file of arrays, and a file of labels serves one set.
-    source.names_are_hints = file_named_by(source.labels)
-                                 ? source.path != options_.data_of(team_)
-                                 : schema.label_position >= 0 || !schema.label_column.empty();
-    table.emplace(job_, is_wanted ? std::optional(source) : std::nullopt, &*training_);
-    const bool lacks_labels = is_wanted && !needs_.tokens && table->info().label_width == 0;
-    if (lacks_labels)
-      data_.notes.push_back(
-          fmt::format("{} has no labels, so there is no test set. `codistill predict` takes it.",
-                      table->info().features_source));
-    const std::vector<int> lacking = all_gather_results(world_, [&] {
-      if (lacks_labels) return 1;
-      table->encode(data_.spec.features);
-      if (!is_wanted || needs_.tokens) return 0;
-      if (!data_.spec.layout.axes.empty()) require_layout(table->info(), data_.spec.layout);
-      require_same_shapes(table->info(), schema, "the training data");
-      const std::string name =
-          (split == Split::test ? "the test set in " : "the validation set in ") + source.path;
-      require_alike(table->info(), name, schema, options_.data_of(0));
-      require_same_scale(table->info(), name);
-      return 0;
-    });
-    if (std::ranges::count(lacking, 1) > 0) table.emplace(job_);
-    data_.add(table->info());
-  }
-
-  void open_evaluated_sets() {
-    if (sites_) outlines_ = own_outlines_;
-    const DataSummary& training = outlines_[options_.has_data_for_each_team() ? team_ : 0];
-    test_.emplace(job_);
-    if (!options_.test_data.empty() || std::ranges::any_of(outlines_, &DataSummary::has_test_split))
-      open_evaluated(test_, Split::test, options_.test_data,
-                     !options_.test_data.empty() || training.has_test_split);
-    const bool needs_split = options_.validation_fraction == 0 && options_.validation_data.empty() &&
-                             (options_.patience > 0 || resumed_.has_validation_set);
-    if (needs_split && options_.patience > 0 &&
-        !std::ranges::all_of(outlines_, &DataSummary::has_validation_split)) {
-      throw SharedError(bad_input(
-          "--patience goes by the validation loss, never by the test set. Add --validation-fraction or "
-          "--validation-data."));
-    }
-    validation_.emplace(job_);
-    if (!options_.validation_data.empty() || needs_split) {
-      open_evaluated(validation_, Split::validation, options_.validation_data,
-                     !options_.validation_data.empty() || training.has_validation_split);
-    }
-    if (*validation_) data_.rows.validation = RowSelection(validation_->info().rows);
-    if (const std::string& part = training_->info().validation_split; !*validation_ && !part.empty()) {
-      data_.notes.push_back(
-          fmt::format("{} has the validation part {}, which is not used. To use it, pass --validation-data "
-                      "{} or, with no --validation-fraction, --patience.",
-                      options_.data_of(0), part, options_.data_of(0)));
-    }
-  }
-
   Job& job_;
   const std::optional<OtherSites>& sites_;
   const Topology& topology_;
@@ -316,7 +245,7 @@ class TrainingDataLoader {
   int team_;
   Resumed resumed_;
   TaskKind task_;  ///< As far as it is known without the labels.
-  std::optional<NodeTable> training_, test_, validation_;
+  std::optional<NodeTable> training_;
   Summaries outlines_, own_outlines_;
   Warnings unread_;
   bool asks_sites_ = false;
