@@ -8,7 +8,7 @@ option(CODISTILL_NATIVE "Use every vector instruction of the CPU that builds" ON
 option(CODISTILL_REMOTE "Reach S3 and WebHDFS, with libcurl, OpenSSL and pugixml" ON)
 option(CODISTILL_ZIP "Read zip archives and .npz files, with libzip" ON)
 option(CODISTILL_ONNX "Import and export ONNX models, with ONNX and protobuf" ON)
-option(CODISTILL_QUICK_BUILD "Compile each folder as one file, and the tests with less optimisation" OFF)
+option(CODISTILL_QUICK_BUILD "Compile each folder as one file, and optimise less where speed does not matter" OFF)
 option(CODISTILL_CCACHE "Compile through ccache, if it is installed" ON)
 option(CODISTILL_WERROR "Treat compiler warnings as errors" OFF)
 option(BUILD_TESTING "Build the tests" ON)

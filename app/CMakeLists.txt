@@ -1,4 +1,5 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(codistill ${sources})
 target_link_libraries(codistill PRIVATE codistill_check codistill_report CLI11::CLI11)
+target_compile_options(codistill PRIVATE ${CODISTILL_LESS_OPTIMISATION})
 set_target_properties(codistill PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)

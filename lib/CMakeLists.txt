@@ -103,6 +103,9 @@ target_compile_options(codistill_compute PRIVATE ${CODISTILL_KERNEL_FLAGS})
 target_compile_options(codistill_teams PRIVATE ${CODISTILL_ARITHMETIC_FLAGS})  # All teams must merge to the same bits.
 if(CODISTILL_QUICK_BUILD)
   set_target_properties(codistill_compute PROPERTIES UNITY_BUILD OFF)  # The kernels are the same in every build.
+  foreach(folder check config models onnx report weights)  # No training step waits for these.
+    target_compile_options(codistill_${folder} PRIVATE ${CODISTILL_LESS_OPTIMISATION})
+  endforeach()
 endif()
 set_source_files_properties(codistill/core/hash.cpp PROPERTIES COMPILE_OPTIONS "${CODISTILL_KERNEL_FLAGS}")
 target_compile_definitions(codistill_core PRIVATE CODISTILL_VERSION="${PROJECT_VERSION}")

@@ -13,9 +13,7 @@ set(test_environment
     # As QUICK_START in e2e/harness.py.
     HWLOC_PLUGINS_PATH=/nonexistent HWLOC_COMPONENTS=-linux:pci,-linux:io PMIX_MCA_gds=hash)
 
-if(CODISTILL_QUICK_BUILD)
-  add_compile_options($<$<CONFIG:Release>:-O1>)
-endif()
+add_compile_options(${CODISTILL_LESS_OPTIMISATION})
 
 add_library(test_support STATIC support/main.cpp support/ranks.cpp)
 target_include_directories(test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})

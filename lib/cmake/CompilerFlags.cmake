@@ -14,6 +14,7 @@ endif()
 set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 if(CODISTILL_QUICK_BUILD)
   set(CMAKE_UNITY_BUILD ON)
+  set(CODISTILL_LESS_OPTIMISATION $<$<CONFIG:Release>:-O1>)
   add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)  # GCC takes the included files for headers.
 endif()
 
