@@ -31,7 +31,7 @@ def test_help_marks_what_is_required_shows_defaults_and_ends_with_an_example():
     options = {entry.split()[0]: " ".join(entry.split()) for entry in re.split(r"\n {2,20}(?=--)", help_of("train"))}
     assert [name for name, text in options.items() if "[required]" in text] == ["--data", "--out"]
     for name, default in [
-        ("--lr", "0.001"),
+        ("--lr", "0.001; more or less where the optimizer is chosen for you"),
         ("--hidden", "256"),
         ("--optimizer", "adam; muon for a new language model, unless its batch is small"),
         ("--timeout", "60s"),

@@ -79,7 +79,8 @@ def test_the_examples_run_learn_and_print_what_is_shown(page, starting_folder, t
     for summary in folder.glob("*/*/summary.json"):
         assert json.loads(summary.read_text()).get("beats_constant", True), summary
     if "--site" in "".join(scripts):
-        assert RunFolder(folder / "runs/north").hashes == RunFolder(folder / "runs/south").hashes
+        north, south = (RunFolder(next(folder.glob(f"runs/{site}*"))) for site in ["north", "south"])
+        assert north.hashes == south.hashes
     if "--chat" in "".join(scripts):
         assert "A man of Uz." in outputs[-1]
 

@@ -48,14 +48,16 @@ def test_it_is_the_default_of_a_new_language_model_whose_batch_is_large_enough(t
     (tmp_path / "text.txt").write_text("In the beginning was the word. " * 20)
     options = "--data text.txt --model gpt2 --layers 1 --width 16 --heads 2 --context 8"
 
-    def optimizer_of(name, more, is_explained=False):
+    def optimizer_of(name, more, is_explained=False, rate=None):
         result = run(f"train --out {name} {options} --steps 2 {more}", cwd=tmp_path)
         chosen = tomllib.loads((tmp_path / name / "config.toml").read_text())["optimizer"]
-        assert f" {chosen}, lr 0.001, constant schedule" in result.lines("  optimizer")[0]
+        rate = rate or {"muon": 0.003, "adam": 0.001}[chosen]
+        assert f" {chosen}, lr {rate}, constant schedule" in result.lines("  optimizer")[0]
         assert ("is adam, not muon" in result.stderr) == is_explained
         return chosen
 
     assert optimizer_of("new", "--batch-size 16") == optimizer_of("new", "--batch-size 16 --steps 3") == "muon"
+    assert optimizer_of("rate", "--batch-size 16 --lr 0.02", rate=0.02) == "muon"
     assert optimizer_of("small", "--batch-size 15", True) == optimizer_of("loaded", "--init-from new") == "adam"
     (tmp_path / "short.jsonl").write_text('{"text": "In"}\n' * 20)
     options = options.replace("text.txt", "short.jsonl")
@@ -75,6 +77,8 @@ def test_teams_and_sites_merge_it_alike(tmp_path):
     sites.run_all(ranks={0: 2, 1: 2})
     assert sites.hashes == sites.as_one_job(team_size=2).hashes
     assert "a new --exchange" in sites.run(0, "--steps 30", expect=2).error
+    status = json.loads(run(f"status {sites.exchange} --json").stdout)
+    assert [site["state"] for site in status["sites"]] == ["finished"] * 2
 
 
 def test_the_rate_is_level_until_the_last_fifth(data, tmp_path):
@@ -123,6 +127,13 @@ def test_a_lengthening_that_is_killed_can_be_taken_back(data, tmp_path):
 def test_without_that_checkpoint_it_goes_on_and_says_that_the_rate_jumps(data, tmp_path):
     train(tmp_path / "run", f"--data {data} {WSD} --steps 20").checkpoints[0].unlink()
     assert "jumps" in run(f"train --out {tmp_path}/run --data {data} {WSD} --steps 30").stderr
+
+
+@pytest.mark.parametrize("schedule", ["wsd", "constant"])
+def test_it_says_that_the_rate_of_one_team_jumps(schedule, data, tmp_path):
+    command = f"train --out {tmp_path}/run --data {data} {WSD} --schedule {schedule} --teams 2 --team 1:schedule=cosine"
+    run(f"{command} --steps 20", 2)
+    assert "so it jumps." in run(f"{command} --steps 30", 2).stderr
 
 
 def test_it_names_that_checkpoint_if_it_is_damaged(data, tmp_path):

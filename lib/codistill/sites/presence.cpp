@@ -72,6 +72,7 @@ void Presence::claim(const Exchange& exchange) {
   const std::string token = earlier.text("token").empty() ? unique_token() : earlier.text("token");
   for (const char* kept : {"step", "total_steps", "round", "rounds"})
     set(kept, std::max<Index>(earlier.count(kept), 0));
+  has_finished_ = has_finished_ || earlier.text("state") == "finished";
   set("token", token);
   set("state", "running");
   rewrite(exchange);
@@ -107,7 +108,7 @@ void Presence::keep_alive(const Exchange& exchange) {
 
 void Presence::say_goodbye(const Exchange& exchange) {
   std::unique_lock lock(mutex_);
-  if (status_.text("state") == "running") status_.facts["state"] = "stopped";
+  if (status_.text("state") == "running") status_.facts["state"] = has_finished_ ? "finished" : "stopped";
   lock.unlock();
   rewrite(exchange);
 }

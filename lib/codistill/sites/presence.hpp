@@ -37,6 +37,7 @@ class Presence {
   std::string site_;
   double period_;
   Index launch_ = 0, beat_ = 0;
+  bool has_finished_ = false;  ///< In an earlier launch. One that is then refused does not undo that.
   mutable std::mutex mutex_;
   Message status_;
   std::optional<Error> failure_;

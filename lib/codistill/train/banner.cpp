@@ -46,10 +46,10 @@ std::string describe_sample(const DataSpec& spec) {
 std::string describe_rows(const TrainOptions& options, const TrainingData& data) {
   std::vector<std::string> parts;
   const bool same_rows = !options.split_data && !options.has_data_for_each_team();
-  for (const Index rows : data.rows_of_teams) {
-    if (parts.empty() || !same_rows) parts.push_back(format_count(rows));
-  }
-  std::string text = fmt::format("{} training rows{}", format_list(parts, 4), same_rows ? "" : " (by team)");
+  std::ranges::transform(data.rows_of_teams, std::back_inserter(parts),
+                         [](Index rows) { return format_count(rows); });
+  std::string text = same_rows ? counted(data.rows_of_teams.front(), "training row")
+                               : format_list(parts, 4) + " training rows (by team)";
   if (!data.rows.validation.empty()) {
     text += ", " + counted(data.rows.validation.size(), "validation row");
   }

@@ -293,15 +293,17 @@ void require_same_run(const CheckpointReader& reader, const RunIdentity& run, bo
         "{} is at step {} of {}, but the run would now end at step {}. Raise --epochs or --steps.",
         reader.path(), reader.number("step"), total_before, total_steps);
   }
-  const bool is_level = options.schedule == Decay::constant ||
-                        (options.schedule == Decay::wsd &&
-                         reader.number("step") <= steps_before_decay(std::min(total_steps, total_before)));
-  if (total_steps != total_before && !is_level) {
+  const auto jumps = [&](const TrainOptions& team) {
+    return team.schedule == Decay::wsd
+               ? reader.number("step") > steps_before_decay(std::min(total_steps, total_before))
+               : team.schedule != Decay::constant;
+  };
+  if (total_steps != total_before && std::ranges::any_of(options_of_all_teams(options), jumps)) {
     console.warn(
         "the run was to end at step {} and now ends at {}. From here on the learning rate follows the "
         "schedule of that length, so it jumps{}.",
         total_before, total_steps,
-        options.schedule == Decay::wsd && total_steps > total_before
+        options.schedule == Decay::wsd && jumps(options) && total_steps > total_before
             ? ": it cannot go back to before the decay"
             : "");
   }

@@ -103,8 +103,14 @@ void choose_optimizer_of_new_model(Index tokens_of_batch, TrainOptions& options,
   const auto pays = [&](const TrainOptions& team) {
     return tokens_of_batch >= kLeastTokensPerWidth * team.size("width");
   };
-  if (std::ranges::all_of(options_of_all_teams(options), pays))
-    return apply_settings({{"optimizer", {"muon"}}}, "", options);
+  if (std::ranges::all_of(options_of_all_teams(options), pays)) {
+    apply_settings({{"optimizer", {"muon"}}}, "", options);
+    // Most of its gain comes from bearing a higher rate, which a team with another optimizer may not.
+    const auto has_muon = [&](const TrainOptions& team) { return team.optimizer == options.optimizer; };
+    if (std::ranges::all_of(options_of_all_teams(options), has_muon))
+      take_unless_given({{"lr", {"3e-3"}}}, options);
+    return;
+  }
   notes.push_back(fmt::format(
       "The optimizer is adam, not muon, which pays only if {} is known to have {} times --width tokens.",
       options.is_site() ? "each site's batch" : "a batch", kLeastTokensPerWidth));
