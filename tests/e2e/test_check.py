@@ -53,7 +53,7 @@ FAULTS = [
     ("start", 4, "MPI_ERR_INTERN", bad("MPI_Irecv", "fail", rank=2, size=32)),
     ("linear layer", 1, "is -3", bad("gemm", "corrupt", rank=2)),
     ("Adam step", 1, "is 0.501", bad("gemm", "corrupt", rank=2, size=8)),
-    ("matrix product", 1, "the gemm of", bad("gemm", "corrupt", rank=2, size=67 * 131, after=7)),
+    ("matrix product", 1, "the gemm of", bad("gemm", "corrupt", rank=2, size=61 * 131, after=7)),
     ("send and receive", 4, "from rank 1 on node node1", bad("MPI_Irecv", "corrupt", rank=2, size=OF_ALL)),
     ("barrier", 4, "left the barrier", bad("barrier", "skip", rank=2)),
     ("broadcast", 4, "is 5.25", bad("MPI_Irecv", "corrupt", rank=2, size=OF_ALL, after=2)),

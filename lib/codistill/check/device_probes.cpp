@@ -58,8 +58,8 @@ Fault adam_step(const Group& /*group*/) {
 }
 
 Fault matrix_multiplication(const Group& /*group*/) {
-  // Primes, so that the library's blocks do not come out even.
-  constexpr Index kM = 67, kN = 131, kK = 97;
+  // Primes, so that the library's blocks do not come out even. With 64 rows, our own kernel would take some.
+  constexpr Index kM = 61, kN = 131, kK = 97;
   const auto a = random_floats(kM * kK, 1);
   const auto b = random_floats(kK * kN, 2);
   for (int form = 0; form < 16; ++form) {
