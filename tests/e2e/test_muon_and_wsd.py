@@ -59,6 +59,7 @@ def test_it_is_the_default_of_a_new_language_model_whose_batch_is_large_enough(t
     assert optimizer_of("new", "--batch-size 16") == optimizer_of("new", "--batch-size 16 --steps 3") == "muon"
     assert optimizer_of("rate", "--batch-size 16 --lr 0.02", rate=0.02) == "muon"
     assert optimizer_of("small", "--batch-size 15", True) == optimizer_of("loaded", "--init-from new") == "adam"
+    assert optimizer_of("team", "--batch-size 16 --team 0:init-from=new") == "adam"
     (tmp_path / "short.jsonl").write_text('{"text": "In"}\n' * 20)
     options = options.replace("text.txt", "short.jsonl")
     assert optimizer_of("documents", "--batch-size 16", True) == "adam"
@@ -68,7 +69,13 @@ def test_sites_with_different_batches_choose_one_optimizer(tmp_path):
     (tmp_path / "text.txt").write_text("In the beginning was the word. " * 20)
     options = "--model gpt2 --layers 1 --width 16 --heads 2 --context 8 --sync average --steps 2"
     sites = Sites(tmp_path, options, data=[tmp_path / "text.txt"] * 2)
-    sites.run_all(more={0: "--batch-size 32", 1: "--batch-size 4"})
+    with sites.launch(0, "--batch-size 32") as north:
+        north.wait_until(sites.file(0, "outline").exists)
+        for rate in [0.001, 0.003]:
+            refused = sites.run(1, f"--batch-size 32 --lr {rate}", expect=2)
+            assert f"--lr is {rate} here, but not set at site north" in refused.error
+        sites.run(1, "--batch-size 4")
+        north.finish()
     assert len(set(sites.hashes)) == 1
 
 

@@ -1,5 +1,6 @@
 """What leaves a site, and what a site does with files and options that do not belong to its run."""
 
+import json
 import shutil
 import signal
 
@@ -159,6 +160,15 @@ def test_other_options_are_refused_by_name_and_harm_nobody(more, reason, tmp_pat
         assert not sites.run_of(1).path.exists()
         sites.run(1)
         north.finish()
+
+
+def test_a_finished_site_that_trains_again_and_stops_is_shown_as_stopped(tmp_path):
+    sites = Sites(tmp_path, SHORT)
+    sites.run_all()
+    sites.file(1, "update-000003").unlink()
+    sites.run(0, f"--out {tmp_path}/again --site-timeout 0.1", expect=75)
+    north, _ = json.loads(run(f"status {sites.exchange} --json").stdout)["sites"]
+    assert (north["state"], north["step"]) == ("stopped", 10)
 
 
 def test_the_site_that_came_first_can_correct_its_options(tmp_path):

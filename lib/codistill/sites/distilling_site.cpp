@@ -208,8 +208,7 @@ class DistillingSite final : public SiteRounds, public PeerModels {
         return "";
       });
     });
-    for (const char* key : {"round", "rounds"}) site_.presence().set(key, static_cast<Index>(rounds_));
-    site_.presence().set("step", step);
+    site_.presence().set_progress(step, static_cast<Index>(rounds_), static_cast<Index>(rounds_));
   }
 
   Site& site_;

@@ -178,7 +178,7 @@ Founding::Founding(const Group& world, const TrainOptions& options, const Interr
                    const hdf5::Attributes& earlier)
     : world_(world),
       earlier_run_(hdf5::text_in(earlier, kExchangeRunAttribute)),
-      first_options_(shared_options(options)),
+      first_options_(first_shared_options(options)),
       batch_size_(options.batch_size),
       splits_(options.split_data ? options.all_team_count() : 1),
       site_(world, options, interruptions, !earlier.empty()) {}

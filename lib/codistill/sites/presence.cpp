@@ -72,7 +72,10 @@ void Presence::claim(const Exchange& exchange) {
   const std::string token = earlier.text("token").empty() ? unique_token() : earlier.text("token");
   for (const char* kept : {"step", "total_steps", "round", "rounds"})
     set(kept, std::max<Index>(earlier.count(kept), 0));
-  has_finished_ = has_finished_ || earlier.text("state") == "finished";
+  if (earlier.text("state") == "finished") {
+    const std::lock_guard lock(mutex_);
+    has_finished_ = true;
+  }
   set("token", token);
   set("state", "running");
   rewrite(exchange);
@@ -116,6 +119,13 @@ void Presence::say_goodbye(const Exchange& exchange) {
 void Presence::set(const std::string& key, const std::string& value) {
   const std::lock_guard lock(mutex_);
   status_.facts[key] = value;
+}
+
+void Presence::set_progress(Index step, Index round, Index rounds) {
+  const std::lock_guard lock(mutex_);
+  has_finished_ = false;
+  for (const auto& [key, value] : {std::pair{"step", step}, {"round", round}, {"rounds", rounds}})
+    status_.facts[key] = std::to_string(value);
 }
 
 std::string Presence::token() const {

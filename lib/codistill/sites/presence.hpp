@@ -25,6 +25,8 @@ class Presence {
   // From any thread.
   void set(const std::string& key, const std::string& value);
   void set(const std::string& key, Index value) { set(key, std::to_string(value)); }
+  /// `rounds` counts those in which this site has taken part.
+  void set_progress(Index step, Index round, Index rounds);
   /// Random, and the same for all of a site's launches.
   std::string token() const;
   std::optional<Error> failure() const;
@@ -37,8 +39,8 @@ class Presence {
   std::string site_;
   double period_;
   Index launch_ = 0, beat_ = 0;
-  bool has_finished_ = false;  ///< In an earlier launch. One that is then refused does not undo that.
   mutable std::mutex mutex_;
+  bool has_finished_ = false;  ///< In an earlier launch. Only one that trains again undoes that.
   Message status_;
   std::optional<Error> failure_;
 };

@@ -7,6 +7,7 @@
 #include "codistill/core/text.hpp"
 #include "codistill/models/architecture.hpp"
 #include "codistill/run/options/conflicts.hpp"
+#include "codistill/run/options/defaults.hpp"
 #include "codistill/run/options/resolve.hpp"
 #include "codistill/run/options/team_options.hpp"
 
@@ -41,14 +42,21 @@ OptionTexts parse_texts(const std::string& json) {
   return texts;
 }
 
-}  // namespace
-
-std::string shared_options(const TrainOptions& options) {
+std::string json_of_teams(const TrainOptions& options, bool omits_adapting) {
   const std::vector<TrainOptions> teams = options_of_all_teams(options);
-  const OptionTexts first = texts_of_team(teams.front());
+  const auto texts_of = [&](std::size_t team) {
+    OptionTexts texts = texts_of_team(teams[team]);
+    const auto own = options.team_settings.find(static_cast<Index>(team));
+    std::erase_if(texts, [&](const auto& text) {
+      const bool is_own = own != options.team_settings.end() && own->second.contains(text.first);
+      return omits_adapting && !is_own && may_adapt(options, text.first);
+    });
+    return texts;
+  };
+  const OptionTexts first = texts_of(0);
   OptionTexts all = first;
   for (std::size_t team = 1; team < teams.size() && !options.team_settings.empty(); ++team) {
-    const OptionTexts own = texts_of_team(teams[team]);
+    const OptionTexts own = texts_of(team);
     for (const auto& [name, value] : first) {
       if (!own.contains(name)) all[fmt::format("{}:{}", team, name)] = "";
     }
@@ -58,6 +66,12 @@ std::string shared_options(const TrainOptions& options) {
   }
   return json_text<SortedJson>(all);
 }
+
+}  // namespace
+
+std::string shared_options(const TrainOptions& options) { return json_of_teams(options, false); }
+
+std::string first_shared_options(const TrainOptions& options) { return json_of_teams(options, true); }
 
 std::string difference_of_options(const std::string& own, const std::string& others,
                                   const std::string& where) {

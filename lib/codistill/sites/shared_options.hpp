@@ -11,6 +11,10 @@ constexpr const char* kSharedOnnxName = "model.onnx";
 /// team 0 is there again, as "T:NAME".
 std::string shared_options(const TrainOptions& options);
 
+/// The same before the data is read. It leaves out the defaults that may still adapt, whose values would
+/// mislead.
+std::string first_shared_options(const TrainOptions& options);
+
 /// As in "--lr is 0.1 here, but 0.01 at site north". Empty if they are alike.
 std::string difference_of_options(const std::string& own, const std::string& others,
                                   const std::string& where);

@@ -16,9 +16,7 @@ void Upkeep::after_round(JointModel& model, const std::map<int, Message>& update
   if (round % period == 0 && round < model.last_round() && publisher == roster_.own) publish(model);
   // By then the snapshot has had time to arrive.
   if (is_current && round % period == 2 && round > period) prune(period);
-  presence_.set("round", round);
-  presence_.set("rounds", model.rounds_of(roster_.own));
-  presence_.set("step", model.sent_step_of(round));
+  presence_.set_progress(model.sent_step_of(round), round, model.rounds_of(roster_.own));
   presence_.set("merged_hash", model.hash());
 }
 

@@ -4,6 +4,7 @@
 #include "codistill/comm/sharing.hpp"
 #include "codistill/core/text.hpp"
 #include "codistill/run/options/defaults.hpp"
+#include "codistill/run/options/team_options.hpp"
 #include "codistill/storage/files.hpp"
 #include "codistill/weights/loaded_weights.hpp"
 
@@ -102,7 +103,8 @@ TrainingData load_run_data(Job& job, const JobDevice& device, const Topology& to
   };
   try {
     TrainingData data = of_run.size() == 1 ? load_in_earlier_encoding(load, options) : load();
-    if (of_run.empty() && needs.tokens && options.init_from.empty())
+    const auto is_new = [](const TrainOptions& team) { return team.init_from.empty(); };
+    if (of_run.empty() && needs.tokens && std::ranges::all_of(options_of_all_teams(options), is_new))
       choose_optimizer_of_new_model(agreed_tokens_of_batch(world, data, options, sites), options, data.notes);
     options.take_found(data.spec.layout);
     options.task = data.spec.task;

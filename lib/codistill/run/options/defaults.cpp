@@ -35,6 +35,10 @@ bool is_given(const TrainOptions& options, const std::string& name) {
   return options.given.contains(name) || (name == "validation-fraction" && !options.validation_data.empty());
 }
 
+std::string kept_name_of(const std::string& option) {
+  return option == "epochs" || option == "steps" ? "length" : option;
+}
+
 void take_unless_given(Settings settings, TrainOptions& options) {
   std::erase_if(settings, [&](const auto& setting) { return options.given.contains(setting.first); });
   apply_settings(settings, "", options);
@@ -64,6 +68,11 @@ void add_earlier_behaviour(Settings& stored) {
   stored.insert({{"accept", {"all"}}, {"last", {"true"}}, {"share-min-rows", {"1"}}, {"unmerged", {"true"}}});
 }
 
+bool may_adapt(const TrainOptions& options, const std::string& name) {
+  const std::string kept = kept_name_of(name);
+  return std::ranges::count(kKeptOptions, kept) > 0 && !is_given(options, kept);
+}
+
 void keep_defaults_of_run(const hdf5::Attributes& earlier, TrainOptions& options) {
   if (!earlier.contains("config")) {
     std::ranges::copy_if(kKeptOptions, std::back_inserter(options.defaulted),
@@ -76,7 +85,7 @@ void keep_defaults_of_run(const hdf5::Attributes& earlier, TrainOptions& options
   TrainOptions before = options_in(earlier, options.out);
   Settings kept;
   for (const Option& option : options_of(before)) {
-    const std::string name = option.name == "epochs" || option.name == "steps" ? "length" : option.name;
+    const std::string name = kept_name_of(option.name);
     if (std::ranges::count(options.defaulted, name) > 0 && !is_given(options, name) &&
         !option.value.show().empty())
       kept[option.name] = option.value.show();

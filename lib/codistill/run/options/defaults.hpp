@@ -16,6 +16,9 @@ void add_omitted_options(Settings& stored);
 /// that.
 void add_earlier_behaviour(Settings& stored);
 
+/// Whether the model or the data may yet change this option's value.
+bool may_adapt(const TrainOptions& options, const std::string& name);
+
 /// Call it before any of the others. `earlier` is empty, or has the attributes of the checkpoint to resume.
 /// The values that are taken from there count as given.
 void keep_defaults_of_run(const hdf5::Attributes& earlier, TrainOptions& options);
