@@ -149,7 +149,9 @@ class Row {
       for (Index lane = 0; lane < kLanes; ++lane) lanes[lane] = join(lanes[lane], term(start + lane));
     }
     // In halves, since a chain of fifteen joins takes longer than a short row does.
+#ifndef __CUDACC__  // nvcc warns of this pragma.
 #pragma GCC unroll 4
+#endif
     for (Index half = kLanes / 2; half > 0; half /= 2) {
 #pragma omp simd
       for (Index lane = 0; lane < half; ++lane) lanes[lane] = join(lanes[lane], lanes[lane + half]);
