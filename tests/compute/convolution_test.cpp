@@ -162,6 +162,9 @@ TEST(Convolution, ThreeByThreeOnesFollowTheDefinitionWithAnyPadding) {
   Draws draws(testing::job().rank());
   expect_right_passes({{{}, {9, 3, 1, 1}, {10, 3, 1, 0}}, 32, 80, 1, 3}, draws, 4e-4);
   expect_right_passes({{{}, {7, 3, 1, 2}, {7, 3, 1, 3}}, 80, 32, 1, 2}, draws, 4e-4);
+  // With AVX-512, these channels end in half a vector.
+  expect_right_passes({{{}, {9, 3, 1, 1}, {8, 3, 1, 1}}, 24, 72, 1, 3}, draws, 4e-4);
+  expect_right_passes({{{}, {8, 3, 1, 1}, {9, 3, 1, 1}}, 72, 40, 1, 3}, draws, 4e-4);
 }
 
 TEST(Convolution, ThePlainFormJoinsItsBlocksOfPositions) {

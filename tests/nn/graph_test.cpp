@@ -51,11 +51,14 @@ TEST(Graph, FusesANormWithAPoolingWhetherOrNotItsWindowsCoverTheMap) {
   const std::vector<std::pair<Shape, WindowOptions>> maps_and_windows{
       {{5, 2}, {5, 5}},       {{6, 4, 2}, {2, 2}}, {{6, 5, 2}, {2, 2}}, {{2, 4, 2, 2}, {2, 2}},
       {{2, 2, 5, 2}, {2, 1}}, {{2, 5, 2}, {2, 1}}, {{5, 2}, {5, 1}}};
-  for (const auto& tested : maps_and_windows) {
+  // A CPU has code of its own for each of these remainders of 32.
+  const std::array<Index, 3> channels{37, 24, 48};
+  for (std::size_t i = 0; i < maps_and_windows.size() * channels.size(); ++i) {
+    const auto& tested = maps_and_windows[i / channels.size()];
     const auto model = [&](bool fuses) {
       Graph graph(tested.first, [&](const Value& x) {
         // Two readers, so that the second to run backward adds to the gradient of the first.
-        const Value before = linear("before", x, 37);
+        const Value before = linear("before", x, channels[i % channels.size()]);
         const Value both = max_pool(batch_norm("first", before), tested.second) +
                            max_pool(batch_norm("second", before), tested.second);
         return linear("after", flatten(both), 3);

@@ -45,7 +45,7 @@ void normalize_values(const NormCoefficients& coefficients, float floor, const F
   const Window window = pool->window;
   float* taps = pool->taps.empty() ? nullptr : pool->taps.data();
   T* winners = pool->inputs.data().as<T>();
-  detail::for_each_site(
+  detail::for_each_site</*IsHot=*/true>(
       "normalize and pool", positions, window.outputs(), channels, KOKKOS_LAMBDA(const Site& site) {
         const Index at = site.position * channels + site.first_channel;
         const Index own = site.sample * stride + site.first_channel;
@@ -131,7 +131,7 @@ void differentiate_pooled(const NormCoefficients& coefficients, NormBackwardFact
   const float* taps = pool->taps.data();
   // Finding an input's windows costs more than its arithmetic, so where it can, the loop goes by window.
   if (window.tiles_input()) {
-    return detail::for_each_site(
+    return detail::for_each_site</*IsHot=*/true>(
         "unpool windows and normalize backward", {0, positions.count / window.taps()}, window.outputs(),
         channels, KOKKOS_LAMBDA(const Site& site) {
           const Index at = site.position * channels + site.first_channel;

@@ -16,6 +16,17 @@ constexpr Index kTaps = 9;
 /// Their transforms stay in the second-level cache.
 constexpr Index kPatchesAtOnce = 24;
 
+/// Channels come in eights, so only with AVX-512 can the last of them fill half a vector.
+constexpr Index kChannelStep = 8;
+
+Lanes load_channels(const float* from, Index left) {
+  return kLanes > kChannelStep ? load_first_lanes(from, std::min(left, kLanes)) : load_lanes(from);
+}
+
+void store_channels(float* to, Index left, Lanes values) {
+  kLanes > kChannelStep ? store_first_lanes(to, std::min(left, kLanes), values) : store_lanes(to, values);
+}
+
 template <std::size_t N>
 using Line = std::array<Lanes, N>;
 
@@ -79,7 +90,9 @@ struct Maps {
 /// cache.
 struct Points {
   Points(std::vector<Lanes>& scratch, Index rows, Index count)
-      : columns(count), stride(kPoints * count + 16), values(scratch_in(scratch, rows * stride)) {}
+      : columns(in_whole_vectors(count)),
+        stride(kPoints * columns + 16),
+        values(scratch_in(scratch, rows * stride)) {}
   float* at(Index row, Index point) const { return values + row * stride + point * columns; }
 
   Index columns, stride;
@@ -102,7 +115,7 @@ template <std::size_t Side, Line<4> (*Along)(const Line<Side>&)>
     }
     for (Index c = 0; c < to.columns; c += kLanes) {
       transform_square(
-          Along, [&](Index i) { return load_lanes(square[i] + c); },
+          Along, [&](Index i) { return load_channels(square[i] + c, from.channels - c); },
           [&](Index i, Lanes value) { store_lanes(to.at(patch.position - patches.first, i) + c, value); });
     }
   }
@@ -121,7 +134,9 @@ template <std::size_t Side, Line<4> (*Along)(const Line<Side>&)>
           points_to_outputs,
           [&](Index i) { return load_lanes(from.at(patch.position - patches.first, i) + c); },
           [&](Index i, Lanes value) {
-            store_lanes(square[i] + c, accumulate ? load_lanes(square[i] + c) + value : value);
+            float* output = square[i] + c;
+            const Index left = columns.count - c;
+            store_channels(output, left, accumulate ? load_channels(output, left) + value : value);
           });
     }
   }
@@ -130,9 +145,11 @@ template <std::size_t Side, Line<4> (*Along)(const Line<Side>&)>
 /// A tensor of the weight's size at the points: for each panel of columns, [points, channels, columns].
 struct WeightPoints {
   WeightPoints(std::vector<Lanes>& scratch, Index channel_count, Index all_columns)
-      : channels(channel_count), values(scratch_in(scratch, kPoints * channels * all_columns)) {}
+      : channels(channel_count),
+        values(scratch_in(scratch, kPoints * channels * in_whole_vectors(all_columns))) {}
   float* at(Range columns, Index point, Index channel = 0) const {
-    return values + kPoints * channels * columns.first + (point * channels + channel) * columns.count;
+    return values + kPoints * channels * columns.first +
+           (point * channels + channel) * in_whole_vectors(columns.count);
   }
 
   Index channels;
@@ -142,16 +159,15 @@ struct WeightPoints {
 /// The gradient of x is a convolution with the window flipped.
 [[gnu::flatten]] void weight_to_points(const Convolution& p, Range columns, WeightPoints to) {
   thread_local std::vector<Lanes> scratch;
-  float* block = scratch_in(scratch, to.channels * kTaps * columns.count);
-  read_weight_block(p, {0, to.channels}, columns, block, columns.count);
+  const Index stride = in_whole_vectors(columns.count);
+  float* block = scratch_in(scratch, to.channels * kTaps * stride);
+  read_weight_block(p, {0, to.channels}, columns, block, stride);
   const bool is_flipped = p.pass != Convolution::forward;
-  for (Index channel = 0; channel < to.channels; ++channel, block += kTaps * columns.count) {
+  for (Index channel = 0; channel < to.channels; ++channel, block += kTaps * stride) {
     for (Index c = 0; c < columns.count; c += kLanes) {
       transform_square(
           taps_to_points,
-          [&](Index tap) {
-            return load_lanes(block + (is_flipped ? kTaps - 1 - tap : tap) * columns.count + c);
-          },
+          [&](Index tap) { return load_lanes(block + (is_flipped ? kTaps - 1 - tap : tap) * stride + c); },
           [&](Index i, Lanes value) { store_lanes(to.at(columns, i, channel) + c, value); });
     }
   }
@@ -159,17 +175,16 @@ struct WeightPoints {
 
 [[gnu::flatten]] void store_weight_gradient(const Convolution& p, Range columns, WeightPoints from) {
   thread_local std::vector<Lanes> scratch;
-  float* block = scratch_in(scratch, from.channels * kTaps * columns.count);
+  const Index stride = in_whole_vectors(columns.count);
+  float* block = scratch_in(scratch, from.channels * kTaps * stride);
   for (Index channel = 0; channel < from.channels; ++channel) {
     for (Index c = 0; c < columns.count; c += kLanes) {
       transform_square(
           points_to_taps, [&](Index i) { return load_lanes(from.at(columns, i, channel) + c); },
-          [&](Index tap, Lanes value) {
-            store_lanes(block + (channel * kTaps + tap) * columns.count + c, value);
-          });
+          [&](Index tap, Lanes value) { store_lanes(block + (channel * kTaps + tap) * stride + c, value); });
     }
   }
-  write_weight_block(p, {0, from.channels}, columns, block, columns.count);
+  write_weight_block(p, {0, from.channels}, columns, block, stride);
 }
 
 /// All layers and passes share it.
@@ -191,7 +206,7 @@ void convolve_maps(const Convolution& p, const Maps<const float>& from, const Ma
       const Points sums(scratch.outputs, patches.count, columns.count);
       for (Index i = 0; i < kPoints; ++i) {
         gemm_tiles({patches.count, columns.count, inputs.at(0, i), inputs.stride, 1, weight.at(columns, i),
-                    columns.count, sums.at(0, i), sums.stride, false},
+                    sums.columns, sums.at(0, i), sums.stride, false},
                    {&segment, 1});
       }
       store_outputs(sums, grid, patches, columns, to, p.accumulate);
@@ -215,7 +230,7 @@ void sum_weight_gradient(const Convolution& p, const Maps<const float>& x, const
       for (const Range columns : panels) {
         gemm_tiles(
             {x.channels, columns.count, inputs.at(0, i), 1, inputs.stride, outputs.at(0, i) + columns.first,
-             outputs.stride, sums.at(columns, i), columns.count, patches.first > 0},
+             outputs.stride, sums.at(columns, i), in_whole_vectors(columns.count), patches.first > 0},
             {&segment, 1});
       }
     }
@@ -230,7 +245,7 @@ bool gains_from_winograd(const Convolution& p) {
   };
   const WindowAxis& depth = p.window.depth;
   const bool is_flat = depth.input == 1 && depth.kernel == 1 && depth.padding == 0;
-  const auto fills_tiles = [](Index channels) { return channels >= 32 && channels % kLanes == 0; };
+  const auto fills_tiles = [](Index channels) { return channels >= 24 && channels % kChannelStep == 0; };
   // A small map has much padding, which the direct form skips, and few patches to repay the weight's
   // transform.
   const Grid maps = p.window.outputs();

@@ -79,7 +79,7 @@ struct Site {
 };
 
 // A type and not a lambda, because nvcc allows no lambda's first capture inside `if constexpr`.
-template <class Body>
+template <class Body, bool IsHot>
 struct SiteKernel {
   /// Flattened, because a loop that calls a lambda is not vectorised.
   __attribute__((flatten)) KOKKOS_INLINE_FUNCTION void operator()(Index item) const {
@@ -90,11 +90,18 @@ struct SiteKernel {
         for (site.first_channel = 0; site.first_channel < local.channels; site.first_channel += site.count) {
           // With a count that the compiler knows, the loops over it unroll, and the body's arrays are
           // registers.
-          if (local.channels - site.first_channel >= Site::kChannels) {
+          const Index left = local.channels - site.first_channel;
+          if (left >= Site::kChannels) {
             site.count = Site::kChannels;
             local.body(site);
+          } else if (IsHot && left == 24) {
+            site.count = 24;
+            local.body(site);
+          } else if (IsHot && left == 16) {
+            site.count = 16;
+            local.body(site);
           } else {
-            site.count = local.channels - site.first_channel;
+            site.count = left;
             local.body(site);
           }
         }
@@ -115,13 +122,14 @@ struct SiteKernel {
   Index run;  ///< The positions of one work item on a CPU.
 };
 
-/// body(site) for all channels at these positions of a batch.
-template <class Body>
+/// body(site) for all channels at these positions of a batch. A hot kernel is also compiled for the usual
+/// remainders of channels, which is faster there, but takes twice as long to build.
+template <bool IsHot = false, class Body>
 void for_each_site(const char* label, Range positions, Grid grid, Index channels, const Body& body) {
   const Index run = std::clamp<Index>(positions.count / 256, 1, 256);
   launch(label,
          kDeviceIsHost ? divide_up(positions.count, run) : positions.count * divide_up(channels, kPack),
-         SiteKernel<Body>{body, positions, grid, channels, run});
+         SiteKernel<Body, IsHot>{body, positions, grid, channels, run});
 }
 
 /// visit(tap, input position) for the window at this site of the output, in order, less its padding.
