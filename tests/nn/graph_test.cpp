@@ -51,25 +51,25 @@ TEST(Graph, FusesANormWithAPoolingWhetherOrNotItsWindowsCoverTheMap) {
   const std::vector<std::pair<Shape, WindowOptions>> maps_and_windows{
       {{5, 2}, {5, 5}},       {{6, 4, 2}, {2, 2}}, {{6, 5, 2}, {2, 2}}, {{2, 4, 2, 2}, {2, 2}},
       {{2, 2, 5, 2}, {2, 1}}, {{2, 5, 2}, {2, 1}}, {{5, 2}, {5, 1}}};
-  // A CPU has code of its own for each of these remainders of 32.
-  const std::array<Index, 3> channels{37, 24, 48};
-  for (std::size_t i = 0; i < maps_and_windows.size() * channels.size(); ++i) {
-    const auto& tested = maps_and_windows[i / channels.size()];
-    const auto model = [&](bool fuses) {
-      Graph graph(tested.first, [&](const Value& x) {
-        // Two readers, so that the second to run backward adds to the gradient of the first.
-        const Value before = linear("before", x, channels[i % channels.size()]);
-        const Value both = max_pool(batch_norm("first", before), tested.second) +
-                           max_pool(batch_norm("second", before), tested.second);
-        return linear("after", flatten(both), 3);
-      });
-      if (fuses) fuse(graph);
-      return Model(std::move(graph));
-    };
-    const auto inputs = on_device(Draws(1).floats(3 * element_count(tested.first)));
-    EXPECT_LT(model(true).graph().nodes().size(), model(false).graph().nodes().size());
-    EXPECT_THAT(outputs_and_gradients(model(true), {3, {inputs}}),
-                Pointwise(FloatNear(1e-4), outputs_and_gradients(model(false), {3, {inputs}})));
+  for (const auto& tested : maps_and_windows) {
+    // A CPU takes 32 channels at a time, and has separate code for a rest of 24 or 16.
+    for (const Index channels : {37, 24, 48}) {
+      const auto model = [&](bool fuses) {
+        Graph graph(tested.first, [&](const Value& x) {
+          // Two readers, so that the second to run backward adds to the gradient of the first.
+          const Value before = linear("before", x, channels);
+          const Value both = max_pool(batch_norm("first", before), tested.second) +
+                             max_pool(batch_norm("second", before), tested.second);
+          return linear("after", flatten(both), 3);
+        });
+        if (fuses) fuse(graph);
+        return Model(std::move(graph));
+      };
+      const auto inputs = on_device(Draws(1).floats(3 * element_count(tested.first)));
+      EXPECT_LT(model(true).graph().nodes().size(), model(false).graph().nodes().size());
+      EXPECT_THAT(outputs_and_gradients(model(true), {3, {inputs}}),
+                  Pointwise(FloatNear(1e-4), outputs_and_gradients(model(false), {3, {inputs}})));
+    }
   }
 }
 
