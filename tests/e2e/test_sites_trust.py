@@ -162,6 +162,18 @@ def test_other_options_are_refused_by_name_and_harm_nobody(more, reason, tmp_pat
         north.finish()
 
 
+def test_one_site_may_state_defaults_that_do_not_adapt(tmp_path):
+    sites = Sites(tmp_path, SHORT)
+    sites.run_all(more={1: "--outer-lr 1 --outer-momentum 0.5 --warmup-steps 0 --share-min-rows 10"})
+    assert len(set(sites.hashes)) == 1
+
+
+def test_each_site_shows_its_own_optimizer(tmp_path):
+    sites = Sites(tmp_path, f"{SHORT} --team 1:optimizer=sgd --team 1:lr=0.25 --team 1:schedule=linear")
+    north, south = sites.run_all()
+    assert "adam, lr 0.01, constant schedule" in north.stderr and "sgd, lr 0.25, linear schedule" in south.stderr
+
+
 def test_a_finished_site_that_trains_again_and_stops_is_shown_as_stopped(tmp_path):
     sites = Sites(tmp_path, SHORT)
     sites.run_all()
@@ -224,7 +236,8 @@ def test_an_exchange_that_holds_another_run_is_refused(finished, tmp_path):
     sites, _, _ = finished()
     fresh = f"--out {tmp_path}/fresh"
     assert "holds another run: --seed is 1 here, but 42 there" in sites.run(0, f"{fresh} --seed 1", expect=2).error
-    assert "holds another run: --steps is 20 here" in sites.run(0, f"{fresh} --steps 20", expect=2).error
+    longer = sites.run(0, f"{fresh} --steps 20", expect=2).error
+    assert "holds another run: --steps is 20 here" in longer and "To rejoin it, repeat the command" in longer
     assert "the sites agreed on 15 steps" in sites.run(0, "--steps 20", expect=2).error
     assert "holds no run" in sites.run(0, exchange=tmp_path / "empty", expect=2).error
     strangers = Sites(tmp_path, SHORT, names=["a", "b"], data=sites.data)

@@ -68,8 +68,8 @@ struct Refuser {
   [[noreturn]] void refuse(int site, const std::string& difference, const char* advice) const {
     if (site == roster.own)
       throw bad_input(
-          "{} holds another run: {}. For a new run, choose another --exchange at every site, with "
-          "--init-from to start from a run's weights.",
+          "{} holds another run: {}. To rejoin it, repeat the command that began it. For a new run, choose "
+          "another --exchange at every site, with --init-from to start from a run's weights.",
           url, difference);
     throw bad_input("{}. {} If {} holds another run, choose a new --exchange.", difference, advice, url);
   }

@@ -92,11 +92,15 @@ std::string describe_merging(const TrainOptions& options) {
       options.sync_delay > 0 ? ", delayed by " + counted(options.sync_delay, "step") : "");
 }
 
-std::string describe_optimizer(TrainOptions options) {
-  Settings shown;
-  for (const Option& option : options_of(options)) shown[option.name] = option.value.show();
-  return fmt::format("{}, lr {}, {} schedule", shown["optimizer"].at(0), shown["lr"].at(0),
-                     shown["schedule"].at(0));
+/// Where this job's teams differ, it gives the run's value, since their own rows have theirs.
+std::string describe_optimizer(const TrainOptions& run) {
+  const std::vector<TrainOptions> teams = options_of_teams(run);
+  const auto shown = [&](const std::string& key) {
+    const std::string first = value_of(key, teams.front());
+    const auto is_alike = [&](const TrainOptions& team) { return value_of(key, team) == first; };
+    return std::ranges::all_of(teams, is_alike) ? first : value_of(key, run);
+  };
+  return fmt::format("{}, lr {}, {} schedule", shown("optimizer"), shown("lr"), shown("schedule"));
 }
 
 std::string describe_model(const ModelSpec& spec, const Model& model) {

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <cmath>
+#include <set>
 
 #include "codistill/core/text.hpp"
 #include "codistill/run/options/resolve.hpp"
@@ -29,6 +30,11 @@ const std::vector<std::string> kKeptOptions{"accept",
                                             "unmerged",
                                             "validation-fraction",
                                             "warmup-steps"};
+
+/// Those of them that the model or the data can change. Only a release changes the others.
+const std::set<std::string> kAdaptingOptions{"eval-every",         "length",    "lr",       "normalize",
+                                             "normalize-targets",  "optimizer", "patience", "schedule",
+                                             "validation-fraction"};
 
 bool is_given(const TrainOptions& options, const std::string& name) {
   if (name == "length") return options.given.contains("epochs") || options.given.contains("steps");
@@ -70,7 +76,7 @@ void add_earlier_behaviour(Settings& stored) {
 
 bool may_adapt(const TrainOptions& options, const std::string& name) {
   const std::string kept = kept_name_of(name);
-  return std::ranges::count(kKeptOptions, kept) > 0 && !is_given(options, kept);
+  return kAdaptingOptions.contains(kept) && !is_given(options, kept);
 }
 
 void keep_defaults_of_run(const hdf5::Attributes& earlier, TrainOptions& options) {

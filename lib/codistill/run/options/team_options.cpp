@@ -47,16 +47,6 @@ void read_team_settings(Settings settings, TrainOptions& team) {
   read_settings(settings, options_of(team));
 }
 
-/// Empty for an option that is not set, or that the team's model does not use.
-std::string value_of(const std::string& key, TrainOptions team) {
-  const Options options = options_of(team);
-  const Option& option = *std::ranges::find(options, key, &Option::name);
-  const std::vector<std::string> shown = option.value.show();
-  if (!shown.empty()) return shown.front();
-  if (key == "distill-loss" || (key != "model" && has(model_keys(), key))) return "";
-  return option.default_text;
-}
-
 void require_same_samples(const TrainOptions& team, const TrainOptions& run) {
   if (architecture_of(team).is_language_model != architecture_of(run).is_language_model) {
     throw bad_input("all teams train on the same kind of data, so {} cannot run beside --model {}.",
@@ -172,6 +162,15 @@ std::vector<TrainOptions> options_of_all_teams(const TrainOptions& run) {
 std::vector<TrainOptions> options_of_teams(const TrainOptions& run) {
   const std::vector<TrainOptions> all = options_of_all_teams(run);
   return run.is_site() ? std::vector{all.at(run.site_number())} : all;
+}
+
+std::string value_of(const std::string& key, TrainOptions team) {
+  const Options options = options_of(team);
+  const Option& option = *std::ranges::find(options, key, &Option::name);
+  const std::vector<std::string> shown = option.value.show();
+  if (!shown.empty()) return shown.front();
+  if (key == "distill-loss" || (key != "model" && has(model_keys(), key))) return "";
+  return option.default_text;
 }
 
 std::vector<OptionTexts> differences_of_teams(const TrainOptions& run) {

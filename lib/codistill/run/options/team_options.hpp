@@ -18,6 +18,9 @@ std::vector<TrainOptions> options_of_all_teams(const TrainOptions& run);
 /// Only for the teams of this job.
 std::vector<TrainOptions> options_of_teams(const TrainOptions& run);
 
+/// As a config writes it. Empty for an option that is not set, or that the team's model does not use.
+std::string value_of(const std::string& key, TrainOptions team);
+
 /// Names and values of options.
 using OptionTexts = std::map<std::string, std::string>;
 
