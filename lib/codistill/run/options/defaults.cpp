@@ -12,29 +12,18 @@
 namespace codistill {
 namespace {
 
-const std::vector<std::string> kKeptOptions{"accept",
-                                            "checkpoint-every",
-                                            "encoding",
-                                            "eval-every",
-                                            "last",
-                                            "length",
-                                            "lr",
-                                            "normalize",
-                                            "normalize-targets",
-                                            "optimizer",
-                                            "outer-lr",
-                                            "outer-momentum",
-                                            "patience",
-                                            "schedule",
-                                            "share-min-rows",
-                                            "unmerged",
-                                            "validation-fraction",
-                                            "warmup-steps"};
-
-/// Those of them that the model or the data can change. Only a release changes the others.
+/// The options whose defaults the model or the data can change.
 const std::set<std::string> kAdaptingOptions{"eval-every",         "length",    "lr",       "normalize",
                                              "normalize-targets",  "optimizer", "patience", "schedule",
                                              "validation-fraction"};
+
+/// The options whose defaults a resumed run keeps: those above, and those that only a release changes.
+std::vector<std::string> kept_options() {
+  std::set<std::string> names{"accept",   "checkpoint-every", "encoding",       "last",        "outer-lr",
+                              "unmerged", "outer-momentum",   "share-min-rows", "warmup-steps"};
+  names.insert(kAdaptingOptions.begin(), kAdaptingOptions.end());
+  return {names.begin(), names.end()};
+}
 
 bool is_given(const TrainOptions& options, const std::string& name) {
   if (name == "length") return options.given.contains("epochs") || options.given.contains("steps");
@@ -81,13 +70,13 @@ bool may_adapt(const TrainOptions& options, const std::string& name) {
 
 void keep_defaults_of_run(const hdf5::Attributes& earlier, TrainOptions& options) {
   if (!earlier.contains("config")) {
-    std::ranges::copy_if(kKeptOptions, std::back_inserter(options.defaulted),
+    std::ranges::copy_if(kept_options(), std::back_inserter(options.defaulted),
                          [&](const std::string& name) { return !is_given(options, name); });
     return;
   }
   options.defaulted = earlier.contains(kDefaultedAttribute)
                           ? split(hdf5::text_in(earlier, kDefaultedAttribute), ' ')
-                          : kKeptOptions;
+                          : kept_options();
   TrainOptions before = options_in(earlier, options.out);
   Settings kept;
   for (const Option& option : options_of(before)) {
