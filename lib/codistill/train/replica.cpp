@@ -124,7 +124,9 @@ void Replica::read_initial_weights() const {
       std::ranges::count(setup.teams, url, &TrainOptions::init_from) == std::ssize(setup.teams);
   const bool has_one_model = setup.teams[team].sync != Sync::none;
   const int seed_team = has_one_model ? 0 : team + setup.teams[team].site_number();
-  step.weights().initialize(seed_for_team(setup.all_teams[seed_team].seed, seed_team));
+  // Drawing a language model's weights takes longer than reading them.
+  if (url.empty() || !reads_every_tensor(setup.specs[team]))
+    step.weights().initialize(seed_for_team(setup.all_teams[seed_team].seed, seed_team));
   const WeightReaders readers{is_shared ? groups.training : groups.team, has_one_model ? 0 : team,
                               has_one_model ? 1
                               : is_shared   ? groups.partners.size()

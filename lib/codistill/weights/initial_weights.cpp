@@ -101,6 +101,10 @@ LocalCopy hdf5_file(const std::string& url, Pick pick, const Group& group, const
 
 }  // namespace
 
+bool reads_every_tensor(const ModelSpec& spec) {
+  return architecture_of(spec).is_language_model && !spec.lora();
+}
+
 void read_initial_weights(const std::string& url, const WeightReaders& readers, const ModelSpec& spec,
                           const safetensors::Metadata& metadata, const Weights& weights,
                           const TrainOptions& options) {
@@ -118,12 +122,11 @@ void read_initial_weights(const std::string& url, const WeightReaders& readers, 
       console.info("The adapters of {} are merged into their base, and all weights are trained.", file.url());
       stored = merged_with_base(stored, spec, options.base);
     }
-    const bool is_language_model = architecture_of(spec).is_language_model;
-    const TensorNames names = match_tensors(stored, spec, model, !is_language_model);
-    // A language model's last layer is its embedding too, without which the other weights mean nothing.
+    const bool reads_all = reads_every_tensor(spec);
+    const TensorNames names = match_tensors(stored, spec, model, !reads_all);
     const std::vector<std::string> afresh =
-        is_language_model ? std::vector<std::string>()
-                          : unfitting_last_layer(stored, names, model, differs("classes", stored, metadata));
+        reads_all ? std::vector<std::string>()
+                  : unfitting_last_layer(stored, names, model, differs("classes", stored, metadata));
     load_weights(stored, names, weights, console, afresh);
     if (!afresh.empty()) {
       console.info("{} has no last layer for this run's outputs, so {} start afresh.", file.url(),

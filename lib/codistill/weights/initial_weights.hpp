@@ -12,6 +12,10 @@ struct WeightReaders {
   int teams;  ///< Such a file must have so many.
 };
 
+/// Whether read_initial_weights() sets every tensor of such a model, whatever the file holds. A language
+/// model's last layer is its embedding too, without which the other weights mean nothing.
+bool reads_every_tensor(const ModelSpec& spec);
+
 /// Collective over the readers: reads a team's weights from what --init-from names. It objects where
 /// they were trained under other `metadata`. A last layer of another shape or for other classes keeps the
 /// values that it has. With LoRA, only adapters are read.
